@@ -1,0 +1,140 @@
+//! What the processor offers.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+/// An instruction set that the CPU kernels can use. Later variants are the more capable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Isa {
+    /// Plain Rust, for any processor.
+    Portable,
+    /// 128-bit vectors on aarch64.
+    Neon,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// AVX-512 F, BW, DQ and VL.
+    Avx512,
+    /// AVX-512 with its bf16 dot product, which treats denormals as zero.
+    Avx512Bf16,
+}
+
+const ALL: [Isa; 5] = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512, Isa::Avx512Bf16];
+
+/// For each set, the best one that is no more capable and that this processor runs.
+static AT_MOST: LazyLock<[Isa; 5]> = LazyLock::new(|| {
+    ALL.map(|cap| Isa::available().filter(|&isa| isa <= cap).last().unwrap_or(Isa::Portable))
+});
+
+impl Isa {
+    /// The most capable set that this processor runs.
+    pub fn best() -> Isa {
+        Isa::Avx512Bf16.at_most()
+    }
+
+    /// Every set that this processor runs, the least capable first.
+    pub fn available() -> impl Iterator<Item = Isa> {
+        ALL.into_iter().filter(|isa| isa.is_available())
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn at_most(self) -> Isa {
+        AT_MOST[self as usize]
+    }
+
+    fn is_available(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::is_x86_feature_detected as has;
+        match self {
+            Isa::Portable => true,
+            Isa::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => has!("avx2") && has!("fma") && has!("f16c"),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => {
+                Isa::Avx2.is_available()
+                    && has!("avx512f")
+                    && has!("avx512bw")
+                    && has!("avx512dq")
+                    && has!("avx512vl")
+            }
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512Bf16 => Isa::Avx512.is_available() && has!("avx512bf16"),
+            #[cfg(not(target_arch = "x86_64"))]
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Isa::Portable => "portable",
+            Isa::Neon => "neon",
+            Isa::Avx2 => "avx2",
+            Isa::Avx512 => "avx512",
+            Isa::Avx512Bf16 => "avx512-bf16",
+        })
+    }
+}
+
+/// The size of one core's second-level cache, or 512 KiB where the processor does not say.
+#[inline]
+pub fn l2_cache_bytes() -> usize {
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::__cpuid;
+            const L2_LEAF: u32 = 0x8000_0006;
+            if __cpuid(0x8000_0000).eax >= L2_LEAF {
+                let kib = (__cpuid(L2_LEAF).ecx >> 16) as usize;
+                if kib >= 128 {
+                    return kib << 10;
+                }
+            }
+        }
+        512 << 10
+    });
+    *BYTES
+}
+
+macro_rules! prefetcher {
+    ($(#[$doc:meta])* $name:ident, $x86:ident, $arm:literal) => {
+        $(#[$doc])*
+        #[inline(always)]
+        #[allow(clippy::not_unsafe_ptr_arg_deref, reason = "a prefetch reads nothing")]
+        pub fn $name<T>(address: *const T) {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+            unsafe {
+                std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::$x86 }>(address.cast());
+            }
+            #[cfg(target_arch = "aarch64")]
+            // SAFETY: a prefetch never faults and changes no state.
+            unsafe {
+                std::arch::asm!($arm, in(reg) address, options(nostack, readonly, preserves_flags));
+            }
+            let _ = address;
+        }
+    };
+}
+
+prefetcher!(
+    /// Asks for a line in the first-level cache. Any address will do.
+    prefetch, _MM_HINT_T0, "prfm pldl1keep, [{0}]"
+);
+prefetcher!(
+    /// Asks for a line in the second-level cache. Any address will do.
+    prefetch_l2, _MM_HINT_T1, "prfm pldl2keep, [{0}]"
+);
+
+/// Orders this thread's earlier non-temporal stores before its later memory accesses.
+#[inline(always)]
+pub fn stream_fence() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}

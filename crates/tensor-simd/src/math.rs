@@ -1,0 +1,129 @@
+//! Elementary functions and activations on vectors. NaN in gives NaN out.
+
+use crate::vector::{Real, Simd, Vector, VectorF32, VectorU32};
+
+/// The functions of a [`Real`] type. f32 uses polynomials; f64 calls `libm` on each lane.
+pub trait Math: Real {
+    /// `e^x`.
+    fn exp<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+
+    /// `x` times the standard normal distribution function of `x`.
+    fn gelu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+
+    /// GELU's tanh approximation, as `x * sigmoid(2u)` since `1 + tanh(u)` cancels for `u < 0`.
+    #[inline(always)]
+    fn gelu_tanh<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
+        const LINEAR: f64 = -std::f64::consts::SQRT_2 * std::f64::consts::FRAC_2_SQRT_PI;
+        let slope = (x * x).mul_add(constant(LINEAR * 0.044715), constant(LINEAR));
+        x / (Self::exp::<S>(x * slope) + constant(1.0))
+    }
+
+    /// `x * sigmoid(x)`.
+    #[inline(always)]
+    fn silu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
+        x / (Self::exp::<S>(x * constant(-1.0)) + constant(1.0))
+    }
+
+    /// `max(x, 0)`.
+    #[inline(always)]
+    fn relu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
+        Self::Vector::<S>::zero().max(x)
+    }
+}
+
+#[inline(always)]
+fn constant<V: Vector>(x: f64) -> V {
+    V::splat(V::Elem::nearest(x))
+}
+
+/// `first + rest[0] x + rest[1] x^2 + ...`
+#[inline(always)]
+fn polynomial<V: VectorF32, const N: usize>(x: V, first: f32, rest: [f32; N]) -> V {
+    let mut sum = V::splat(rest[N - 1]);
+    for i in (0..N - 1).rev() {
+        sum = sum.mul_add(x, V::splat(rest[i]));
+    }
+    sum.mul_add(x, V::splat(first))
+}
+
+/// Adding 1.5 * 2^23 rounds a small float to an integer, which lands in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+// Minimax fits, each within 1e-7 on its interval.
+/// `e^r - 1` for `|r| <= ln(2) / 2`.
+const EXP: [f32; 6] = [1.0, 0.499_999_94, 0.166_664_32, 0.041_668, 0.008_374_162, 0.001_384_364_7];
+/// `2^r - 1` for `|r| <= 1 / 2`.
+#[allow(clippy::approx_constant, reason = "a fitted value, near ln(2) but not it")]
+const EXP2: [f32; 5] = [0.693_147, 0.240_222_42, 0.055_507_336, 0.009_671_513, 0.001_326_472_7];
+/// `log2(P(Z > t)) + 1` for `0 <= t <= TAIL_END`.
+const LOG_TAIL: [f32; 9] = [
+    -1.151_106_5,
+    -0.459_194_24,
+    -0.052_545_78,
+    0.007_139_771,
+    -1.919_671_3e-4,
+    -1.700_076_4e-4,
+    3.985_221_3e-5,
+    -3.977_990_7e-6,
+    1.555_454_5e-7,
+];
+/// Past this, the normal tail is below 2^-34 and counts as zero.
+const TAIL_END: f32 = 6.5;
+
+impl Math for f32 {
+    #[inline(always)]
+    fn exp<S: Simd>(x: S::F32) -> S::F32 {
+        // ln(2) in two parts, the first short enough that its multiples are exact.
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        const UNDERFLOW: f32 = -104.0;
+        let splat = S::F32::splat;
+        // Computing the zeros by underflow would be slow on some processors, and masks make many.
+        let clamped = x.select_lt(splat(UNDERFLOW), splat(0.0), splat(89.0).min(x));
+        let shifted = clamped.mul_add(splat(std::f32::consts::LOG2_E), splat(ROUNDER));
+        let n = shifted - splat(ROUNDER);
+        let r = n.mul_add(splat(-LN_2_LOW), n.mul_add(splat(-LN_2_HIGH), clamped));
+        // 2^n as two factors, each a normal number, so that both ends of the range come out right.
+        let exponents = shifted.to_bits() - S::U32::splat(ROUNDER.to_bits() - 2 * 127);
+        let first = exponents.shr(1);
+        let scaled = polynomial(r, 1.0, EXP) * S::F32::from_bits(first.shl(23));
+        x.select_lt(
+            splat(UNDERFLOW),
+            splat(0.0),
+            scaled * S::F32::from_bits((exponents - first).shl(23)),
+        )
+    }
+
+    #[inline(always)]
+    fn gelu<S: Simd>(x: S::F32) -> S::F32 {
+        let splat = S::F32::splat;
+        let t = x.abs().min(splat(TAIL_END));
+        let log = polynomial(t, -1.0, LOG_TAIL);
+        let shifted = log + splat(ROUNDER);
+        let fraction = polynomial(log - (shifted - splat(ROUNDER)), 1.0, EXP2);
+        let tail = S::F32::from_bits(fraction.to_bits() + shifted.to_bits().shl(23));
+        let tail = t.select_lt(splat(TAIL_END), tail, splat(0.0));
+        x * x.select_lt(splat(0.0), tail, splat(1.0) - tail)
+    }
+}
+
+#[inline(always)]
+fn each_lane<V: Vector>(x: V, f: fn(V::Elem) -> V::Elem) -> V {
+    let mut lanes = x.to_array();
+    for lane in &mut lanes[..V::LANES] {
+        *lane = f(*lane);
+    }
+    V::from_array(lanes)
+}
+
+impl Math for f64 {
+    #[inline(always)]
+    fn exp<S: Simd>(x: S::F64) -> S::F64 {
+        each_lane(x, libm::exp)
+    }
+
+    #[inline(always)]
+    fn gelu<S: Simd>(x: S::F64) -> S::F64 {
+        each_lane(x, |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2))
+    }
+}

@@ -1,0 +1,154 @@
+//! Vectors as arrays, which the compiler maps to whatever the target has.
+
+use std::array::from_fn;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+use half::f16;
+
+use crate::vector::{MAX_LANES, Real, Simd, Vector, VectorF32, VectorU32};
+
+/// Plain Rust.
+#[derive(Clone, Copy, Debug)]
+pub struct Portable;
+
+impl Simd for Portable {
+    const REGISTERS: usize = 16;
+    type F32 = Floats<f32, 4>;
+    type F64 = Floats<f64, 2>;
+    type U32 = U32;
+
+    #[inline(always)]
+    fn vectorize<R>(f: impl FnOnce() -> R) -> R {
+        f()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Floats<T, const N: usize>([T; N]);
+
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct U32([u32; 4]);
+
+macro_rules! operators {
+    ($generics:tt $name:ty: $($operator:ident::$method:ident = $scalar:path),+) => {
+        $(operators!(@one $generics $name, $operator, $method, $scalar);)+
+    };
+    (@one [$($generics:tt)*] $name:ty, $operator:ident, $method:ident, $scalar:path) => {
+        impl<$($generics)*> $operator for $name {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, b: Self) -> Self {
+                Self(from_fn(|i| $scalar(self.0[i], b.0[i])))
+            }
+        }
+    };
+}
+
+operators!([T: Real, const N: usize] Floats<T, N>:
+    Add::add = T::add, Sub::sub = T::sub, Mul::mul = T::mul, Div::div = T::div);
+operators!([] U32: Add::add = u32::wrapping_add, Sub::sub = u32::wrapping_sub,
+    BitAnd::bitand = u32::bitand, BitOr::bitor = u32::bitor, BitXor::bitxor = u32::bitxor);
+
+impl<T: Real, const N: usize> Vector for Floats<T, N> {
+    type Elem = T;
+    const LANES: usize = N;
+
+    #[inline(always)]
+    fn splat(x: T) -> Self {
+        Self([x; N])
+    }
+    #[inline(always)]
+    fn mul_add(self, b: Self, c: Self) -> Self {
+        self * b + c
+    }
+    #[inline(always)]
+    fn sqrt(self) -> Self {
+        // f64 has over twice the digits of f32, so rounding its root again is still correct.
+        Self(from_fn(|i| T::nearest(self.0[i].into().sqrt())))
+    }
+    #[inline(always)]
+    fn select_lt(self, b: Self, x: Self, y: Self) -> Self {
+        Self(from_fn(|i| if self.0[i] < b.0[i] { x.0[i] } else { y.0[i] }))
+    }
+    #[inline(always)]
+    fn max(self, b: Self) -> Self {
+        b.select_lt(self, self, b)
+    }
+    #[inline(always)]
+    fn min(self, b: Self) -> Self {
+        self.select_lt(b, self, b)
+    }
+    #[inline(always)]
+    fn add_pairs(self, b: Self) -> Self {
+        Self(from_fn(|i| {
+            let from = if i < N / 2 { self.0 } else { b.0 };
+            from[2 * i % N] + from[2 * i % N + 1]
+        }))
+    }
+    #[inline(always)]
+    fn transpose(rows: &mut [Self; MAX_LANES]) {
+        let columns: [Self; N] = from_fn(|j| Self(from_fn(|i| rows[i].0[j])));
+        rows[..N].copy_from_slice(&columns);
+    }
+}
+
+impl VectorF32 for Floats<f32, 4> {
+    type Bits = U32;
+
+    #[inline(always)]
+    fn to_bits(self) -> U32 {
+        U32(from_fn(|i| self.0[i].to_bits()))
+    }
+    #[inline(always)]
+    fn from_bits(bits: U32) -> Self {
+        Self(from_fn(|i| f32::from_bits(bits.0[i])))
+    }
+    #[inline(always)]
+    fn from_i32(lanes: U32) -> Self {
+        Self(from_fn(|i| lanes.0[i] as i32 as f32))
+    }
+    #[inline(always)]
+    unsafe fn load_f16(from: *const f16) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { from.cast::<[f16; 4]>().read() }.map(f16::to_f32))
+    }
+    #[inline(always)]
+    unsafe fn store_f16(self, to: *mut f16) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<[f16; 4]>().write(self.0.map(f16::from_f32)) }
+    }
+}
+
+impl VectorU32 for U32 {
+    const LANES: usize = 4;
+
+    #[inline(always)]
+    fn splat(x: u32) -> Self {
+        Self([x; 4])
+    }
+    #[inline(always)]
+    fn shl(self, bits: u32) -> Self {
+        Self(from_fn(|i| self.0[i] << bits))
+    }
+    #[inline(always)]
+    fn shr(self, bits: u32) -> Self {
+        Self(from_fn(|i| self.0[i] >> bits))
+    }
+    #[inline(always)]
+    fn select_lt(self, b: Self, x: Self, y: Self) -> Self {
+        Self(from_fn(|i| if (self.0[i] as i32) < b.0[i] as i32 { x.0[i] } else { y.0[i] }))
+    }
+    #[inline(always)]
+    unsafe fn load_u16(from: *const u16) -> Self {
+        // SAFETY: the caller's promise.
+        let narrow = unsafe { from.cast::<[u16; 4]>().read() };
+        Self(from_fn(|i| narrow[i].into()))
+    }
+    #[inline(always)]
+    unsafe fn store_u16(self, to: *mut u16) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<[u16; 4]>().write(from_fn(|i| self.0[i] as u16)) }
+    }
+}

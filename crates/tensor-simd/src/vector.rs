@@ -1,0 +1,381 @@
+//! The operations that every instruction set supplies.
+//!
+//! A vector type can be named only through the [`Simd`] type that `dispatch!` hands out after
+//! detection. That is why its operations are safe to call.
+
+use std::fmt::Debug;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Sub};
+
+use half::{bf16, f16};
+
+/// No vector has more lanes than this.
+pub const MAX_LANES: usize = 16;
+
+/// An instruction set, as a type.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// The number of vector registers.
+    const REGISTERS: usize;
+    /// A vector of f32.
+    type F32: VectorF32<Bits = Self::U32>;
+    /// A vector of f64.
+    type F64: Vector<Elem = f64>;
+    /// A vector of u32, with as many lanes as `F32`.
+    type U32: VectorU32;
+
+    /// Calls `f`, which should be `#[inline(always)]`, with the instruction set enabled.
+    fn vectorize<R>(f: impl FnOnce() -> R) -> R;
+
+    /// [`Simd::vectorize`] for code that calls [`VectorF32::dot_bf16`].
+    ///
+    /// # Safety
+    /// With AVX-512, the processor must have its bf16 extension.
+    #[inline(always)]
+    unsafe fn vectorize_bf16<R>(f: impl FnOnce() -> R) -> R {
+        Self::vectorize(f)
+    }
+}
+
+/// A type that vectors compute in: f32 or f64.
+pub trait Real:
+    Copy
+    + Debug
+    + Default
+    + PartialOrd
+    + Send
+    + Sync
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Into<f64>
+    + 'static
+{
+    /// The vector of this type on `S`.
+    type Vector<S: Simd>: Vector<Elem = Self>;
+    /// The nearest value to `x`.
+    fn nearest(x: f64) -> Self;
+}
+
+impl Real for f32 {
+    type Vector<S: Simd> = S::F32;
+    #[inline(always)]
+    fn nearest(x: f64) -> f32 {
+        x as f32
+    }
+}
+
+impl Real for f64 {
+    type Vector<S: Simd> = S::F64;
+    #[inline(always)]
+    fn nearest(x: f64) -> f64 {
+        x
+    }
+}
+
+/// A vector of floats. Pointers need only the element's alignment.
+pub trait Vector:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + 'static
+{
+    /// The type of one lane.
+    type Elem: Real;
+    /// The number of lanes, a power of two.
+    const LANES: usize;
+
+    /// `x` in every lane.
+    fn splat(x: Self::Elem) -> Self;
+    /// `self * b + c`, rounded once everywhere but on the portable set.
+    fn mul_add(self, b: Self, c: Self) -> Self;
+    /// The correctly rounded square root.
+    fn sqrt(self) -> Self;
+    /// `if self < b { x } else { y }` in each lane.
+    fn select_lt(self, b: Self, x: Self, y: Self) -> Self;
+    /// `if self > b { self } else { b }` in each lane, so `b` where either is NaN.
+    fn max(self, b: Self) -> Self;
+    /// `if self < b { self } else { b }` in each lane, so `b` where either is NaN.
+    fn min(self, b: Self) -> Self;
+    /// The sums of neighbouring lanes of `self`, followed by those of `b`.
+    fn add_pairs(self, b: Self) -> Self;
+    /// Transposes the square that the first `LANES` vectors form.
+    fn transpose(rows: &mut [Self; MAX_LANES]);
+
+    /// Zero in every lane.
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(Self::Elem::default())
+    }
+
+    /// # Safety
+    /// `from` is readable for `LANES` elements.
+    #[inline(always)]
+    unsafe fn load(from: *const Self::Elem) -> Self {
+        // SAFETY: a vector is its lanes in order, and the caller vouches for `from`.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// `to` is writable for `LANES` elements.
+    #[inline(always)]
+    unsafe fn store(self, to: *mut Self::Elem) {
+        // SAFETY: a vector is its lanes in order, and the caller vouches for `to`.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Loads the first `n` lanes and zeroes the rest.
+    ///
+    /// # Safety
+    /// `n <= LANES`, and `from` is readable for `n` elements.
+    #[inline(always)]
+    unsafe fn load_n(from: *const Self::Elem, n: usize) -> Self {
+        // SAFETY: the caller's promise; the array covers a vector.
+        unsafe { Self::load(padded(from, n, Self::LANES).as_ptr()) }
+    }
+
+    /// Stores the first `n` lanes.
+    ///
+    /// # Safety
+    /// `n <= LANES`, and `to` is writable for `n` elements.
+    #[inline(always)]
+    unsafe fn store_n(self, to: *mut Self::Elem, n: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { store_first(&self.to_array(), to, n, Self::LANES) }
+    }
+
+    /// The lanes, followed by zeros.
+    #[inline(always)]
+    fn to_array(self) -> [Self::Elem; MAX_LANES] {
+        let mut lanes = [Self::Elem::default(); MAX_LANES];
+        // SAFETY: the array covers a vector.
+        unsafe { self.store(lanes.as_mut_ptr()) };
+        lanes
+    }
+
+    /// The first `LANES` elements of `lanes`.
+    #[inline(always)]
+    fn from_array(lanes: [Self::Elem; MAX_LANES]) -> Self {
+        // SAFETY: the array covers a vector.
+        unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// The first `n` lanes of `self`, then those of `rest`.
+    #[inline(always)]
+    fn first_n(self, n: usize, rest: Self) -> Self {
+        let index = Self::from_array(std::array::from_fn(|i| Self::Elem::nearest(i as f64)));
+        index.select_lt(Self::splat(Self::Elem::nearest(n as f64)), self, rest)
+    }
+
+    /// The sum of the lanes, added as a balanced tree.
+    #[inline(always)]
+    fn sum(mut self) -> Self::Elem {
+        for _ in 0..Self::LANES.ilog2() {
+            self = self.add_pairs(self);
+        }
+        self.to_array()[0]
+    }
+
+    /// The largest lane. Unspecified if one is NaN.
+    #[inline(always)]
+    fn largest(self) -> Self::Elem {
+        let mut lanes = self.to_array();
+        for level in (0..Self::LANES.ilog2()).rev() {
+            for i in 0..1 << level {
+                let other = lanes[i + (1 << level)];
+                lanes[i] = if lanes[i] > other { lanes[i] } else { other };
+            }
+        }
+        lanes[0]
+    }
+}
+
+/// What only f32 vectors do.
+pub trait VectorF32: Vector<Elem = f32> {
+    /// The integer vector with the same lanes.
+    type Bits: VectorU32;
+
+    /// The bit patterns.
+    fn to_bits(self) -> Self::Bits;
+    /// The floats with these bit patterns.
+    fn from_bits(bits: Self::Bits) -> Self;
+    /// The floats nearest to these lanes, read as i32.
+    fn from_i32(lanes: Self::Bits) -> Self;
+
+    /// # Safety
+    /// `from` is readable for `LANES` elements.
+    unsafe fn load_f16(from: *const f16) -> Self;
+    /// Rounds to nearest, ties to even.
+    ///
+    /// # Safety
+    /// `to` is writable for `LANES` elements.
+    unsafe fn store_f16(self, to: *mut f16);
+
+    /// # Safety
+    /// `from` is readable for `LANES` elements.
+    #[inline(always)]
+    unsafe fn load_bf16(from: *const bf16) -> Self {
+        // SAFETY: the caller's promise.
+        Self::from_bits(unsafe { Self::Bits::load_u16(from.cast()) }.shl(16))
+    }
+
+    /// Rounds to nearest, ties to even.
+    ///
+    /// # Safety
+    /// `to` is writable for `LANES` elements.
+    #[inline(always)]
+    unsafe fn store_bf16(self, to: *mut bf16) {
+        let int = Self::Bits::splat;
+        let bits = self.to_bits();
+        let rounded = bits + int(0x7fff) + (bits.shr(16) & int(1));
+        // Rounding could carry a NaN's payload into its sign or leave infinity, so quieten it instead.
+        let chosen =
+            int(0x7f80_0000).select_lt(bits & int(0x7fff_ffff), bits | int(1 << 22), rounded);
+        // SAFETY: the caller's promise.
+        unsafe { chosen.shr(16).store_u16(to.cast()) }
+    }
+
+    /// Adds to each lane the dot product of the pairs of bf16 in that lane of `a` and `b`.
+    ///
+    /// # Safety
+    /// The call is inside [`Simd::vectorize_bf16`].
+    #[inline(always)]
+    unsafe fn dot_bf16(self, a: Self, b: Self) -> Self {
+        let (a, b, upper) = (a.to_bits(), b.to_bits(), Self::Bits::splat(0xffff_0000));
+        let odd = Self::from_bits(a & upper).mul_add(Self::from_bits(b & upper), self);
+        Self::from_bits(a.shl(16)).mul_add(Self::from_bits(b.shl(16)), odd)
+    }
+
+    /// The magnitudes.
+    #[inline(always)]
+    fn abs(self) -> Self {
+        Self::from_bits(self.to_bits() & Self::Bits::splat(0x7fff_ffff))
+    }
+}
+
+/// A vector of u32. Addition and subtraction wrap.
+pub trait VectorU32:
+    Copy
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + BitAnd<Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + 'static
+{
+    /// The number of lanes.
+    const LANES: usize;
+
+    /// `x` in every lane.
+    fn splat(x: u32) -> Self;
+    /// Shifts left by fewer than 32 bits.
+    fn shl(self, bits: u32) -> Self;
+    /// Shifts right by fewer than 32 bits, filling with zeros.
+    fn shr(self, bits: u32) -> Self;
+    /// `if self < b { x } else { y }` in each lane, comparing as i32.
+    fn select_lt(self, b: Self, x: Self, y: Self) -> Self;
+
+    /// Widens `LANES` u16.
+    ///
+    /// # Safety
+    /// `from` is readable for `LANES` elements.
+    unsafe fn load_u16(from: *const u16) -> Self;
+    /// Stores lanes that are all below 2^16.
+    ///
+    /// # Safety
+    /// `to` is writable for `LANES` elements.
+    unsafe fn store_u16(self, to: *mut u16);
+
+    /// # Safety
+    /// `from` is readable for `LANES` elements, at any alignment.
+    #[inline(always)]
+    unsafe fn load(from: *const u32) -> Self {
+        // SAFETY: a vector is its lanes in order, and the caller vouches for `from`.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// `to` is writable for `LANES` elements, at any alignment.
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u32) {
+        // SAFETY: a vector is its lanes in order, and the caller vouches for `to`.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    /// Stores past the caches, where the instruction set can.
+    ///
+    /// # Safety
+    /// `to` is writable for `LANES` elements and aligned to the vector's size. This thread calls
+    /// [`stream_fence`](crate::stream_fence) before anything else accesses that memory.
+    #[inline(always)]
+    unsafe fn stream(self, to: *mut u32) {
+        // SAFETY: the caller's promise.
+        unsafe { self.store(to) }
+    }
+}
+
+/// Reads `n` elements and pads them with zeros. The loop has a fixed count so that it does not
+/// become a call to `memcpy`, which would spill every vector register.
+///
+/// # Safety
+/// `from` is readable for `n` elements.
+#[inline(always)]
+pub(crate) unsafe fn padded<T: Copy + Default>(
+    from: *const T,
+    n: usize,
+    lanes: usize,
+) -> [T; MAX_LANES] {
+    let mut all = [T::default(); MAX_LANES];
+    for (i, lane) in all[..lanes].iter_mut().enumerate() {
+        if i < n {
+            // SAFETY: `i < n`.
+            *lane = unsafe { from.add(i).read() };
+        }
+    }
+    all
+}
+
+/// The reverse of [`padded`].
+///
+/// # Safety
+/// `to` is writable for `n` elements.
+#[inline(always)]
+pub(crate) unsafe fn store_first<T: Copy>(
+    all: &[T; MAX_LANES],
+    to: *mut T,
+    n: usize,
+    lanes: usize,
+) {
+    for (i, &lane) in all[..lanes].iter().enumerate() {
+        if i < n {
+            // SAFETY: `i < n`.
+            unsafe { to.add(i).write(lane) };
+        }
+    }
+}
+
+/// Declares a vector type over a register type, with an intrinsic for each operator.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! register {
+    ($name:ident($raw:ty): $($operator:ident::$method:ident = $intrinsic:ident),+) => {
+        #[derive(Clone, Copy, Debug)]
+        #[repr(transparent)]
+        pub struct $name($raw);
+
+        $(impl std::ops::$operator for $name {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, b: Self) -> Self {
+                Self($crate::vector::detected!($intrinsic(self.0, b.0)))
+            }
+        })+
+    };
+}
+
+/// Calls intrinsics that work on registers alone.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! detected {
+    ($call:expr) => {
+        // SAFETY: a vector type is reachable only once its instruction set has been detected.
+        unsafe { $call }
+    };
+}
+
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use {detected, register};

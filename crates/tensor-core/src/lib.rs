@@ -1,1 +1,67 @@
-//! Core.
+//! Tensors, views, devices and counted memory.
+//!
+//! A [`Tensor`] is the sole owner of its elements, so `clone` copies them. A [`View`] or a
+//! [`ViewMut`] borrows a strided window and costs nothing to make. An [`Uninit`] is memory that
+//! cannot be read until an op has written it. Each lives on a [`Device`], which counts every byte
+//! and can be given a limit.
+//!
+//! ```
+//! use tensor_core::{Cpu, Tensor};
+//!
+//! let cpu = Cpu::builder().threads(1).memory_limit(1 << 20).build()?;
+//! let a = Tensor::from_slice(&cpu, [2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+//! assert_eq!(a.t().slice(0, 1..)?.to_vec()?, [2.0, 5.0, 3.0, 6.0]);
+//! assert_eq!(cpu.stats().live_bytes, 24);
+//! # Ok::<(), tensor_core::Error>(())
+//! ```
+//!
+//! The ops are in other crates: `tensor-fill`, `tensor-blas` and their siblings.
+
+mod any;
+pub mod backend;
+mod buffer;
+mod copy;
+mod cpu;
+mod destination;
+mod device;
+mod display;
+mod element;
+mod error;
+mod iter;
+mod layout;
+mod readable;
+mod scratch;
+mod tensor;
+mod view;
+mod view_mut;
+mod walk;
+
+pub use any::AnyTensor;
+pub use cpu::{Cpu, CpuBuilder};
+pub use destination::{Destination, Uninit, UninitView};
+pub use device::{Device, Stats};
+pub use element::{DType, Element, Float};
+pub use error::{Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use iter::{Iter, IterMut};
+pub use layout::MAX_RANK;
+pub use scratch::{Scratch, Windows};
+pub use tensor::Tensor;
+pub use tensor_simd::Isa;
+pub use view::{AsView, View};
+pub use view_mut::ViewMut;
+
+/// What the sibling crates need. They pin this crate's exact version; it may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::cpu::SendPtr;
+    pub use crate::element::Scalar;
+    pub use crate::error::{Bytes, formatted};
+    pub use crate::layout::broadcast_shapes;
+    pub use crate::scratch::Lease;
+    pub use crate::walk::{Run, Runs, Walk};
+}
+
+mod sealed {
+    pub trait Sealed {}
+}

@@ -1,0 +1,82 @@
+//! Copying one run of elements, with or without a change of type.
+
+use half::{bf16, f16};
+use tensor_simd::{Lanes, Simd, Vector, dispatch};
+
+use crate::{DType, Element, Isa, with_element};
+
+/// `len` elements to copy, `steps` apart in the destination and in the source.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub to: *mut u8,
+    pub from: *const u8,
+    pub steps: [isize; 2],
+    pub len: usize,
+}
+
+/// The span is valid for the two types that the function was chosen for, and its sides are disjoint.
+pub(super) type CopySpan = unsafe fn(Isa, Span);
+
+pub(super) fn copier(from: DType, to: DType) -> CopySpan {
+    match (from, to) {
+        _ if from == to => match from.size() {
+            1 => same::<u8>,
+            2 => same::<u16>,
+            4 => same::<u32>,
+            _ => same::<u64>,
+        },
+        (DType::F32, DType::F16) => through_f32::<f32, f16>,
+        (DType::F32, DType::Bf16) => through_f32::<f32, bf16>,
+        (DType::F16, DType::F32) => through_f32::<f16, f32>,
+        (DType::Bf16, DType::F32) => through_f32::<bf16, f32>,
+        _ => with_element!(from, A => with_element!(to, B => cast::<A, B>)),
+    }
+}
+
+#[inline(always)]
+unsafe fn map<A, B>(span: Span, f: impl Fn(A) -> B) {
+    let (to, from) = (span.to.cast::<B>(), span.from.cast::<A>());
+    for i in 0..span.len as isize {
+        // SAFETY: the contract of `CopySpan`.
+        unsafe { to.offset(i * span.steps[0]).write(f(from.offset(i * span.steps[1]).read())) };
+    }
+}
+
+unsafe fn same<T: Copy>(_: Isa, span: Span) {
+    // SAFETY: the contract of `CopySpan`; `T` has the elements' size and alignment.
+    unsafe {
+        match span.steps {
+            [1, 1] => span.to.copy_from_nonoverlapping(span.from, span.len * size_of::<T>()),
+            [1, 0] => map(Span { steps: [1, 0], ..span }, |x: T| x),
+            _ => map(span, |x: T| x),
+        }
+    }
+}
+
+unsafe fn cast<A: Element, B: Element>(_: Isa, span: Span) {
+    // SAFETY: the contract of `CopySpan`.
+    unsafe { map(span, A::cast::<B>) }
+}
+
+unsafe fn through_f32<A: Lanes<Real = f32>, B: Lanes<Real = f32>>(isa: Isa, span: Span) {
+    #[inline(always)]
+    unsafe fn packed<S: Simd, A: Lanes<Real = f32>, B: Lanes<Real = f32>>(span: Span) {
+        let (to, from, lanes) = (span.to.cast::<B>(), span.from.cast::<A>(), S::F32::LANES);
+        let whole = span.len - span.len % lanes;
+        // SAFETY: the contract of `CopySpan`, with steps of 1.
+        unsafe {
+            for i in (0..whole).step_by(lanes) {
+                B::store::<S>(A::load::<S>(from.add(i)), to.add(i));
+            }
+            let rest = span.len - whole;
+            B::store_n::<S>(A::load_n::<S>(from.add(whole), rest), to.add(whole), rest);
+        }
+    }
+    // SAFETY: the contract of `CopySpan`.
+    unsafe {
+        if span.steps != [1, 1] {
+            return map(span, |x: A| B::narrow(x.widen()));
+        }
+        dispatch!(isa, S => S::vectorize(#[inline(always)] || packed::<S, A, B>(span)))
+    }
+}

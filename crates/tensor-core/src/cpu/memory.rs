@@ -1,0 +1,74 @@
+//! Host memory, as a backend.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+
+use crate::backend::{Backend, RawView};
+use crate::error::Bytes;
+use crate::{Cpu, Result, bail};
+
+const ALIGN: usize = 64;
+
+// SAFETY: the global allocator's blocks are disjoint and aligned as asked, and every copy has
+// finished when it returns.
+unsafe impl Backend for Cpu {
+    fn name(&self) -> String {
+        "cpu".into()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<NonNull<u8>> {
+        let layout = Layout::from_size_align(bytes.max(1), ALIGN).ok();
+        // SAFETY: the size is not zero.
+        let Some(memory) = layout.and_then(|layout| NonNull::new(unsafe { alloc::alloc(layout) }))
+        else {
+            bail!(OutOfMemory, "out of memory on cpu: the system refused {}", Bytes(bytes));
+        };
+        ask_for_huge_pages(memory, bytes);
+        Ok(memory)
+    }
+
+    unsafe fn free(&self, memory: NonNull<u8>, bytes: usize) {
+        // SAFETY: `allocate` made this block with this layout.
+        unsafe {
+            alloc::dealloc(memory.as_ptr(), Layout::from_size_align_unchecked(bytes.max(1), ALIGN));
+        }
+    }
+
+    unsafe fn copy(&self, from: RawView<'_>, to: RawView<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { super::copy::copy(self, from, to) };
+        Ok(())
+    }
+
+    unsafe fn upload(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise; both are on the host.
+        unsafe { to.copy_from(from, bytes) };
+        Ok(())
+    }
+
+    unsafe fn download(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
+        // SAFETY: the caller's promise; both are on the host.
+        unsafe { self.upload(from, to, bytes) }
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Huge pages make the first write several times faster and spare the TLB. Only pages that lie
+/// wholly inside the block are advised, so the resident size does not grow past it.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(memory: NonNull<u8>, bytes: usize) {
+    const HUGE: usize = 2 << 20;
+    let skipped = memory.align_offset(HUGE);
+    let length = bytes.saturating_sub(skipped) / HUGE * HUGE;
+    if length > 0 {
+        // SAFETY: the range is inside the block, and this advice changes no contents. A kernel
+        // without huge pages refuses, which is harmless.
+        unsafe { libc::madvise(memory.as_ptr().add(skipped).cast(), length, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_huge_pages(_: NonNull<u8>, _: usize) {}

@@ -1,0 +1,247 @@
+//! A fork-join pool that allocates nothing per job.
+//!
+//! One caller at a time owns the helpers. It opens a job, works on it itself, closes it, and waits
+//! only for the helpers that have come in, so a helper that is asleep or descheduled delays nobody.
+//! Each participant starts on a range of tasks of its own, which keeps the same data in the same
+//! core's cache from job to job, and then takes what is left of the others'.
+
+use std::any::Any;
+use std::cell::UnsafeCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
+// The state word: the job's number, then its width (zero once closed), then the helpers inside it.
+const INSIDE: u64 = 0xffff;
+const WIDTH_SHIFT: u32 = 16;
+const WIDTH: u64 = 0xffff << WIDTH_SHIFT;
+const JOB_SHIFT: u32 = 32;
+
+/// How many times a waiting thread looks before it starts to yield its core.
+const SPINS: u32 = 512;
+/// How long an idle helper stays awake. Waking one takes tens of microseconds.
+const AWAKE: Duration = Duration::from_micros(250);
+
+pub(super) struct Pool {
+    threads: usize,
+    started: OnceLock<Started>,
+}
+
+struct Started {
+    shared: Arc<Shared>,
+    /// The helper of slot `i + 1`. Fewer than planned if the system refused some.
+    helpers: Vec<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Line<T>(T);
+
+struct Shared {
+    board: Line<Board>,
+    gate: Line<Gate>,
+    /// The next task of each slot's range.
+    next: Box<[Line<AtomicUsize>]>,
+    asleep: Box<[AtomicBool]>,
+    running: AtomicUsize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// What helpers watch.
+struct Board {
+    state: AtomicU64,
+    job: UnsafeCell<Option<Job>>,
+    stop: AtomicBool,
+}
+
+/// What only callers touch.
+#[derive(Default)]
+struct Gate {
+    callers: AtomicUsize,
+    owned: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+struct Job {
+    task: &'static Task<'static>,
+    tasks: usize,
+    width: usize,
+}
+
+// SAFETY: the owner writes `job` only while it is closed and no helper is inside, and helpers read
+// it only from inside.
+unsafe impl Sync for Board {}
+
+impl Pool {
+    pub(super) fn new(threads: usize) -> Pool {
+        Pool { threads, started: OnceLock::new() }
+    }
+
+    #[inline]
+    pub(super) fn threads(&self) -> usize {
+        self.threads
+    }
+
+    pub(super) fn start(&self) {
+        self.started();
+    }
+
+    fn started(&self) -> &Started {
+        self.started.get_or_init(|| {
+            let shared = Arc::new(Shared {
+                board: Line(Board { state: 0.into(), job: None.into(), stop: false.into() }),
+                gate: Line::default(),
+                next: (0..self.threads).map(|_| Line::default()).collect(),
+                asleep: (0..self.threads).map(|_| false.into()).collect(),
+                running: 0.into(),
+                panic: Mutex::new(None),
+            });
+            let spawn = |slot| {
+                let shared = Arc::clone(&shared);
+                let builder = thread::Builder::new().name(format!("tensor-{slot}"));
+                builder.spawn(move || shared.help(slot)).ok()
+            };
+            let helpers: Vec<_> = (1..self.threads).map_while(spawn).collect();
+            // A thread allocates as it starts, and that must be over before a planned run begins.
+            wait_until(|| shared.running.load(Acquire) == helpers.len());
+            Started { shared, helpers }
+        })
+    }
+
+    /// `width` is at least 2, and at most `tasks` and the number of threads.
+    pub(super) fn run(&self, width: usize, tasks: usize, task: &Task<'_>) {
+        let Started { shared, helpers } = self.started();
+        let (board, gate) = (&shared.board.0, &shared.gate.0);
+        let others = gate.callers.fetch_add(1, Relaxed);
+        let _leave = Leave(&gate.callers);
+        let width = width.min((helpers.len() + 1).saturating_sub(others));
+        if width < 2 || gate.owned.swap(true, Acquire) {
+            return (0..tasks).for_each(|index| task(index, 0));
+        }
+
+        // SAFETY: only the lifetime changes. Helpers use the task from inside the job alone, and
+        // this function does not return or unwind until it is closed and they have all left.
+        let task = unsafe { std::mem::transmute::<&Task<'_>, &'static Task<'static>>(task) };
+        let job = Job { task, tasks, width };
+        for (slot, next) in shared.next[..width].iter().enumerate() {
+            next.0.store(job.start(slot), Relaxed);
+        }
+        // SAFETY: this thread owns the pool, and the last job is closed and empty.
+        unsafe { *board.job.get() = Some(job) };
+        let number = (board.state.load(Relaxed) >> JOB_SHIFT) + 1;
+        board.state.store(number << JOB_SHIFT | (width as u64) << WIDTH_SHIFT, SeqCst);
+        for (helper, asleep) in helpers.iter().zip(&shared.asleep[1..width]) {
+            if asleep.load(SeqCst) && asleep.swap(false, SeqCst) {
+                helper.thread().unpark();
+            }
+        }
+
+        shared.work(job, 0);
+        if board.state.fetch_and(!WIDTH, AcqRel) & INSIDE != 0 {
+            wait_until(|| board.state.load(Acquire) & INSIDE == 0);
+        }
+        let panicked = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        gate.owned.store(false, Release);
+        if let Some(payload) = panicked {
+            panic::resume_unwind(payload);
+        }
+    }
+}
+
+struct Leave<'a>(&'a AtomicUsize);
+
+impl Drop for Leave<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Job {
+    /// The first task of a slot's range.
+    fn start(&self, slot: usize) -> usize {
+        slot * (self.tasks / self.width) + slot.min(self.tasks % self.width)
+    }
+}
+
+impl Shared {
+    /// Runs tasks until none is left. A panic is kept for the caller.
+    fn work(&self, job: Job, slot: usize) {
+        let all = || {
+            for owner in (slot..job.width).chain(0..slot) {
+                let (next, end) = (&self.next[owner].0, job.start(owner + 1));
+                let claim = |index| (index < end).then_some(index + 1);
+                while let Ok(index) = next.fetch_update(Relaxed, Relaxed, claim) {
+                    (job.task)(index, slot);
+                }
+            }
+        };
+        if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(all)) {
+            *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
+        }
+    }
+
+    /// The life of a helper.
+    fn help(&self, slot: usize) {
+        let board = &self.board.0;
+        self.running.fetch_add(1, Release);
+        let (mut done, mut looks, mut idle_since) = (0, 0u32, Instant::now());
+        while !board.stop.load(SeqCst) {
+            let state = board.state.load(Relaxed);
+            if state >> JOB_SHIFT != done && (state & WIDTH) >> WIDTH_SHIFT > slot as u64 {
+                if board.state.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
+                    // SAFETY: this helper is inside the job, so the owner leaves it alone.
+                    if let Some(job) = unsafe { *board.job.get() } {
+                        self.work(job, slot);
+                    }
+                    board.state.fetch_sub(1, Release);
+                    (done, looks) = (state >> JOB_SHIFT, 0);
+                }
+                continue;
+            }
+            looks = looks.saturating_add(1);
+            if looks < SPINS {
+                std::hint::spin_loop();
+            } else if looks == SPINS {
+                idle_since = Instant::now();
+            } else if idle_since.elapsed() < AWAKE {
+                thread::yield_now();
+            } else {
+                // Either the owner sees this flag, or this thread sees the owner's new job.
+                self.asleep[slot].store(true, SeqCst);
+                if board.state.load(SeqCst) == state {
+                    thread::park();
+                }
+                self.asleep[slot].store(false, SeqCst);
+                looks = 0;
+            }
+        }
+    }
+}
+
+fn wait_until(done: impl Fn() -> bool) {
+    let mut looks = 0;
+    while !done() {
+        if looks < SPINS {
+            looks += 1;
+            std::hint::spin_loop();
+        } else {
+            thread::yield_now();
+        }
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        self.shared.board.0.stop.store(true, SeqCst);
+        self.helpers.iter().for_each(|helper| helper.thread().unpark());
+        for helper in self.helpers.drain(..) {
+            // A helper catches every task's panic, so there is nothing to report.
+            let _ = helper.join();
+        }
+    }
+}

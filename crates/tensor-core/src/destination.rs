@@ -1,0 +1,146 @@
+//! Where ops put their results.
+
+use std::marker::PhantomData;
+
+use crate::backend::{Layout, RawView};
+use crate::sealed::Sealed;
+use crate::{AnyTensor, Device, Element, Result, Tensor, ViewMut};
+
+/// Somewhere for an op to write every element of its result. The op runs on its device.
+///
+/// | Destination | The op returns |
+/// |---|---|
+/// | [`Uninit`] | the [`Tensor`] |
+/// | [`UninitView`] | the [`ViewMut`] |
+/// | `&mut Tensor`, `ViewMut`, `&mut ViewMut` | `()` |
+pub trait Destination: Sealed + Sized {
+    /// The element type.
+    type Elem: Element;
+    /// What the op returns.
+    type Output;
+
+    /// The shape, strides and device, for an op's checks. The memory may be unwritten.
+    fn target(&self) -> RawView<'_>;
+
+    /// Runs a kernel that writes the destination. An op calls this after its checks have passed.
+    ///
+    /// # Safety
+    /// `kernel` reads no element that it has not written. If it returns `Ok`, it has written a
+    /// valid value to every element. It never leaves an invalid value where a valid one was.
+    unsafe fn write_with(
+        self,
+        kernel: impl FnOnce(RawView<'_>) -> Result<()>,
+    ) -> Result<Self::Output>;
+}
+
+/// Memory for a tensor that nothing has written. It cannot be read: an op consumes it and returns
+/// the [`Tensor`].
+#[derive(Debug)]
+pub struct Uninit<T: Element>(AnyTensor, PhantomData<T>);
+
+impl<T: Element> Uninit<T> {
+    /// Allocates on `device`. Fails if the size overflows or the device is out of memory.
+    pub fn new(device: &Device, shape: impl AsRef<[usize]>) -> Result<Uninit<T>> {
+        // SAFETY: only `write_with` lets the tensor out, once it has been written.
+        Ok(Uninit(unsafe { AnyTensor::unwritten(device, T::DTYPE, shape.as_ref()) }?, PhantomData))
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.0.shape()
+    }
+
+    /// The device that counts it.
+    pub fn device(&self) -> &Device {
+        self.0.device()
+    }
+}
+
+impl<T: Element> Sealed for Uninit<T> {}
+impl<T: Element> Destination for Uninit<T> {
+    type Elem = T;
+    type Output = Tensor<T>;
+
+    #[inline]
+    fn target(&self) -> RawView<'_> {
+        self.0.as_raw()
+    }
+
+    #[inline]
+    unsafe fn write_with(
+        self,
+        kernel: impl FnOnce(RawView<'_>) -> Result<()>,
+    ) -> Result<Tensor<T>> {
+        kernel(self.target())?;
+        Ok(Tensor::typed(self.0))
+    }
+}
+
+/// A borrowed window that nothing has written. It cannot be read: an op consumes it and returns
+/// the [`ViewMut`].
+#[derive(Debug)]
+pub struct UninitView<'a, T: Element> {
+    ptr: crate::cpu::SendPtr<T>,
+    layout: Layout,
+    device: &'a Device,
+}
+
+impl<'a, T: Element> UninitView<'a, T> {
+    /// # Safety
+    /// As for [`ViewMut::from_raw_parts`], but the elements need not be written.
+    pub(crate) unsafe fn new(ptr: *mut T, layout: Layout, device: &'a Device) -> Self {
+        UninitView { ptr: crate::cpu::SendPtr::new(ptr), layout, device }
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        self.layout.shape()
+    }
+
+    /// The device.
+    pub fn device(&self) -> &'a Device {
+        self.device
+    }
+}
+
+impl<T: Element> Sealed for UninitView<'_, T> {}
+impl<'a, T: Element> Destination for UninitView<'a, T> {
+    type Elem = T;
+    type Output = ViewMut<'a, T>;
+
+    #[inline]
+    fn target(&self) -> RawView<'_> {
+        RawView::new(self.ptr.get().cast(), T::DTYPE, &self.layout, self.device)
+    }
+
+    #[inline]
+    unsafe fn write_with(
+        self,
+        kernel: impl FnOnce(RawView<'_>) -> Result<()>,
+    ) -> Result<ViewMut<'a, T>> {
+        kernel(self.target())?;
+        // SAFETY: the window is exclusive for `'a`, and the kernel has written it.
+        Ok(unsafe { ViewMut::new(self.ptr.get(), self.layout, self.device) })
+    }
+}
+
+macro_rules! written {
+    ($($destination:ty),+) => {$(
+        impl<T: Element> Destination for $destination {
+            type Elem = T;
+            type Output = ();
+
+            #[inline]
+            fn target(&self) -> RawView<'_> {
+                crate::AsView::as_raw(self)
+            }
+
+            #[inline]
+            unsafe fn write_with(self, kernel: impl FnOnce(RawView<'_>) -> Result<()>) -> Result<()> {
+                kernel(self.target())
+            }
+        }
+    )+};
+}
+
+written!(&mut Tensor<T>, ViewMut<'_, T>, &mut ViewMut<'_, T>);

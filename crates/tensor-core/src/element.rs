@@ -1,0 +1,181 @@
+//! Element types, and conversion between them.
+
+use std::fmt;
+
+use half::{bf16, f16};
+
+use crate::sealed::Sealed;
+
+/// An element type, as a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the type of that name")]
+pub enum DType {
+    F32,
+    F64,
+    F16,
+    Bf16,
+    I32,
+    I64,
+    U8,
+    U32,
+    Bool,
+}
+
+impl DType {
+    /// The bytes in one element.
+    #[inline]
+    pub const fn size(self) -> usize {
+        match self {
+            DType::U8 | DType::Bool => 1,
+            DType::F16 | DType::Bf16 => 2,
+            DType::F32 | DType::I32 | DType::U32 => 4,
+            DType::F64 | DType::I64 => 8,
+        }
+    }
+
+    /// Whether this is f32, f64, f16 or bf16.
+    #[inline]
+    pub const fn is_float(self) -> bool {
+        matches!(self, DType::F32 | DType::F64 | DType::F16 | DType::Bf16)
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            DType::F32 => "f32",
+            DType::F64 => "f64",
+            DType::F16 => "f16",
+            DType::Bf16 => "bf16",
+            DType::I32 => "i32",
+            DType::I64 => "i64",
+            DType::U8 => "u8",
+            DType::U32 => "u32",
+            DType::Bool => "bool",
+        })
+    }
+}
+
+/// Any element, exactly.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Scalar {
+    Float(f64),
+    Int(i64),
+}
+
+/// A type that tensors hold: f32, f64, [`f16`](struct@f16), [`bf16`], i32, i64, u8, u32 or bool.
+pub trait Element:
+    Sealed + Copy + Default + PartialOrd + fmt::Debug + fmt::Display + Send + Sync + 'static
+{
+    /// This type, as a value.
+    const DTYPE: DType;
+
+    #[doc(hidden)]
+    fn to_scalar(self) -> Scalar;
+    #[doc(hidden)]
+    fn from_scalar(scalar: Scalar) -> Self;
+
+    /// Converts as Rust's `as` does: to a float by rounding once to nearest; from a float to an
+    /// integer towards zero, saturating, with NaN as 0; between integers by wrapping. Anything but
+    /// zero is `true`.
+    #[inline]
+    fn cast<U: Element>(self) -> U {
+        U::from_scalar(self.to_scalar())
+    }
+}
+
+/// A floating-point element: f32, f64, [`f16`](struct@f16) or [`bf16`].
+pub trait Float: Element {}
+
+impl Float for f32 {}
+impl Float for f64 {}
+impl Float for f16 {}
+impl Float for bf16 {}
+
+macro_rules! element {
+    ($t:ty, $dtype:ident, $kind:ident, |$scalar:ident| $from:expr) => {
+        impl Sealed for $t {}
+        impl Element for $t {
+            const DTYPE: DType = DType::$dtype;
+            #[inline]
+            fn to_scalar(self) -> Scalar {
+                Scalar::$kind(self.into())
+            }
+            #[inline]
+            fn from_scalar($scalar: Scalar) -> $t {
+                $from
+            }
+        }
+    };
+    ($t:ty, $dtype:ident, $kind:ident) => {
+        element!($t, $dtype, $kind, |scalar| match scalar {
+            Scalar::Float(x) => x as $t,
+            Scalar::Int(x) => x as $t,
+        });
+    };
+}
+
+element!(f32, F32, Float);
+element!(f64, F64, Float);
+element!(i32, I32, Int);
+element!(i64, I64, Int);
+element!(u8, U8, Int);
+element!(u32, U32, Int);
+element!(f16, F16, Float, |scalar| f16::from_f32(round_to_odd(scalar)));
+element!(bf16, Bf16, Float, |scalar| bf16::from_f32(round_to_odd(scalar)));
+element!(bool, Bool, Int, |scalar| match scalar {
+    Scalar::Float(x) => x != 0.0,
+    Scalar::Int(x) => x != 0,
+});
+
+/// Truncates to f32 and sets the last bit if anything was lost. Rounding that to a half type gives
+/// what rounding the exact value would, which rounding to nearest twice does not.
+#[inline]
+fn round_to_odd(scalar: Scalar) -> f32 {
+    let nearest = f32::from_scalar(scalar);
+    let order = match scalar {
+        Scalar::Float(x) => f64::from(nearest).abs().partial_cmp(&x.abs()),
+        Scalar::Int(x) => Some((nearest.abs() as u64).cmp(&x.unsigned_abs())),
+    };
+    match order {
+        Some(std::cmp::Ordering::Less) => f32::from_bits(nearest.to_bits() | 1),
+        Some(std::cmp::Ordering::Greater) => f32::from_bits((nearest.to_bits() - 1) | 1),
+        _ => nearest,
+    }
+}
+
+/// `with_element!(dtype, T => expr)` evaluates `expr` with `T` naming that element type.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_element {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        $crate::match_dtype!($dtype, $t => $body; F32 f32, F64 f64, F16 $crate::f16,
+            Bf16 $crate::bf16, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
+    };
+}
+
+/// [`with_element!`] for a type that is known to be a float.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_float {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        $crate::match_dtype!($dtype, $t => $body; F32 f32, F64 f64, F16 $crate::f16, Bf16 $crate::bf16)
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! match_dtype {
+    ($dtype:expr, $t:ident => $body:expr; $($variant:ident $type:ty),+) => {
+        match $dtype {
+            $($crate::DType::$variant => {
+                type $t = $type;
+                $body
+            })+
+            #[allow(unreachable_patterns)]
+            other => unreachable!("the op's checks let {other} through"),
+        }
+    };
+}

@@ -1,0 +1,172 @@
+//! Work memory: the caller's, and the blocks that a device lends to unplanned ops.
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::backend::Layout;
+use crate::buffer::{Buffer, NOWHERE};
+use crate::{Device, Element, Result, UninitView, bail};
+
+/// Reusable work memory on a device. Ops borrow it exclusively, and nothing can read it directly.
+///
+/// ```
+/// use tensor_core::{Device, Scratch, Tensor};
+///
+/// let cpu = Device::cpu();
+/// let a = Tensor::from_slice(&cpu, [2, 2], &[1, 2, 3, 4])?;
+/// let mut scratch = Scratch::new(&cpu, 1024)?;
+/// let transposed = a.t().copy_into(scratch.windows().take([2, 2])?)?;
+/// assert_eq!(transposed.as_slice()?, [1, 3, 2, 4]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Scratch(Buffer);
+
+impl Scratch {
+    /// Every window starts at a multiple of this many bytes from the start of its scratch.
+    pub const WINDOW_ALIGN: usize = 256;
+
+    /// Allocates `bytes` on `device`. Fails if it is out of memory.
+    pub fn new(device: &Device, bytes: usize) -> Result<Scratch> {
+        Buffer::new(device, bytes).map(Scratch)
+    }
+
+    /// The size.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    /// The device that counts it.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        self.0.device()
+    }
+
+    /// The address on the device, for a custom kernel. It is aligned to 64 bytes.
+    #[inline]
+    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+        self.0.ptr()
+    }
+
+    /// Starts lending windows from the beginning.
+    pub fn windows(&mut self) -> Windows<'_> {
+        Windows { buffer: &self.0, used: 0, exclusive: PhantomData }
+    }
+}
+
+/// Lends consecutive unwritten windows of a [`Scratch`].
+#[derive(Debug)]
+pub struct Windows<'a> {
+    buffer: &'a Buffer,
+    used: usize,
+    exclusive: PhantomData<&'a mut Scratch>,
+}
+
+impl<'a> Windows<'a> {
+    /// The next window, which an op turns into a [`ViewMut`](crate::ViewMut). Fails if it does not
+    /// fit in what is left.
+    pub fn take<T: Element>(&mut self, shape: impl AsRef<[usize]>) -> Result<UninitView<'a, T>> {
+        let layout = Layout::contiguous(shape.as_ref())?;
+        let (bytes, total) = (layout.bytes(T::DTYPE)?, self.buffer.bytes());
+        let start = self.used.next_multiple_of(Scratch::WINDOW_ALIGN).min(total);
+        if bytes > total - start {
+            let (dtype, shape, left) = (T::DTYPE, layout.shape(), total - start);
+            bail!(
+                OutOfMemory,
+                "scratch: {dtype} {shape:?} needs {bytes} bytes, and {left} of {total} are left"
+            );
+        }
+        self.used = start + bytes;
+        let ptr = if bytes == 0 { NOWHERE.as_ptr() } else { self.buffer.ptr().wrapping_add(start) };
+        // SAFETY: the window is aligned, inside the scratch and past every earlier one, and the
+        // scratch is borrowed exclusively for `'a`.
+        Ok(unsafe { UninitView::new(ptr.cast(), layout, self.buffer.device()) })
+    }
+}
+
+/// An allocation that its device counts, without a handle to it: the device itself keeps these.
+#[derive(Debug)]
+pub(crate) struct Block {
+    pub(crate) memory: NonNull<u8>,
+    pub(crate) bytes: usize,
+}
+
+// SAFETY: a block owns plain bytes.
+unsafe impl Send for Block {}
+
+/// A device's idle scratch: at most a block for each core, the smallest first.
+#[derive(Debug, Default)]
+pub(crate) struct KeptBlocks(Mutex<Vec<Block>>);
+
+impl KeptBlocks {
+    fn lock(&self) -> MutexGuard<'_, Vec<Block>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.lock().iter().map(|block| block.bytes).sum()
+    }
+
+    pub(crate) fn take_all(&self) -> Vec<Block> {
+        std::mem::take(&mut self.lock())
+    }
+
+    /// The smallest block that holds `bytes`, or else one to free in exchange for a bigger one.
+    fn take(&self, bytes: usize) -> Option<Block> {
+        let mut blocks = self.lock();
+        let fit = blocks.iter().position(|block| block.bytes >= bytes).unwrap_or(0);
+        (fit < blocks.len()).then(|| blocks.remove(fit))
+    }
+
+    /// Keeps `block`, and returns the smallest if there are then too many.
+    fn keep(&self, block: Block) -> Option<Block> {
+        let mut blocks = self.lock();
+        let place = blocks.partition_point(|kept| kept.bytes < block.bytes);
+        blocks.insert(place, block);
+        (blocks.len() > crate::cpu::cores()).then(|| blocks.remove(0))
+    }
+}
+
+/// Scratch that a device lends for the length of one op.
+#[derive(Debug)]
+pub struct Lease<'a> {
+    block: Option<Block>,
+    device: &'a Device,
+}
+
+impl<'a> Lease<'a> {
+    /// Borrows at least `bytes`, aligned to 64. Asking for none takes no lock.
+    #[inline]
+    pub fn new(device: &'a Device, bytes: usize) -> Result<Lease<'a>> {
+        let block = if bytes == 0 { None } else { Some(Lease::borrow(device, bytes)?) };
+        Ok(Lease { block, device })
+    }
+
+    fn borrow(device: &Device, bytes: usize) -> Result<Block> {
+        match device.kept().take(bytes) {
+            Some(block) if block.bytes >= bytes => return Ok(block),
+            // SAFETY: a kept block came from this device and is lent to nobody.
+            Some(small) => unsafe { device.free(small.memory, small.bytes) },
+            None => {}
+        }
+        Ok(Block { memory: device.allocate(bytes)?, bytes })
+    }
+
+    /// The address on the device.
+    #[inline]
+    pub fn ptr(&self) -> *mut u8 {
+        self.block.as_ref().map_or(NOWHERE, |block| block.memory).as_ptr()
+    }
+}
+
+impl Drop for Lease<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(extra) = self.block.take().and_then(|block| self.device.kept().keep(block)) {
+            // SAFETY: a kept block came from this device and is lent to nobody.
+            unsafe { self.device.free(extra.memory, extra.bytes) };
+        }
+    }
+}

@@ -131,17 +131,16 @@ impl KeptBlocks {
 
 /// Scratch that a device lends for the length of one op.
 #[derive(Debug)]
-pub struct Lease<'a> {
-    block: Option<Block>,
-    device: &'a Device,
-}
+pub struct Lease(Option<(Block, Device)>);
 
-impl<'a> Lease<'a> {
+impl Lease {
     /// Borrows at least `bytes`, aligned to 64. Asking for none takes no lock.
     #[inline]
-    pub fn new(device: &'a Device, bytes: usize) -> Result<Lease<'a>> {
-        let block = if bytes == 0 { None } else { Some(Lease::borrow(device, bytes)?) };
-        Ok(Lease { block, device })
+    pub fn new(device: &Device, bytes: usize) -> Result<Lease> {
+        if bytes == 0 {
+            return Ok(Lease(None));
+        }
+        Ok(Lease(Some((Lease::borrow(device, bytes)?, device.clone()))))
     }
 
     fn borrow(device: &Device, bytes: usize) -> Result<Block> {
@@ -157,16 +156,18 @@ impl<'a> Lease<'a> {
     /// The address on the device.
     #[inline]
     pub fn ptr(&self) -> *mut u8 {
-        self.block.as_ref().map_or(NOWHERE, |block| block.memory).as_ptr()
+        self.0.as_ref().map_or(NOWHERE, |(block, _)| block.memory).as_ptr()
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if let Some(extra) = self.block.take().and_then(|block| self.device.kept().keep(block)) {
+        if let Some((block, device)) = self.0.take()
+            && let Some(extra) = device.kept().keep(block)
+        {
             // SAFETY: a kept block came from this device and is lent to nobody.
-            unsafe { self.device.free(extra.memory, extra.bytes) };
+            unsafe { device.free(extra.memory, extra.bytes) };
         }
     }
 }

@@ -1,0 +1,95 @@
+//! The kernels that a device supplies. [`tensor_core::Cpu`] implements them, and another backend
+//! hands over its own with [`Kernels::insert`](tensor_core::backend::Kernels::insert).
+
+use tensor_core::backend::RawView;
+use tensor_core::{DType, Device, MAX_RANK, Result};
+
+use crate::Activation;
+
+/// The most batch axes that a product has.
+pub const BATCH_RANK: usize = MAX_RANK - 2;
+
+/// A batch of matrices in a device's memory. Strides count elements, and any may be zero or negative.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Operand {
+    /// The first element of the first matrix.
+    pub ptr: *mut u8,
+    /// The element type.
+    pub dtype: DType,
+    /// The steps to the next row and to the next column.
+    pub strides: [isize; 2],
+    /// The step along each axis of [`Problem::batch`].
+    pub batch_strides: [isize; BATCH_RANK],
+}
+
+/// `c = activation(scale * a b + bias) + residual`, checked, and broadcast to one batch shape.
+///
+/// `a` is a float type, which `c`, `bias` and `residual` share. So does `b`, unless `a` is f32 and
+/// `b` is f16 or bf16. Only `k` can be zero.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Problem {
+    /// `[m, k, n]`: `a` is m x k, `b` is k x n, and the rest are m x n.
+    pub sizes: [usize; 3],
+    /// The batch shape, with leading ones.
+    pub batch: [usize; BATCH_RANK],
+    /// The left operand.
+    pub a: Operand,
+    /// The right operand.
+    pub b: Operand,
+    /// If `b` is packed weights, what [`BlasKernels::pack`] returned. Its strides then mean nothing.
+    pub packing: Option<usize>,
+    /// The destination.
+    pub c: Operand,
+    /// The factor of the product.
+    pub scale: f64,
+    /// What is added before the activation.
+    pub bias: Option<Operand>,
+    /// The function of each element.
+    pub activation: Option<Activation>,
+    /// What is added after the activation.
+    pub residual: Option<Operand>,
+    /// Whether the result is added to `c`. If not, `c` may be unwritten.
+    pub accumulate: bool,
+}
+
+/// The kernels of `tensor-blas`.
+///
+/// # Safety
+/// A kernel that returns `Ok` has written every element of its destination. It writes nothing but
+/// that and its scratch, and reads neither before writing it, unless it is told to accumulate.
+pub unsafe trait BlasKernels: Send + Sync {
+    /// The scratch that [`matmul`](Self::matmul) needs for exactly this problem, whatever its
+    /// addresses. An error here refuses the problem before its destination is touched.
+    fn scratch_bytes(&self, problem: &Problem) -> Result<usize>;
+
+    /// The most scratch that the problem needs with any strides of `c`, `bias` and `residual`,
+    /// accumulating or not. Does now whatever would otherwise allocate in the first run.
+    fn plan(&self, problem: &Problem) -> Result<usize>;
+
+    /// Computes the product. Half types are summed in f32 and rounded once.
+    ///
+    /// # Safety
+    /// The operands are written, in this device's memory. `c` overlaps neither itself nor anything
+    /// else. `scratch` is exclusive, aligned to 64, and as big as `scratch_bytes` said.
+    unsafe fn matmul(&self, problem: &Problem, scratch: *mut u8) -> Result<()>;
+
+    /// The size of a `[k, n]` matrix once packed, or `None` if that overflows.
+    fn packed_bytes(&self, dtype: DType, shape: [usize; 2]) -> Option<usize>;
+
+    /// Writes every byte of the packed form, and returns a number that describes its arrangement.
+    ///
+    /// # Safety
+    /// `from` is a written float matrix in this device's memory. `to` is exclusive, aligned to 64,
+    /// and as big as `packed_bytes` said.
+    unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize>;
+}
+
+#[inline]
+pub(crate) fn kernels<'a>(op: &str, device: &'a Device) -> Result<&'a dyn BlasKernels> {
+    match device.as_cpu() {
+        Some(cpu) => Ok(cpu),
+        None => device.kernels::<dyn BlasKernels>(op),
+    }
+}

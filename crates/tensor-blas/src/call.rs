@@ -1,0 +1,223 @@
+//! One product with its types erased: the checks, which are the same on every device, then the call.
+
+use tensor_core::__private::Lease;
+use tensor_core::backend::{Layout, RawView};
+use tensor_core::{DType, Destination, Device, MAX_RANK, Result, Scratch, bail};
+
+use crate::backend::{BATCH_RANK, Operand, Problem, kernels};
+use crate::cpu::Small;
+use crate::{Activation, Plan};
+
+/// Every raw view here is of written elements that stay unchanged for `'a`.
+pub(crate) struct Call<'a> {
+    pub a: RawView<'a>,
+    pub b: RawView<'a>,
+    pub packing: Option<usize>,
+    pub options: &'a Options<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    pub scale: f64,
+    pub bias: Option<RawView<'a>>,
+    pub activation: Option<Activation>,
+    pub residual: Option<RawView<'a>>,
+    /// Set only for a destination that is written.
+    pub accumulate: bool,
+    pub device: Option<&'a Device>,
+    pub plan: Option<&'a Plan>,
+}
+
+impl Options<'_> {
+    pub const NONE: Options<'static> = Options {
+        scale: 1.0,
+        bias: None,
+        activation: None,
+        residual: None,
+        accumulate: false,
+        device: None,
+        plan: None,
+    };
+}
+
+/// The sizes of a product under NumPy's rules.
+pub(crate) struct Shapes {
+    sizes: [usize; 3],
+    batch: [usize; BATCH_RANK],
+    /// Whether the result has an axis for m and one for n: a 1-D operand gives it none.
+    has: [bool; 2],
+    result: [usize; MAX_RANK],
+    rank: usize,
+}
+
+impl Shapes {
+    pub fn result(&self) -> &[usize] {
+        &self.result[..self.rank]
+    }
+}
+
+/// Splits `axes` into batch axes, with leading `absent`s, and the matrix axes that it `has`.
+#[inline]
+fn split<T: Copy>(mut axes: &[T], has: [bool; 2], absent: T) -> ([T; BATCH_RANK], [T; 2]) {
+    let mut matrix = [absent; 2];
+    for i in [1, 0] {
+        if let (true, [rest @ .., last]) = (has[i], axes) {
+            (axes, matrix[i]) = (rest, *last);
+        }
+    }
+    let skipped = BATCH_RANK - axes.len();
+    (std::array::from_fn(|i| i.checked_sub(skipped).map_or(absent, |i| axes[i])), matrix)
+}
+
+#[inline]
+fn operand(view: RawView<'_>, has: [bool; 2]) -> Operand {
+    let (sizes, _) = split(view.shape(), has, 1);
+    let (strides, matrix) = split(view.strides(), has, 0);
+    let batch_strides = std::array::from_fn(|i| if sizes[i] == 1 { 0 } else { strides[i] });
+    Operand { ptr: view.ptr(), dtype: view.dtype(), strides: matrix, batch_strides }
+}
+
+/// A checked product with its scratch. It has no problem if the result is empty.
+struct Ready {
+    problem: Option<Problem>,
+    scratch: *mut u8,
+    _lease: Lease,
+}
+
+impl<'a> Call<'a> {
+    /// The device that a plan or an allocated result gets.
+    pub fn device(&self) -> &'a Device {
+        self.options.device.unwrap_or(self.a.device())
+    }
+
+    pub fn shapes(&self) -> Result<Shapes> {
+        let (a, b) = (self.a.shape(), self.b.shape());
+        let (left, right) = (self.a.dtype(), self.b.dtype());
+        let widens = left == DType::F32 && matches!(right, DType::F16 | DType::Bf16);
+        if !(left.is_float() && left == right || widens) {
+            bail!(
+                DType,
+                "matmul: cannot multiply {left} {a:?} by {right} {b:?}: it takes one float type, \
+                 or f32 by f16 or bf16"
+            );
+        }
+        if a.is_empty() || b.is_empty() {
+            bail!(Shape, "matmul: an operand has no axes: {a:?} x {b:?}");
+        }
+        let has = [a.len() > 1, b.len() > 1];
+        let (mut batch, [m, k]) = split(a, [has[0], true], 1);
+        let (other, [inner, n]) = split(b, [true, has[1]], 1);
+        if k != inner {
+            bail!(Shape, "matmul: inner sizes differ: {a:?} x {b:?}");
+        }
+        for (size, other) in batch.iter_mut().zip(other) {
+            if *size == 1 {
+                *size = other;
+            } else if other != 1 && other != *size {
+                bail!(Shape, "matmul: batch sizes do not broadcast: {a:?} x {b:?}");
+            }
+        }
+        let mut shapes = Shapes { sizes: [m, k, n], batch, has, result: [0; MAX_RANK], rank: 0 };
+        let batch_axes = &batch[BATCH_RANK - a.len().max(b.len()).saturating_sub(2)..];
+        for size in batch_axes.iter().copied().chain(has[0].then_some(m)).chain(has[1].then_some(n))
+        {
+            shapes.result[shapes.rank] = size;
+            shapes.rank += 1;
+        }
+        Ok(shapes)
+    }
+
+    /// Checks everything against the destination `c` and the device that will run the product.
+    pub fn problem(
+        &self,
+        shapes: &Shapes,
+        c: RawView<'_>,
+        device: &Device,
+    ) -> Result<Option<Problem>> {
+        let (options, result) = (self.options, shapes.result());
+        if !c.shape().iter().eq(result) {
+            let (a, b, c) = (self.a.shape(), self.b.shape(), c.shape());
+            bail!(Shape, "matmul: {a:?} x {b:?} gives {result:?}, but the destination is {c:?}");
+        }
+        device.check_operand("matmul", "the left operand", self.a.device())?;
+        device.check_operand("matmul", "the right operand", self.b.device())?;
+        device.check_operand("matmul", "the destination", c.device())?;
+        let addend = |view: Option<RawView<'_>>, what: &str, op: &str| {
+            let Some(view) = view else { return Ok(None) };
+            device.check_operand("matmul", what, view.device())?;
+            let wide: Layout = view.layout().broadcast_to(op, result)?;
+            Result::<_>::Ok(Some(operand(view.with_layout(&wide), shapes.has)))
+        };
+        let problem = Problem {
+            sizes: shapes.sizes,
+            batch: shapes.batch,
+            a: operand(self.a, [shapes.has[0], true]),
+            b: operand(self.b, [true, shapes.has[1]]),
+            packing: self.packing,
+            c: operand(c, shapes.has),
+            scale: options.scale,
+            bias: addend(options.bias, "the bias", "matmul's bias")?,
+            activation: options.activation,
+            residual: addend(options.residual, "the residual", "matmul's residual")?,
+            accumulate: options.accumulate,
+        };
+        Ok((!result.contains(&0)).then_some(problem))
+    }
+
+    /// `to` has the left operand's element type.
+    #[inline]
+    pub fn run<D: Destination>(&self, to: D, scratch: Option<&mut Scratch>) -> Result<D::Output> {
+        if let Some(plan) = self.options.plan {
+            plan.check(self, scratch.as_deref())?;
+        }
+        let target = to.target();
+        let device = self.options.device.unwrap_or(target.device());
+        if let Some(scratch) = &scratch {
+            device.check_operand("matmul", "the scratch", scratch.device())?;
+        }
+        if let Some(small) = Small::new(self, target, device) {
+            // SAFETY: `Small::new` checked the operands against this destination, and `run` writes
+            // all of it, reading it only to accumulate.
+            return unsafe { to.write_with(|c| small.run(self, c)) };
+        }
+        let ready = self.prepare(target, device, scratch)?;
+        // SAFETY: `prepare` checked the operands against this destination and found the scratch,
+        // and the kernel's contract covers the rest.
+        unsafe { to.write_with(|c| ready.run(self.options.device.unwrap_or(c.device()))) }
+    }
+
+    #[inline(never)]
+    fn prepare(
+        &self,
+        c: RawView<'_>,
+        device: &Device,
+        lent: Option<&mut Scratch>,
+    ) -> Result<Ready> {
+        let problem = self.problem(&self.shapes()?, c, device)?;
+        let kernels = kernels("matmul", device)?;
+        let needed = problem.as_ref().map_or(Ok(0), |problem| kernels.scratch_bytes(problem))?;
+        let lease = Lease::new(device, if lent.is_some() { 0 } else { needed })?;
+        let scratch = match lent {
+            Some(lent) if lent.bytes() < needed => {
+                let (a, b, has) = (self.a.shape(), self.b.shape(), lent.bytes());
+                bail!(
+                    InvalidArgument,
+                    "matmul: {a:?} x {b:?} needs {needed} bytes of scratch, and got {has}"
+                );
+            }
+            Some(lent) => lent.as_mut_ptr(),
+            None => lease.ptr(),
+        };
+        Ok(Ready { problem, scratch, _lease: lease })
+    }
+}
+
+impl Ready {
+    /// # Safety
+    /// `device`, the operands, the destination and the scratch are those that it was prepared with.
+    unsafe fn run(&self, device: &Device) -> Result<()> {
+        let Some(problem) = &self.problem else { return Ok(()) };
+        // SAFETY: the caller's promise.
+        unsafe { kernels("matmul", device)?.matmul(problem, self.scratch) }
+    }
+}

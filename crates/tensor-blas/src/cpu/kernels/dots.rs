@@ -1,0 +1,103 @@
+//! Dot products of a few rows of `a` with a few columns of `b`, both packed along the depth.
+
+use tensor_simd::{Lanes, Real, Simd, Vector};
+
+use super::ahead::PERIOD;
+use super::{Tile, Wide};
+
+pub const DOT_COLUMNS: usize = 4;
+const MOST_SUMS: usize = 32;
+
+/// Each lane sums its own elements in order, and then the lanes are added as a balanced tree.
+///
+/// # Safety
+/// The contract of [`Tile`], except that `a`'s columns are adjacent, and `b` is `last` columns of
+/// `depth` adjacent elements, `b_step` apart.
+pub unsafe fn dots<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            loop {
+                // SAFETY: the caller's promise.
+                unsafe { once::<S, T, R>(tile) };
+                if !tile.advance() {
+                    break;
+                }
+            }
+        },
+    );
+}
+
+#[inline(always)]
+unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
+    let lanes = Wide::<T, S>::LANES;
+    let mut sums = [Wide::<T, S>::zero(); MOST_SUMS];
+    // SAFETY: the contract of `dots`. Missing columns repeat the last one, and are not stored.
+    unsafe {
+        let mut a = [tile.a.cast::<T::Real>(); R];
+        let mut b = [tile.b.cast::<T>(); DOT_COLUMNS];
+        for row in 1..R {
+            a[row] = a[row - 1].byte_offset(tile.a_steps[0]);
+        }
+        for column in 1..DOT_COLUMNS {
+            b[column] = b[column - 1].byte_offset(if column < tile.last { tile.b_step } else { 0 });
+        }
+        macro_rules! step {
+            ($at:expr, $count:expr) => {
+                let mut from_a = [Wide::<T, S>::zero(); R];
+                for row in 0..R {
+                    from_a[row] = Vector::load_n(a[row].add($at), $count);
+                }
+                for column in 0..DOT_COLUMNS {
+                    let from_b = T::load_n::<S>(b[column].add($at), $count);
+                    for row in 0..R {
+                        let sum = &mut sums[row * DOT_COLUMNS + column];
+                        *sum = from_a[row].mul_add(from_b, *sum);
+                    }
+                }
+            };
+        }
+        let (mut at, whole) = (0, tile.depth - tile.depth % lanes);
+        while at < whole {
+            let end = whole.min(at + PERIOD * lanes);
+            tile.ahead.step();
+            while at < end {
+                step!(at, lanes);
+                at += lanes;
+            }
+        }
+        if whole < tile.depth {
+            step!(whole, tile.depth - whole);
+        }
+
+        let mut count = R * DOT_COLUMNS;
+        for _ in 0..lanes.ilog2() {
+            for i in 0..count.div_ceil(2) {
+                sums[i] = sums[2 * i].add_pairs(sums[(2 * i + 1).min(count - 1)]);
+            }
+            count = count.div_ceil(2);
+        }
+        let mut totals = [T::Real::default(); MOST_SUMS];
+        let scale = Wide::<T, S>::splat(Real::nearest(tile.scale));
+        for i in 0..count {
+            (sums[i] * scale).store(totals.as_mut_ptr().add(i * lanes));
+        }
+        for row in 0..R {
+            let c = tile.c.offset(row as isize * tile.c_step).cast::<T::Real>();
+            let totals = &totals[row * DOT_COLUMNS..][..DOT_COLUMNS];
+            if tile.last == DOT_COLUMNS && !tile.add {
+                c.copy_from_nonoverlapping(totals.as_ptr(), DOT_COLUMNS);
+                continue;
+            }
+            for (column, &total) in totals.iter().enumerate() {
+                if column < tile.last {
+                    c.add(column).write(if tile.add {
+                        total + c.add(column).read()
+                    } else {
+                        total
+                    });
+                }
+            }
+        }
+    }
+}

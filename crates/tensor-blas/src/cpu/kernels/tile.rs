@@ -1,0 +1,268 @@
+//! The register tile: a few rows of `a` times a panel of `b`.
+
+use tensor_simd::{Lanes, Real, Simd, Vector, VectorF32, prefetch};
+
+use super::Wide;
+use super::ahead::{Ahead, PERIOD};
+
+/// The arguments of a kernel of `R` rows. All steps are in bytes.
+///
+/// A call computes `c = scale * a b`, or `c +=` that, then moves the three pointers, `repeat` times.
+/// Each element is summed over the depth in order, whatever the tile's shape.
+///
+/// The caller promises, for each repeat, that `a` is readable for `R` x `depth`, that `b` is readable
+/// for `depth` rows of whole vectors, and that `c` is exclusive for `R` rows, and written if `add` is
+/// set. `a` and `c` hold the type that sums are kept in.
+pub struct Tile {
+    pub depth: usize,
+    pub a: *const u8,
+    /// To the next row, and to the next column.
+    pub a_steps: [isize; 2],
+    pub b: *const u8,
+    /// To the next row.
+    pub b_step: isize,
+    /// To the next panel, in a tile that spans several.
+    pub b_panel: isize,
+    /// Where a copying kernel writes the panel, packed.
+    pub copy: *mut u8,
+    pub c: *mut u8,
+    /// To the next row. Columns are adjacent.
+    pub c_step: isize,
+    /// The lanes of the last vector that `c` has.
+    pub last: usize,
+    pub scale: f64,
+    pub add: bool,
+    /// Whether `c` is likely to be out of cache.
+    pub fetch_c: bool,
+    /// At least 1.
+    pub repeat: usize,
+    /// How far `a`, `b` and `c` move after each repeat.
+    pub moves: [isize; 3],
+    pub ahead: Ahead,
+}
+
+impl Tile {
+    pub const EMPTY: Tile = Tile {
+        depth: 0,
+        a: std::ptr::null(),
+        a_steps: [0; 2],
+        b: std::ptr::null(),
+        b_step: 0,
+        b_panel: 0,
+        copy: std::ptr::null_mut(),
+        c: std::ptr::null_mut(),
+        c_step: 0,
+        last: 0,
+        scale: 1.0,
+        add: false,
+        fetch_c: false,
+        repeat: 0,
+        moves: [0; 3],
+        ahead: Ahead::NOTHING,
+    };
+
+    /// Moves on, and says whether there is another repeat.
+    #[inline(always)]
+    pub(super) fn advance(&mut self) -> bool {
+        self.a = self.a.wrapping_offset(self.moves[0]);
+        self.b = self.b.wrapping_offset(self.moves[1]);
+        self.c = self.c.wrapping_offset(self.moves[2]);
+        self.repeat -= 1;
+        self.repeat > 0
+    }
+}
+
+/// What a panel holds, and how it is multiplied.
+pub trait Feed {
+    type Stored: Lanes;
+
+    /// Calls `f` with the instructions that `multiply_add` needs.
+    unsafe fn enter<S: Simd>(f: impl FnOnce());
+
+    unsafe fn multiply_add<S: Simd>(
+        a: Wide<Self::Stored, S>,
+        b: Wide<Self::Stored, S>,
+        sum: Wide<Self::Stored, S>,
+    ) -> Wide<Self::Stored, S>;
+}
+
+impl<T: Lanes> Feed for T {
+    type Stored = T;
+
+    #[inline(always)]
+    unsafe fn enter<S: Simd>(f: impl FnOnce()) {
+        S::vectorize(f);
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_add<S: Simd>(a: Wide<T, S>, b: Wide<T, S>, sum: Wide<T, S>) -> Wide<T, S> {
+        a.mul_add(b, sum)
+    }
+}
+
+/// Both operands hold pairs of bf16, neighbours in depth, in the place of each f32.
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+pub struct Bf16Pairs;
+
+impl Feed for Bf16Pairs {
+    type Stored = f32;
+
+    #[inline(always)]
+    unsafe fn enter<S: Simd>(f: impl FnOnce()) {
+        // SAFETY: these kernels are in a table only for processors with the extension.
+        unsafe { S::vectorize_bf16(f) }
+    }
+
+    #[inline(always)]
+    unsafe fn multiply_add<S: Simd>(a: S::F32, b: S::F32, sum: S::F32) -> S::F32 {
+        // SAFETY: a kernel calls this inside `enter`.
+        unsafe { sum.dot_bf16(a, b) }
+    }
+}
+
+/// A tile of `R` rows and `V` vectors, of which each panel has `P`.
+///
+/// # Safety
+/// The contract of [`Tile`].
+pub unsafe fn tile<
+    S: Simd,
+    F: Feed,
+    const R: usize,
+    const V: usize,
+    const P: usize,
+    const COPY: bool,
+>(
+    tile: &mut Tile,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        F::enter::<S>(
+            #[inline(always)]
+            move || {
+                loop {
+                    let sums = sum::<S, F, R, V, P, COPY>(tile);
+                    store(sums, tile);
+                    if !tile.advance() {
+                        break;
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+unsafe fn sum<
+    S: Simd,
+    F: Feed,
+    const R: usize,
+    const V: usize,
+    const P: usize,
+    const COPY: bool,
+>(
+    tile: &mut Tile,
+) -> [[Wide<F::Stored, S>; V]; R] {
+    let lanes = Wide::<F::Stored, S>::LANES;
+    if tile.fetch_c {
+        let row_bytes = V * size_of::<Wide<F::Stored, S>>();
+        for row in 0..R {
+            let c = tile.c.wrapping_offset(tile.c_step.wrapping_mul(row as isize));
+            for line in 0..row_bytes.div_ceil(64) {
+                prefetch(c.wrapping_add(64 * line));
+            }
+            prefetch(c.wrapping_add(row_bytes - 1));
+        }
+    }
+    let mut sums = [[Wide::<F::Stored, S>::zero(); V]; R];
+    let ([a_row, a_step], b_step, b_panel) = (tile.a_steps, tile.b_step, tile.b_panel);
+    let (mut a, mut b, mut copy) = (tile.a, tile.b, tile.copy.cast::<<F::Stored as Lanes>::Real>());
+
+    macro_rules! step {
+        () => {
+            // SAFETY: the contract of `Tile`; this runs `depth` times.
+            unsafe {
+                let mut from_a = [Wide::<F::Stored, S>::zero(); R];
+                let mut from_b = [Wide::<F::Stored, S>::zero(); V];
+                // Whichever operand has fewer vectors is loaded first and stays in registers.
+                for outer in 0..R.max(V) {
+                    for inner in 0..R.min(V) {
+                        let (row, v) = if V <= R { (outer, inner) } else { (inner, outer) };
+                        if row == 0 {
+                            let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
+                            from_b[v] = F::Stored::load::<S>(panel.add(v % P * lanes));
+                            if COPY {
+                                from_b[v].store(copy.add(v * lanes));
+                            }
+                        }
+                        if v == 0 {
+                            let element =
+                                a.offset(row as isize * a_row).cast::<<F::Stored as Lanes>::Real>();
+                            from_a[row] = Vector::splat(element.read_unaligned());
+                        }
+                        sums[row][v] = F::multiply_add::<S>(from_a[row], from_b[v], sums[row][v]);
+                    }
+                }
+            }
+            (a, b, copy) = (
+                a.wrapping_offset(a_step),
+                b.wrapping_offset(b_step),
+                copy.wrapping_add(V * lanes),
+            );
+        };
+    }
+
+    let mut left = tile.depth;
+    while left > 0 {
+        let now = left.min(PERIOD);
+        if now == PERIOD {
+            tile.ahead.step();
+        }
+        left -= now;
+        for _ in 0..now {
+            step!();
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+unsafe fn store<W: Vector, const R: usize, const V: usize>(mut sums: [[W; V]; R], tile: &Tile) {
+    if tile.scale != 1.0 {
+        let scale = W::splat(Real::nearest(tile.scale));
+        for row in 0..R {
+            for v in 0..V {
+                sums[row][v] = sums[row][v] * scale;
+            }
+        }
+    }
+    let (c, step, last, add) = (tile.c, tile.c_step, tile.last, tile.add);
+    // SAFETY: the contract of `Tile`.
+    unsafe {
+        let at = |row: usize, v: usize| {
+            c.offset(row as isize * step).cast::<W::Elem>().add(v * W::LANES)
+        };
+        if last == W::LANES {
+            if add {
+                for row in 0..R {
+                    for v in 0..V {
+                        sums[row][v] = sums[row][v] + W::load(at(row, v));
+                    }
+                }
+            }
+            for row in 0..R {
+                for v in 0..V {
+                    sums[row][v].store(at(row, v));
+                }
+            }
+            return;
+        }
+        for row in 0..R {
+            for v in 0..V {
+                let lanes = if v + 1 == V { last } else { W::LANES };
+                let sum =
+                    if add { sums[row][v] + W::load_n(at(row, v), lanes) } else { sums[row][v] };
+                sum.store_n(at(row, v), lanes);
+            }
+        }
+    }
+}

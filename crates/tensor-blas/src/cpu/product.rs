@@ -1,0 +1,112 @@
+//! One matrix product, with no batch.
+
+use tensor_core::DType;
+
+use crate::Activation;
+
+/// A strided matrix on the host. Its size is known from elsewhere.
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix {
+    /// The first element.
+    pub ptr: *mut u8,
+    /// The element type.
+    pub dtype: DType,
+    /// The steps to the next row and to the next column, in elements.
+    pub strides: [isize; 2],
+}
+
+// SAFETY: an address alone; each `unsafe` access through it answers for its own thread safety.
+unsafe impl Send for Matrix {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Matrix {}
+
+impl Matrix {
+    /// The part from this row and column on.
+    #[inline(always)]
+    pub(super) fn at(self, row: usize, column: usize) -> Matrix {
+        let down = (row as isize).wrapping_mul(self.strides[0]);
+        self.offset(down.wrapping_add((column as isize).wrapping_mul(self.strides[1])))
+    }
+
+    #[inline(always)]
+    pub(super) fn offset(self, elements: isize) -> Matrix {
+        let bytes = elements.wrapping_mul(self.dtype.size() as isize);
+        Matrix { ptr: self.ptr.wrapping_offset(bytes), ..self }
+    }
+
+    /// The strides in bytes. That of an axis of size 1 can be anything, hence the wrapping.
+    #[inline(always)]
+    pub(super) fn steps(self) -> [isize; 2] {
+        self.strides.map(|stride| stride.wrapping_mul(self.dtype.size() as isize))
+    }
+
+    pub(super) fn t(self) -> Matrix {
+        Matrix { strides: [self.strides[1], self.strides[0]], ..self }
+    }
+}
+
+/// What happens to the scaled sums: `c = activation(sums + bias) + residual`, or `c +=` that.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Output {
+    pub c: Matrix,
+    pub bias: Option<Matrix>,
+    pub activation: Option<Activation>,
+    pub residual: Option<Matrix>,
+    pub accumulate: bool,
+}
+
+impl Output {
+    #[inline]
+    pub fn map(self, f: impl Fn(Matrix) -> Matrix) -> Output {
+        Output { c: f(self.c), bias: self.bias.map(&f), residual: self.residual.map(&f), ..self }
+    }
+
+    pub fn has_epilogue(&self) -> bool {
+        self.bias.is_some() || self.activation.is_some() || self.residual.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Product {
+    /// `[m, k, n]`; only `k` can be zero.
+    pub sizes: [usize; 3],
+    pub a: Matrix,
+    /// The right operand, or the first panel of packed weights.
+    pub b: Matrix,
+    /// The width of a panel, if `b` is packed.
+    pub packing: Option<usize>,
+    pub scale: f64,
+    pub output: Output,
+}
+
+impl Product {
+    /// The part of `b` from this row and column to the end of its panel.
+    #[inline]
+    pub fn b_at(&self, row: usize, column: usize) -> Matrix {
+        match self.packing {
+            // Where there are several panels, their width is a power of two.
+            Some(width) if column >= width => {
+                self.b.at((column >> width.ilog2()) * self.sizes[1] + row, column & (width - 1))
+            }
+            _ => self.b.at(row, column),
+        }
+    }
+
+    /// The same result by way of its transpose, where that turns a few columns into a few rows,
+    /// which have kernels of their own. The strides of axes of size 1 become those that suit.
+    pub fn oriented(mut self) -> Product {
+        let [m, k, n] = self.sizes;
+        if n <= 4 && m > n && k >= 32 && self.packing.is_none() {
+            let (a, b, output) = (self.b.t(), self.a.t(), self.output.map(Matrix::t));
+            self = Product { sizes: [n, k, m], a, b, output, ..self };
+        }
+        if self.sizes[2] == 1 {
+            self.b.strides[1] = 1;
+            self.output = self.output.map(|x| Matrix { strides: [x.strides[0], 1], ..x });
+        }
+        if k == 1 {
+            self.a.strides[1] = 1;
+        }
+        self
+    }
+}

@@ -1,0 +1,207 @@
+//! The choice of path and block sizes for a product, and the scratch that follows from them.
+//!
+//! The order of summation is fixed by the path and the depth of a block. Those depend only on the
+//! sizes, types and strides of the operands and on the instruction set.
+
+use tensor_core::DType;
+use tensor_simd::l2_cache_bytes;
+
+use super::kernels::{KernelSet, Kernels, Pack};
+use super::product::Product;
+
+/// How much of the first-level cache one operand may take.
+pub(super) const L1_SHARE: usize = 16 << 10;
+/// Scratch up to this size is on the stack, so that small products borrow nothing.
+pub(super) const STACK_BYTES: usize = 32 << 10;
+/// The most that a thread's block of `a`, panel of `b` and block of sums take.
+const MOST_A: usize = 1 << 20;
+const MOST_PANEL: usize = 512 << 10;
+const MOST_SUMS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Path {
+    /// A panel of `b` stays in cache while tiles of `a`'s rows pass by it.
+    Panels,
+    /// As `Panels`, on pairs of bf16 with the processor's dot product.
+    Pairs,
+    /// `a` has one tile of rows at most, and `b` is read once, where it lies, in several streams.
+    FewRows,
+    /// `b`'s columns are packed in memory and `a` has few rows: sums of products of whole vectors.
+    Dots,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Strategy {
+    pub path: Path,
+    /// The kernels that read `b`'s type.
+    pub kernels: &'static Kernels,
+    /// The kernels that write `c`'s type.
+    pub writer: &'static Kernels,
+    /// The rows, depth and columns of a block.
+    pub block: [usize; 3],
+    /// How to copy a block of `a` to scratch, and its type and row stride there. Otherwise it is
+    /// read in place.
+    pub pack_a: Option<(Pack, DType, usize)>,
+    /// Whether a panel of `b` that could be read in place is better copied.
+    pub copy_b: bool,
+    /// The row stride of the sums, if they are in scratch and not in `c`.
+    pub sums_stride: Option<usize>,
+    /// Where the panel of `b` and the sums start in the scratch, after the block of `a`, and its end.
+    pub offsets: [usize; 3],
+}
+
+/// The size of the fewest equal blocks, each a multiple of `unit`, that cover `len` in `most` or less.
+fn even(len: usize, most: usize, unit: usize) -> usize {
+    if len <= most {
+        return len.max(1);
+    }
+    let most = (most - most % unit).max(unit);
+    len.div_ceil(len.div_ceil(most)).next_multiple_of(unit)
+}
+
+/// A row stride for `len` elements that leaves room for whole vectors, and is an odd number of cache
+/// lines so that rows spread over the cache's sets.
+fn padded(len: usize, size: usize) -> usize {
+    (((len * size).div_ceil(64) | 1) * 64).next_multiple_of(64) >> size.ilog2()
+}
+
+impl Strategy {
+    /// `sums_apart` asks for the scratch of a destination that cannot hold the sums.
+    pub fn new(set: &'static KernelSet, product: &Product, sums_apart: bool) -> Strategy {
+        let Product { sizes: [m, k, n], a, b, packing, output, .. } = *product;
+        let (kernels, writer) = (set.reading(b.dtype), set.reading(output.c.dtype));
+        let (size, width, tile_rows) = (kernels.size, kernels.width(), kernels.direct.len());
+        let b_rows_packed = b.strides[1] == 1;
+        let b_columns_packed = packing.is_none() && b.strides[0] == 1 && (!b_rows_packed || n == 1);
+        let b_bytes = k.saturating_mul(b.steps()[0].unsigned_abs());
+
+        let few_dots = m <= 4 || m <= 32 && m * 10 <= k;
+        let path = if b_columns_packed && k >= kernels.lanes && few_dots {
+            Path::Dots
+        } else if b_rows_packed && m <= tile_rows {
+            Path::FewRows
+        } else if a.dtype == DType::Bf16 && kernels.pairs.is_some() && m > 2 * tile_rows {
+            Path::Pairs
+        } else {
+            Path::Panels
+        };
+        // Long rows of `b` are best read a few at a time, from end to end.
+        let streams =
+            path == Path::FewRows && packing.is_none() && n >= 8 * width && b_bytes > L1_SHARE;
+
+        let most_depth = match path {
+            Path::FewRows if streams => 8,
+            Path::FewRows if packing.is_some() => 1024,
+            Path::Dots => 4096 * 4 / size,
+            Path::Pairs => 512,
+            Path::FewRows | Path::Panels => 256,
+        };
+        let depth = if streams { most_depth } else { even(k, most_depth, 16) };
+        let a_dtype = if path == Path::Pairs { DType::Bf16 } else { kernels.real };
+        let a_stride = padded(depth, a_dtype.size());
+        let a_room = (l2_cache_bytes() * 8 / 16).min(MOST_A);
+        let rows = even(m, (a_room / (a_stride * a_dtype.size())).min(1020), tile_rows);
+
+        let a_rows_packed = a.strides[1] == 1;
+        let a_is_big = rows * depth * size > L1_SHARE;
+        let pack_a = match path {
+            _ if a.dtype != a_dtype => true,
+            Path::Pairs => !a_rows_packed || k % 2 == 1,
+            Path::Dots => !a_rows_packed,
+            Path::FewRows => false,
+            // Rows that are a multiple of a page apart crowd into a few sets of the cache.
+            Path::Panels if a_rows_packed => {
+                a_is_big && n >= 512 && a.steps()[0] % 2048 as isize == 0
+            }
+            Path::Panels => a_is_big && n > width,
+        };
+        let reader = set.reading(a.dtype);
+        let pack = if a.dtype == a_dtype { reader.copy } else { reader.widen };
+
+        let sums_apart = sums_apart
+            || output.c.dtype != kernels.real
+            || output.c.strides[1] != 1
+            || output.accumulate && output.activation.is_some();
+        let by_strip = matches!(path, Path::Panels | Path::Pairs) && k <= depth;
+        let most_columns = match path {
+            Path::FewRows | Path::Dots => 16384 / (rows * size),
+            _ if sums_apart && !by_strip => MOST_SUMS / (rows * size) - 2 * 64 / size,
+            _ => n,
+        };
+        let columns = even(n, most_columns, width);
+        let sums_stride = sums_apart.then(|| if by_strip { width } else { padded(columns, size) });
+
+        let copy_b = b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > 6;
+        let panel_bytes = match path {
+            Path::Dots => 0,
+            // The pairs, then the bf16 that they are made from.
+            Path::Pairs => 2 * depth.next_multiple_of(2) * width * 2,
+            _ => depth * width * size,
+        };
+        let panel = if pack_a { rows * a_stride * a_dtype.size() } else { 0 };
+        let sums = panel + panel_bytes.next_multiple_of(64);
+        let end = sums + (rows * sums_stride.unwrap_or(0) * size).next_multiple_of(64);
+        Strategy {
+            path,
+            kernels,
+            writer,
+            block: [rows, depth, columns],
+            pack_a: pack_a.then_some((pack, a_dtype, a_stride)),
+            copy_b,
+            sums_stride,
+            offsets: [panel, sums, end],
+        }
+    }
+
+    /// The scratch that each thread needs from the caller.
+    pub fn lent_bytes(&self) -> usize {
+        if self.offsets[2] <= STACK_BYTES { 0 } else { self.offsets[2] }
+    }
+
+    /// The rows and columns of a task, for `count` products of `[m, n]` on `threads` threads.
+    pub fn task_size(&self, [m, n]: [usize; 2], count: usize, threads: usize) -> [usize; 2] {
+        if threads == 1 {
+            return [m, n];
+        }
+        // More tasks than threads let a fast thread help a slow one, but each reads `a` again.
+        let (width, tile_rows) = (self.kernels.width(), self.kernels.direct.len());
+        let blocks = count * m.div_ceil(self.block[0]);
+        let long_streams =
+            matches!(self.path, Path::FewRows) || self.pack_a.is_some() && n < 1024 * threads;
+        let parts = match (threads * if long_streams { 1 } else { 2 }).div_ceil(blocks) {
+            _ if blocks >= 8 * threads => 1,
+            least => (least..least + threads)
+                .find(|parts| (blocks * parts).is_multiple_of(threads))
+                .unwrap_or(least),
+        };
+        if n >= parts * width * 2 || m < parts * tile_rows * 2 {
+            [self.block[0], n.div_ceil(parts).next_multiple_of(width)]
+        } else {
+            [self.block[0].div_ceil(parts).next_multiple_of(2), n]
+        }
+    }
+}
+
+/// The threads, up to `most`, that `count` products of these sizes can keep busy.
+#[inline]
+pub(super) fn threads_for(
+    kernels: &Kernels,
+    count: usize,
+    [m, k, n]: [usize; 3],
+    most: usize,
+) -> usize {
+    // Reading an element of `b` or writing one of `c` costs about as much as a few multiplications.
+    let work = [m + 3, k + 3, n].into_iter().fold(count, usize::saturating_mul);
+    (work >> (14 + kernels.lanes.ilog2())).clamp(1, most)
+}
+
+/// No strategy for these sizes or smaller ones, in either orientation, needs more scratch.
+pub(super) fn most_bytes(kernels: &Kernels, [m, k, n]: [usize; 3]) -> usize {
+    let bytes = |rows: usize, len: usize| {
+        rows.saturating_mul(len.saturating_mul(kernels.size).saturating_add(256))
+    };
+    let a = bytes(m.max(4), k).min(MOST_A);
+    let panel = (k.min(MOST_PANEL) + 2) * kernels.width() * kernels.size;
+    let sums = bytes(m, n).max(bytes(4, m)).min(MOST_SUMS);
+    (a + panel.min(MOST_PANEL) + sums).next_multiple_of(64) + 128
+}

@@ -1,0 +1,199 @@
+//! Products whose memory is known before they run.
+
+use std::fmt;
+
+use tensor_core::backend::{Layout, RawView};
+use tensor_core::{AsView, DType, Destination, Device, Result, Scratch, bail};
+
+use crate::backend::kernels;
+use crate::call::{Call, Options};
+use crate::{Activation, Matmul, Weights};
+
+/// A checked product, from [`Matmul::plan`]. It is immutable and holds no operand and no scratch,
+/// so any number of threads can run it, each with a [`Scratch`] of its own. A run allocates nothing.
+///
+/// It runs on its own device, and takes operands with the types, shapes and strides that it was
+/// made with. The destination can have any strides.
+///
+/// ```
+/// use tensor_blas::Matmul;
+/// use tensor_core::{Device, Scratch, Tensor};
+///
+/// let cpu = Device::cpu();
+/// let a = Tensor::from_slice(&cpu, [2, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
+/// let mut c = a.clone();
+/// let plan = Matmul::new(&a, &a).scale(2.0).plan()?;
+/// let mut scratch = Scratch::new(&cpu, plan.scratch_bytes())?;
+/// plan.run(&a, &a, &mut c, &mut scratch)?;
+/// assert_eq!(c.to_vec()?, [14.0, 20.0, 30.0, 44.0]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Plan {
+    a: Form,
+    b: Form,
+    result: Layout,
+    epilogue: Epilogue,
+    device: Device,
+    scratch_bytes: usize,
+}
+
+/// All that a plan knows of an operand.
+#[derive(Clone, Debug)]
+struct Form {
+    dtype: DType,
+    layout: Layout,
+    packing: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Epilogue {
+    /// As bits, so that a NaN equals itself.
+    scale: u64,
+    bias: bool,
+    activation: Option<Activation>,
+    residual: bool,
+}
+
+impl Plan {
+    pub(crate) fn new(call: &Call<'_>) -> Result<Plan> {
+        let (shapes, device) = (call.shapes()?, call.device());
+        let result = Layout::contiguous(shapes.result())?;
+        result.bytes(call.a.dtype())?;
+        let nowhere = RawView::new(std::ptr::null_mut(), call.a.dtype(), &result, device);
+        let problem = call.problem(&shapes, nowhere, device)?;
+        let kernels = kernels("matmul", device)?;
+        Ok(Plan {
+            a: Form::of(call.a, None),
+            b: Form::of(call.b, call.packing),
+            result,
+            epilogue: Epilogue::of(call.options),
+            device: device.clone(),
+            scratch_bytes: problem.map_or(Ok(0), |problem| kernels.plan(&problem))?,
+        })
+    }
+
+    /// The size of the [`Scratch`] that a run needs, for all the device's threads together.
+    pub fn scratch_bytes(&self) -> usize {
+        self.scratch_bytes
+    }
+
+    /// The shape of the result.
+    pub fn shape(&self) -> &[usize] {
+        self.result.shape()
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Replaces what `to` holds with the result. Fails, leaving `to` as it was, if an operand
+    /// differs from the plan's or the scratch is too small. For a plan with a bias or a residual,
+    /// or to accumulate, use [`Plan::bind`].
+    #[inline]
+    pub fn run<A: AsView, D: Destination<Elem = A::Elem>>(
+        &self,
+        a: A,
+        b: impl Weights,
+        to: D,
+        scratch: &mut Scratch,
+    ) -> Result<D::Output> {
+        let options = Options {
+            scale: f64::from_bits(self.epilogue.scale),
+            activation: self.epilogue.activation,
+            device: Some(&self.device),
+            plan: Some(self),
+            ..Options::NONE
+        };
+        let (b, packing) = b.parts();
+        Call { a: a.as_raw(), b, packing, options: &options }.run(to, Some(scratch))
+    }
+
+    /// A [`Matmul`] with the plan's scale, activation and device. Give it the bias and residual
+    /// that the plan has, and the scratch. Running it fails if anything differs from the plan.
+    pub fn bind<A: AsView, B: Weights>(&self, a: A, b: B) -> Matmul<'_, A, B> {
+        let scale = f64::from_bits(self.epilogue.scale);
+        let mut bound = Matmul::new(a, b).scale(scale).device(&self.device);
+        bound.plan = Some(self);
+        self.epilogue.activation.into_iter().fold(bound, Matmul::activation)
+    }
+
+    pub(crate) fn check(&self, call: &Call<'_>, scratch: Option<&Scratch>) -> Result<()> {
+        self.a.check("left", call.a, None)?;
+        self.b.check("right", call.b, call.packing)?;
+        let (planned, given) = (self.epilogue, Epilogue::of(call.options));
+        if given != planned {
+            bail!(InvalidArgument, "matmul: the plan computes {planned}, and this call {given}");
+        }
+        if call.device() != &self.device {
+            let (planned, given) = (&self.device, call.device());
+            bail!(
+                WrongDevice,
+                "matmul: the plan is for {planned}, not for another device, {given}"
+            );
+        }
+        let (needed, has) = (self.scratch_bytes, scratch.map_or(usize::MAX, Scratch::bytes));
+        if has < needed {
+            bail!(
+                InvalidArgument,
+                "matmul: the plan needs {needed} bytes of scratch, and got {has}"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Form {
+    fn of(view: RawView<'_>, packing: Option<usize>) -> Form {
+        Form { dtype: view.dtype(), layout: *view.layout(), packing }
+    }
+
+    #[inline]
+    fn check(&self, side: &str, view: RawView<'_>, packing: Option<usize>) -> Result<()> {
+        let mut strides = self.layout.strides().iter().zip(view.strides()).zip(view.shape());
+        let same_shape = self.layout.shape().iter().eq(view.shape());
+        let same_strides = strides.all(|((a, b), &size)| a == b || size == 1);
+        let same_layout = same_shape && (same_strides || self.layout.is_empty());
+        if self.dtype == view.dtype() && self.packing == packing && same_layout {
+            return Ok(());
+        }
+        let given = Form::of(view, packing);
+        if self.dtype != view.dtype() {
+            bail!(DType, "matmul: the plan's {side} operand is {self}, and this one is {given}");
+        }
+        bail!(Shape, "matmul: the plan's {side} operand is {self}, and this one is {given}")
+    }
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.packing {
+            Some(way) => write!(f, "{} {:?} with packing {way}", self.dtype, self.layout.shape()),
+            None => write!(f, "{} {:?}", self.dtype, self.layout),
+        }
+    }
+}
+
+impl Epilogue {
+    #[inline]
+    fn of(options: &Options<'_>) -> Epilogue {
+        Epilogue {
+            scale: options.scale.to_bits(),
+            bias: options.bias.is_some(),
+            activation: options.activation,
+            residual: options.residual.is_some(),
+        }
+    }
+}
+
+impl fmt::Display for Epilogue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scale, bias) = (f64::from_bits(self.scale), if self.bias { " + bias" } else { "" });
+        match self.activation {
+            Some(activation) => write!(f, "{activation:?}({scale} a b{bias})")?,
+            None => write!(f, "{scale} a b{bias}")?,
+        }
+        f.write_str(if self.residual { " + residual" } else { "" })
+    }
+}

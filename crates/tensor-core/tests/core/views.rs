@@ -14,7 +14,7 @@ type Model = ArrayD<i32>;
 #[derive(Clone, Debug)]
 enum Step {
     Slice { axis: usize, start: usize, end: usize },
-    SliceStep { axis: usize, start: usize, end: usize, step: isize },
+    Strided { axis: usize, start: usize, end: usize, step: isize },
     Flip { axis: usize },
     Select { axis: usize, index: usize },
     Permute(Vec<usize>),
@@ -64,7 +64,7 @@ fn random_step(rng: &mut Rng, shape: &[usize]) -> Option<Step> {
         0 => Step::Slice { axis, start, end: end? },
         1 => {
             let step = [-7, -3, -2, -1, 2, 3, 7][rng.random_range(0..7)];
-            Step::SliceStep { axis, start, end: end?, step }
+            Step::Strided { axis, start, end: end?, step }
         }
         2 => size.map(|_| Step::Flip { axis })?,
         3 => Step::Select { axis, index: rng.random_range(0..filled?) },
@@ -110,7 +110,7 @@ fn expected(model: &Model, step: &Step) -> Option<Model> {
     let sliced = |axis, slice| model.slice_axis(Axis(axis), slice);
     let result: ArrayViewD<'_, i32> = match *step {
         Step::Slice { axis, start, end } => sliced(axis, Slice::from(start..end)),
-        Step::SliceStep { axis, start, end, step } => {
+        Step::Strided { axis, start, end, step } => {
             sliced(axis, Slice::from(start..end).step_by(step))
         }
         Step::Flip { axis } => sliced(axis, Slice::from(..).step_by(-1)),
@@ -144,7 +144,7 @@ macro_rules! apply {
     ($view:expr, $step:expr, |$shape:ident| $broadcast:expr) => {
         match *$step {
             Step::Slice { axis, start, end } => $view.slice(axis, start..end),
-            Step::SliceStep { axis, start, end, step } => $view.slice_step(axis, start..end, step),
+            Step::Strided { axis, start, end, step } => $view.slice_step(axis, start..end, step),
             Step::Flip { axis } => $view.flip(axis),
             Step::Select { axis, index } => $view.select(axis, index),
             Step::Permute(ref axes) => $view.permute(axes),

@@ -1,0 +1,112 @@
+//! Sharing out the rows along one axis among threads.
+
+use tensor_core::__private::{Lease, SendPtr, Walk};
+use tensor_core::backend::RawView;
+use tensor_core::{Cpu, MAX_RANK, Result};
+
+use super::line::Line;
+use crate::backend::AxisArgs;
+
+/// The elements that are worth a thread.
+pub(super) const GRAIN: usize = 1 << 14;
+
+/// Rows that are neighbours along the axis on which the operand is densest.
+#[derive(Clone, Copy)]
+pub(super) struct Group {
+    /// The position of the first among all the rows.
+    pub(super) index: usize,
+    /// Where the first starts in the operand and in the result.
+    pub(super) offsets: [isize; 2],
+    pub(super) count: usize,
+}
+
+/// The rows of an operand along one axis, each with its place in the result.
+pub(super) struct Rows {
+    walk: Walk<2>,
+    /// The elements in a row.
+    pub(super) len: usize,
+    /// The step along a row in the operand and in the result.
+    pub(super) along: [isize; 2],
+    /// The step from a row to its neighbour in the operand and in the result.
+    pub(super) across: [isize; 2],
+}
+
+impl Rows {
+    /// `out` has the shape of `x`, with or without the axis.
+    pub(super) fn new(&AxisArgs { x, axis, out }: &AxisArgs<'_>) -> Rows {
+        let (rank, len) = (x.shape().len(), x.shape()[axis]);
+        let (mut shape, mut in_out) = ([1; MAX_RANK], [0; MAX_RANK]);
+        shape[..rank].copy_from_slice(x.shape());
+        shape[axis] = 1;
+        let kept = (0..rank).filter(|&i| i != axis || out.shape().len() == rank);
+        kept.zip(out.strides()).for_each(|(i, &stride)| in_out[i] = stride);
+        let walk = Walk::unordered(&shape[..rank], [x.strides(), &in_out]);
+        let along = if len > 1 { [x.strides()[axis], in_out[axis]] } else { [1, 1] };
+        Rows { walk, len, along, across: walk.steps() }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.walk.count()
+    }
+
+    /// The rows in the longest group that there can be.
+    pub(super) fn neighbours(&self) -> usize {
+        self.walk.axes()[0].0
+    }
+
+    /// Whether vectors are better laid across the operand's rows than along them.
+    pub(super) fn lie_side_by_side(&self) -> bool {
+        self.across[0] == 1 && self.neighbours() > 1 && (self.along[0] != 1 || self.len == 1)
+    }
+
+    /// The number of groups of at most `most` rows.
+    pub(super) fn groups(&self, most: usize) -> usize {
+        self.count() / self.neighbours() * self.neighbours().div_ceil(most)
+    }
+
+    /// One of [`Rows::groups`].
+    pub(super) fn group(&self, most: usize, number: usize) -> Group {
+        let per_line = self.neighbours().div_ceil(most);
+        let first = number % per_line * most;
+        let index = number / per_line * self.neighbours() + first;
+        Group {
+            index,
+            offsets: self.walk.offsets(index),
+            count: most.min(self.neighbours() - first),
+        }
+    }
+
+    /// Calls `row(from, to)` for each row of `x` and `out`, packed. The two may be one pointer.
+    ///
+    /// # Safety
+    /// `x` and `out` are those that the rows were made from, have one shape, and meet the contract
+    /// of [`OpKernels`](crate::backend::OpKernels). `row` writes every element of `to`.
+    pub(super) unsafe fn map(
+        &self,
+        cpu: &Cpu,
+        [x, out]: [RawView<'_>; 2],
+        row: &(dyn Fn(*const u8, *mut u8) + Sync),
+    ) -> Result<()> {
+        let (count, len, per_task) = (self.count(), self.len, GRAIN.div_ceil(self.len));
+        let threads = (count / per_task).clamp(1, cpu.threads());
+        let packed = self.along == [1, 1];
+        let spare_bytes = if packed { 0 } else { (len * x.dtype().size()).next_multiple_of(64) };
+        let lease = Lease::new(out.device(), threads * spare_bytes)?;
+        let spares = SendPtr::new(lease.ptr());
+        cpu.parallel(threads, count.div_ceil(per_task), &|task, slot| {
+            let spare = spares.get().wrapping_add(slot * spare_bytes);
+            for run in self.walk.runs(task * per_task..count.min((task + 1) * per_task)) {
+                for i in 0..run.len as isize {
+                    let from = Line::of(x, run.offsets[0] + i * self.across[0], self.along[0]);
+                    let to = Line::of(out, run.offsets[1] + i * self.across[1], self.along[1]);
+                    // SAFETY: the caller's promise. No other task has this row, or this slot's spare.
+                    unsafe {
+                        let from = from.read(len, spare);
+                        to.write(len, spare, |to| row(from, to));
+                    }
+                }
+            }
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+//! What cargo knows about the workspace.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::{capture, cargo};
+
+pub struct Workspace {
+    pub root: PathBuf,
+    pub target: PathBuf,
+    pub packages: Vec<Package>,
+}
+
+pub struct Package {
+    pub name: String,
+    /// All but `default`.
+    pub features: Vec<String>,
+    pub is_library: bool,
+}
+
+impl Workspace {
+    pub fn load() -> Result<Workspace> {
+        let directory = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(".".into());
+        let json =
+            capture(&mut cargo(Path::new(&directory), "metadata --no-deps --format-version 1"))?;
+        Workspace::parse(&serde_json::from_slice(&json)?).context("cannot read cargo's metadata")
+    }
+
+    fn parse(metadata: &Value) -> Option<Workspace> {
+        Some(Workspace {
+            root: metadata["workspace_root"].as_str()?.into(),
+            target: metadata["target_directory"].as_str()?.into(),
+            packages: metadata["packages"]
+                .as_array()?
+                .iter()
+                .map(Package::parse)
+                .collect::<Option<_>>()?,
+        })
+    }
+
+    /// The benchmark's folder, which is a workspace of its own.
+    pub fn benchmark(&self) -> PathBuf {
+        self.root.join("benches").join("peers")
+    }
+
+    /// Cargo in the benchmark's workspace, building into this one's target folder.
+    pub fn cargo_in_benchmark(&self, args: &str) -> Command {
+        let mut command = cargo(&self.benchmark(), args);
+        command.env("CARGO_TARGET_DIR", &self.target);
+        command
+    }
+}
+
+impl Package {
+    fn parse(package: &Value) -> Option<Package> {
+        let features = package["features"].as_object()?.keys();
+        Some(Package {
+            name: package["name"].as_str()?.into(),
+            features: features.filter(|name| *name != "default").cloned().collect(),
+            is_library: package["targets"]
+                .as_array()?
+                .iter()
+                .any(|target| target["kind"][0] == "lib"),
+        })
+    }
+
+    /// Every subset of the features, as cargo's `--features` takes it.
+    pub fn feature_combinations(&self) -> Vec<String> {
+        let mut subsets = vec![Vec::new()];
+        for feature in &self.features {
+            let with_it = subsets.iter().map(|subset| [&subset[..], &[&feature[..]]].concat());
+            subsets.extend(Vec::from_iter(with_it));
+        }
+        subsets.iter().map(|subset| subset.join(",")).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_combinations_are_every_subset_of_the_declared_features() {
+        let features = json!({"a": [], "b": ["dep:x"], "c": [], "default": ["a"]});
+        let package = Package::parse(&json!({"name": "x", "features": features, "targets": []}));
+        let want = ["", "a", "b", "a,b", "c", "a,c", "b,c", "a,b,c"];
+        assert_eq!(package.unwrap().feature_combinations(), want);
+    }
+
+    #[test]
+    fn cargo_tells_libraries_from_programs() {
+        let packages = Workspace::load().unwrap().packages;
+        let is_library = |name| packages.iter().find(|p| p.name == name).map(|p| p.is_library);
+        assert_eq!((is_library("tensor-core"), is_library("xtask")), (Some(true), Some(false)));
+    }
+}

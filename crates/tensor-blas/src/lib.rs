@@ -23,6 +23,8 @@ mod cpu;
 mod matmul;
 mod packed;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 #[doc(hidden)]
 pub use cpu::serial;

@@ -25,6 +25,7 @@ pub use {
     isa::{l2_cache_bytes, prefetch, prefetch_l2, stream_fence},
     lanes::Lanes,
     math::Math,
+    portable::Portable512,
     vector::{MAX_LANES, Real, Simd, Vector, VectorF32, VectorU32},
 };
 

@@ -8,14 +8,19 @@ use half::f16;
 use crate::vector::{MAX_LANES, Real, Simd, Vector, VectorF32, VectorU32};
 
 /// Plain Rust.
-#[derive(Clone, Copy, Debug)]
-pub struct Portable;
+pub type Portable = Arrays<4, 2, 16>;
 
-impl Simd for Portable {
-    const REGISTERS: usize = 16;
-    type F32 = Floats<f32, 4>;
-    type F64 = Floats<f64, 2>;
-    type U32 = U32;
+/// The lanes and registers of AVX-512 in plain Rust, to test its tile sizes on any processor.
+pub type Portable512 = Arrays<16, 8, 32>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Arrays<const SINGLES: usize, const DOUBLES: usize, const REGISTERS: usize>;
+
+impl<const S: usize, const D: usize, const N: usize> Simd for Arrays<S, D, N> {
+    const REGISTERS: usize = N;
+    type F32 = Floats<f32, S>;
+    type F64 = Floats<f64, D>;
+    type U32 = U32<S>;
 
     #[inline(always)]
     fn vectorize<R>(f: impl FnOnce() -> R) -> R {
@@ -29,7 +34,7 @@ pub struct Floats<T, const N: usize>([T; N]);
 
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct U32([u32; 4]);
+pub struct U32<const N: usize>([u32; N]);
 
 macro_rules! operators {
     ($generics:tt $name:ty: $($operator:ident::$method:ident = $scalar:path),+) => {
@@ -48,7 +53,7 @@ macro_rules! operators {
 
 operators!([T: Real, const N: usize] Floats<T, N>:
     Add::add = T::add, Sub::sub = T::sub, Mul::mul = T::mul, Div::div = T::div);
-operators!([] U32: Add::add = u32::wrapping_add, Sub::sub = u32::wrapping_sub,
+operators!([const N: usize] U32<N>: Add::add = u32::wrapping_add, Sub::sub = u32::wrapping_sub,
     BitAnd::bitand = u32::bitand, BitOr::bitor = u32::bitor, BitXor::bitxor = u32::bitxor);
 
 impl<T: Real, const N: usize> Vector for Floats<T, N> {
@@ -94,39 +99,39 @@ impl<T: Real, const N: usize> Vector for Floats<T, N> {
     }
 }
 
-impl VectorF32 for Floats<f32, 4> {
-    type Bits = U32;
+impl<const N: usize> VectorF32 for Floats<f32, N> {
+    type Bits = U32<N>;
 
     #[inline(always)]
-    fn to_bits(self) -> U32 {
+    fn to_bits(self) -> U32<N> {
         U32(from_fn(|i| self.0[i].to_bits()))
     }
     #[inline(always)]
-    fn from_bits(bits: U32) -> Self {
+    fn from_bits(bits: U32<N>) -> Self {
         Self(from_fn(|i| f32::from_bits(bits.0[i])))
     }
     #[inline(always)]
-    fn from_i32(lanes: U32) -> Self {
+    fn from_i32(lanes: U32<N>) -> Self {
         Self(from_fn(|i| lanes.0[i] as i32 as f32))
     }
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { from.cast::<[f16; 4]>().read() }.map(f16::to_f32))
+        Self(unsafe { from.cast::<[f16; N]>().read() }.map(f16::to_f32))
     }
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut f16) {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<[f16; 4]>().write(self.0.map(f16::from_f32)) }
+        unsafe { to.cast::<[f16; N]>().write(self.0.map(f16::from_f32)) }
     }
 }
 
-impl VectorU32 for U32 {
-    const LANES: usize = 4;
+impl<const N: usize> VectorU32 for U32<N> {
+    const LANES: usize = N;
 
     #[inline(always)]
     fn splat(x: u32) -> Self {
-        Self([x; 4])
+        Self([x; N])
     }
     #[inline(always)]
     fn shl(self, bits: u32) -> Self {
@@ -143,12 +148,12 @@ impl VectorU32 for U32 {
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
         // SAFETY: the caller's promise.
-        let narrow = unsafe { from.cast::<[u16; 4]>().read() };
+        let narrow = unsafe { from.cast::<[u16; N]>().read() };
         Self(from_fn(|i| narrow[i].into()))
     }
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16) {
         // SAFETY: the caller's promise.
-        unsafe { to.cast::<[u16; 4]>().write(from_fn(|i| self.0[i] as u16)) }
+        unsafe { to.cast::<[u16; N]>().write(from_fn(|i| self.0[i] as u16)) }
     }
 }

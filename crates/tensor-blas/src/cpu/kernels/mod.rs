@@ -177,6 +177,10 @@ impl KernelSet {
 
     #[inline]
     pub fn of(isa: Isa) -> &'static KernelSet {
+        #[cfg(test)]
+        if crate::tests::IMITATE_AVX512.get() {
+            return const { &KernelSet::with_pairs::<tensor_simd::Portable512>() };
+        }
         #[cfg(target_arch = "x86_64")]
         if isa.at_most() == Isa::Avx512Bf16 {
             return const { &KernelSet::with_pairs::<tensor_simd::__dispatch::Avx512>() };

@@ -138,3 +138,16 @@ pub fn stream_fence() {
         std::arch::x86_64::_mm_sfence();
     }
 }
+
+/// `x`, in a register, with its origin hidden from the optimiser. That keeps it from turning one
+/// index that several pointers share into a chain of additions.
+#[inline(always)]
+#[allow(unused_mut, reason = "other processors get the value as it is")]
+pub fn opaque(mut x: isize) -> isize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: the template is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) x, options(pure, nomem, nostack, preserves_flags));
+    }
+    x
+}

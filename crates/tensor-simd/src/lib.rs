@@ -22,7 +22,7 @@ mod vector;
 pub use isa::Isa;
 #[doc(hidden)]
 pub use {
-    isa::{l2_cache_bytes, prefetch, prefetch_l2, stream_fence},
+    isa::{l2_cache_bytes, opaque, prefetch, prefetch_l2, stream_fence},
     lanes::Lanes,
     math::Math,
     portable::Portable512,

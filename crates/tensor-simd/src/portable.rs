@@ -114,12 +114,13 @@ impl<const N: usize> VectorF32 for Floats<f32, N> {
     fn from_i32(lanes: U32<N>) -> Self {
         Self(from_fn(|i| lanes.0[i] as i32 as f32))
     }
-    #[inline(always)]
+    // Converting f16 takes dozens of instructions a lane, too many to repeat in every kernel.
+    #[inline(never)]
     unsafe fn load_f16(from: *const f16) -> Self {
         // SAFETY: the caller's promise.
         Self(unsafe { from.cast::<[f16; N]>().read() }.map(f16::to_f32))
     }
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn store_f16(self, to: *mut f16) {
         // SAFETY: the caller's promise.
         unsafe { to.cast::<[f16; N]>().write(self.0.map(f16::from_f32)) }

@@ -50,7 +50,11 @@ impl<T: Float> Strided<T> {
                 3 if place > 0 => *[1, -1].choose(rng).unwrap(),
                 _ => 1,
             };
-            let gap = if matches!(style, 3 | 5) && place > 0 { rng.random_range(0..9i8).into() } else { 0 };
+            let gap = if matches!(style, 3 | 5) && place > 0 {
+                rng.random_range(0..9i8).into()
+            } else {
+                0
+            };
             strides[axis] = step * (span + gap);
             let reach = strides[axis] * (shape[axis].max(1) as isize - 1);
             origin -= reach.min(0);

@@ -6,7 +6,7 @@ use super::ahead::PERIOD;
 use super::{Tile, Wide};
 
 pub const DOT_COLUMNS: usize = 4;
-const MOST_SUMS: usize = 32;
+const MOST_SUMS: usize = 16;
 
 /// Each lane sums its own elements in order, and then the lanes are added as a balanced tree.
 ///

@@ -123,14 +123,7 @@ impl Kernels {
             },
             copying: tile::<S, T, 6, 4, 4, true>,
             dots: const {
-                &[
-                    dots::<S, T, 1> as TileKernel,
-                    dots::<S, T, 2>,
-                    dots::<S, T, 3>,
-                    dots::<S, T, 4>,
-                    dots::<S, T, 5>,
-                    dots::<S, T, 6>,
-                ]
+                &[dots::<S, T, 1> as TileKernel, dots::<S, T, 2>, dots::<S, T, 3>, dots::<S, T, 4>]
             },
             ..few
         }

@@ -1,6 +1,6 @@
 //! The register tile: a few rows of `a` times a panel of `b`.
 
-use tensor_simd::{Lanes, Real, Simd, Vector, VectorF32, prefetch};
+use tensor_simd::{Lanes, Real, Simd, Vector, VectorF32, opaque, prefetch};
 
 use super::Wide;
 use super::ahead::{Ahead, PERIOD};
@@ -71,6 +71,9 @@ impl Tile {
         self.repeat > 0
     }
 }
+
+/// The type that sums are kept in.
+type Sum<F> = <<F as Feed>::Stored as Lanes>::Real;
 
 /// What a panel holds, and how it is multiplied.
 pub trait Feed {
@@ -175,42 +178,11 @@ unsafe fn sum<
     }
     let mut sums = [[Wide::<F::Stored, S>::zero(); V]; R];
     let ([a_row, a_step], b_step, b_panel) = (tile.a_steps, tile.b_step, tile.b_panel);
-    let (mut a, mut b, mut copy) = (tile.a, tile.b, tile.copy.cast::<<F::Stored as Lanes>::Real>());
-
-    macro_rules! step {
-        () => {
-            // SAFETY: the contract of `Tile`; this runs `depth` times.
-            unsafe {
-                let mut from_a = [Wide::<F::Stored, S>::zero(); R];
-                let mut from_b = [Wide::<F::Stored, S>::zero(); V];
-                // Whichever operand has fewer vectors is loaded first and stays in registers.
-                for outer in 0..R.max(V) {
-                    for inner in 0..R.min(V) {
-                        let (row, v) = if V <= R { (outer, inner) } else { (inner, outer) };
-                        if row == 0 {
-                            let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
-                            from_b[v] = F::Stored::load::<S>(panel.add(v % P * lanes));
-                            if COPY {
-                                from_b[v].store(copy.add(v * lanes));
-                            }
-                        }
-                        if v == 0 {
-                            let element =
-                                a.offset(row as isize * a_row).cast::<<F::Stored as Lanes>::Real>();
-                            from_a[row] = Vector::splat(element.read_unaligned());
-                        }
-                        sums[row][v] = F::multiply_add::<S>(from_a[row], from_b[v], sums[row][v]);
-                    }
-                }
-            }
-            (a, b, copy) = (
-                a.wrapping_offset(a_step),
-                b.wrapping_offset(b_step),
-                copy.wrapping_add(V * lanes),
-            );
-        };
+    let mut rows = [tile.a; R];
+    for row in 1..R {
+        rows[row] = rows[row - 1].wrapping_offset(a_row);
     }
-
+    let (mut at, mut b, mut copy) = (0, tile.b, tile.copy.cast::<Sum<F>>());
     let mut left = tile.depth;
     while left > 0 {
         let now = left.min(PERIOD);
@@ -219,7 +191,31 @@ unsafe fn sum<
         }
         left -= now;
         for _ in 0..now {
-            step!();
+            let mut from_a = [Wide::<F::Stored, S>::zero(); R];
+            let mut from_b = [Wide::<F::Stored, S>::zero(); V];
+            // Whichever operand has fewer vectors is loaded first and stays in registers.
+            for outer in 0..R.max(V) {
+                for inner in 0..R.min(V) {
+                    let (row, v) = if V <= R { (outer, inner) } else { (inner, outer) };
+                    // SAFETY: the contract of `Tile`; the loops make `depth` steps.
+                    unsafe {
+                        if row == 0 {
+                            let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
+                            from_b[v] = F::Stored::load::<S>(panel.add(v % P * lanes));
+                            if COPY {
+                                from_b[v].store(copy.add(v * lanes));
+                            }
+                        }
+                        if v == 0 {
+                            let element = rows[row].offset(at).cast::<Sum<F>>();
+                            from_a[row] = Vector::splat(element.read_unaligned());
+                        }
+                        sums[row][v] = F::multiply_add::<S>(from_a[row], from_b[v], sums[row][v]);
+                    }
+                }
+            }
+            at = opaque(at.wrapping_add(a_step));
+            (b, copy) = (b.wrapping_offset(b_step), copy.wrapping_add(V * lanes));
         }
     }
     sums

@@ -1,0 +1,74 @@
+//! Text to token ids, with the model's `tokenizer.json`.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Error, Result, ensure};
+use tokenizers::{Encoding, PostProcessor, TruncationDirection};
+
+use crate::{config::Config, text};
+
+/// How much of a long text is tokenised at first, in bytes.
+const FIRST_PREFIX: usize = 16 << 10;
+/// A text is cut here even if it has few tokens, as one of blanks or of one endless word has.
+const LAST_PREFIX: usize = 1 << 20;
+
+/// The ids of one text, special tokens included. There is at least one.
+pub struct Tokens {
+    pub ids: Vec<u32>,
+    /// Whether the end of the text was left out.
+    pub cut: bool,
+}
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// The tokens left for the text beside the special ones.
+    room: usize,
+}
+
+impl Tokenizer {
+    /// Fails, naming the path, if the file is no tokenizer or does not fit the model.
+    pub fn read(path: &Path, config: &Config) -> Result<Self> {
+        let read = || Self::parse(&text::decode(fs::read(path)?)?, config);
+        read().with_context(|| path.display().to_string())
+    }
+
+    fn parse(json: &str, config: &Config) -> Result<Self> {
+        // `tokenizers` panics on some malformed JSON, such as a file cut inside its last section.
+        serde_json::from_str::<serde::de::IgnoredAny>(json)?;
+        let mut inner: tokenizers::Tokenizer = json.parse().map_err(Error::from_boxed)?;
+        // MiniLM's file asks for padding and truncation to 128 tokens.
+        inner.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
+
+        let (tokens, rows) = (inner.get_vocab_size(false), config.vocabulary);
+        ensure!(tokens <= rows, "it has {tokens} tokens, but config.json has vocab_size {rows}");
+        let special = inner.get_post_processor().map_or(0, |post| post.added_tokens(false));
+        ensure!(special > 0, "it does not add the [CLS] and [SEP] tokens that BERT expects");
+        let limit = config.max_tokens();
+        ensure!(special < limit, "its {special} special tokens fill the model's {limit} positions");
+        Ok(Self { inner, room: limit - special })
+    }
+
+    pub fn encode(&self, text: &str) -> Result<Tokens> {
+        let mut encoding = self.encode_enough(&text[..text.floor_char_boundary(LAST_PREFIX)])?;
+        let cut = encoding.len() > self.room || text.len() > LAST_PREFIX;
+        encoding.truncate(self.room, 0, TruncationDirection::Right);
+        encoding.take_overflowing();
+        let encoding = self.inner.post_process(encoding, None, true).map_err(Error::from_boxed)?;
+        Ok(Tokens { ids: encoding.get_ids().to_vec(), cut })
+    }
+
+    /// Tokenising takes over 100 bytes of memory per byte of text, so it stops at a prefix whose
+    /// first half already overflows the model. Only tokens near the prefix's end can be wrong.
+    fn encode_enough(&self, text: &str) -> Result<Encoding> {
+        let mut bytes = FIRST_PREFIX;
+        loop {
+            let prefix = &text[..text.floor_char_boundary(bytes)];
+            let encoding = self.inner.encode(prefix, false).map_err(Error::from_boxed)?;
+            let first_dropped = encoding.get_offsets().get(self.room);
+            if bytes >= text.len() || first_dropped.is_some_and(|&(_, end)| end <= bytes / 2) {
+                return Ok(encoding);
+            }
+            bytes *= 4;
+        }
+    }
+}

@@ -7,6 +7,10 @@ pub trait Math: Real {
     /// `e^x`.
     fn exp<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
 
+    /// `2^x` for `x <= 0`, at half the cost of [`Math::exp`]. A result that is not a normal number
+    /// may come out as zero.
+    fn exp2_nonpositive<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+
     /// `x` times the standard normal distribution function of `x`.
     fn gelu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
 
@@ -15,13 +19,13 @@ pub trait Math: Real {
     fn gelu_tanh<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
         const LINEAR: f64 = -std::f64::consts::SQRT_2 * std::f64::consts::FRAC_2_SQRT_PI;
         let slope = (x * x).mul_add(constant(LINEAR * 0.044715), constant(LINEAR));
-        x / (Self::exp::<S>(x * slope) + constant(1.0))
+        above_minus_infinity(x) / (Self::exp::<S>(x * slope) + constant(1.0))
     }
 
     /// `x * sigmoid(x)`.
     #[inline(always)]
     fn silu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
-        x / (Self::exp::<S>(x * constant(-1.0)) + constant(1.0))
+        above_minus_infinity(x) / (Self::exp::<S>(x * constant(-1.0)) + constant(1.0))
     }
 
     /// `max(x, 0)`.
@@ -34,6 +38,12 @@ pub trait Math: Real {
 #[inline(always)]
 fn constant<V: Vector>(x: f64) -> V {
     V::splat(V::Elem::nearest(x))
+}
+
+/// For a factor of something that is zero long before this clamps, where `-inf` would give NaN.
+#[inline(always)]
+fn above_minus_infinity<V: Vector>(x: V) -> V {
+    constant::<V>(f32::MIN.into()).max(x)
 }
 
 /// `first + rest[0] x + rest[1] x^2 + ...`
@@ -95,6 +105,16 @@ impl Math for f32 {
     }
 
     #[inline(always)]
+    fn exp2_nonpositive<S: Simd>(x: S::F32) -> S::F32 {
+        // The low bits of `shifted` are the biased exponent, and at the clamp those of zero.
+        let rounder = S::F32::splat(ROUNDER + 127.0);
+        let clamped = S::F32::splat(-127.0).max(x);
+        let shifted = clamped + rounder;
+        let fraction = polynomial(clamped - (shifted - rounder), 1.0, EXP2);
+        fraction * S::F32::from_bits(shifted.to_bits().shl(23))
+    }
+
+    #[inline(always)]
     fn gelu<S: Simd>(x: S::F32) -> S::F32 {
         let splat = S::F32::splat;
         let t = x.abs().min(splat(TAIL_END));
@@ -103,7 +123,7 @@ impl Math for f32 {
         let fraction = polynomial(log - (shifted - splat(ROUNDER)), 1.0, EXP2);
         let tail = S::F32::from_bits(fraction.to_bits() + shifted.to_bits().shl(23));
         let tail = t.select_lt(splat(TAIL_END), tail, splat(0.0));
-        x * x.select_lt(splat(0.0), tail, splat(1.0) - tail)
+        Self::relu::<S>(x) - t * tail
     }
 }
 
@@ -123,7 +143,14 @@ impl Math for f64 {
     }
 
     #[inline(always)]
+    fn exp2_nonpositive<S: Simd>(x: S::F64) -> S::F64 {
+        each_lane(x, libm::exp2)
+    }
+
+    #[inline(always)]
     fn gelu<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(x, |x| 0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2))
+        each_lane(above_minus_infinity(x), |x| {
+            0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2)
+        })
     }
 }

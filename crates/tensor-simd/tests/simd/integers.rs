@@ -1,0 +1,70 @@
+use tensor_simd::{MAX_LANES, Simd, VectorF32, VectorU32, stream_fence};
+
+use crate::{assert_lanes, on_every_set, scattered};
+
+fn sample(i: usize) -> u32 {
+    let bits = (scattered(i * i) >> 32) as u32;
+    [0, 1, u32::MAX, 1 << 31, (1 << 31) - 1].get(bits as usize % 16).copied().unwrap_or(bits)
+}
+
+fn words<U: VectorU32>(lane: impl Fn(usize) -> u32) -> U {
+    // SAFETY: the array covers a vector.
+    unsafe { U::load(std::array::from_fn::<_, MAX_LANES, _>(lane).as_ptr()) }
+}
+
+#[track_caller]
+fn assert_words<U: VectorU32>(what: &str, got: U, want: impl Fn(usize) -> u32) {
+    let mut lanes = [7; MAX_LANES + 1];
+    // SAFETY: the array covers a vector.
+    unsafe { got.store(lanes.as_mut_ptr()) };
+    assert_eq!(lanes, std::array::from_fn(|i| if i < U::LANES { want(i) } else { 7 }), "{what}");
+}
+
+#[test]
+fn integer_operations_match_scalars() {
+    fn check<S: Simd>() {
+        for round in 0..256 {
+            let [a, b, c] = [0, 1, 2].map(|k| move |i| sample((3 * round + k) * 16 + i));
+            let ([x, y, z], bits) = ([a, b, c].map(words::<S::U32>), round as u32 % 32);
+            assert_words("splat", S::U32::splat(a(0)), |_| a(0));
+            assert_words("add", x + y, |i| a(i).wrapping_add(b(i)));
+            assert_words("sub", x - y, |i| a(i).wrapping_sub(b(i)));
+            assert_words("and", x & y, |i| a(i) & b(i));
+            assert_words("or", x | y, |i| a(i) | b(i));
+            assert_words("xor", x ^ y, |i| a(i) ^ b(i));
+            assert_words("shl", x.shl(bits), |i| a(i) << bits);
+            assert_words("shr", x.shr(bits), |i| a(i) >> bits);
+            let chosen = |i| if (a(i) as i32) < b(i) as i32 { c(i) } else { a(i) };
+            assert_words("select_lt", x.select_lt(y, z, x), chosen);
+
+            let floats = S::F32::from_bits(x);
+            assert_lanes("from_bits", floats, |i| f32::from_bits(a(i)));
+            assert_words("to_bits", floats.to_bits(), a);
+            assert_lanes("abs", floats.abs(), |i| f32::from_bits(a(i)).abs());
+            assert_lanes("from_i32", S::F32::from_i32(x), |i| a(i) as i32 as f32);
+        }
+    }
+    on_every_set!(S => check::<S>());
+}
+
+#[test]
+fn narrow_and_streaming_stores_write_exactly_one_vector() {
+    #[repr(align(64))]
+    struct Aligned([u32; 2 * MAX_LANES]);
+
+    fn check<U: VectorU32>() {
+        let source: [u16; MAX_LANES] = std::array::from_fn(|i| 0xffff - 0x1101 * (i as u16 % 15));
+        let (mut narrow, mut wide) = ([7; MAX_LANES + 1], Aligned([7; 2 * MAX_LANES]));
+        // SAFETY: each array covers a vector, the streamed one is aligned, and the fence follows.
+        unsafe {
+            let loaded = U::load_u16(source.as_ptr());
+            loaded.store_u16(narrow.as_mut_ptr());
+            loaded.stream(wide.0.as_mut_ptr());
+        }
+        stream_fence();
+        let want = |i| if i < U::LANES { source[i] } else { 7 };
+        assert_eq!(narrow, std::array::from_fn(want));
+        assert_eq!(wide.0, std::array::from_fn(|i| u32::from(want(i))));
+    }
+    on_every_set!(S => check::<<S as Simd>::U32>());
+}

@@ -42,6 +42,9 @@ pub unsafe trait OpKernels: Send + Sync {
 
     /// For floats. `out` has the shape of `x` without the axis, which may be empty.
     unsafe fn mean(&self, args: &AxisArgs<'_>) -> Result<()>;
+
+    /// For floats.
+    unsafe fn attention(&self, args: &AttentionArgs<'_>) -> Result<()>;
 }
 
 /// The arguments of an elementwise op with one operand.
@@ -115,6 +118,26 @@ pub struct LayerNormArgs<'a> {
     /// Finite, and not negative.
     pub epsilon: f64,
     /// The shape of `x`.
+    pub out: RawView<'a>,
+}
+
+/// The arguments of [`OpKernels::attention`]. All are broadcast to the same leading axes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AttentionArgs<'a> {
+    /// `[.., queries, d]`, where `d` may be zero.
+    pub q: RawView<'a>,
+    /// `[.., keys, d]`, where `keys` may be zero.
+    pub k: RawView<'a>,
+    /// `[.., keys, dv]`.
+    pub v: RawView<'a>,
+    /// bool `[.., queries, keys]`, true where the query attends to the key.
+    pub mask: Option<RawView<'a>>,
+    /// Whether query `i` also ignores the keys past `i + keys - queries`.
+    pub causal: bool,
+    /// The factor of the scores, which is finite.
+    pub scale: f64,
+    /// `[.., queries, dv]`.
     pub out: RawView<'a>,
 }
 

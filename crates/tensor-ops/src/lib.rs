@@ -19,6 +19,7 @@
 //! ```
 
 mod add;
+mod attention;
 pub mod backend;
 mod cpu;
 mod gather;
@@ -29,6 +30,7 @@ mod mean;
 mod softmax;
 
 pub use add::{add, add_assign, add_into};
+pub use attention::Attention;
 pub use gather::{gather, gather_into};
 pub use gelu::{gelu, gelu_into};
 pub use layer_norm::{layer_norm, layer_norm_into};

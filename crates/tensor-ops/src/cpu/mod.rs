@@ -3,6 +3,7 @@
 //! Vector loops take packed elements. Each is chosen once per call, as a function pointer, by a
 //! driver that knows strides and threads but no element type.
 
+mod attention;
 mod elementwise;
 mod gather;
 mod layer_norm;
@@ -16,7 +17,7 @@ use tensor_core::{Cpu, Result};
 use tensor_simd::{Lanes, Real};
 
 use crate::backend::{
-    AxisArgs, BinaryArgs, GatherArgs, IndexArgs, LayerNormArgs, OpKernels, UnaryArgs,
+    AttentionArgs, AxisArgs, BinaryArgs, GatherArgs, IndexArgs, LayerNormArgs, OpKernels, UnaryArgs,
 };
 
 /// The vector that `T` is computed in.
@@ -60,5 +61,10 @@ unsafe impl OpKernels for Cpu {
     unsafe fn mean(&self, args: &AxisArgs<'_>) -> Result<()> {
         // SAFETY: the same contract.
         unsafe { mean::mean(self, args) }
+    }
+
+    unsafe fn attention(&self, args: &AttentionArgs<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { attention::attention(self, args) }
     }
 }

@@ -1,0 +1,153 @@
+//! From weights and values to the result.
+
+use std::ops::Range;
+
+use tensor_blas::serial::Matrix;
+use tensor_simd::{Lanes, Real, Simd, Vector};
+
+use super::{Block, CHUNK, Part, element};
+use crate::cpu::Wide;
+use crate::cpu::reduce::{Sum, for_vectors, sums};
+
+/// Leaves the weights times the values in [`Part::Totals`].
+///
+/// # Safety
+/// As for [`run`](super::run), and the weights are written.
+pub(super) unsafe fn total<S: Simd, T: Lanes>(block: &Block<'_>) {
+    let (keys, len) = (block.keys(), block.rows() * block.plan.dv);
+    // Parts are padded to whole vectors, so the loops over them need no partial one.
+    let padded = len.next_multiple_of(Wide::<T, S>::LANES);
+    let [totals, share, excess] =
+        [Part::Totals, Part::Share, Part::Excess].map(|part| block.part::<T::Real>(part));
+    // SAFETY: the caller's promise. The plan has the other two parts whenever there are several chunks.
+    unsafe {
+        if keys == 0 {
+            return totals.write_bytes(0, len);
+        }
+        chunk::<S, T>(block, 0..keys.min(CHUNK), Part::Totals);
+        if keys <= CHUNK {
+            return;
+        }
+        totals.add(len).write_bytes(0, padded - len);
+        share.add(len).write_bytes(0, padded - len);
+        excess.write_bytes(0, padded);
+        for first in (CHUNK..keys).step_by(CHUNK) {
+            chunk::<S, T>(block, first..keys.min(first + CHUNK), Part::Share);
+            S::vectorize(
+                #[inline(always)]
+                || {
+                    for i in (0..padded).step_by(Wide::<T, S>::LANES) {
+                        Sum::add_at(totals.add(i), excess.add(i), Wide::<T, S>::load(share.add(i)));
+                    }
+                },
+            );
+        }
+    }
+}
+
+/// Leaves the weights times the values of `keys`, at most a [`CHUNK`], in `to`.
+///
+/// # Safety
+/// As for [`total`], and the plan has that part.
+unsafe fn chunk<S: Simd, T: Lanes>(block: &Block<'_>, keys: Range<usize>, to: Part) {
+    let (dv, product) = (block.plan.dv, block.matrix(to, block.plan.dv));
+    let scores = block.matrix(Part::Scores, block.plan.score_pitch);
+    let weights = Matrix { ptr: element::<T::Real>(scores, 0, keys.start).cast(), ..scores };
+    let values = Matrix { ptr: element::<T>(block.v, keys.start, 0).cast(), ..block.v };
+    // SAFETY: the caller's promise; the product is written before it is read.
+    unsafe {
+        block.multiply([block.rows(), keys.len(), dv], 1.0, [weights, values, product]);
+        let masks = block.causal || block.mask.is_some();
+        if masks && !all_finite::<S, T::Real>(product.ptr.cast(), block.rows() * dv) {
+            repair::<T>(block, keys, [weights, values, product]);
+        }
+    }
+}
+
+/// # Safety
+/// `from` is readable for `len` elements.
+unsafe fn all_finite<S: Simd, R: Real>(from: *const R, len: usize) -> bool {
+    let [zero_or_nan] = S::vectorize(
+        #[inline(always)]
+        move || {
+            sums(
+                len,
+                // SAFETY: the caller's promise.
+                #[inline(always)]
+                |i, n| [unsafe { R::Vector::<S>::load_n(from.add(i), n) } * Vector::zero()],
+            )
+        },
+    );
+    zero_or_nan == 0.0
+}
+
+/// A weight of zero does not hide a value that is NaN or infinite. So this multiplies again with
+/// zeros for those values, then adds each of them to only the rows that attend to its key.
+///
+/// # Safety
+/// The arguments are those of the product in [`chunk`], and keys can be masked.
+#[cold]
+unsafe fn repair<T: Lanes>(block: &Block<'_>, keys: Range<usize>, matrices: [Matrix; 3]) {
+    let ([weights, values, product], dv) = (matrices, block.plan.dv);
+    let finite = Matrix { ptr: block.part(Part::Values), strides: [dv as isize, 1], ..values };
+    let is_finite = |value: T| Into::<f64>::into(value.widen()).is_finite();
+    // SAFETY: the caller's promise; every index is inside its matrix.
+    unsafe {
+        for key in 0..keys.len() {
+            for column in 0..dv {
+                let value = element::<T>(values, key, column).read();
+                let kept = if is_finite(value) { value } else { T::default() };
+                element::<T>(finite, key, column).write(kept);
+            }
+        }
+        block.multiply([block.rows(), keys.len(), dv], 1.0, [weights, finite, product]);
+        let attends = |row, key| {
+            key < block.reach(row) && block.mask.is_none_or(|mask| *element::<bool>(mask, row, key))
+        };
+        for key in 0..keys.len() {
+            let value = |column| element::<T>(values, key, column).read();
+            let left_out = || (0..dv).filter(|&column| !is_finite(value(column)));
+            if left_out().next().is_none() {
+                continue;
+            }
+            for row in (0..block.rows()).filter(|&row| attends(row, keys.start + key)) {
+                let weight = element::<T::Real>(weights, row, key).read();
+                for column in left_out() {
+                    let sum = element::<T::Real>(product, row, column);
+                    *sum = *sum + weight * value(column).widen();
+                }
+            }
+        }
+    }
+}
+
+/// Writes each row's totals times its factor to the result.
+///
+/// # Safety
+/// As for [`run`](super::run). The totals are written, and there is a factor per row.
+pub(super) unsafe fn write<S: Simd, T: Lanes>(block: &Block<'_>, factors: &[T::Real]) {
+    let (dv, out, totals) = (block.plan.dv, block.out, block.part::<T::Real>(Part::Totals));
+    S::vectorize(
+        // SAFETY: the caller's promise; the loops stay inside the rows.
+        #[inline(always)]
+        move || unsafe {
+            for (row, &factor) in factors.iter().enumerate() {
+                let (from, to) = (totals.add(row * dv), element::<T>(out, row, 0));
+                if out.strides[1] != 1 {
+                    for i in 0..dv {
+                        element::<T>(out, row, i).write(T::narrow(from.add(i).read() * factor));
+                    }
+                    continue;
+                }
+                for_vectors::<Wide<T, S>>(
+                    dv,
+                    #[inline(always)]
+                    |i, n| {
+                        let total = Wide::<T, S>::load_n(from.add(i), n);
+                        T::store_n::<S>(total * Vector::splat(factor), to.add(i), n);
+                    },
+                );
+            }
+        },
+    )
+}

@@ -1,0 +1,54 @@
+//! Once a device has its work memory, an op into a destination leaves the heap alone.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use tensor_core::{Cpu, Result, Tensor};
+use tensor_ops::*;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the same contract.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn a_repeated_op_allocates_nothing() -> Result<()> {
+    let cpu = Cpu::builder().threads(1).build()?;
+    let x = Tensor::from_fn(&cpu, [40, 40], |i| (i[0] * i[1] % 7) as f32)?;
+    let indices = Tensor::from_fn(&cpu, [40], |i| i[0] as u32 / 2)?;
+    let mut out = x.try_clone()?;
+    let mut count = || -> Result<usize> {
+        let before = ALLOCATIONS.get();
+        for x in [x.view(), x.t()] {
+            let row = x.select(0, 1)?;
+            add_into(x, row, &mut out)?;
+            add_assign(&mut out, x)?;
+            gelu_into(x, &mut out)?;
+            gather_into(x, 0, &indices, &mut out)?;
+            layer_norm_into(x, row, row, 1e-5, &mut out)?;
+            softmax_into(x, 1, &mut out)?;
+            mean_into(x, 0, out.view_mut().select(0, 0)?)?;
+            Attention::new(x, x, x).causal().run_into(&mut out)?;
+        }
+        Ok(ALLOCATIONS.get() - before)
+    };
+    assert!(count()? > 0);
+    assert_eq!(count()?, 0);
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! Operands with random layouts, and running an op in every way that must agree.
+
+use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
+use tensor_core::{Cpu, DType, Device, Element, Isa, Result, View, ViewMut};
+
+pub type Rng = rand::rngs::Xoshiro256PlusPlus;
+
+pub fn seeded(seed: u64) -> Rng {
+    Rng::seed_from_u64(seed)
+}
+
+/// Sizes on both sides of the vectors' widths.
+pub fn size(rng: &mut Rng) -> usize {
+    [0, 1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 64, 70][rng.random_range(0..17)]
+}
+
+pub fn shape(rng: &mut Rng, least_rank: usize) -> Vec<usize> {
+    loop {
+        let shape: Vec<_> = (0..rng.random_range(least_rank..=4)).map(|_| size(rng)).collect();
+        if shape.iter().product::<usize>() < 5000 {
+            return shape;
+        }
+    }
+}
+
+/// Elements somewhere in a buffer whose other elements are NaN, or 77 for an integer.
+#[derive(Clone)]
+pub struct Placed<T> {
+    buffer: Vec<T>,
+    origin: usize,
+    shape: Vec<usize>,
+    strides: Vec<isize>,
+}
+
+fn poison<T: Element>() -> T {
+    if T::DTYPE.is_float() { f64::NAN.cast() } else { 77.cast() }
+}
+
+fn bits<T: Element>(x: T) -> u64 {
+    if T::DTYPE.is_float() { x.cast::<f64>().to_bits() } else { x.cast::<i64>() as u64 }
+}
+
+impl<T: Element> Placed<T> {
+    /// Poison, packed half of the time and otherwise permuted, stepped, flipped and padded.
+    pub fn blank(rng: &mut Rng, shape: &[usize]) -> Self {
+        let wild = rng.random_bool(0.5);
+        let mut order: Vec<_> = (0..shape.len()).rev().collect();
+        if wild && rng.random_bool(0.6) {
+            order.shuffle(rng);
+        }
+        let (mut strides, mut span, mut origin) = (vec![0; shape.len()], 1, 0);
+        for axis in order {
+            let mut sometimes = || wild && rng.random_bool(0.25);
+            let (stride, size) = (span * (1 + usize::from(sometimes())), shape[axis].max(1));
+            strides[axis] = stride as isize;
+            if sometimes() {
+                (strides[axis], origin) = (-strides[axis], origin + stride * (size - 1));
+            }
+            span = stride * size + usize::from(sometimes());
+        }
+        Placed {
+            buffer: vec![poison(); span + 40],
+            origin: origin + 20,
+            shape: shape.into(),
+            strides,
+        }
+    }
+
+    pub fn new(rng: &mut Rng, shape: &[usize], values: &[T]) -> Self {
+        let (mut placed, cpu) = (Self::blank(rng, shape), Device::cpu());
+        View::from_slice(shape, values).unwrap().copy_into(placed.view_mut(&cpu)).unwrap();
+        placed
+    }
+
+    pub fn from_fn(rng: &mut Rng, shape: &[usize], mut value: impl FnMut(&mut Rng) -> T) -> Self {
+        let values: Vec<T> = (0..shape.iter().product()).map(|_| value(rng)).collect();
+        Self::new(rng, shape, &values)
+    }
+
+    /// Values in `-limit..limit`.
+    pub fn random(rng: &mut Rng, shape: &[usize], limit: f64) -> Self {
+        Self::from_fn(rng, shape, |rng| rng.random_range(-limit..limit).cast())
+    }
+
+    pub fn view(&self) -> View<'_, T> {
+        static CPU: std::sync::LazyLock<Device> = std::sync::LazyLock::new(Device::cpu);
+        // SAFETY: `blank` laid the elements out inside the buffer, which is borrowed.
+        unsafe {
+            let ptr = self.buffer.as_ptr().add(self.origin);
+            View::from_raw_parts(&CPU, ptr, &self.shape, &self.strides).unwrap()
+        }
+    }
+
+    pub fn view_mut<'a>(&'a mut self, device: &'a Device) -> ViewMut<'a, T> {
+        // SAFETY: as in `view`; each stride spans all the smaller ones, so no two elements meet.
+        unsafe {
+            let ptr = self.buffer.as_mut_ptr().add(self.origin);
+            ViewMut::from_raw_parts(device, ptr, &self.shape, &self.strides).unwrap()
+        }
+    }
+
+    fn shifted(mut self, by: usize) -> Self {
+        self.buffer.splice(0..0, vec![poison(); by]);
+        Placed { origin: self.origin + by, ..self }
+    }
+
+    fn surroundings_are_intact(mut self) -> bool {
+        self.view_mut(&Device::cpu()).iter_mut().unwrap().for_each(|x| *x = poison());
+        self.buffer.iter().all(|&x| bits(x) == bits(poison::<T>()))
+    }
+}
+
+pub fn doubles<T: Element>(view: View<'_, T>) -> Vec<f64> {
+    view.iter().unwrap().map(|x| x.cast()).collect()
+}
+
+/// The result of `op` on each instruction set. Checks that 1, 2 and 3 threads, each writing at
+/// another alignment, give the same bits, and write nothing but the destination.
+#[track_caller]
+pub fn results<T: Element>(
+    rng: &mut Rng,
+    shape: &[usize],
+    op: &dyn Fn(ViewMut<'_, T>) -> Result<()>,
+) -> Vec<(Isa, Vec<T>)> {
+    let blank = Placed::<T>::blank(rng, shape);
+    let mut all = Vec::new();
+    for isa in Isa::available() {
+        for threads in 1..=3 {
+            let device = Cpu::builder().max_isa(isa).threads(threads).build().unwrap();
+            let mut dest = blank.clone().shifted(threads);
+            op(dest.view_mut(&device)).unwrap();
+            let result = dest.view().to_vec().unwrap();
+            assert!(dest.surroundings_are_intact(), "{isa} wrote outside {shape:?}");
+            if threads == 1 {
+                all.push((isa, result));
+                continue;
+            }
+            let same = all[all.len() - 1].1.iter().zip(&result).all(|(&a, &b)| bits(a) == bits(b));
+            assert!(same, "{isa}, {} {shape:?}: {threads} threads differ from 1", T::DTYPE);
+        }
+    }
+    all
+}
+
+/// An exact value, and the magnitude that the error of computing it is proportional to.
+pub type Expected = (f64, f64);
+
+/// Checks that each of the [`results`] is within `ulps` of that magnitude in the type that is
+/// computed in, and then rounded only once.
+#[track_caller]
+pub fn assert_close<T: Element>(
+    rng: &mut Rng,
+    shape: &[usize],
+    (expected, ulps): (&[Expected], f64),
+    op: &dyn Fn(ViewMut<'_, T>) -> Result<()>,
+) {
+    let epsilon = if T::DTYPE == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    for (isa, result) in results(rng, shape, op) {
+        assert_eq!(result.len(), expected.len());
+        for (i, (&got, &(want, magnitude))) in result.iter().zip(expected).enumerate() {
+            let slack = if want.is_finite() { ulps * epsilon * magnitude } else { 0.0 };
+            let fits = (want - slack).cast::<T>() <= got && got <= (want + slack).cast();
+            let both_nan = want.is_nan() && got.cast::<f64>().is_nan();
+            assert!(fits || both_nan, "{isa}, {} {shape:?} at {i}: {got}, not {want}", T::DTYPE);
+        }
+    }
+}
+
+/// A sum that is added as a tree, so that it is a reference for f64 too.
+pub fn sum(terms: &[f64]) -> f64 {
+    match terms {
+        [] => 0.0,
+        [term] => *term,
+        _ => terms.chunks(terms.len().div_ceil(2)).map(sum).sum(),
+    }
+}

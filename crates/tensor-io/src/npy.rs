@@ -88,7 +88,7 @@ unsafe fn write(writer: &mut dyn Write, header: &[u8], view: RawView<'_>) -> Res
     let (dtype, on_host) = (view.dtype(), view.device().as_cpu().is_some());
     let bytes = view.layout().bytes(dtype)?;
     let mut emit = |ptr: *const u8, len: usize| {
-        // SAFETY: each call below passes written, packed elements on the host, which have no padding.
+        // SAFETY: each call below passes written, packed host elements, which have no padding.
         writer.write_all(unsafe { std::slice::from_raw_parts(ptr, len) }).map_err(io_error)
     };
     emit(header.as_ptr(), header.len())?;

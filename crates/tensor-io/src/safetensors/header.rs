@@ -126,7 +126,8 @@ fn read_length(file: &mut impl Read, file_bytes: u64) -> Result<u64> {
     if length > MAX_HEADER_BYTES {
         bail!(
             Format,
-            "not a safetensors file: its header claims {length} bytes, and the most is {MAX_HEADER_BYTES}"
+            "not a safetensors file: its header claims {length} bytes, \
+                and the most is {MAX_HEADER_BYTES}"
         );
     }
     if length > left {
@@ -141,13 +142,15 @@ fn check_offsets(entries: &[Entry], data_bytes: u64) -> Result<()> {
         if *start < covered {
             bail!(
                 Format,
-                "tensor {name:?}: its data at {start}..{end} overlaps that of {previous:?}, which ends at {covered}"
+                "tensor {name:?}: its data at {start}..{end} overlaps that of {previous:?}, \
+                which ends at {covered}"
             );
         }
         if *end > data_bytes {
             bail!(
                 Format,
-                "tensor {name:?}: the file is truncated: the tensor is at {start}..{end}, and the data ends at {data_bytes}"
+                "tensor {name:?}: the file is truncated: the tensor is at {start}..{end}, \
+                and the data ends at {data_bytes}"
             );
         }
         if *start > covered {

@@ -17,7 +17,8 @@ fn program() -> Command {
     Command::new(env!("CARGO_BIN_EXE_embed"))
 }
 
-fn with_model(folder: impl AsRef<Path>) -> Command {
+/// It borrows the folder, since a temporary one must outlive the run.
+fn with_model(folder: &impl AsRef<Path>) -> Command {
     let mut command = program();
     command.arg("--model").arg(folder.as_ref());
     command

@@ -14,7 +14,7 @@ const SHOWN_CHARS: usize = 72;
 /// Prints each text, and under it the closest other one with their cosine similarity.
 pub fn show(texts: &[&str], embeddings: &Tensor<f32>, device: &Device) -> Result<()> {
     if texts.len() == 1 {
-        eprintln!("one text has no closest: give more, or save its embedding with --out");
+        note!("one text has no closest: give more, or save its embedding with --out");
         return Ok(());
     }
     let closest = find(embeddings, device)?;

@@ -19,8 +19,22 @@ pub fn decode(bytes: Vec<u8>) -> Result<String> {
         let line = line_at(text.as_bytes(), at);
         bail!("line {line} holds a NUL byte, as binary data and unmarked UTF-16 do: {ADVICE}");
     }
+    // These two are valid UTF-8 as well. Colour codes also start with ESC, but never with ESC $.
+    if let Some(at) = text.find("\x1b$") {
+        bail!("line {} is ISO-2022: {ADVICE}", line_at(text.as_bytes(), at));
+    }
+    if looks_like_utf16(text.as_bytes()) {
+        bail!("line 1 looks like UTF-16 with no mark: {ADVICE}");
+    }
     text.drain(..text.len() - text.trim_start_matches(MARK).len());
     Ok(text)
+}
+
+/// Cyrillic, Arabic and their neighbours in UTF-16 have one control code in every other byte.
+fn looks_like_utf16(bytes: &[u8]) -> bool {
+    let (pairs, odd) = bytes.as_chunks::<2>();
+    let control = |side: usize| pairs.iter().all(|pair| pair[side] < b'\t');
+    !pairs.is_empty() && odd.is_empty() && (control(0) || control(1))
 }
 
 /// The lines without their endings, empty ones included. The last one needs no ending.

@@ -1,8 +1,9 @@
 //! Text to token ids, with the model's `tokenizer.json`.
 
+use std::panic::{self, AssertUnwindSafe};
 use std::{fs, path::Path};
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use tokenizers::{Encoding, PostProcessor, TruncationDirection};
 
 use crate::{config::Config, text};
@@ -25,15 +26,31 @@ pub struct Tokenizer {
     room: usize,
 }
 
+/// `tokenizers` panics on some files that are valid JSON. Call this before any other thread starts
+/// work, since it silences the process's panic message meanwhile.
+fn without_panic<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(|_| ()));
+    let result = panic::catch_unwind(AssertUnwindSafe(read));
+    panic::set_hook(report);
+    result.unwrap_or_else(|cause| {
+        let text = cause.downcast_ref::<String>().map(String::as_str);
+        Err(anyhow!(
+            "this is not a valid tokenizer: {}",
+            text.or(cause.downcast_ref().copied()).unwrap_or("no reason given")
+        ))
+    })
+}
+
 impl Tokenizer {
     /// Fails, naming the path, if the file is no tokenizer or does not fit the model.
     pub fn read(path: &Path, config: &Config) -> Result<Self> {
-        let read = || Self::parse(&text::decode(fs::read(path)?)?, config);
+        let read = || without_panic(|| Self::parse(&text::decode(fs::read(path)?)?, config));
         read().with_context(|| path.display().to_string())
     }
 
     fn parse(json: &str, config: &Config) -> Result<Self> {
-        // `tokenizers` panics on some malformed JSON, such as a file cut inside its last section.
+        // This gives the line and column of a syntax error, where `tokenizers` may panic.
         serde_json::from_str::<serde::de::IgnoredAny>(json)?;
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(Error::from_boxed)?;
         // MiniLM's file asks for padding and truncation to 128 tokens.
@@ -45,7 +62,15 @@ impl Tokenizer {
         ensure!(special > 0, "it does not add the [CLS] and [SEP] tokens that BERT expects");
         let limit = config.max_tokens();
         ensure!(special < limit, "its {special} special tokens fill the model's {limit} positions");
-        Ok(Self { inner, room: limit - special })
+        let tokenizer = Self { inner, room: limit - special };
+        // A character that no vocabulary has brings out the unknown token beside the special ones.
+        let trial = tokenizer.encode("a \u{1f9ab}")?.ids;
+        let largest = tokenizer.inner.get_vocab(true).into_values().chain(trial).max().unwrap_or(0);
+        ensure!(
+            (largest as usize) < rows,
+            "it has the id {largest}, but config.json has vocab_size {rows}"
+        );
+        Ok(tokenizer)
     }
 
     pub fn encode(&self, text: &str) -> Result<Tokens> {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tensor_blas::PackedWeights;
 use tensor_core::{DType, Device, Tensor};
 use tensor_fill::zeros;
@@ -51,6 +51,11 @@ impl Weights {
         };
         // The layers come first, so that no unpacked matrix is in memory beside all the weights.
         let layers = (0..config.layers).map(|index| reader.layer(index)).collect::<Result<_>>()?;
+        let next = format!("{}encoder.layer.{}.", reader.prefix, config.layers);
+        if let Some(extra) = reader.file.entries().find(|entry| entry.name().starts_with(&next)) {
+            let (path, name, layers) = (path.display(), extra.name(), config.layers);
+            bail!("{path}: it has tensor {name:?}, but config.json has num_hidden_layers {layers}");
+        }
         Ok(Self {
             config,
             layers,

@@ -92,7 +92,7 @@ impl Cache {
         let file = create(&path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                eprintln!("waiting for another download, which holds {}", path.display());
+                note!("waiting for another download, which holds {}", path.display());
                 file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
             }
             // Some network file systems have no locks. That is no reason to refuse the download.

@@ -66,7 +66,7 @@ impl Client {
     pub fn download(&self, remote: &Remote, file: &str, blob: &mut File) -> Result<()> {
         let url = self.url(&remote.commit, file);
         let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?;
-        eprintln!("downloading {file} of {}", self.repo);
+        note!("downloading {file} of {}", self.repo);
         let bar = remote.size.map_or_else(ProgressBar::no_length, ProgressBar::new);
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         self.get(&url, remote, blob, &bar).context(url)

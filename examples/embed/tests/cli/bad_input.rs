@@ -56,6 +56,7 @@ fn a_config_that_does_not_fit_is_explained() {
         ("vocab_size", json!(5), "tokenizer.json", "14 tokens"),
         ("max_position_embeddings", json!(2), "tokenizer.json", "2 positions"),
         ("hidden_size", json!(3u64 << 60), "model.safetensors", "query.weight"),
+        ("num_hidden_layers", json!(1), "model.safetensors", "num_hidden_layers 1"),
         ("num_hidden_layers", json!(u64::MAX), "model.safetensors", "encoder.layer.2."),
     ];
     for (field, value, file, message) in cases {
@@ -98,4 +99,48 @@ fn a_mistyped_output_path_is_found_before_the_model_is_read() {
         let output = run(with_model(&empty).arg("--out").arg(empty.path().join(name)), "cat");
         assert!(!output.status.success() && stderr(&output).contains(message), "{output:?}");
     }
+}
+
+#[test]
+fn a_tokenizer_that_is_json_but_broken_is_named() {
+    let template = json!({
+        "type": "TemplateProcessing", "pair": [], "special_tokens": {},
+        "single": [{ "SpecialToken": { "id": "[CLS]", "type_id": 0 } }],
+    });
+    let cases = [
+        (
+            "/normalizer",
+            json!({ "type": "Precompiled", "precompiled_charsmap": null }),
+            "not a valid",
+        ),
+        ("/post_processor", template, "tokenizer.json"),
+        ("/post_processor/cls/1", json!(77777), "77777"),
+        ("/model/vocab/cat", json!(99999), "99999"),
+        ("/model/unk_token", json!("[ABSENT]"), "[UNK]"),
+    ];
+    for (field, value, message) in cases {
+        let folder = Model::new().save();
+        let path = folder.path().join("tokenizer.json");
+        let mut file: serde_json::Value =
+            serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        *file.pointer_mut(field).unwrap() = value;
+        fs::write(&path, file.to_string()).unwrap();
+        assert_fails(&mut with_model(&folder), "the", &[path.to_str().unwrap(), message]);
+    }
+}
+
+#[test]
+fn other_encodings_that_happen_to_be_utf8_are_refused() {
+    let folder = Model::new().save();
+    assert_fails(&mut with_model(&folder), b"cat\n\x1b$B$3$s\x1b(B", &["line 2", "ISO-2022"]);
+    assert_fails(&mut with_model(&folder), b"?\x04@\x048\x04", &["line 1", "UTF-16"]);
+}
+
+#[test]
+fn a_closed_standard_error_does_not_fail_the_run() {
+    let folder = Model::new().save();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = run(with_model(&folder).arg("-").stderr(writer), "cat\nthe cat\n");
+    assert!(output.status.success() && output.stdout.windows(7).any(|text| text == b"the cat"));
 }

@@ -39,7 +39,7 @@ fn allocate_and_run<T: tensor_core::Element>(
     call.run(Uninit::new(call.device(), call.shapes()?.result())?, scratch)
 }
 
-/// A function that a product applies to each element. NaN stays NaN.
+/// A function that a product applies to each element. NaN stays NaN, and `-inf` gives 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Activation {

@@ -124,7 +124,12 @@ impl Plan {
         self.b.check("right", call.b, call.packing)?;
         let (planned, given) = (self.epilogue, Epilogue::of(call.options));
         if given != planned {
-            bail!(InvalidArgument, "matmul: the plan computes {planned}, and this call {given}");
+            let lacks = planned.bias && !given.bias || planned.residual && !given.residual;
+            let hint = if lacks { ": pass the addends through `Plan::bind`" } else { "" };
+            bail!(
+                InvalidArgument,
+                "matmul: the plan computes {planned}, and this call {given}{hint}"
+            );
         }
         if call.device() != &self.device {
             let (planned, given) = (&self.device, call.device());

@@ -126,3 +126,10 @@ fn a_plan_refuses_what_differs_from_it() {
     assert!(error.to_string().ends_with("bytes of scratch, and got 0"), "{error}");
     assert_eq!(c, a);
 }
+
+#[test]
+fn empty_weights_of_any_size_are_packed() {
+    for shape in [[1 << 62, 0], [0, 1 << 62]] {
+        assert_eq!(PackedWeights::new(ones::<f32>(&Device::cpu(), &shape)).unwrap().bytes(), 0);
+    }
+}

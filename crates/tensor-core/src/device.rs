@@ -213,7 +213,17 @@ impl Device {
     fn out_of_memory<R>(&self, bytes: usize) -> Result<R> {
         let (asked, used) = (Bytes(bytes), Bytes(self.0.counters.reserved.load(Relaxed)));
         let limit = Bytes(self.0.limit.unwrap_or(usize::MAX));
-        bail!(OutOfMemory, "out of memory on {self}: asked for {asked}, {used} of {limit} in use")
+        // Rounded figures could seem to fit.
+        let over = asked.0.saturating_add(used.0).saturating_sub(limit.0);
+        let close = if (1..limit.0 / 16).contains(&over) {
+            format!(": {} too much", Bytes(over))
+        } else {
+            String::new()
+        };
+        bail!(
+            OutOfMemory,
+            "out of memory on {self}: asked for {asked}, {used} of {limit} in use{close}"
+        )
     }
 
     /// # Safety

@@ -255,9 +255,7 @@ impl Block<'_> {
         for strip in pieces(self.columns.clone(), DOT_COLUMNS) {
             (tile.a, tile.c, tile.last) = (a.ptr, self.sums(strip.start).ptr, strip.len());
             tile.b = self.product.b.at(self.inner.start, strip.start).ptr;
-            if 1 == 1 {
-                tile.ahead = self.ahead(strip.end, DOT_COLUMNS, count, vectors);
-            }
+            tile.ahead = self.ahead(strip.end, DOT_COLUMNS, count, vectors);
             // SAFETY: the strip is inside the block.
             unsafe { down_rows(tiles, tile, rows) };
         }

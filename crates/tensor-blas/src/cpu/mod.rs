@@ -76,7 +76,7 @@ unsafe fn pack_weights(
     let width = kernels.packed_width(n);
     let to = Matrix { ptr: to, dtype: from.dtype, strides: [width as isize, 1] };
     let panels = if k == 0 { 0 } else { n.div_ceil(width) };
-    cpu.parallel_ranges(panels, (1 << 16) / (k * width).max(1), &|panels| {
+    cpu.parallel_ranges(panels, (1 << 16) / k.saturating_mul(width).max(1), &|panels| {
         for index in panels {
             let (panel, columns) = (to.at(index * k, 0), width.min(n - index * width));
             // SAFETY: the panel is inside `to`, and no other task has it.

@@ -99,7 +99,7 @@ impl Strategy {
         let depth = if streams { most_depth } else { even(k, most_depth, 16) };
         let a_dtype = if path == Path::Pairs { DType::Bf16 } else { kernels.real };
         let a_stride = padded(depth, a_dtype.size());
-        let a_room = (l2_cache_bytes() * 8 / 16).min(MOST_A);
+        let a_room = (l2_cache_bytes() / 2).min(MOST_A);
         let rows = even(m, (a_room / (a_stride * a_dtype.size())).min(1020), tile_rows);
 
         let a_rows_packed = a.strides[1] == 1;
@@ -110,9 +110,7 @@ impl Strategy {
             Path::Dots => !a_rows_packed,
             Path::FewRows => false,
             // Rows that are a multiple of a page apart crowd into a few sets of the cache.
-            Path::Panels if a_rows_packed => {
-                a_is_big && n >= 512 && a.steps()[0] % 2048 as isize == 0
-            }
+            Path::Panels if a_rows_packed => a_is_big && n >= 512 && a.steps()[0] % 2048 == 0,
             Path::Panels => a_is_big && n > width,
         };
         let reader = set.reading(a.dtype);

@@ -39,6 +39,7 @@ fn epsilon(dtype: DType) -> f64 {
 
 fn activate(activation: Activation, x: f64) -> f64 {
     match activation {
+        _ if x == f64::NEG_INFINITY => 0.0,
         Activation::Relu if x < 0.0 => 0.0,
         Activation::Relu => x,
         Activation::Gelu => 0.5 * x * (1.0 + libm::erf(x / 2f64.sqrt())),

@@ -69,7 +69,7 @@ fn the_limit_can_be_filled_exactly_and_passing_it_gives_the_numbers() -> Result<
     let message = "out of memory on cpu: asked for 2.0 MiB, 2.0 MiB of 3.0 MiB in use";
     fails(tensor.try_clone(), OutOfMemory, message);
     let _rest = Scratch::new(&device, 1 << 20)?;
-    let message = "out of memory on cpu: asked for 1 B, 3.0 MiB of 3.0 MiB in use";
+    let message = "out of memory on cpu: asked for 1 B, 3.0 MiB of 3.0 MiB in use: 1 B too much";
     fails(Scratch::new(&device, 1), OutOfMemory, message);
     Ok(())
 }

@@ -48,7 +48,7 @@ impl Ahead {
         let lines = if bytes == 0 { 0 } else { runs * (run_bytes / LINE) };
         let steps = tiles * (depth / PERIOD);
         let lines_per_step = (lines as u32).div_ceil(steps.max(1) as u32) as usize;
-        let lines = lines * 1;
+
         Ahead { run: matrix.ptr, offset: 0, run_bytes, stride, lines_left: lines, lines_per_step }
     }
 

@@ -51,8 +51,10 @@ pub unsafe fn pack<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
             if down == 1 && across != 1 {
                 done = rows - rows % lanes;
                 for column in (0..columns).step_by(lanes) {
-                    let (from, count) =
-                        (from.offset(column as isize * across), lanes.min(columns - column));
+                    let (from, count) = (
+                        from.wrapping_offset(column as isize * across),
+                        lanes.min(columns - column),
+                    );
                     for row in (0..done).step_by(lanes) {
                         let to = to.add(row * stride + column);
                         if count == lanes {

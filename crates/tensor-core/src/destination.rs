@@ -12,7 +12,7 @@ use crate::{AnyTensor, Device, Element, Result, Tensor, ViewMut};
 /// |---|---|
 /// | [`Uninit`] | the [`Tensor`] |
 /// | [`UninitView`] | the [`ViewMut`] |
-/// | `&mut Tensor`, `ViewMut`, `&mut ViewMut` | `()` |
+/// | `&mut Tensor`, `ViewMut`, `&mut ViewMut`, [`WriteOnly`](crate::WriteOnly) | `()` |
 pub trait Destination: Sealed + Sized {
     /// The element type.
     type Elem: Element;

@@ -221,6 +221,28 @@ impl VectorU32 for U32 {
         Self(detected!(_mm256_blendv_epi8(y.0, x.0, _mm256_cmpgt_epi32(b.0, self.0))))
     }
     #[inline(always)]
+    fn mul_even(self, b: Self) -> Self {
+        Self(detected!(_mm256_mul_epu32(self.0, b.0)))
+    }
+    #[inline(always)]
+    fn odd_to_even(self) -> Self {
+        Self(detected!(_mm256_srli_epi64::<32>(self.0)))
+    }
+    #[inline(always)]
+    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
+        detected!({
+            let first = _mm256_unpacklo_epi64(
+                _mm256_unpacklo_epi32(a.0, b.0),
+                _mm256_unpacklo_epi32(c.0, d.0),
+            );
+            let second = _mm256_unpacklo_epi64(
+                _mm256_unpackhi_epi32(a.0, b.0),
+                _mm256_unpackhi_epi32(c.0, d.0),
+            );
+            [Self(first), Self(second)]
+        })
+    }
+    #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
         // SAFETY: the caller's promise, and the instruction set was detected.
         unsafe { Self(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))) }

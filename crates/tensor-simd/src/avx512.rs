@@ -266,6 +266,28 @@ impl VectorU32 for U32 {
         Self(detected!(_mm512_mask_blend_epi32(_mm512_cmplt_epi32_mask(self.0, b.0), y.0, x.0)))
     }
     #[inline(always)]
+    fn mul_even(self, b: Self) -> Self {
+        Self(detected!(_mm512_mul_epu32(self.0, b.0)))
+    }
+    #[inline(always)]
+    fn odd_to_even(self) -> Self {
+        Self(detected!(_mm512_srli_epi64::<32>(self.0)))
+    }
+    #[inline(always)]
+    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
+        detected!({
+            let first = _mm512_unpacklo_epi64(
+                _mm512_unpacklo_epi32(a.0, b.0),
+                _mm512_unpacklo_epi32(c.0, d.0),
+            );
+            let second = _mm512_unpacklo_epi64(
+                _mm512_unpackhi_epi32(a.0, b.0),
+                _mm512_unpackhi_epi32(c.0, d.0),
+            );
+            [Self(first), Self(second)]
+        })
+    }
+    #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
         // SAFETY: the caller's promise, and the instruction set was detected.
         unsafe { Self(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))) }

@@ -172,6 +172,26 @@ impl VectorU32 for U32 {
         )))
     }
     #[inline(always)]
+    fn mul_even(self, b: Self) -> Self {
+        detected!({
+            let [a, b] =
+                [vmovn_u64(vreinterpretq_u64_u32(self.0)), vmovn_u64(vreinterpretq_u64_u32(b.0))];
+            Self(vreinterpretq_u32_u64(vmull_u32(a, b)))
+        })
+    }
+    #[inline(always)]
+    fn odd_to_even(self) -> Self {
+        Self(detected!(vreinterpretq_u32_u64(vshrq_n_u64::<32>(vreinterpretq_u64_u32(self.0)))))
+    }
+    #[inline(always)]
+    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
+        detected!({
+            let (ab, cd) = (vtrn1q_u32(a.0, b.0), vtrn1q_u32(c.0, d.0));
+            let first = vcombine_u32(vget_low_u32(ab), vget_low_u32(cd));
+            [Self(first), Self(vcombine_u32(vget_high_u32(ab), vget_high_u32(cd)))]
+        })
+    }
+    #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
         // SAFETY: the caller's promise, and the instruction set was detected.
         unsafe { Self(vmovl_u16(vld1_u16(from))) }

@@ -103,6 +103,10 @@ impl<const N: usize> VectorF32 for Floats<f32, N> {
     type Bits = U32<N>;
 
     #[inline(always)]
+    fn fused(self, b: Self, c: Self) -> Self {
+        Self(from_fn(|i| libm::fmaf(self.0[i], b.0[i], c.0[i])))
+    }
+    #[inline(always)]
     fn to_bits(self) -> U32<N> {
         U32(from_fn(|i| self.0[i].to_bits()))
     }
@@ -145,6 +149,20 @@ impl<const N: usize> VectorU32 for U32<N> {
     #[inline(always)]
     fn select_lt(self, b: Self, x: Self, y: Self) -> Self {
         Self(from_fn(|i| if (self.0[i] as i32) < b.0[i] as i32 { x.0[i] } else { y.0[i] }))
+    }
+    #[inline(always)]
+    fn mul_even(self, b: Self) -> Self {
+        Self(from_fn(|i| {
+            ((u64::from(self.0[i & !1]) * u64::from(b.0[i & !1])) >> (i % 2 * 32)) as u32
+        }))
+    }
+    #[inline(always)]
+    fn odd_to_even(self) -> Self {
+        Self(from_fn(|i| if i % 2 == 0 { self.0[i + 1] } else { 0 }))
+    }
+    #[inline(always)]
+    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
+        [0, 2].map(|lane| Self(from_fn(|i| [a, b, c, d][i % 4].0[i / 4 * 4 + lane])))
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {

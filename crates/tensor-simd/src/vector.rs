@@ -242,6 +242,12 @@ pub trait VectorF32: Vector<Elem = f32> {
         Self::from_bits(a.shl(16)).mul_add(Self::from_bits(b.shl(16)), odd)
     }
 
+    /// `self * b + c`, rounded once on every set: slowly, where the processor cannot.
+    #[inline(always)]
+    fn fused(self, b: Self, c: Self) -> Self {
+        self.mul_add(b, c)
+    }
+
     /// The magnitudes.
     #[inline(always)]
     fn abs(self) -> Self {
@@ -270,6 +276,12 @@ pub trait VectorU32:
     fn shr(self, bits: u32) -> Self;
     /// `if self < b { x } else { y }` in each lane, comparing as i32.
     fn select_lt(self, b: Self, x: Self, y: Self) -> Self;
+    /// The 64-bit products of the even lanes: the low half in that lane, the high half in the next.
+    fn mul_even(self, b: Self) -> Self;
+    /// Each odd lane moved to the even one before it, leaving zero.
+    fn odd_to_even(self) -> Self;
+    /// In each group of four lanes, lane 0 of the four vectors; then the same for lane 2.
+    fn weave_even(vectors: [Self; 4]) -> [Self; 2];
 
     /// Widens `LANES` u16.
     ///

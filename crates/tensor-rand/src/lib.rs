@@ -1,0 +1,31 @@
+//! Random tensors whose bits depend only on the seed.
+//!
+//! An element's value is a function of the [`Generator`]'s seed, stream and position, and of its
+//! own row-major index. Strides, threads, the instruction set and the device play no part, and no
+//! later version changes it.
+//!
+//! ```
+//! use tensor_core::{Device, Tensor};
+//! use tensor_rand::{Generator, Init, Uniform};
+//!
+//! let cpu = Device::cpu();
+//! let mut generator = Generator::new(42);
+//! let mut w: Tensor<f32> = generator.tensor(&cpu, [64, 16], Init::kaiming_normal())?;
+//! generator.fill(w.view_mut().select(0, 0)?, Uniform::new(2.0, 3.0)?)?;
+//! assert!((2.0..3.0).contains(&w.get([0, 5])?));
+//! # Ok::<(), tensor_core::Error>(())
+//! ```
+
+pub mod backend;
+mod coefficients;
+mod cpu;
+mod distribution;
+mod generator;
+mod host;
+mod init;
+mod philox;
+mod quantile;
+
+pub use distribution::{Bernoulli, Distribution, Normal, TruncatedNormal, Uniform, UniformInt};
+pub use generator::Generator;
+pub use init::{Fan, Init};

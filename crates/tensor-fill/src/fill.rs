@@ -1,9 +1,9 @@
 //! Setting every element to one value.
 
-use tensor_core::backend::RawView;
-use tensor_core::{Destination, Device, Element, Result, Tensor, Uninit};
+use tensor_core::{AsView, Destination, Device, Element, Result, Tensor, Uninit};
 
-use crate::backend::{FillArgs, kernels};
+use crate::backend::FillArgs;
+use crate::launch::launch;
 
 /// Sets every element of `dest` to `value`. Fails if its device has no kernel for that.
 ///
@@ -15,22 +15,14 @@ use crate::backend::{FillArgs, kernels};
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub fn fill<D: Destination>(dest: D, value: D::Elem) -> Result<D::Output> {
-    kernels("fill", dest.target().device())?;
-    // SAFETY: no element type has padding, so all the bytes of `value` are written.
-    let value =
-        unsafe { std::slice::from_raw_parts((&raw const value).cast(), size_of::<D::Elem>()) };
-    // SAFETY: a destination is exclusive, and the kernel writes a valid element to all of it.
-    unsafe { dest.write_with(|out| run(value, out)) }
+    let value = bytes_of(&value);
+    // SAFETY: the value has the destination's type, and the kernel writes all of `out`.
+    unsafe { launch("fill", dest, |kernels, out| kernels.fill(&FillArgs { value, out })) }
 }
 
-/// # Safety
-/// `value` is an element of the type of `out`, which is a destination's.
-unsafe fn run(value: &[u8], out: RawView<'_>) -> Result<()> {
-    if out.layout().is_empty() {
-        return Ok(());
-    }
-    // SAFETY: the caller's promise, and these are the kernels of `out`'s device.
-    unsafe { kernels("fill", out.device())?.fill(&FillArgs { value, out }) }
+pub(crate) fn bytes_of<T: Element>(value: &T) -> &[u8] {
+    // SAFETY: no element type has padding, so all the bytes of `value` are written.
+    unsafe { std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), size_of::<T>()) }
 }
 
 /// A new tensor with `value` in every element. Fails if the size overflows, or if the device is out
@@ -69,4 +61,26 @@ pub fn zeros<T: Element>(device: &Device, shape: impl AsRef<[usize]>) -> Result<
 /// ```
 pub fn ones<T: Element>(device: &Device, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
     full(device, shape, 1u8.cast())
+}
+
+/// [`full`] with the type, shape and device of `like`. The result is packed, whatever its strides.
+///
+/// ```
+/// # use tensor_core::View;
+/// let like = View::from_slice([2], &[1.0f32, 2.0])?;
+/// assert_eq!(tensor_fill::full_like(like, 0.5)?.as_slice()?, [0.5; 2]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+pub fn full_like<X: AsView>(like: X, value: X::Elem) -> Result<Tensor<X::Elem>> {
+    full(like.as_raw().device(), like.as_raw().shape(), value)
+}
+
+/// [`full_like`] with zeros, or `false`.
+pub fn zeros_like<X: AsView>(like: X) -> Result<Tensor<X::Elem>> {
+    full_like(like, 0u8.cast())
+}
+
+/// [`full_like`] with ones, or `true`.
+pub fn ones_like<X: AsView>(like: X) -> Result<Tensor<X::Elem>> {
+    full_like(like, 1u8.cast())
 }

@@ -1,4 +1,4 @@
-//! Constant fillers for tensors of any element type.
+//! Constants, ranges and identity matrices, made on the device where they are to live.
 //!
 //! ```
 //! use tensor_core::Device;
@@ -10,8 +10,15 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
+mod arange;
 pub mod backend;
 mod cpu;
+mod eye;
 mod fill;
+mod launch;
+mod linspace;
 
-pub use fill::{fill, full, ones, zeros};
+pub use arange::{Number, arange, arange_into};
+pub use eye::{eye, eye_into};
+pub use fill::{fill, full, full_like, ones, ones_like, zeros, zeros_like};
+pub use linspace::{linspace, linspace_into};

@@ -7,8 +7,10 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use tensor_core::backend::{Backend, Kernels, RawView};
 use tensor_core::{Cpu, Device, Element, ErrorKind, Isa, Result, Scratch, ViewMut, bf16, f16};
-use tensor_fill::backend::{FillArgs, FillKernels};
-use tensor_fill::{fill, full, ones, zeros};
+use tensor_fill::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
+use tensor_fill::{
+    arange, eye, eye_into, fill, full, full_like, linspace, ones, ones_like, zeros, zeros_like,
+};
 
 fn devices() -> impl Iterator<Item = Device> {
     let build = |isa, threads| Cpu::builder().max_isa(isa).threads(threads).build().unwrap();
@@ -99,6 +101,50 @@ fn new_tensors_and_unwritten_windows_of_any_size_are_filled() -> Result<()> {
 }
 
 #[test]
+fn a_like_has_the_shape_and_device_of_any_view_and_is_packed() -> Result<()> {
+    let cpu = Cpu::builder().threads(1).build()?;
+    let row = full(&cpu, [3], 9i32)?;
+    let like = row.broadcast_to([2, 3])?.t();
+    let made = [full_like(like, -4)?, zeros_like(like)?, ones_like(like)?];
+    for (made, value) in made.iter().zip([-4, 0, 1]) {
+        assert_eq!((made.shape(), made.as_slice()?), (&[3, 2][..], &[value; 6][..]));
+    }
+    assert_eq!(cpu.stats().live_bytes, 12 + 3 * 24);
+    Ok(())
+}
+
+#[test]
+fn eye_writes_any_rectangular_window_and_nothing_else() -> Result<()> {
+    for device in devices() {
+        for seed in 0..80 {
+            let shape = [[1, 1], [9, 9], [4, 70], [70, 4]][seed as usize % 4];
+            let mut got = vec![f16::PI; shape.iter().product()];
+            let mut want = got.clone();
+            eye_into(window(ViewMut::from_slice(shape, &mut got)?.on(&device)?, seed)?)?;
+            let mut model = window(ViewMut::from_slice(shape, &mut want)?, seed)?;
+            let columns = model.shape()[1];
+            for (i, x) in model.iter_mut()?.enumerate() {
+                *x = (i / columns == i % columns).cast();
+            }
+            assert_eq!(got, want, "seed {seed}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn eye_may_be_empty_and_must_be_a_matrix() -> Result<()> {
+    let cpu = Device::cpu();
+    assert_eq!(eye::<bool>(&cpu, 1, 2)?.as_slice()?, [true, false]);
+    assert_eq!(eye::<f32>(&cpu, 0, 3)?.shape(), [0, 3]);
+    let mut line = full(&cpu, [3], 9u8)?;
+    let message = "eye: the destination is [3], and must have two axes";
+    assert_eq!(eye_into(&mut line).unwrap_err().to_string(), message);
+    assert_eq!(line.as_slice()?, [9; 3]);
+    Ok(())
+}
+
+#[test]
 fn a_size_that_overflows_or_passes_the_limit_is_an_error() -> Result<()> {
     let cpu = Cpu::builder().memory_limit(1 << 20).build()?;
     assert_eq!(zeros::<f32>(&cpu, [usize::MAX, 2]).unwrap_err().kind(), ErrorKind::Overflow);
@@ -153,16 +199,33 @@ unsafe impl Backend for Relay {
 
 // SAFETY: the CPU does everything.
 unsafe impl FillKernels for Relay {
-    relay! { fill(args: &FillArgs<'_>) -> Result<()>; }
+    relay! {
+        fill(args: &FillArgs<'_>) -> Result<()>;
+        arange(args: &ArangeArgs<'_>) -> Result<()>;
+        linspace(args: &LinspaceArgs<'_>) -> Result<()>;
+    }
 }
 
 #[test]
 fn another_backend_fills_with_its_own_kernel_or_fails() -> Result<()> {
     let device =
         |has_kernels| Device::from_backend(Relay { host: Device::cpu(), has_kernels }, None);
-    assert_eq!(full(&device(true), [3], 2.5f32)?.to_vec()?, [2.5; 3]);
-    let error = full(&device(false), [3], 2.5f32).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert!(error.to_string().starts_with("fill: no kernel for relay"), "{error}");
+    let (with, without) = (device(true), device(false));
+    let make = |device| {
+        [
+            ("fill", full(device, [3], 2.5f32), [2.5; 3]),
+            ("arange", arange(device, 1.0, 4.0, 1.0), [1.0, 2.0, 3.0]),
+            ("linspace", linspace(device, 0.0, 1.0, 3), [0.0, 0.5, 1.0]),
+            ("eye", eye(device, 3, 1), [1.0, 0.0, 0.0]),
+        ]
+    };
+    for (op, made, want) in make(&with) {
+        assert_eq!(made?.to_vec()?, want, "{op}");
+    }
+    for (op, made, _) in make(&without) {
+        let error = made.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unsupported);
+        assert!(error.to_string().starts_with(&format!("{op}: no kernel for relay")), "{error}");
+    }
     Ok(())
 }

@@ -1,12 +1,13 @@
 //! The kernels of the CPU device.
 
 mod fill;
+mod sequence;
 
 use tensor_core::{Cpu, Result};
 
-use crate::backend::{FillArgs, FillKernels};
+use crate::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
 
-// SAFETY: `fill` walks every element of the destination and copies the value's bytes there.
+// SAFETY: each kernel walks every element of the destination and writes a value of its type there.
 unsafe impl FillKernels for Cpu {
     unsafe fn fill(&self, args: &FillArgs<'_>) -> Result<()> {
         // SAFETY: the same contract; each integer has the size and alignment of the elements.
@@ -18,6 +19,18 @@ unsafe impl FillKernels for Cpu {
                 _ => fill::fill::<u64>(self, args),
             }
         }
+        Ok(())
+    }
+
+    unsafe fn arange(&self, args: &ArangeArgs<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { sequence::arange(self, args) };
+        Ok(())
+    }
+
+    unsafe fn linspace(&self, args: &LinspaceArgs<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { sequence::linspace(self, args) };
         Ok(())
     }
 }

@@ -26,7 +26,8 @@ pub struct Contestant<'a> {
 /// Times are the median seconds for one call.
 pub struct Outcome {
     pub ours: f64,
-    pub best_peer: Option<Rival>,
+    /// The best first.
+    pub peers: Vec<Rival>,
 }
 
 pub struct Rival {
@@ -98,8 +99,9 @@ fn judge<'a>(ours: &[f64], peers: impl Iterator<Item = (String, &'a Vec<f64>)>) 
         let ratios = quartiles(times.iter().zip(ours).map(|(peer, ours)| peer / ours).collect());
         Rival { name, seconds: quartiles(times.clone())[1], ratios }
     });
-    let best_peer = rivals.min_by(|a, b| a.ratios[1].total_cmp(&b.ratios[1]));
-    Outcome { ours: quartiles(ours.to_vec())[1], best_peer }
+    let mut peers = Vec::from_iter(rivals);
+    peers.sort_by(|a, b| a.ratios[1].total_cmp(&b.ratios[1]));
+    Outcome { ours: quartiles(ours.to_vec())[1], peers }
 }
 
 fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
@@ -139,9 +141,10 @@ mod tests {
         // The ratio of the median times would be 3 / 2.
         let (ours, fast, slow) = ([1.0, 2.0, 4.0], vec![3.0, 1.0, 5.0], vec![2.0, 4.0, 8.0]);
         let outcome = judge(&ours, [("slow".into(), &slow), ("fast".into(), &fast)].into_iter());
-        let Rival { name, seconds, ratios } = outcome.best_peer.unwrap();
-        assert_eq!((outcome.ours, &name[..], seconds), (2.0, "fast", 3.0));
-        assert_eq!(ratios, [0.875, 1.25, 2.125]);
+        let Rival { name, seconds, ratios } = &outcome.peers[0];
+        assert_eq!((outcome.ours, &name[..], *seconds), (2.0, "fast", 3.0));
+        assert_eq!(*ratios, [0.875, 1.25, 2.125]);
+        assert_eq!(outcome.peers[1].name, "slow");
     }
 
     #[test]

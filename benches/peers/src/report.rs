@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use crate::race::Outcome;
+use crate::race::{Outcome, Rival};
 
-/// Figures are billions of operations a second. The peer's fields are null where none took part.
+/// Figures are billions of operations, or of elements, a second. The peer's fields are null where none took part.
 #[derive(Serialize)]
 pub struct Row {
     case: String,
@@ -18,32 +18,66 @@ pub struct Row {
     best_peer: Option<String>,
     /// Above 1 when ours is faster.
     ratio: Option<f64>,
-    /// The range that the ratios of half the rounds lie in.
-    #[serde(skip)]
-    spread: Option<[f64; 2]>,
-    /// Whether the peer did the same work, rather than serving as a yardstick.
+    /// Whether it counts in matmul's summary: the peer did the same work, and is no mere yardstick.
     #[serde(skip)]
     like_for_like: bool,
+    /// The table's lines for this row.
+    #[serde(skip)]
+    lines: Vec<[String; 7]>,
 }
 
 impl Row {
+    /// A product, shown with its best peer.
     pub fn new(
         case: String,
         threads: usize,
         operations: f64,
-        outcome: Outcome,
+        mut outcome: Outcome,
         like_for_like: bool,
     ) -> Row {
-        let (figure, rival) = (|seconds| operations / seconds / 1e9, outcome.best_peer.as_ref());
+        outcome.peers.truncate(1);
+        Row { like_for_like, ..Row::with_decimals(1, case, threads, operations, outcome) }
+    }
+
+    /// A fill, shown with every peer and left out of the summary.
+    pub fn fill(case: String, threads: usize, elements: f64, outcome: Outcome) -> Row {
+        Row::with_decimals(2, case, threads, elements, outcome)
+    }
+
+    fn with_decimals(
+        decimals: usize,
+        case: String,
+        threads: usize,
+        work: f64,
+        outcome: Outcome,
+    ) -> Row {
+        let (figure, best) = (|seconds| work / seconds / 1e9, outcome.peers.first());
+        let text = |seconds| format!("{:.decimals$}", figure(seconds));
+        let line = |[case, threads, ours]: [String; 3], rival: Option<&Rival>| {
+            let [peer, ratio, spread, name] = match rival {
+                Some(Rival { name, seconds, ratios: [low, ratio, high] }) => [
+                    text(*seconds),
+                    format!("{ratio:.3}"),
+                    format!("{low:.2}-{high:.2}"),
+                    name.clone(),
+                ],
+                None => ["-", "-", "-", "none"].map(String::from),
+            };
+            [case, threads, ours, peer, ratio, spread, name]
+        };
+        let mut lines = vec![line([case.clone(), threads.to_string(), text(outcome.ours)], best)];
+        lines.extend(
+            outcome.peers.iter().skip(1).map(|rival| line(Default::default(), Some(rival))),
+        );
         Row {
             case,
             threads,
             ours: figure(outcome.ours),
-            peer: rival.map(|rival| figure(rival.seconds)),
-            best_peer: rival.map(|rival| rival.name.clone()),
-            ratio: rival.map(|rival| rival.ratios[1]),
-            spread: rival.map(|rival| [rival.ratios[0], rival.ratios[2]]),
-            like_for_like,
+            peer: best.map(|rival| figure(rival.seconds)),
+            best_peer: best.map(|rival| rival.name.clone()),
+            ratio: best.map(|rival| rival.ratios[1]),
+            like_for_like: false,
+            lines,
         }
     }
 }
@@ -57,33 +91,19 @@ fn print_line([case, threads, ours, peer, ratio, spread, name]: [&str; 7]) {
     println!("{case:<46}{threads:>7} {ours:>7} {peer:>7} {ratio:>6}  {spread:<11} {name}");
 }
 
+pub fn print_heading(cases: &str) {
+    println!();
+    print_line([cases, "threads", "ours", "peer", "ratio", "quartiles", "best peer"]);
+}
+
 impl Report {
     pub fn new(json: Option<PathBuf>) -> Report {
-        println!();
-        print_line([
-            "case (m x k x n), in GFLOP/s",
-            "threads",
-            "ours",
-            "peer",
-            "ratio",
-            "quartiles",
-            "best peer",
-        ]);
         Report { rows: Vec::new(), json }
     }
 
     /// Prints the row and writes the file anew, so that an interrupted run keeps what it has.
     pub fn add(&mut self, row: Row) -> Result<()> {
-        let number = |x: Option<f64>, decimals| x.map_or("-".into(), |x| format!("{x:.decimals$}"));
-        print_line([
-            &row.case,
-            &row.threads.to_string(),
-            &number(Some(row.ours), 1),
-            &number(row.peer, 1),
-            &number(row.ratio, 3),
-            &row.spread.map_or("-".into(), |[low, high]| format!("{low:.2}-{high:.2}")),
-            row.best_peer.as_deref().unwrap_or("none"),
-        ]);
+        row.lines.iter().for_each(|line| print_line(line.each_ref().map(String::as_str)));
         self.rows.push(row);
         let Some(path) = &self.json else { return Ok(()) };
         fs::write(path, serde_json::to_string_pretty(&self.rows)? + "\n")

@@ -1,6 +1,5 @@
 //! Tests of `tensor-core`, in one binary so that it links once.
 
-mod backend;
 mod convert;
 mod copy;
 mod display;

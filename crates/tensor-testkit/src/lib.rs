@@ -1,0 +1,32 @@
+//! A second device for tests, written against the public backend seams alone.
+//!
+//! A [`TestDevice`] is a memory space of its own that runs the CPU's kernels, and is strict:
+//!
+//! - Its addresses are not the host's, so host code that follows one crashes.
+//! - It panics if a copy, a transfer or a kernel reaches outside one of its live allocations.
+//! - Fresh memory is all `0xff`, which is NaN in every float type.
+//! - It panics when it frees an allocation whose guard bytes have changed.
+//! - Its [`Probe`] counts calls and makes them fail. A failing call spoils its destination.
+//!
+//! ```
+//! use tensor_core::{ErrorKind, Tensor};
+//! use tensor_testkit::{Call, TestDevice};
+//!
+//! let device = TestDevice::new();
+//! let a: Tensor<f32> = tensor_fill::ones(&device, [2])?;
+//! device.probe().fail_next(Call::Download);
+//! assert_eq!(a.to_vec().unwrap_err().kind(), ErrorKind::Backend);
+//! assert_eq!(a.to_vec()?, [1.0, 1.0]);
+//! # Ok::<(), tensor_core::Error>(())
+//! ```
+
+#[cfg(doctest)]
+mod compile_fail;
+mod device;
+mod heap;
+mod kernels;
+mod memory;
+mod probe;
+
+pub use device::{TestDevice, TestDeviceBuilder};
+pub use probe::{Call, Probe};

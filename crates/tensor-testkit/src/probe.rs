@@ -1,0 +1,98 @@
+//! Counting a backend's calls, and making them fail.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tensor_core::{Error, ErrorKind, Result};
+
+use crate::heap::Heap;
+
+/// A kind of call that a backend gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Call {
+    /// Fails as [`ErrorKind::OutOfMemory`]; all the others fail as [`ErrorKind::Backend`].
+    Allocation,
+    /// A transfer from the host. One that fails overwrites the first half of its destination.
+    Upload,
+    /// A transfer to the host. One that fails overwrites the first half of its destination.
+    Download,
+    /// An op's kernel, or a copy on the device. One that fails overwrites its destination.
+    Kernel,
+    /// Waiting for the device.
+    Synchronize,
+}
+
+/// What a test device's backend has seen, apart from what its `Device` counts. A probe does not
+/// keep the device alive.
+#[derive(Clone, Debug)]
+pub struct Probe(Arc<State>);
+
+#[derive(Debug)]
+struct State {
+    name: String,
+    heap: Heap,
+    tallies: Mutex<[Tally; Call::Synchronize as usize + 1]>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Tally {
+    made: u64,
+    /// The value of `made` at which a call fails.
+    doomed: Option<u64>,
+}
+
+impl Probe {
+    pub(crate) fn new(name: String) -> Probe {
+        Probe(Arc::new(State { name, heap: Heap::default(), tallies: Mutex::default() }))
+    }
+
+    /// Makes the next call of this kind fail, once.
+    pub fn fail_next(&self, call: Call) {
+        self.fail_after(call, 0);
+    }
+
+    /// Lets `successes` more calls of this kind through, and makes the one after them fail.
+    pub fn fail_after(&self, call: Call, successes: u64) {
+        let tally = &mut self.tallies()[call as usize];
+        tally.doomed = Some(tally.made + successes);
+    }
+
+    /// Cancels the failures that have not happened yet.
+    pub fn cancel_failures(&self) {
+        self.tallies().iter_mut().for_each(|tally| tally.doomed = None);
+    }
+
+    /// The number of calls of this kind, those that failed included.
+    pub fn calls(&self, call: Call) -> u64 {
+        self.tallies()[call as usize].made
+    }
+
+    /// The bytes that have been allocated and not freed.
+    pub fn held_bytes(&self) -> usize {
+        self.0.heap.held_bytes()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub(crate) fn heap(&self) -> &Heap {
+        &self.0.heap
+    }
+
+    /// Counts a call, and says whether it is to fail.
+    pub(crate) fn admit(&self, call: Call) -> Result<()> {
+        let tally = &mut self.tallies()[call as usize];
+        let fails = tally.doomed == Some(tally.made);
+        tally.made += 1;
+        if !fails {
+            return Ok(());
+        }
+        let kind =
+            if call == Call::Allocation { ErrorKind::OutOfMemory } else { ErrorKind::Backend };
+        Err(Error::new(kind, format!("{}: injected failure: {call:?}", self.name())))
+    }
+
+    fn tallies(&self) -> MutexGuard<'_, [Tally; Call::Synchronize as usize + 1]> {
+        self.0.tallies.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,176 @@
+//! Every op, as a function that writes an `N` x `N` destination or a part of it. A new op gets a
+//! line here, and with it all the tests in `ops.rs`.
+
+use std::cell::Cell;
+
+use tensor_blas::{Activation, Matmul, PackedWeights, matmul_into};
+use tensor_core::{Device, Element, Float, Result, Scratch, Tensor, ViewMut, f16};
+use tensor_fill::{Number, arange_into, eye_into, fill, linspace_into};
+use tensor_ops::{
+    Attention, add_assign, add_into, gather_into, gelu_into, layer_norm_into, mean_into,
+    softmax_into,
+};
+use tensor_rand::{
+    Bernoulli, Distribution, Generator, Init, Normal, TruncatedNormal, Uniform, UniformInt,
+};
+
+/// Odd, and more than a tile of any kernel.
+pub const N: usize = 67;
+
+/// Makes an op's inputs on a device, apart from one that may stray to another.
+pub struct Inputs<'a> {
+    device: &'a Device,
+    stray: Option<(usize, &'a Device)>,
+    /// The number of inputs so far.
+    pub made: Cell<usize>,
+    /// How many of them came from the host.
+    pub uploaded: Cell<u64>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(device: &'a Device, stray: Option<(usize, &'a Device)>) -> Self {
+        Inputs { device, stray, made: Cell::new(0), uploaded: Cell::new(0) }
+    }
+
+    fn next_device(&self) -> &'a Device {
+        let index = self.made.replace(self.made.get() + 1);
+        self.stray.filter(|&(stray, _)| stray == index).map_or(self.device, |(_, device)| device)
+    }
+
+    fn tensor<T: Element>(&self, shape: &[usize], element: fn(usize) -> f64) -> Tensor<T> {
+        let salt = 7919 * self.made.get();
+        let elements = (0..shape.iter().product()).map(|i| element(i * i + salt).cast());
+        self.uploaded.set(self.uploaded.get() + 1);
+        Tensor::from_iter(self.next_device(), shape, elements).unwrap()
+    }
+
+    fn of<T: Element>(&self, shape: &[usize]) -> Tensor<T> {
+        self.tensor(shape, |i| if i % 11 < 2 { 0.0 } else { (i % 1009) as f64 / 300.0 - 1.7 })
+    }
+
+    fn matrix<T: Element>(&self) -> Tensor<T> {
+        self.of(&[N, N])
+    }
+
+    fn row<T: Element>(&self) -> Tensor<T> {
+        self.of(&[N])
+    }
+
+    fn scratch(&self, bytes: usize) -> Scratch {
+        Scratch::new(self.next_device(), bytes).unwrap()
+    }
+}
+
+/// The name is the one in the error for a missing kernel.
+pub type Op<T> = (&'static str, fn(&Inputs<'_>, ViewMut<'_, T>) -> Result<()>);
+
+/// The name of what every backend can do.
+pub const COPY: &str = "copy";
+
+/// Also checks that the generator moves exactly when the fill succeeds.
+fn draw<T: Element>(to: ViewMut<'_, T>, distribution: impl Distribution<T>) -> Result<()> {
+    let mut generator = Generator::with_stream(5, 9);
+    generator.set_position(6);
+    let outcome = generator.fill(to, distribution);
+    assert_eq!(generator.position() != 6, outcome.is_ok());
+    outcome
+}
+
+pub fn for_every_type<T: Element>() -> Vec<Op<T>> {
+    vec![
+        (COPY, |x, to| x.matrix::<T>().t().copy_into(to)),
+        (COPY, |x, to| x.row::<f64>().flip(0)?.convert_into(to)),
+        ("fill", |_, to| fill(to, 0u8.cast())),
+        ("eye", |_, to| eye_into(to.slice(0, 2..)?)),
+        ("random", |_, to| draw(to, Bernoulli::new(0.3)?)),
+        ("gather", |x, to| {
+            let indices = x.tensor::<i64>(&[N], |i| (i % (2 * N)) as f64 - N as f64);
+            gather_into(x.matrix::<T>(), 1, indices, to)
+        }),
+    ]
+}
+
+fn for_numbers<T: Number>() -> Vec<Op<T>> {
+    let more: [Op<T>; _] = [
+        ("add", |x, to| add_into(x.matrix::<T>().t(), x.row::<T>(), to)),
+        ("add_assign", |x, to| add_assign(to, x.row::<T>())),
+    ];
+    [for_every_type(), more.into()].concat()
+}
+
+pub fn for_integers<T: Number<Bound = i64>>() -> Vec<Op<T>>
+where
+    UniformInt: Distribution<T>,
+{
+    let more: [Op<T>; _] = [
+        ("arange", |_, to| arange_into(3 * N as i64, 0, -3, to.select(1, 4)?)),
+        ("random", |_, to| draw(to, UniformInt::new(3, 200)?)),
+    ];
+    [for_numbers(), more.into()].concat()
+}
+
+pub fn for_floats<T: Float + Number<Bound = f64>>() -> Vec<Op<T>> {
+    let more: [Op<T>; _] = [
+        ("arange", |_, to| arange_into(0.1, 0.3 * N as f64, 0.3, to.select(1, 4)?)),
+        ("linspace", |_, to| linspace_into(-1.0, 0.7, to.select(0, 4)?)),
+        ("random", |_, to| draw(to, Uniform::new(-1.0, 3.0)?)),
+        ("random", |_, to| draw(to, Normal::new(1.0, 0.5)?)),
+        ("random", |_, to| draw(to, TruncatedNormal::new(0.0, 1.0, -0.5, 2.0)?)),
+        ("random", |_, to| draw(to, Init::kaiming_normal())),
+        ("gelu", |x, to| gelu_into(x.matrix::<T>().flip(1)?, to)),
+        ("softmax", |x, to| softmax_into(x.matrix::<T>(), 0, to)),
+        ("softmax", |x, to| softmax_into(x.matrix::<T>(), 1, to)),
+        ("mean", |x, to| mean_into(x.of::<T>(&[N, 3, N]), 1, to)),
+        ("mean", |x, to| mean_into(x.of::<T>(&[5000, N]), 0, to.select(0, 1)?)),
+        ("layer_norm", |x, to| {
+            layer_norm_into(x.matrix::<T>(), x.row::<T>().flip(0)?, x.row::<T>(), 1e-5, to)
+        }),
+        ("attention", |x, to| {
+            let (q, k, v) = (x.of::<T>(&[N, 8]), x.of(&[90, 8]), x.of(&[N, 90]));
+            let mask = x.tensor::<bool>(&[N, 90], |i| (i % 3) as f64);
+            Attention::new(&q, &k, v.t()).mask(&mask).causal().run_into(to)
+        }),
+        ("matmul", |x, to| matmul_into(x.matrix::<T>().flip(0)?, x.matrix::<T>().t(), to)),
+        ("matmul", |x, to| matmul_into(x.matrix::<T>(), x.row::<T>(), to.select(1, 0)?)),
+        ("matmul", |x, to| {
+            let to = to.slice(0, ..4)?.slice(1, ..4)?;
+            matmul_into(x.of::<T>(&[4, 4]), x.of::<T>(&[4, 4]), to)
+        }),
+        ("matmul", |x, to| {
+            let to = to.slice(0, ..66)?.reshape([2, 3, 11, N])?;
+            matmul_into(x.of::<T>(&[2, 1, 11, 9]), x.of::<T>(&[3, 9, N]).flip(0)?, to)
+        }),
+        ("matmul", |x, to| {
+            let (a, b) = (x.matrix::<T>(), x.matrix::<T>());
+            matmul_into(a.slice(1, ..0)?, b.slice(0, ..0)?, to)
+        }),
+        ("matmul", |x, to| Matmul::new(x.matrix::<T>(), x.matrix::<T>()).add_into(to)),
+        ("matmul", |x, to| {
+            let (bias, residual, mut scratch) = (x.row(), x.matrix(), x.scratch(1 << 20));
+            let product = Matmul::new(x.matrix::<T>(), x.matrix::<T>()).scale(0.1).bias(&bias);
+            let product = product.activation(Activation::Gelu).residual(residual.t());
+            product.scratch(&mut scratch).run_into(to)
+        }),
+        ("matmul", |x, to| {
+            let (a, b) = (x.matrix::<T>(), x.matrix::<T>());
+            let plan = Matmul::new(&a, b.t()).plan()?;
+            plan.run(&a, b.t(), to, &mut x.scratch(plan.scratch_bytes()))
+        }),
+        ("pack", |x, to| {
+            let packed = PackedWeights::new(x.matrix::<T>().t())?;
+            matmul_into(x.matrix::<T>(), &packed.try_clone()?, to)
+        }),
+    ];
+    [for_numbers(), more.into()].concat()
+}
+
+pub fn for_f32() -> Vec<Op<f32>> {
+    let more: [Op<f32>; _] = [
+        ("matmul", |x, to| matmul_into(x.matrix::<f32>(), x.matrix::<f16>(), to)),
+        ("pack", |x, to| {
+            let packed = PackedWeights::new(x.matrix::<f16>())?;
+            matmul_into(x.matrix::<f32>(), &packed, to)
+        }),
+    ];
+    [for_floats(), more.into()].concat()
+}

@@ -1,4 +1,4 @@
-use tensor_simd::{Isa, MAX_LANES, Real, Simd, Vector, dispatch};
+use tensor_simd::{Isa, MAX_LANES, Real, Simd, Vector, VectorF32, dispatch};
 
 use crate::{assert_lanes, on_every_set, same, scattered, vector};
 
@@ -58,6 +58,28 @@ fn mul_add_rounds_once_except_on_the_portable_set() {
     for isa in Isa::available() {
         dispatch!(isa, S => check::<S>(isa != Isa::Portable));
     }
+}
+
+#[test]
+fn fused_rounds_once_on_every_set() {
+    fn check<V: VectorF32>() {
+        for round in 0..500 {
+            let [a, b, c] = [0, 1, 2].map(|k| move |i| sample::<f32>((3 * round + k) * 16 + i));
+            let [x, y, z] = [a, b, c].map(vector::<V>);
+            assert_lanes("any", x.fused(y, z), |i| a(i).mul_add(b(i), c(i)));
+            let rest = x.fused(y, vector(|i| -a(i) * b(i)));
+            assert_lanes("cancelling", rest, |i| a(i).mul_add(b(i), -a(i) * b(i)));
+        }
+        // The product falls short of half of `c`'s last place by less than f64 can show, so a sum
+        // in f64 makes a tie of it, and rounds that to the even neighbour.
+        let (above, below) = (1.0 + f32::EPSILON, 1.0 - f32::EPSILON);
+        let subnormal = (2f32.powi(-75), f32::from_bits(0x40_0001));
+        for (scale, c) in [(2f32.powi(-12), above), subnormal] {
+            let got = V::splat(above * scale).fused(V::splat(below * scale), V::splat(c));
+            assert_lanes("near a tie", got, |_| c);
+        }
+    }
+    on_every_set!(S => check::<<S as Simd>::F32>());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use tensor_simd::{MAX_LANES, Simd, VectorF32, VectorU32, stream_fence};
+use tensor_simd::{MAX_LANES, Simd, VectorF32, VectorU32, opaque, stream_fence};
 
 use crate::{assert_lanes, on_every_set, scattered};
 
@@ -67,4 +67,30 @@ fn narrow_and_streaming_stores_write_exactly_one_vector() {
         assert_eq!(wide.0, std::array::from_fn(|i| u32::from(want(i))));
     }
     on_every_set!(S => check::<<S as Simd>::U32>());
+}
+
+#[test]
+fn operations_on_even_lanes_take_each_from_its_place() {
+    fn check<U: VectorU32>() {
+        for round in 0..256 {
+            let lanes = [0, 1, 2, 3].map(|k| move |i| sample((4 * round + k) * 16 + i));
+            let ([a, b, ..], vectors) = (lanes, lanes.map(words::<U>));
+            assert_words("mul_even", vectors[0].mul_even(vectors[1]), |i| {
+                let product = u64::from(a(i - i % 2)) * u64::from(b(i - i % 2));
+                [product as u32, (product >> 32) as u32][i % 2]
+            });
+            assert_words("odd_to_even", vectors[0].odd_to_even(), |i| [a(i + 1), 0][i % 2]);
+            let [front, back] = U::weave_even(vectors);
+            assert_words("weave_even, lane 0", front, |i| lanes[i % 4](i - i % 4));
+            assert_words("weave_even, lane 2", back, |i| lanes[i % 4](i - i % 4 + 2));
+        }
+    }
+    on_every_set!(S => check::<<S as Simd>::U32>());
+}
+
+#[test]
+fn opaque_keeps_its_value() {
+    for x in (0..64).map(|i| scattered(i) as isize).chain([-1, isize::MIN, isize::MAX]) {
+        assert_eq!(opaque(x), x);
+    }
 }

@@ -27,7 +27,8 @@ pub struct RandomArgs<'a> {
     pub seed: u64,
     /// The upper half of its counter.
     pub stream: u64,
-    /// The block whose first word the first element takes.
+    /// The block whose first word the first element takes. It is below 2^62, and after block
+    /// `2^62 - 1` comes block 0.
     pub block: u64,
     /// How words become elements.
     pub recipe: Recipe,

@@ -63,6 +63,7 @@ fn check_fits(name: &str, dtype: DType, values: [f64; 2]) -> Result<()> {
 }
 
 /// Floats spread evenly over `[low, high)`. No element reaches `high`, even after rounding.
+/// In an interval that holds only a few values of the type, rounding makes them unequally likely.
 ///
 /// A fill fails if a bound is past the range of its type, or the type has no value between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,8 +93,8 @@ impl Sealed for Uniform {
     }
 }
 
-/// The normal distribution. Elements of f32 and the half types lie within 6.4 deviations of the
-/// mean, and those of f64 within 8.3.
+/// The normal distribution. Elements of f32 and the half types lie within 6.34 deviations of the
+/// mean, and those of f64 within 8.21, before rounding. One past the type's range is infinite.
 ///
 /// A fill fails if the mean or the deviation is past the range of its type.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -130,7 +131,7 @@ impl Sealed for Normal {
 }
 
 /// The part of a normal distribution that lies in `[low, high]`. As in PyTorch, the bounds are
-/// values, not numbers of deviations.
+/// values, not numbers of deviations. For no bound on one side, pass `f64::MIN` or `f64::MAX`.
 ///
 /// A fill fails if its type has no value between the bounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -149,6 +150,13 @@ impl TruncatedNormal {
     pub fn new(mean: f64, deviation: f64, low: f64, high: f64) -> Result<TruncatedNormal> {
         let mut normal = Normal::checked("truncated normal", mean, deviation)?;
         check_bounds("truncated normal", low, high)?;
+        if let Some(bound) = [low, high].into_iter().find(|bound| (bound - mean).is_infinite()) {
+            bail!(
+                InvalidArgument,
+                "truncated normal: the distance from the mean {mean:?} to {bound:?} is past the \
+                 range of f64"
+            );
+        }
         let (mut below, mut mass) = (0.5, 0.0);
         let mut resolved = (low..=high).contains(&mean);
         if deviation > 0.0 {

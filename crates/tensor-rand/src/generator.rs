@@ -9,7 +9,7 @@ use tensor_core::{Destination, Device, Element, Result, Tensor, Uninit, bail};
 
 use crate::Distribution;
 use crate::backend::{RandomArgs, Recipe, kernels};
-use crate::philox::{block, join};
+use crate::philox::{BLOCKS, block, join};
 
 /// What a saved state starts with. The last byte is the version of the format.
 const MAGIC: &[u8; 8] = b"PHILOX\x00\x01";
@@ -73,7 +73,8 @@ impl Generator {
             .concat()
     }
 
-    /// Restores a state. Fails unless the bytes are from [`Generator::to_bytes`].
+    /// Restores a state. Fails unless the bytes have the length and header of
+    /// [`Generator::to_bytes`]. They hold no checksum: any seed, stream and position are a state.
     pub fn from_bytes(bytes: &[u8]) -> Result<Generator> {
         match bytes.as_chunks::<8>() {
             (&[magic, seed, stream, position], []) if magic == *MAGIC => {
@@ -125,7 +126,8 @@ impl Generator {
     unsafe fn draw(&mut self, recipe: Recipe, out: RawView<'_>) -> Result<()> {
         let words = out.layout().len() as u64 * recipe.words(out.dtype()) as u64;
         if words > 0 {
-            let (seed, stream, block) = (self.seed, self.stream, self.position.div_ceil(4));
+            let (seed, stream, block) =
+                (self.seed, self.stream, self.position.div_ceil(4) % BLOCKS);
             // SAFETY: the caller's promise, and these are the kernels of `out`'s device.
             unsafe {
                 kernels(out.device())?.random(&RandomArgs { seed, stream, block, recipe, out })

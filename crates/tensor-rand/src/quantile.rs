@@ -47,3 +47,54 @@ pub fn probability_below(z: f64) -> f64 {
     }
     f64::from_bits(low)
 }
+
+#[cfg(test)]
+pub mod tests {
+    use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+
+    use super::*;
+
+    /// The probability above `z` and the density at it, from `libm`.
+    pub fn tail_and_density(z: f64) -> (f64, f64) {
+        (libm::erfc(z * FRAC_1_SQRT_2) / 2.0, libm::exp(-z * z / 2.0) / TAU.sqrt())
+    }
+
+    /// The step of Newton's method from `z` to the quantile of `p`, relative to `z`.
+    fn relative_error(z: f64, p: f64) -> f64 {
+        let (tail, density) = tail_and_density(z.abs());
+        let excess = if (p - 0.5).abs() < 0.25 {
+            libm::erf(z * FRAC_1_SQRT_2) / 2.0 - (p - 0.5)
+        } else {
+            assert_eq!(z < 0.0, p < 0.5);
+            tail - p.min(1.0 - p)
+        };
+        (excess / density / z).abs()
+    }
+
+    #[test]
+    fn the_quantile_has_the_documented_accuracy_and_range() {
+        let even = (0..200_000).map(|i| (f64::from(i) + 0.5) / 200_000.0);
+        let small = (17..=1022 * 16).map(|i| libm::exp2(-f64::from(i) / 16.0));
+        let near = small.clone().take(51 * 16).flat_map(|p| [1.0 - p, 0.5 + p, 0.5 - p]);
+        let seams = [0.075, 0.925, libm::exp(-25.0)]
+            .map(|p| (0..64).map(move |i| f64::from_bits(p.to_bits() - 32 + i)));
+        let all = even.chain(small).chain(near).chain(seams.into_iter().flatten());
+        let errors = all.chain([LEAST, MOST]).map(|p| relative_error(quantile(p), p));
+        let worst = errors.max_by(f64::total_cmp).unwrap();
+        println!("relative error {worst:e}, range {}", quantile(MOST));
+        assert!(worst < 2e-15, "{worst:e}");
+        assert_eq!(quantile(0.5), 0.0);
+        assert_eq!(quantile(1.0 - MOST), -quantile(MOST));
+        assert!((8.20..8.21).contains(&quantile(MOST)));
+    }
+
+    #[test]
+    fn the_cdf_matches_erfc_and_stops_at_its_limits() {
+        for z in (-3700..=800).map(|i| f64::from(i) / 100.0) {
+            let (got, want) = (probability_below(z), tail_and_density(-z).0);
+            assert!((got / want - 1.0).abs() < 2e-15 * (1.0 + z * z), "{z}: {got:e}, not {want:e}");
+        }
+        assert_eq!([f64::NEG_INFINITY, -38.0].map(probability_below), [LEAST; 2]);
+        assert_eq!([f64::INFINITY, 9.0].map(probability_below), [MOST; 2]);
+    }
+}

@@ -4,6 +4,8 @@
 
 mod doubles;
 mod singles;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::ops::Range;

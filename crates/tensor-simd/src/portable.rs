@@ -104,7 +104,7 @@ impl<const N: usize> VectorF32 for Floats<f32, N> {
 
     #[inline(always)]
     fn fused(self, b: Self, c: Self) -> Self {
-        Self(from_fn(|i| libm::fmaf(self.0[i], b.0[i], c.0[i])))
+        Self(from_fn(|i| fused(self.0[i], b.0[i], c.0[i])))
     }
     #[inline(always)]
     fn to_bits(self) -> U32<N> {
@@ -175,4 +175,17 @@ impl<const N: usize> VectorU32 for U32<N> {
         // SAFETY: the caller's promise.
         unsafe { to.cast::<[u16; N]>().write(from_fn(|i| self.0[i] as u16)) }
     }
+}
+
+/// `a * b + c`, rounded once. The product is exact in f64, and the sum is rounded to odd there, so
+/// that rounding it to f32 is the same as rounding the exact value. Without an FMA instruction,
+/// `libm::fmaf` rounds some subnormal results twice.
+#[inline]
+fn fused(a: f32, b: f32, c: f32) -> f32 {
+    let (product, c) = (f64::from(a) * f64::from(b), f64::from(c));
+    let sum = product + c;
+    let kept = sum - product;
+    let lost = (product - (sum - kept)) + (c - kept);
+    let truncated = sum.to_bits() - u64::from(lost * sum < 0.0);
+    f64::from_bits(truncated | u64::from(lost.abs() > 0.0)) as f32
 }

@@ -136,7 +136,8 @@ impl<T: Element> SharedTensor<T> {
     }
 
     /// Moves the value out as a tensor in `device`'s memory, with no copy if it is current there.
-    /// This one is left with no value and no memory. Fails as [`read`](Self::read) does.
+    /// This one is left with no value and no memory. A host copy stays on the CPU device that counts
+    /// it. Fails as [`read`](Self::read) does.
     pub fn take(&mut self, device: &Device) -> Result<Tensor<T>> {
         let mut copies = self.lock();
         let index = self.refresh("take", &mut copies, device)?;

@@ -1,26 +1,22 @@
-//! The constants of the normal quantile functions, lowest power first. They are part of the stream's
+//! The constants of the normal distribution, lowest power first. They are part of the stream's
 //! definition, and can never change.
 
-/// `-log2(1 + m) / m` for `1 + m` from `sqrt(1/2)` to `sqrt(2)`: a minimax fit.
-pub const LOG: [f32; 7] =
-    [-1.4426997, 0.7213759, -0.48046502, 0.35896182, -0.29726264, 0.27269816, -0.1706346];
-
-/// `z / x` as a function of `t - 4.5`, in the terms of `standard_normal`: a minimax fit.
-pub const QUANTILE: [f32; 13] = [
-    3.8846285,
-    1.5136287,
-    -0.09079681,
-    0.020245153,
-    0.0018424822,
-    -0.0070430534,
-    0.0067428746,
-    -0.0034990585,
-    -0.00028095345,
-    0.0011593885,
-    -0.00027030645,
-    -0.000105560066,
-    3.6430232e-05,
+// Minimax fits.
+/// `-log2(1 + m) / m`, for `1 + m` from `sqrt(1/2)` to `sqrt(2)`.
+pub const LOG: [f32; 8] = [
+    -1.4426949,
+    0.72135246,
+    -0.48093116,
+    0.36026347,
+    -0.28686884,
+    0.24832286,
+    -0.23570985,
+    0.14973333,
 ];
+/// `sqrt(2 ln 2) sin(a pi / 2) / a` as a function of `a^2`, for `a` from -1 to 1.
+pub const SINE: [f32; 5] = [1.8494713, -0.7605642, 0.09382772, -0.0055034, 0.00017858797];
+/// `sqrt(2 ln 2) cos(a pi / 2)`, likewise.
+pub const COSINE: [f32; 5] = [1.17741, -1.4525687, 0.29865092, -0.024502644, 0.0010104432];
 
 // The numerators and denominators of M. J. Wichura, "Algorithm AS 241: The percentage points of the
 // normal distribution", Applied Statistics 37 (1988).

@@ -93,7 +93,7 @@ impl Sealed for Uniform {
     }
 }
 
-/// The normal distribution. Elements of f32 and the half types lie within 6.34 deviations of the
+/// The normal distribution. Elements of f32 and the half types lie within 6.67 deviations of the
 /// mean, and those of f64 within 8.21, before rounding. One past the type's range is infinite.
 ///
 /// A fill fails if the mean or the deviation is past the range of its type.

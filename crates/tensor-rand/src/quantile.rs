@@ -49,13 +49,13 @@ pub fn probability_below(z: f64) -> f64 {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use std::f64::consts::{FRAC_1_SQRT_2, TAU};
 
     use super::*;
 
     /// The probability above `z` and the density at it, from `libm`.
-    pub fn tail_and_density(z: f64) -> (f64, f64) {
+    fn tail_and_density(z: f64) -> (f64, f64) {
         (libm::erfc(z * FRAC_1_SQRT_2) / 2.0, libm::exp(-z * z / 2.0) / TAU.sqrt())
     }
 

@@ -221,26 +221,25 @@ impl VectorU32 for U32 {
         Self(detected!(_mm256_blendv_epi8(y.0, x.0, _mm256_cmpgt_epi32(b.0, self.0))))
     }
     #[inline(always)]
-    fn mul_even(self, b: Self) -> Self {
-        Self(detected!(_mm256_mul_epu32(self.0, b.0)))
+    fn mul_wide(self, b: u32) -> [Self; 2] {
+        let [front, back] = self.zip(self);
+        let b = Self::splat(b).0;
+        detected!(Self(_mm256_mul_epu32(front.0, b)).unzip(Self(_mm256_mul_epu32(back.0, b))))
     }
     #[inline(always)]
-    fn odd_to_even(self) -> Self {
-        Self(detected!(_mm256_srli_epi64::<32>(self.0)))
-    }
-    #[inline(always)]
-    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
+    fn unzip(self, b: Self) -> [Self; 2] {
         detected!({
-            let first = _mm256_unpacklo_epi64(
-                _mm256_unpacklo_epi32(a.0, b.0),
-                _mm256_unpacklo_epi32(c.0, d.0),
-            );
-            let second = _mm256_unpacklo_epi64(
-                _mm256_unpackhi_epi32(a.0, b.0),
-                _mm256_unpackhi_epi32(c.0, d.0),
-            );
-            [Self(first), Self(second)]
+            let (a, b) = (_mm256_castsi256_ps(self.0), _mm256_castsi256_ps(b.0));
+            let even = _mm256_castps_si256(_mm256_shuffle_ps::<0x88>(a, b));
+            [Self(even), Self(_mm256_castps_si256(_mm256_shuffle_ps::<0xdd>(a, b)))]
         })
+    }
+    #[inline(always)]
+    fn zip(self, b: Self) -> [Self; 2] {
+        detected!([
+            Self(_mm256_unpacklo_epi32(self.0, b.0)),
+            Self(_mm256_unpackhi_epi32(self.0, b.0))
+        ])
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {

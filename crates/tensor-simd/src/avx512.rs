@@ -266,26 +266,25 @@ impl VectorU32 for U32 {
         Self(detected!(_mm512_mask_blend_epi32(_mm512_cmplt_epi32_mask(self.0, b.0), y.0, x.0)))
     }
     #[inline(always)]
-    fn mul_even(self, b: Self) -> Self {
-        Self(detected!(_mm512_mul_epu32(self.0, b.0)))
+    fn mul_wide(self, b: u32) -> [Self; 2] {
+        let [front, back] = self.zip(self);
+        let b = Self::splat(b).0;
+        detected!(Self(_mm512_mul_epu32(front.0, b)).unzip(Self(_mm512_mul_epu32(back.0, b))))
     }
     #[inline(always)]
-    fn odd_to_even(self) -> Self {
-        Self(detected!(_mm512_srli_epi64::<32>(self.0)))
-    }
-    #[inline(always)]
-    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
+    fn unzip(self, b: Self) -> [Self; 2] {
         detected!({
-            let first = _mm512_unpacklo_epi64(
-                _mm512_unpacklo_epi32(a.0, b.0),
-                _mm512_unpacklo_epi32(c.0, d.0),
-            );
-            let second = _mm512_unpacklo_epi64(
-                _mm512_unpackhi_epi32(a.0, b.0),
-                _mm512_unpackhi_epi32(c.0, d.0),
-            );
-            [Self(first), Self(second)]
+            let (a, b) = (_mm512_castsi512_ps(self.0), _mm512_castsi512_ps(b.0));
+            let even = _mm512_castps_si512(_mm512_shuffle_ps::<0x88>(a, b));
+            [Self(even), Self(_mm512_castps_si512(_mm512_shuffle_ps::<0xdd>(a, b)))]
         })
+    }
+    #[inline(always)]
+    fn zip(self, b: Self) -> [Self; 2] {
+        detected!([
+            Self(_mm512_unpacklo_epi32(self.0, b.0)),
+            Self(_mm512_unpackhi_epi32(self.0, b.0))
+        ])
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {

@@ -172,24 +172,20 @@ impl VectorU32 for U32 {
         )))
     }
     #[inline(always)]
-    fn mul_even(self, b: Self) -> Self {
+    fn mul_wide(self, b: u32) -> [Self; 2] {
         detected!({
-            let [a, b] =
-                [vmovn_u64(vreinterpretq_u64_u32(self.0)), vmovn_u64(vreinterpretq_u64_u32(b.0))];
-            Self(vreinterpretq_u32_u64(vmull_u32(a, b)))
+            let front = vreinterpretq_u32_u64(vmull_n_u32(vget_low_u32(self.0), b));
+            let back = vreinterpretq_u32_u64(vmull_high_n_u32(self.0, b));
+            [Self(vuzp1q_u32(front, back)), Self(vuzp2q_u32(front, back))]
         })
     }
     #[inline(always)]
-    fn odd_to_even(self) -> Self {
-        Self(detected!(vreinterpretq_u32_u64(vshrq_n_u64::<32>(vreinterpretq_u64_u32(self.0)))))
+    fn unzip(self, b: Self) -> [Self; 2] {
+        detected!([Self(vuzp1q_u32(self.0, b.0)), Self(vuzp2q_u32(self.0, b.0))])
     }
     #[inline(always)]
-    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
-        detected!({
-            let (ab, cd) = (vtrn1q_u32(a.0, b.0), vtrn1q_u32(c.0, d.0));
-            let first = vcombine_u32(vget_low_u32(ab), vget_low_u32(cd));
-            [Self(first), Self(vcombine_u32(vget_high_u32(ab), vget_high_u32(cd)))]
-        })
+    fn zip(self, b: Self) -> [Self; 2] {
+        detected!([Self(vzip1q_u32(self.0, b.0)), Self(vzip2q_u32(self.0, b.0))])
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {

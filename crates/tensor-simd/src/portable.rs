@@ -151,18 +151,16 @@ impl<const N: usize> VectorU32 for U32<N> {
         Self(from_fn(|i| if (self.0[i] as i32) < b.0[i] as i32 { x.0[i] } else { y.0[i] }))
     }
     #[inline(always)]
-    fn mul_even(self, b: Self) -> Self {
-        Self(from_fn(|i| {
-            ((u64::from(self.0[i & !1]) * u64::from(b.0[i & !1])) >> (i % 2 * 32)) as u32
-        }))
+    fn mul_wide(self, b: u32) -> [Self; 2] {
+        [0, 32].map(|shift| Self(self.0.map(|x| ((u64::from(x) * u64::from(b)) >> shift) as u32)))
     }
     #[inline(always)]
-    fn odd_to_even(self) -> Self {
-        Self(from_fn(|i| if i % 2 == 0 { self.0[i + 1] } else { 0 }))
+    fn unzip(self, b: Self) -> [Self; 2] {
+        [0, 1].map(|odd| Self(from_fn(|i| [self, b][i % 4 / 2].0[i / 4 * 4 + i % 2 * 2 + odd])))
     }
     #[inline(always)]
-    fn weave_even([a, b, c, d]: [Self; 4]) -> [Self; 2] {
-        [0, 2].map(|lane| Self(from_fn(|i| [a, b, c, d][i % 4].0[i / 4 * 4 + lane])))
+    fn zip(self, b: Self) -> [Self; 2] {
+        [0, 2].map(|back| Self(from_fn(|i| [self, b][i % 2].0[i / 4 * 4 + i % 4 / 2 + back])))
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {

@@ -276,12 +276,12 @@ pub trait VectorU32:
     fn shr(self, bits: u32) -> Self;
     /// `if self < b { x } else { y }` in each lane, comparing as i32.
     fn select_lt(self, b: Self, x: Self, y: Self) -> Self;
-    /// The 64-bit products of the even lanes: the low half in that lane, the high half in the next.
-    fn mul_even(self, b: Self) -> Self;
-    /// Each odd lane moved to the even one before it, leaving zero.
-    fn odd_to_even(self) -> Self;
-    /// In each group of four lanes, lane 0 of the four vectors; then the same for lane 2.
-    fn weave_even(vectors: [Self; 4]) -> [Self; 2];
+    /// The low and the high halves of the 64-bit products with `b`.
+    fn mul_wide(self, b: u32) -> [Self; 2];
+    /// In each group of four lanes, `[a0, a2, b0, b2]` and `[a1, a3, b1, b3]`.
+    fn unzip(self, b: Self) -> [Self; 2];
+    /// The reverse: in each group of four lanes, `[a0, b0, a1, b1]` and `[a2, b2, a3, b3]`.
+    fn zip(self, b: Self) -> [Self; 2];
 
     /// Widens `LANES` u16.
     ///

@@ -62,7 +62,13 @@ unsafe fn draw(isa: Isa, args: &RandomArgs<'_>, walk: &Walk<1>, range: Range<usi
             (0..count * size).step_by(64).for_each(|byte| prefetch(to.wrapping_add(byte)));
         }
         let block = args.block + start as u64 * words_each as u64 / 4;
-        generate(args.seed, args.stream, block, count * words_each, &mut chunk);
+        generate(
+            args.seed,
+            args.stream,
+            block,
+            (count * words_each).next_multiple_of(2),
+            &mut chunk,
+        );
         // SAFETY: the caller's promise. `staged` has room for a chunk of any type.
         unsafe {
             if packed && count == per_chunk {

@@ -8,7 +8,6 @@ use super::words::{Chunk, WORDS, generate};
 use super::{Transform, singles, transform};
 use crate::backend::{RandomArgs, Recipe};
 use crate::philox::{BLOCKS, block};
-use crate::quantile::tests::tail_and_density;
 
 const STANDARD: Recipe = Recipe::Normal { mean: 0.0, deviation: 1.0 };
 const SIGN: u32 = 1 << 31;
@@ -93,45 +92,28 @@ fn the_first_and_last_words_give_the_ends_of_each_range() {
     assert_eq!([0.0, 3e-10, 1.0].map(bernoulli), [[0.0, 0.0], [1.0, 0.0], [1.0, 1.0]]);
 }
 
-/// Checks words below 2^31 against the quantile of `(word + 0.5) 2^-32`, by a step of Newton's method.
-fn assert_single_accuracy(chunks: impl Iterator<Item = Chunk>) {
-    let (mut absolute, mut relative, mut most) = (0f64, 0f64, 0f64);
-    let (mut last, mut tail, mut density) = (f64::NAN, 0.0, 0.0);
-    for chunk in chunks {
-        for (z, word) in on::<f32>(Isa::best(), STANDARD, &chunk).into_iter().zip(chunk.0) {
-            let z = f64::from(z);
-            if z != last {
-                assert!(z >= 0.0, "{z} from {word}");
-                (last, (tail, density)) = (z, tail_and_density(z));
-            }
-            let error = ((tail - (f64::from(word) + 0.5) / 4_294_967_296.0) / density).abs();
-            (absolute, most) = (absolute.max(error), most.max(z));
-            relative = relative.max((error - 1e-7) / z);
-        }
-    }
-    println!("absolute error {absolute:e}, relative {relative:e} beyond 1e-7, range {most}");
-    assert!(relative < 1.3e-6 && absolute < 7e-6, "{relative:e}, {absolute:e}");
-    assert!((6.33..6.34).contains(&most), "{most}");
-}
-
-fn chunks_of(word: impl Fn(u64) -> u64, count: u64) -> impl Iterator<Item = Chunk> {
-    let word = move |i| word(i).min(u64::from(!SIGN)) as u32;
-    (0..count).step_by(WORDS).map(move |at| Chunk(std::array::from_fn(|i| word(at + i as u64))))
-}
-
 #[test]
 fn the_f32_normal_has_the_documented_accuracy_and_range() {
-    let steps = [1, 127, 32_771].map(|step| chunks_of(move |i| i * step, 1 << 16));
-    let centre = chunks_of(|i| (1 << 31) - i, 1 << 14);
-    assert_single_accuracy(steps.into_iter().flatten().chain(centre));
-
-    let flipped = Chunk(extreme_words().0.map(|word| word ^ SIGN));
-    let [z, mirrored] = [extreme_words(), flipped].map(|c| on::<f32>(Isa::best(), STANDARD, &c));
-    assert_eq!(z.map(|z| -z), mirrored);
-}
-
-#[test]
-#[ignore = "tries 2^31 words"]
-fn the_f32_normal_has_the_documented_accuracy_for_every_word() {
-    assert_single_accuracy(chunks_of(|i| i, 1 << 31));
+    let edges = extreme_words().0;
+    let corners = edges.into_iter().flat_map(|v| edges.map(|w| [v, w]));
+    let ordinary =
+        (0..1 << 19).map(|i| block(3, 4, i)).flat_map(|[a, b, c, d]| [[a, b], [c >> (d % 32), d]]);
+    let words: Vec<u32> = corners.chain(ordinary).flatten().collect();
+    let (mut worst, mut most) = (0f64, 0f64);
+    for chunk in words.as_chunks::<WORDS>().0 {
+        let got = on::<f32>(Isa::best(), STANDARD, &Chunk(*chunk));
+        for (&[v, w], got) in chunk.as_chunks().0.iter().zip(got.as_chunks::<2>().0) {
+            // The uniform number is an f32, as the definition has it.
+            let u = f64::from((f64::from((v / 2) as f32) + 0.5) as f32) / f64::from(SIGN);
+            let turned =
+                (f64::from(w as i32) / 2f64.powi(32) + f64::from(v % 2)) * std::f64::consts::PI;
+            let radius = (-2.0 * u.ln()).sqrt();
+            for (got, want) in got.map(f64::from).into_iter().zip([turned.cos(), turned.sin()]) {
+                assert!(got.is_finite(), "{got} from {v} and {w}");
+                worst = worst.max((got - radius * want).abs() / radius.max(1e-30));
+                most = most.max(got.abs());
+            }
+        }
+    }
+    assert!(worst < 5e-7 && (6.66..6.67).contains(&most), "{worst:e}, {most}");
 }

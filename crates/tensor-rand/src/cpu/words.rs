@@ -1,16 +1,11 @@
-//! Philox on vectors.
-//!
-//! Each word of the state has a pair of lanes to itself, so that a product's low half is already
-//! where the next round wants it. What the odd lanes hold is never used.
+//! Philox on vectors, a block in each lane.
 
-use tensor_simd::{MAX_LANES, Simd, VectorU32};
+use tensor_simd::{MAX_LANES, Simd, VectorU32, opaque};
 
 use crate::philox::{BLOCKS, MULTIPLIERS, ROUNDS, block, halves, round_key};
 
 /// The words in a chunk: a multiple of what every instruction set makes or transforms at once.
 pub const WORDS: usize = 384;
-/// Independent states in flight, to hide the multiplier's latency. Three fit in 16 registers.
-const STATES: usize = 3;
 
 #[repr(align(64))]
 pub struct Chunk(pub [u32; WORDS]);
@@ -26,46 +21,62 @@ pub fn generate<S: Simd>(seed: u64, stream: u64, first: u64, count: usize, chunk
         return;
     }
     let keys: [_; ROUNDS] = std::array::from_fn(|round| round_key(seed, round));
+    let [stream_low, stream_high] = halves(stream);
+    let (counter, words) = ([low, high, stream_low, stream_high], &mut chunk.0);
     S::vectorize(
         #[inline(always)]
-        move || {
-            let (splat, lanes) = (S::U32::splat, S::U32::LANES);
-            // The blocks go to the lanes in the order that weaving them undoes.
-            let order: [u32; MAX_LANES] =
-                std::array::from_fn(|i| (i / 4 + i / 2 % 2 * (lanes / 4)) as u32);
-            // SAFETY: the array covers a vector.
-            let mut counter = unsafe { S::U32::load(order.as_ptr()) } + splat(low);
-            let (multipliers, stream) =
-                ([splat(MULTIPLIERS[0]), splat(MULTIPLIERS[1])], halves(stream));
-            let step = 2 * lanes * STATES;
-            for words in chunk.0.chunks_exact_mut(step).take(count.div_ceil(step)) {
-                let mut states =
-                    [[counter, splat(high), splat(stream[0]), splat(stream[1])]; STATES];
-                for state in &mut states {
-                    state[0] = counter;
-                    counter = counter + splat(lanes as u32 / 2);
-                }
-                for key in &keys {
-                    for x in &mut states {
-                        let (first, second) =
-                            (x[0].mul_even(multipliers[0]), x[2].mul_even(multipliers[1]));
-                        *x = [
-                            second.odd_to_even() ^ (x[1] ^ splat(key[0])),
-                            second,
-                            first.odd_to_even() ^ (x[3] ^ splat(key[1])),
-                            first,
-                        ];
-                    }
-                }
-                for i in 0..STATES {
-                    let [front, back] = S::U32::weave_even(states[i]);
-                    // SAFETY: `words` has two vectors for each state.
-                    unsafe {
-                        front.store(words.as_mut_ptr().add(2 * i * lanes));
-                        back.store(words.as_mut_ptr().add((2 * i + 1) * lanes));
-                    }
-                }
-            }
+        || match S::REGISTERS {
+            32 => blocks::<S::U32, 3>(&keys, counter, count, words),
+            _ => blocks::<S::U32, 2>(&keys, counter, count, words),
         },
     );
+}
+
+/// `N` states are in flight at once, to hide the multiplier's latency.
+#[inline(always)]
+fn blocks<V: VectorU32, const N: usize>(
+    keys: &[[u32; 2]; ROUNDS],
+    first: [u32; 4],
+    count: usize,
+    words: &mut [u32; WORDS],
+) {
+    // The blocks go to the lanes in the order that zipping them undoes.
+    let order: [u32; MAX_LANES] = std::array::from_fn(|i| (i / 4 + i % 4 * (V::LANES / 4)) as u32);
+    // SAFETY: the array covers a vector.
+    let mut counter = unsafe { V::load(order.as_ptr()) } + V::splat(first[0]);
+    let step = 4 * V::LANES * N;
+    for words in words.chunks_exact_mut(step).take(count.div_ceil(step)) {
+        let mut states = [[counter, V::splat(first[1]), V::splat(first[2]), V::splat(first[3])]; N];
+        for state in &mut states {
+            state[0] = counter;
+            counter = counter + V::splat(V::LANES as u32);
+        }
+        // What the first rounds do to constant words leaves the outer loop. The others stay a loop,
+        // since unrolled they get reordered into one long chain after another.
+        round(&mut states, &keys[0]);
+        round(&mut states, &keys[1]);
+        for key in &keys[2..opaque(ROUNDS as isize) as usize] {
+            round(&mut states, key);
+        }
+        for i in 0..N {
+            let [a, b, c, d] = states[i];
+            let (even, odd) = (a.zip(c), b.zip(d));
+            let woven = [even[0].zip(odd[0]), even[1].zip(odd[1])];
+            for j in 0..4 {
+                // SAFETY: `words` has four vectors for each state.
+                unsafe {
+                    woven[j / 2][j % 2].store(words.as_mut_ptr().add((4 * i + j) * V::LANES))
+                };
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn round<V: VectorU32, const N: usize>(states: &mut [[V; 4]; N], key: &[u32; 2]) {
+    for x in states {
+        let [low_0, high_0] = x[0].mul_wide(MULTIPLIERS[0]);
+        let [low_2, high_2] = x[2].mul_wide(MULTIPLIERS[1]);
+        *x = [high_2 ^ (x[1] ^ V::splat(key[0])), low_2, high_0 ^ (x[3] ^ V::splat(key[1])), low_0];
+    }
 }

@@ -2,7 +2,7 @@
 
 use tensor_core::{DType, Element};
 
-use crate::coefficients::{CENTRE, FAR_TAIL, LOG, QUANTILE, TAIL};
+use crate::coefficients::{CENTRE, COSINE, FAR_TAIL, LOG, SINE, TAIL};
 
 pub fn philox(mut c: [u32; 4], seed: u64) -> [u32; 4] {
     let mut key = [seed as u32, (seed >> 32) as u32];
@@ -127,7 +127,11 @@ fn element<T: Element>(law: Law) -> Option<Draw<T>> {
             Box::new(move |model| (quantile(model.unit()) * deviation + mean).cast())
         }
         Law::Normal { mean, deviation } => Box::new(move |model| {
-            single_normal(model.word()).mul_add(deviation as f32, mean as f32).cast()
+            let (block, place) = (model.block(), (model.position % 4) as usize);
+            model.word();
+            single_normals(block[place & 2], block[place | 1])[place % 2]
+                .mul_add(deviation as f32, mean as f32)
+                .cast()
         }),
         Law::Truncated { mean, mut deviation, low, high } => {
             let limits = limits::<T>(low, high)?;
@@ -188,16 +192,16 @@ fn exponent_and_fraction(y: f64, root: f64) -> (f64, f64) {
     (e, f)
 }
 
-fn single_normal(w: u32) -> f32 {
+fn single_normals(v: u32, w: u32) -> [f32; 2] {
     let horner = |c: &[f32], x: f32| {
         c.iter().rev().copied().reduce(|sum, c| sum.mul_add(x, c)).expect("a coefficient")
     };
-    let p = ((w % (1 << 31)) as f32).mul_add(2f32.powi(-31), 2f32.powi(-32));
-    let x = if w >= 1 << 31 { -(1.0 - p) } else { 1.0 - p };
-    let (e, f) = exponent_and_fraction((p * (2.0 - p)).into(), (0.5f64.sqrt() as f32).into());
+    let u = ((v / 2) as f32).mul_add(2f32.powi(-31), 2f32.powi(-32));
+    let (e, f) = exponent_and_fraction(u.into(), (0.5f64.sqrt() as f32).into());
     let m = f as f32 - 1.0;
-    let t = m.mul_add(horner(&LOG, m), 8.0 - e as f32).sqrt() - 4.5;
-    horner(&QUANTILE, t) * x
+    let r = m.mul_add(horner(&LOG, m), 0.0 - e as f32).sqrt();
+    let (r, a) = (if v % 2 == 1 { -r } else { r }, w as i32 as f32 * 2f32.powi(-31));
+    [horner(&COSINE, a * a) * r, horner(&SINE, a * a) * (a * r)]
 }
 
 const LEAST_P: f64 = f64::MIN_POSITIVE;

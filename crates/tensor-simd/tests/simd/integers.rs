@@ -70,19 +70,30 @@ fn narrow_and_streaming_stores_write_exactly_one_vector() {
 }
 
 #[test]
-fn operations_on_even_lanes_take_each_from_its_place() {
+fn wide_products_and_shuffles_take_each_lane_from_its_place() {
     fn check<U: VectorU32>() {
         for round in 0..256 {
-            let lanes = [0, 1, 2, 3].map(|k| move |i| sample((4 * round + k) * 16 + i));
-            let ([a, b, ..], vectors) = (lanes, lanes.map(words::<U>));
-            assert_words("mul_even", vectors[0].mul_even(vectors[1]), |i| {
-                let product = u64::from(a(i - i % 2)) * u64::from(b(i - i % 2));
-                [product as u32, (product >> 32) as u32][i % 2]
-            });
-            assert_words("odd_to_even", vectors[0].odd_to_even(), |i| [a(i + 1), 0][i % 2]);
-            let [front, back] = U::weave_even(vectors);
-            assert_words("weave_even, lane 0", front, |i| lanes[i % 4](i - i % 4));
-            assert_words("weave_even, lane 2", back, |i| lanes[i % 4](i - i % 4 + 2));
+            let lanes = [0, 1].map(|k| move |i| sample((2 * round + k) * 16 + i));
+            let ([a, b], factor) = (lanes.map(words::<U>), sample(round));
+            for half in 0..2 {
+                let product = |i| u64::from(lanes[0](i)) * u64::from(factor);
+                assert_words("mul_wide", a.mul_wide(factor)[half], |i| {
+                    (product(i) >> (32 * half)) as u32
+                });
+                let from = |places: [(usize, usize); 4], by: usize| {
+                    move |i: usize| lanes[places[i % 4].0](i - i % 4 + places[i % 4].1 + by)
+                };
+                assert_words(
+                    "unzip",
+                    a.unzip(b)[half],
+                    from([(0, 0), (0, 2), (1, 0), (1, 2)], half),
+                );
+                assert_words(
+                    "zip",
+                    a.zip(b)[half],
+                    from([(0, 0), (1, 0), (0, 1), (1, 1)], 2 * half),
+                );
+            }
         }
     }
     on_every_set!(S => check::<<S as Simd>::U32>());

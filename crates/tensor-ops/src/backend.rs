@@ -2,7 +2,8 @@
 //!
 //! A backend hands its implementation over with `kernels.insert::<dyn OpKernels>(..)` in
 //! [`Backend::kernels`](tensor_core::backend::Backend::kernels). One whose memory the host can
-//! reach may pass each call on to [`Cpu`](tensor_core::Cpu), which implements the trait.
+//! reach may pass each call on to [`Cpu`](tensor_core::Cpu), which implements the trait. It
+//! borrows its work memory from `out`'s device, so the host must be able to write that too.
 
 use tensor_core::backend::RawView;
 use tensor_core::{Device, Result};

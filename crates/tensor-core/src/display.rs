@@ -39,19 +39,29 @@ fn gather<T: Element>(view: View<'_, T>, elide: bool, into: &mut Vec<T>) -> Resu
 }
 
 /// Writes floats with one number of decimals: `precision`, or else the fewest that lose nothing
-/// within the digits that the type is good for.
-fn float_cells(values: &[f64], dtype: DType, precision: Option<usize>) -> Vec<String> {
+/// within the digits that the type is good for, or within `all_digits`.
+fn float_cells(
+    values: &[f64],
+    dtype: DType,
+    precision: Option<usize>,
+    all_digits: bool,
+) -> Vec<String> {
     let sizes = || values.iter().map(|x| x.abs()).filter(|x| x.is_finite() && *x != 0.0);
     let scientific = sizes().any(|size| !(1e-4..1e8).contains(&size));
     let write = |x: f64, decimals: usize| match scientific {
         true => format!("{x:.decimals$e}"),
         false => format!("{x:.decimals$}"),
     };
-    let most = match dtype {
-        DType::F64 => 8,
-        DType::F32 => 6,
-        _ => 4,
-    };
+    let smallest = sizes().fold(1.0, f64::min);
+    let zeros =
+        if scientific { 0 } else { [0.1, 0.01, 0.001].iter().filter(|&&x| smallest < x).count() };
+    let most = zeros
+        + match dtype {
+            _ if all_digits => 17,
+            DType::F64 => 8,
+            DType::F32 => 6,
+            _ => 4,
+        };
     let exact = |x: f64, decimals: usize| {
         let read = write(x, decimals).parse::<f64>().unwrap_or(f64::NAN);
         crate::with_float!(dtype, T => read.cast::<T>().cast::<f64>() == x)
@@ -84,7 +94,7 @@ impl Printer<'_> {
     }
 }
 
-fn print<T: Element>(view: View<'_, T>, f: &mut Formatter<'_>) -> fmt::Result {
+fn print<T: Element>(view: View<'_, T>, f: &mut Formatter<'_>, all_digits: bool) -> fmt::Result {
     if view.is_empty() {
         return f.write_str("[]");
     }
@@ -94,7 +104,12 @@ fn print<T: Element>(view: View<'_, T>, f: &mut Formatter<'_>) -> fmt::Result {
         return write!(f, "<{error}>");
     }
     let cells = if T::DTYPE.is_float() {
-        float_cells(&Vec::from_iter(elements.iter().map(|x| x.cast())), T::DTYPE, f.precision())
+        float_cells(
+            &Vec::from_iter(elements.iter().map(|x| x.cast())),
+            T::DTYPE,
+            f.precision(),
+            all_digits,
+        )
     } else {
         elements.iter().map(T::to_string).collect()
     };
@@ -108,16 +123,16 @@ macro_rules! printable {
         /// shown. Elements that are not on the host are transferred. `{:.3}` sets the decimals.
         impl<T: Element> Display for $type {
             fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-                print(self.as_view(), f)
+                print(self.as_view(), f, false)
             }
         }
 
-        /// The type, shape and device, then the elements as `Display` shows them.
+        /// The type, shape and device, then the elements as `Display` shows them, with all their digits.
         impl<T: Element> Debug for $type {
             fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
                 let gap = if self.rank() > 1 { "\n" } else { " " };
                 write!(f, "{} {:?} on {}:{gap}", T::DTYPE, self.shape(), self.device())?;
-                print(self.as_view(), f)
+                print(self.as_view(), f, true)
             }
         }
     )+};

@@ -281,7 +281,10 @@ impl Layout {
                 match old.next() {
                     Some(next) if run == 1 => (run, stride) = next,
                     Some((more, step)) if step == stride.wrapping_mul(run as isize) => run *= more,
-                    _ => bail!(Shape, "reshape: {self:?} cannot become {shape:?} without a copy"),
+                    _ => bail!(
+                        Shape,
+                        "reshape: {self:?} cannot become {shape:?} without a copy, which `to_tensor` makes"
+                    ),
                 }
             }
             new.strides[axis] = stride;

@@ -175,7 +175,12 @@ impl<T: Element> SharedTensor<T> {
         // From the host it is one crossing, and from another device it may be two.
         let current = copies.iter().filter(|copy| copy.current).map(|copy| &copy.buffer);
         let Some(source) = current.min_by_key(|buffer| buffer.device().as_cpu().is_none()) else {
-            bail!(Unwritten, "{op}: the shared {} {:?} has no value yet", T::DTYPE, self.shape());
+            bail!(
+                Unwritten,
+                "{op}: the shared {} {:?} has no value: it has had no write, or its last one failed",
+                T::DTYPE,
+                self.shape()
+            );
         };
         // SAFETY: the source is current. No view of a stale or new copy exists.
         let update = |to: &Buffer| unsafe { copy::carry(self.raw(source), self.raw(to)) };

@@ -29,7 +29,7 @@ numbers!(i64: i32, i64, u8, u32);
 ///
 /// Integers are exact. Floats have NumPy's length, `ceil((stop - start) / step)` in f64, and each is
 /// computed in f64 from its index and rounded once. As in NumPy, rounding can make the last reach
-/// `stop`: [`linspace`](crate::linspace) suits steps like 0.1 better.
+/// `stop`: [`linspace`](crate::linspace()) suits steps like 0.1 better.
 ///
 /// Fails if the step is zero, a parameter is not finite, the length overflows or a value is past the
 /// range of `T`, or as [`full`](crate::full) does.

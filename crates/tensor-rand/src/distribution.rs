@@ -84,7 +84,9 @@ impl Sealed for Uniform {
     fn recipe(&self, dtype: DType, _: &[usize]) -> Result<Recipe> {
         let Uniform { low, high } = *self;
         check_fits("uniform", dtype, [low, high])?;
-        let Some([least, most]) = representable(dtype, low, high.next_down()) else {
+        // A user compares with `high` in the element type, where it may have been rounded down.
+        let below = |high: f64| representable(dtype, low, high.next_down());
+        let Some([least, most]) = below(rounded(dtype, high)).or(below(high)) else {
             bail!(InvalidArgument, "uniform: {dtype} has no value in [{low:?}, {high:?})");
         };
         // Halving first keeps the widest interval from overflowing.

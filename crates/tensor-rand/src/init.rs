@@ -76,7 +76,7 @@ impl Init {
     /// Replaces the gain with `sqrt(2 / (1 + slope^2))`, that of a leaky ReLU. The default of
     /// PyTorch's linear layer is `kaiming_uniform().leaky_relu(5f64.sqrt())`.
     pub fn leaky_relu(self, slope: f64) -> Init {
-        self.gain((2.0 / (1.0 + slope * slope)).sqrt())
+        self.gain(if slope.is_finite() { (2.0 / (1.0 + slope * slope)).sqrt() } else { slope })
     }
 
     /// Replaces the fan.

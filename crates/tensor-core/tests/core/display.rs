@@ -66,3 +66,11 @@ fn debug_adds_the_type_shape_and_device() -> Result<()> {
     assert_eq!(format!("{:?}", AnyTensor::from(tensor)), "u8 [2, 1] on cpu");
     Ok(())
 }
+
+#[test]
+fn small_floats_keep_their_digits_and_debug_keeps_them_all() {
+    let view = |values| tensor_core::View::<f32>::from_slice([2], values).unwrap();
+    assert_eq!(view(&[1.234e-4, 1.2341e-4]).to_string(), "[0.00012340, 0.00012341]");
+    let near = [1.0, 1f32.next_up()];
+    assert_eq!(format!("{:?}", view(&near)), "f32 [2] on cpu: [1.0000000, 1.0000001]");
+}

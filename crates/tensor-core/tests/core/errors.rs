@@ -64,7 +64,8 @@ fn a_rearrangement_that_does_not_fit_gives_both_shapes() {
     fails(a.squeeze(1), Shape, "squeeze: axis 1 of [2, 3] does not have size 1");
     fails(a.reshape([7]), Shape, "reshape: [2, 3] has 6 elements and [7] has 7");
     let strided = "[3, 2] with strides [1, 3]";
-    let message = format!("reshape: {strided} cannot become [6] without a copy");
+    let message =
+        format!("reshape: {strided} cannot become [6] without a copy, which `to_tensor` makes");
     fails(a.t().reshape([6]), Shape, &message);
     let unpacked = |op| format!("{op}: {strided} is not packed in row-major order");
     fails(a.t().as_slice(), Shape, &unpacked("as_slice"));

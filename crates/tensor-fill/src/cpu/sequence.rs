@@ -50,7 +50,7 @@ pub(super) unsafe fn linspace(cpu: &Cpu, args: &LinspaceArgs<'_>) {
 /// Writes `value(i)` to each element `i`.
 ///
 /// # Safety
-/// As for [`write`], and `out` has a float type.
+/// As for [`write()`], and `out` has a float type.
 unsafe fn floats<F: Fn(f64) -> f64 + Copy + Sync>(cpu: &Cpu, out: RawView<'_>, value: F) {
     let tabulate: fn(F, usize, &mut [f64]) = dispatch!(cpu.isa(), S => tabulate::<S, F>);
     let compute = |first: usize, block: &mut [f64]| tabulate(value, first, block);

@@ -92,3 +92,18 @@ fn only_an_inclusive_range_of_integers_reaches_its_end() {
     assert_eq!(values(UniformInt::inclusive(253, 255)), [253.0, 254.0, 255.0]);
     assert_eq!(values(UniformInt::new(7, 8)), [7.0]);
 }
+
+#[test]
+fn uniform_stays_below_a_bound_that_its_type_rounds_down() {
+    use tensor_core::{Device, Element};
+    use tensor_rand::Generator;
+    fn check<T: tensor_core::Float>(low: f64, high: f64) {
+        assert!(high.cast::<T>().cast::<f64>() < high);
+        let uniform = tensor_rand::Uniform::new(low, high).unwrap();
+        let drawn = Generator::new(0).tensor::<T>(&Device::cpu(), [1 << 14], uniform).unwrap();
+        assert!(drawn.iter().unwrap().all(|x| x < high.cast()));
+    }
+    check::<f32>(0.699_99, 0.7);
+    check::<f16>(0.0, 0.1);
+    check::<bf16>(0.0, 0.9);
+}

@@ -111,7 +111,9 @@ fn element<T: Element>(law: Law) -> Option<Draw<T>> {
     let double = T::DTYPE == DType::F64;
     Some(match law {
         Law::Uniform { low, high } => {
-            let limits = limits::<T>(low, high.next_down())?;
+            let nearest: f64 = high.cast::<T>().cast();
+            let open = |high: f64| limits::<T>(low, high.next_down());
+            let limits = open(high.min(nearest)).or(open(high))?;
             let (middle, radius) = (0.5 * low + 0.5 * high, 0.5 * high - 0.5 * low);
             Box::new(move |model| {
                 let x = if double {

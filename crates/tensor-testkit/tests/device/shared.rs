@@ -15,7 +15,11 @@ use crate::{cpu, fails};
 fn errors_name_the_call_the_shape_and_the_device() -> Result<()> {
     let device = TestDevice::new();
     let mut shared = SharedTensor::<f32>::new([2, 3])?;
-    let unwritten = |op| format!("{op}: the shared f32 [2, 3] has no value yet");
+    let unwritten = |op| {
+        format!(
+            "{op}: the shared f32 [2, 3] has no value: it has had no write, or its last one failed"
+        )
+    };
     fails(shared.read(&device), Unwritten, &unwritten("read"));
     fails(shared.read_write(&device), Unwritten, &unwritten("read_write"));
     fails(shared.take(&device), Unwritten, &unwritten("take"));

@@ -25,6 +25,8 @@ pub struct Case {
     pub batch: usize,
     pub sizes: [usize; 3],
     pub form: Form,
+    /// Whether the only peer is OpenBLAS's f32 `sgemv`, which shows what smaller weights gain.
+    pub against_sgemv: bool,
 }
 
 const LARGE: [usize; 3] = [1024, 1024, 1024];
@@ -46,7 +48,13 @@ const F32_SIZES: [[usize; 3]; 11] = [
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
     let mut add = |[activations, weights]: [DType; 2], batch, sizes, forms: &[Form]| {
-        cases.extend(forms.iter().map(|&form| Case { activations, weights, batch, sizes, form }));
+        for &form in forms {
+            let case = Case { activations, weights, batch, sizes, form, against_sgemv: false };
+            cases.push(case);
+            if matches!(weights, F16 | Bf16) && sizes == ONE_ROW && form == Form::Packed {
+                cases.push(Case { against_sgemv: true, ..case });
+            }
+        }
     };
     let every_form = &[Form::Stored, Form::Transposed, Form::Packed];
     for sizes in F32_SIZES {
@@ -69,11 +77,16 @@ impl Case {
         2.0 * (self.batch * self.sizes.iter().product::<usize>()) as f64
     }
 
+    /// Whether the two multiply the same matrices.
+    pub fn has_operands_of(&self, other: &Case) -> bool {
+        Case { form: other.form, against_sgemv: other.against_sgemv, ..*self } == *other
+    }
+
     /// The nearest case that any BLAS can run: the yardstick where no peer runs this one.
     pub fn plain(self) -> Case {
         let dtype = if self.weights == F64 { F64 } else { F32 };
         let form = if self.form == Form::Packed { Form::Stored } else { self.form };
-        Case { activations: dtype, weights: dtype, form, ..self }
+        Case { activations: dtype, weights: dtype, form, against_sgemv: false, ..self }
     }
 }
 
@@ -89,13 +102,16 @@ impl fmt::Display for Form {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Case { activations, weights, batch, sizes: [m, k, n], form } = self;
+        let Case { activations, weights, batch, sizes: [m, k, n], form, against_sgemv } = self;
         write!(f, "matmul {weights} {m}x{k}x{n} {form}")?;
         if *batch > 1 {
             write!(f, ", batch {batch}")?;
         }
         if activations != weights {
             write!(f, ", {activations} input")?;
+        }
+        if *against_sgemv {
+            write!(f, ", against sgemv")?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use tensor_core::{Device, Tensor, ViewMut};
 use tensor_rand::{Generator, Normal, Uniform};
 
 use crate::race::{Contestant, Effort, race};
-use crate::report::{Report, Row};
+use crate::report;
 
 const LEN: usize = 16 << 20;
 /// The words that a peer draws at a time, which stay in the first-level cache.
@@ -100,26 +100,25 @@ fn in_bulk(rng: &mut impl Rng, out: &mut [f32]) {
     }
 }
 
-/// Runs each case on each device. The peers always have one thread.
-pub fn run(cases: &[Case], devices: &[Device], effort: Effort, report: &mut Report) -> Result<()> {
+/// Runs each case on `device`. The peers always have one thread.
+pub fn run(cases: &[Case], device: &Device, effort: Effort) -> Result<()> {
     let buffer = &RefCell::new(tensor_fill::ones::<f32>(&Device::cpu(), [LEN])?);
+    let threads = device.as_cpu().context("the device is not a CPU")?.threads();
     for case in cases {
-        for device in devices {
-            let threads = device.as_cpu().context("the device is not a CPU")?.threads();
-            let mut generator = Generator::new(0);
-            let ours = enter(case, buffer, "ours", move |out| {
-                case.values.write(ViewMut::from_slice([LEN], out)?.on(device)?, &mut generator)
-            })?;
-            let peers = (case.peers)().into_iter().map(|(name, mut fill)| {
-                let name = if threads > 1 { name + " (1 thread)" } else { name };
-                enter(case, buffer, &name, move |out| {
-                    fill(out);
-                    Ok(())
-                })
-            });
-            let outcome = race(ours, peers.collect::<Result<_>>()?, threads, effort)?;
-            report.add(Row::fill(case.name.into(), threads, LEN as f64, outcome))?;
-        }
+        let mut generator = Generator::new(0);
+        let ours = enter(case, buffer, "ours", move |out| {
+            case.values.write(ViewMut::from_slice([LEN], out)?.on(device)?, &mut generator)
+        })?;
+        let peers = (case.peers)().into_iter().map(|(name, mut fill)| {
+            let name = if threads > 1 { name + " (1 thread)" } else { name };
+            enter(case, buffer, &name, move |out| {
+                fill(out);
+                Ok(())
+            })
+        });
+        let effort = Effort { cut: 0.0, ..effort };
+        let outcome = race(ours, peers.collect::<Result<_>>()?, threads, effort)?;
+        report::publish(case.name, threads, LEN as f64, &outcome, true)?;
     }
     Ok(())
 }

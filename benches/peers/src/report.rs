@@ -1,94 +1,40 @@
-//! The table on standard output, and the JSON file.
+//! The rows of the speed benchmark: on standard output, in the JSON file, and summarised.
 
-use std::fs;
-use std::path::PathBuf;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use anyhow::{Context, Result};
-use serde::Serialize;
+use crate::child;
+use crate::race::Outcome;
 
-use crate::race::{Outcome, Rival};
+/// A ratio below this is a loss, and not noise.
+pub const LEVEL: f64 = 0.97;
 
 /// Figures are billions of operations, or of elements, a second. The peer's fields are null where none took part.
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Row {
-    case: String,
-    threads: usize,
-    ours: f64,
-    peer: Option<f64>,
-    best_peer: Option<String>,
+    pub case: String,
+    pub threads: usize,
+    pub ours: f64,
+    pub peer: Option<f64>,
+    pub best_peer: Option<String>,
     /// Above 1 when ours is faster.
-    ratio: Option<f64>,
-    /// Whether it counts in matmul's summary: the peer did the same work, and is no mere yardstick.
-    #[serde(skip)]
-    like_for_like: bool,
-    /// The table's lines for this row.
-    #[serde(skip)]
-    lines: Vec<[String; 7]>,
+    pub ratio: Option<f64>,
 }
 
 impl Row {
-    /// A product, shown with its best peer.
-    pub fn new(
-        case: String,
-        threads: usize,
-        operations: f64,
-        mut outcome: Outcome,
-        like_for_like: bool,
-    ) -> Row {
-        outcome.peers.truncate(1);
-        Row { like_for_like, ..Row::with_decimals(1, case, threads, operations, outcome) }
+    /// Whether the peer did the same work. A yardstick's name ends with what it did, in parentheses.
+    pub fn is_like_for_like(&self) -> bool {
+        self.best_peer.as_ref().is_some_and(|name| !name.ends_with(')'))
     }
 
-    /// A fill, shown with every peer and left out of the summary.
-    pub fn fill(case: String, threads: usize, elements: f64, outcome: Outcome) -> Row {
-        Row::with_decimals(2, case, threads, elements, outcome)
+    /// A figure of this row, with the decimals that its kind needs.
+    pub fn show(&self, figure: f64) -> String {
+        format!("{figure:.*}", if self.case.starts_with("matmul") { 1 } else { 2 })
     }
-
-    fn with_decimals(
-        decimals: usize,
-        case: String,
-        threads: usize,
-        work: f64,
-        outcome: Outcome,
-    ) -> Row {
-        let (figure, best) = (|seconds| work / seconds / 1e9, outcome.peers.first());
-        let text = |seconds| format!("{:.decimals$}", figure(seconds));
-        let line = |[case, threads, ours]: [String; 3], rival: Option<&Rival>| {
-            let [peer, ratio, spread, name] = match rival {
-                Some(Rival { name, seconds, ratios: [low, ratio, high] }) => [
-                    text(*seconds),
-                    format!("{ratio:.3}"),
-                    format!("{low:.2}-{high:.2}"),
-                    name.clone(),
-                ],
-                None => ["-", "-", "-", "none"].map(String::from),
-            };
-            [case, threads, ours, peer, ratio, spread, name]
-        };
-        let mut lines = vec![line([case.clone(), threads.to_string(), text(outcome.ours)], best)];
-        lines.extend(
-            outcome.peers.iter().skip(1).map(|rival| line(Default::default(), Some(rival))),
-        );
-        Row {
-            case,
-            threads,
-            ours: figure(outcome.ours),
-            peer: best.map(|rival| figure(rival.seconds)),
-            best_peer: best.map(|rival| rival.name.clone()),
-            ratio: best.map(|rival| rival.ratios[1]),
-            like_for_like: false,
-            lines,
-        }
-    }
-}
-
-pub struct Report {
-    rows: Vec<Row>,
-    json: Option<PathBuf>,
 }
 
 fn print_line([case, threads, ours, peer, ratio, spread, name]: [&str; 7]) {
-    println!("{case:<46}{threads:>7} {ours:>7} {peer:>7} {ratio:>6}  {spread:<11} {name}");
+    println!("{case:<57}{threads:>7} {ours:>7} {peer:>7} {ratio:>6}  {spread:<11} {name}");
 }
 
 pub fn print_heading(cases: &str) {
@@ -96,30 +42,90 @@ pub fn print_heading(cases: &str) {
     print_line([cases, "threads", "ours", "peer", "ratio", "quartiles", "best peer"]);
 }
 
-impl Report {
-    pub fn new(json: Option<PathBuf>) -> Report {
-        Report { rows: Vec::new(), json }
+/// Prints a race in which each call did `work`, and sends its row to the parent process.
+pub fn publish(
+    case: &str,
+    threads: usize,
+    work: f64,
+    outcome: &Outcome,
+    all_peers: bool,
+) -> Result<()> {
+    let (figure, best) = (|seconds| work / seconds / 1e9, outcome.peers.first());
+    let row = Row {
+        case: case.into(),
+        threads,
+        ours: figure(outcome.ours),
+        peer: best.map(|rival| figure(rival.seconds)),
+        best_peer: best.map(|rival| rival.name.clone()),
+        ratio: best.map(|rival| rival.ratios[1]),
+    };
+    let (threads, ours) = (threads.to_string(), row.show(row.ours));
+    if best.is_none() {
+        print_line([case, &threads, &ours, "-", "-", "-", "none"]);
     }
-
-    /// Prints the row and writes the file anew, so that an interrupted run keeps what it has.
-    pub fn add(&mut self, row: Row) -> Result<()> {
-        row.lines.iter().for_each(|line| print_line(line.each_ref().map(String::as_str)));
-        self.rows.push(row);
-        let Some(path) = &self.json else { return Ok(()) };
-        fs::write(path, serde_json::to_string_pretty(&self.rows)? + "\n")
-            .with_context(|| format!("cannot write {}", path.display()))
+    let shown = if all_peers { usize::MAX } else { 1 };
+    for (place, rival) in outcome.peers.iter().take(shown).enumerate() {
+        let [case, threads, ours] = if place == 0 { [case, &threads, &ours] } else { [""; 3] };
+        let [low, ratio, high] = rival.ratios;
+        let spread = if rival.dropped { "dropped".into() } else { format!("{low:.2}-{high:.2}") };
+        let (peer, ratio) = (row.show(figure(rival.seconds)), format!("{ratio:.3}"));
+        print_line([case, threads, ours, &peer, &ratio, &spread, &rival.name]);
     }
+    child::send(&row)
+}
 
-    pub fn summarise(&self) {
-        let fair = self.rows.iter().filter(|row| row.like_for_like);
-        let ratios = Vec::from_iter(fair.filter_map(|row| Some((row.ratio?, row))));
-        if let Some((lowest, row)) = ratios.iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-            let count = ratios.len();
-            let mean =
-                (ratios.iter().map(|(ratio, _)| ratio.ln()).sum::<f64>() / count as f64).exp();
-            println!("\nrows where a peer did the same work: {count} of {}", self.rows.len());
-            println!("their geometric mean: {mean:.3}");
-            println!("their lowest: {lowest:.3} ({}, threads: {})", row.case, row.threads);
+/// The geometric mean of the like-for-like f32 and f64 products, and their number.
+fn mean(rows: &[Row]) -> Option<(f64, usize)> {
+    let counts = |row: &&Row| {
+        row.is_like_for_like()
+            && ["matmul f32", "matmul f64"].iter().any(|start| row.case.starts_with(start))
+    };
+    let logs = Vec::from_iter(rows.iter().filter(counts).filter_map(|row| Some(row.ratio?.ln())));
+    (!logs.is_empty()).then(|| ((logs.iter().sum::<f64>() / logs.len() as f64).exp(), logs.len()))
+}
+
+pub fn summarise(rows: &[Row]) {
+    println!();
+    if let Some((mean, count)) = mean(rows) {
+        println!("geometric mean of the {count} like-for-like f32 and f64 rows: {mean:.3}");
+    }
+    let losses = rows.iter().filter_map(|row| Some((row.ratio.filter(|&r| r < LEVEL)?, row)));
+    let mut losses = Vec::from_iter(losses);
+    losses.sort_by(|a, b| a.0.total_cmp(&b.0));
+    println!("rows below {LEVEL}: {} of {}", losses.len(), rows.len());
+    for (ratio, Row { case, threads, best_peer, .. }) in losses {
+        let peer = best_peer.as_deref().unwrap_or_default();
+        println!("  {ratio:.3}  {case}, threads: {threads}, to {peer}");
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn row(case: &str, threads: usize, peer: &str, ratio: f64) -> Row {
+        let best_peer = Some(peer.into());
+        Row {
+            case: case.into(),
+            threads,
+            ours: ratio,
+            peer: Some(1.0),
+            best_peer,
+            ratio: Some(ratio),
         }
+    }
+
+    #[test]
+    fn the_mean_leaves_out_half_types_yardsticks_and_fills() {
+        let rows = [
+            row("matmul f32 2x2x2 stored", 1, "MKL", 0.5),
+            row("matmul f64 2x2x2 stored", 2, "faer", 8.0),
+            row("matmul f32 2x2x2 packed", 1, "BLIS (f32 stored)", 3.0),
+            row("matmul f16 2x2x2 packed, f32 input", 1, "oneDNN", 3.0),
+            row("fill f32 16M zero", 1, "memset", 3.0),
+        ];
+        let (value, count) = mean(&rows).unwrap();
+        assert!((value - 2.0).abs() < 1e-12 && count == 2, "{value} of {count}");
+        assert_eq!(mean(&rows[2..]), None);
     }
 }

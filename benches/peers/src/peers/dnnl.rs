@@ -1,0 +1,266 @@
+//! The part of oneDNN's C API that a matmul needs.
+
+use std::env::consts::DLL_EXTENSION;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::path::Path;
+use std::ptr::null_mut;
+
+use anyhow::{Result, bail, ensure};
+use tensor_core::DType;
+
+use super::library::{Library, string};
+
+type Handle = *mut c_void;
+type Status = c_int;
+type Destroy = unsafe extern "C" fn(Handle) -> Status;
+type Dims = [i64; 12];
+
+const UNIMPLEMENTED: Status = 3;
+const ANY_FORMAT: c_int = 1;
+const SOURCE: c_int = 1;
+const DESTINATION: c_int = 17;
+const WEIGHTS: c_int = 33;
+const SCRATCHPAD: c_int = 80;
+const QUERY_IMPLEMENTATION: c_int = 8;
+const QUERY_WEIGHTS: c_int = 131;
+const QUERY_SCRATCHPAD: c_int = 136;
+
+/// The library and its CPU engine.
+pub struct Dnnl {
+    library: Library,
+    engine: Object,
+    execute: unsafe extern "C" fn(Handle, Handle, c_int, *const Argument) -> Status,
+    wait: unsafe extern "C" fn(Handle) -> Status,
+}
+
+// SAFETY: oneDNN lets threads share an engine.
+unsafe impl Sync for Dnnl {}
+
+/// Any of oneDNN's objects.
+pub struct Object(Handle, Destroy);
+
+#[repr(C)]
+struct Argument(c_int, Handle);
+
+/// A batch of matrices: `[batch, rows, columns]`.
+#[derive(Clone, Copy)]
+pub struct Operand {
+    pub dtype: DType,
+    pub sizes: [usize; 3],
+    /// Whether the matrices are column-major.
+    pub transposed: bool,
+    pub address: *mut u8,
+}
+
+/// A primitive that is bound to its operands and its scratchpad.
+pub struct Matmul<'a> {
+    dnnl: &'a Dnnl,
+    primitive: Object,
+    arguments: [Argument; 4],
+    _memories: [Object; 4],
+    /// The name of the code that oneDNN chose.
+    pub implementation: String,
+}
+
+impl Drop for Object {
+    fn drop(&mut self) {
+        // SAFETY: this is the function for the handle's kind, and nothing else owns the handle.
+        unsafe { (self.1)(self.0) };
+    }
+}
+
+fn check(what: &str, status: Status) -> Result<()> {
+    ensure!(status == 0, "oneDNN: {what} failed with status {status}");
+    Ok(())
+}
+
+/// Calls the constructor `dnnl_NAME` of an object of `KIND`, and gives `None` if oneDNN has no
+/// implementation. A macro, since each constructor has a signature of its own.
+macro_rules! try_create {
+    ($library:expr, $kind:literal, $name:literal, $($argument:expr => $type:ty),*) => {{
+        let destroy: Destroy = $library.function(concat!("dnnl_", $kind, "_destroy"))?;
+        let create: unsafe extern "C" fn(*mut Handle, $($type),*) -> Status =
+            $library.function(concat!("dnnl_", $name))?;
+        let mut handle = null_mut();
+        match create(&mut handle, $($argument),*) {
+            UNIMPLEMENTED => None,
+            status => Some(check($name, status).map(|()| Object(handle, destroy))?),
+        }
+    }};
+}
+
+macro_rules! create {
+    ($library:expr, $kind:literal, $name:literal, $($arguments:tt)*) => {
+        match try_create!($library, $kind, $name, $($arguments)*) {
+            Some(object) => object,
+            None => bail!("oneDNN: {} has no implementation", $name),
+        }
+    };
+}
+
+impl Dnnl {
+    pub fn load(peers: &Path) -> Result<Dnnl> {
+        const CPU: c_int = 1;
+        let file = format!("lib/libdnnl.{DLL_EXTENSION}");
+        // SAFETY: the file is oneDNN 3, and these are its signatures.
+        unsafe {
+            let library = Library::open(&peers.join("onednn"), &file)?;
+            Ok(Dnnl {
+                library,
+                engine: create!(library, "engine", "engine_create", CPU => c_int, 0 => usize),
+                execute: library.function("dnnl_primitive_execute")?,
+                wait: library.function("dnnl_stream_wait")?,
+            })
+        }
+    }
+
+    /// The version and the number of threads.
+    pub fn details(&self) -> Result<String> {
+        // SAFETY: these are the signatures, and the version starts with three integers.
+        unsafe {
+            let version: unsafe extern "C" fn() -> *const [c_int; 3] =
+                self.library.function("dnnl_version")?;
+            let threads: unsafe extern "C" fn() -> c_int =
+                self.library.function("omp_get_max_threads")?;
+            let [major, minor, patch] = *version();
+            Ok(format!("{major}.{minor}.{patch}, threads: {}", threads()))
+        }
+    }
+
+    pub fn stream(&self) -> Result<Object> {
+        const IN_ORDER: c_uint = 1;
+        // SAFETY: this is the signature.
+        Ok(unsafe {
+            create!(self.library, "stream", "stream_create", self.engine.0 => Handle, IN_ORDER => c_uint)
+        })
+    }
+
+    /// Makes the primitive for C = A B, or `None` if oneDNN has none. With `pack`, it chooses B's
+    /// format, and B is reordered now. `allocate` gives the bytes of the scratchpad and of a packed B.
+    ///
+    /// # Safety
+    /// The operands, and what `allocate` gives, are valid for as long as
+    /// the result is run. `stream` is from [`Dnnl::stream`].
+    pub unsafe fn matmul(
+        &self,
+        stream: &Object,
+        [a, b, c]: [Operand; 3],
+        pack: bool,
+        allocate: &mut dyn FnMut(usize) -> Result<*mut u8>,
+    ) -> Result<Option<Matmul<'_>>> {
+        const CALLERS_SCRATCHPAD: c_int = 1;
+        let (library, engine) = (self.library, self.engine.0);
+        let (a_is, b_is, c_is) =
+            (self.describe(a, false)?, self.describe(b, false)?, self.describe(c, false)?);
+        let b_wanted = self.describe(b, pack)?;
+        // SAFETY: the caller's promise. These are the signatures, each handle is of the kind that
+        // its place asks for, and oneDNN copies the descriptors that it keeps.
+        unsafe {
+            let options = create!(library, "primitive_attr", "primitive_attr_create",);
+            let set_mode: unsafe extern "C" fn(Handle, c_int) -> Status =
+                library.function("dnnl_primitive_attr_set_scratchpad_mode")?;
+            check("setting the scratchpad mode", set_mode(options.0, CALLERS_SCRATCHPAD))?;
+            let plan = try_create!(
+                library, "primitive_desc", "matmul_primitive_desc_create", engine => Handle,
+                a_is.0 => Handle, b_wanted.0 => Handle, null_mut() => Handle, c_is.0 => Handle,
+                options.0 => Handle
+            );
+            let Some(plan) = plan else { return Ok(None) };
+
+            let query: unsafe extern "C" fn(Handle, c_int, c_int, *mut *const c_char) -> Status =
+                library.function("dnnl_primitive_desc_query")?;
+            let mut name = std::ptr::null();
+            check("a query", query(plan.0, QUERY_IMPLEMENTATION, 0, &mut name))?;
+            let part: unsafe extern "C" fn(Handle, c_int, c_int) -> Handle =
+                library.function("dnnl_primitive_desc_query_md")?;
+            let bytes: unsafe extern "C" fn(Handle) -> usize =
+                library.function("dnnl_memory_desc_get_size")?;
+            let memory = |descriptor: Handle, address: *mut u8| {
+                Ok(create!(
+                    library, "memory", "memory_create",
+                    descriptor => Handle, engine => Handle, address => *mut u8
+                ))
+            };
+
+            let mut weights = memory(b_is.0, b.address)?;
+            if pack {
+                let format = part(plan.0, QUERY_WEIGHTS, 0);
+                let packed = memory(format, allocate(bytes(format))?)?;
+                let reorder = create!(
+                    library, "primitive_desc", "reorder_primitive_desc_create", b_is.0 => Handle,
+                    engine => Handle, format => Handle, engine => Handle, null_mut() => Handle
+                );
+                let reorder =
+                    create!(library, "primitive", "primitive_create", reorder.0 => Handle);
+                let arguments = [Argument(SOURCE, weights.0), Argument(DESTINATION, packed.0)];
+                self.run(&reorder, stream, &arguments)?;
+                weights = packed;
+            }
+            let scratchpad = part(plan.0, QUERY_SCRATCHPAD, 0);
+            let scratchpad = memory(scratchpad, allocate(bytes(scratchpad))?)?;
+            let memories =
+                [memory(a_is.0, a.address)?, weights, memory(c_is.0, c.address)?, scratchpad];
+            let roles = [SOURCE, WEIGHTS, DESTINATION, SCRATCHPAD];
+            Ok(Some(Matmul {
+                dnnl: self,
+                primitive: create!(library, "primitive", "primitive_create", plan.0 => Handle),
+                arguments: std::array::from_fn(|i| Argument(roles[i], memories[i].0)),
+                _memories: memories,
+                implementation: string(name),
+            }))
+        }
+    }
+
+    fn describe(&self, operand: Operand, any_format: bool) -> Result<Object> {
+        let dtype: c_int = match operand.dtype {
+            DType::F16 => 1,
+            DType::Bf16 => 2,
+            DType::F32 => 3,
+            DType::F64 => 7,
+            other => bail!("oneDNN: there is no product of {other}"),
+        };
+        let [batch, rows, columns] = operand.sizes;
+        let [down, across] = if operand.transposed { [1, rows] } else { [columns, 1] };
+        // A single product has no batch axis.
+        let skipped = usize::from(batch == 1);
+        let dims = |values: [usize; 3]| -> Dims {
+            std::array::from_fn(|axis| values.get(axis + skipped).map_or(0, |&x| x as i64))
+        };
+        let (sizes, strides) = (dims(operand.sizes), dims([rows * columns, down, across]));
+        let rank = 3 - skipped as c_int;
+        // SAFETY: these are the signatures.
+        Ok(unsafe {
+            if any_format {
+                create!(
+                    self.library, "memory_desc", "memory_desc_create_with_tag",
+                    rank => c_int, &sizes => *const Dims, dtype => c_int, ANY_FORMAT => c_int
+                )
+            } else {
+                create!(
+                    self.library, "memory_desc", "memory_desc_create_with_strides",
+                    rank => c_int, &sizes => *const Dims, dtype => c_int, &strides => *const Dims
+                )
+            }
+        })
+    }
+
+    /// # Safety
+    /// The objects are what their names say, and the arguments are those of the primitive.
+    unsafe fn run(&self, primitive: &Object, stream: &Object, with: &[Argument]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let count = with.len() as c_int;
+            check("a primitive", (self.execute)(primitive.0, stream.0, count, with.as_ptr()))?;
+            check("a wait", (self.wait)(stream.0))
+        }
+    }
+}
+
+impl Matmul<'_> {
+    /// # Safety
+    /// `stream` is from [`Dnnl::stream`], and nothing else uses C.
+    pub unsafe fn run(&mut self, stream: &Object) -> Result<()> {
+        // SAFETY: the caller's promise, and that of whoever made `self`.
+        unsafe { self.dnnl.run(&self.primitive, stream, &self.arguments) }
+    }
+}

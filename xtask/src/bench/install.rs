@@ -1,0 +1,70 @@
+//! Installing a peer into a folder of its own.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::process::{capture, works};
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// PyPI, for a wheel whose libraries are inside its Python package.
+    Target,
+    /// PyPI, for a wheel whose libraries are data files, which `pip --target` drops.
+    Prefix,
+    CondaForge,
+}
+
+/// Installs `packages` in `folder` unless they are there. If that fails, the reason is left in
+/// `missing.txt` there, for the benchmark to show.
+pub fn ensure(folder: &Path, source: Source, packages: &[&str]) -> Result<()> {
+    // Written last, so that an interrupted or outdated installation is done again.
+    let (stamp, requirement) = (folder.join("requirement.txt"), packages.join(" "));
+    if fs::read_to_string(&stamp).is_ok_and(|installed| installed == requirement) {
+        return Ok(());
+    }
+    if folder.exists() {
+        fs::remove_dir_all(folder).with_context(|| format!("cannot empty {}", folder.display()))?;
+    }
+    let installed = installer(source).and_then(|mut command| {
+        eprintln!("Installing {requirement} in {}", folder.display());
+        capture(command.arg(folder).args(packages))
+    });
+    let (path, text) = match installed {
+        Ok(_) => (stamp, requirement),
+        Err(error) => (folder.join("missing.txt"), format!("{error:#}")),
+    };
+    fs::create_dir_all(folder)
+        .and_then(|()| fs::write(&path, text))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A command that lacks only the folder and the packages.
+fn installer(source: Source) -> Result<Command> {
+    match source {
+        Source::Target => pip("--target"),
+        Source::Prefix => pip("--prefix"),
+        Source::CondaForge => {
+            let exists = |program: &&str| works(Command::new(program).arg("--version"));
+            let program = ["micromamba", "mamba", "conda"].into_iter().find(exists);
+            let mut conda = Command::new(
+                program.context("it is on conda-forge: put micromamba, mamba or conda on PATH")?,
+            );
+            conda.args(["create", "--yes", "--quiet", "--override-channels"]);
+            conda.args(["--channel", "conda-forge", "--prefix"]);
+            Ok(conda)
+        }
+    }
+}
+
+fn pip(destination: &str) -> Result<Command> {
+    let has_pip = |python: &&str| works(Command::new(python).args(["-m", "pip", "--version"]));
+    let python = ["python3", "python"].into_iter().find(has_pip);
+    let mut pip = Command::new(python.context("it is on PyPI: put a Python with pip on PATH")?);
+    pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+    // Otherwise pip would skip, or uninstall, a copy that the user's Python has.
+    pip.args(["--ignore-installed", "--no-deps", "--only-binary=:all:", destination]);
+    Ok(pip)
+}

@@ -27,6 +27,15 @@ impl Row {
         self.best_peer.as_ref().is_some_and(|name| !name.ends_with(')'))
     }
 
+    /// Rounded down, so that no loss reads as level.
+    pub fn show_ratio(&self) -> String {
+        match self.ratio {
+            Some(ratio @ 10.0..) => format!("{}", ratio.floor()),
+            Some(ratio) => format!("{:.2}", (ratio * 100.0).floor() / 100.0),
+            None => "-".into(),
+        }
+    }
+
     /// A figure of this row, with the decimals that its kind needs.
     pub fn show(&self, figure: f64) -> String {
         format!("{figure:.*}", if self.case.starts_with("matmul") { 1 } else { 2 })

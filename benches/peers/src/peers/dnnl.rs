@@ -3,7 +3,7 @@
 use std::env::consts::DLL_EXTENSION;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::path::Path;
-use std::ptr::null_mut;
+use std::ptr::{null_mut, without_provenance_mut};
 
 use anyhow::{Result, bail, ensure};
 use tensor_core::DType;
@@ -24,6 +24,8 @@ const SCRATCHPAD: c_int = 80;
 const QUERY_IMPLEMENTATION: c_int = 8;
 const QUERY_WEIGHTS: c_int = 131;
 const QUERY_SCRATCHPAD: c_int = 136;
+/// In place of an address: oneDNN allocates the memory, and frees it with the object.
+pub const ALLOCATE: *mut u8 = without_provenance_mut(usize::MAX);
 
 /// The library and its CPU engine.
 pub struct Dnnl {
@@ -139,7 +141,7 @@ impl Dnnl {
     /// format, and B is reordered now. `allocate` gives the bytes of the scratchpad and of a packed B.
     ///
     /// # Safety
-    /// The operands, and what `allocate` gives, are valid for as long as
+    /// The operands, and what `allocate` gives unless that is [`ALLOCATE`], are valid for as long as
     /// the result is run. `stream` is from [`Dnnl::stream`].
     pub unsafe fn matmul(
         &self,

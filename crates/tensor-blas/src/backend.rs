@@ -29,7 +29,9 @@ pub struct Operand {
 /// `b` is f16 or bf16. Only `k` can be zero.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Problem {
+pub struct Problem<'a> {
+    /// The device that runs it, which has the [`PlanCache`](crate::PlanCache).
+    pub device: &'a Device,
     /// `[m, k, n]`: `a` is m x k, `b` is k x n, and the rest are m x n.
     pub sizes: [usize; 3],
     /// The batch shape, with leading ones.
@@ -62,18 +64,18 @@ pub struct Problem {
 pub unsafe trait BlasKernels: Send + Sync {
     /// The scratch that [`matmul`](Self::matmul) needs for exactly this problem, whatever its
     /// addresses. An error here refuses the problem before its destination is touched.
-    fn scratch_bytes(&self, problem: &Problem) -> Result<usize>;
+    fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize>;
 
     /// The most scratch that the problem needs with any strides of `c`, `bias` and `residual`,
     /// accumulating or not. Does now whatever would otherwise allocate in the first run.
-    fn plan(&self, problem: &Problem) -> Result<usize>;
+    fn plan(&self, problem: &Problem<'_>) -> Result<usize>;
 
     /// Computes the product. Half types are summed in f32 and rounded once.
     ///
     /// # Safety
     /// The operands are written, in this device's memory. `c` overlaps neither itself nor anything
     /// else. `scratch` is exclusive, aligned to 64, and as big as `scratch_bytes` said.
-    unsafe fn matmul(&self, problem: &Problem, scratch: *mut u8) -> Result<()>;
+    unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()>;
 
     /// The size of a `[k, n]` matrix once packed, or `None` if that overflows.
     fn packed_bytes(&self, dtype: DType, shape: [usize; 2]) -> Option<usize>;
@@ -84,10 +86,28 @@ pub unsafe trait BlasKernels: Send + Sync {
     /// `from` is a written float matrix in this device's memory. `to` is exclusive, aligned to 64,
     /// and as big as `packed_bytes` said.
     unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize>;
+
+    /// Writes the sum of the products, as accurately for a long vector as for a short one.
+    ///
+    /// # Safety
+    /// `a` and `b` are written vectors of one length, which may be zero, and `out` is exclusive and has
+    /// no axes. All have one float type, and are in this device's memory.
+    unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()>;
+
+    /// Adds `scale * x` to `y`.
+    ///
+    /// # Safety
+    /// Both are written, in this device's memory, with one float type and one shape, which is not
+    /// empty. `y` overlaps neither itself nor `x`, and is exclusive.
+    unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()>;
 }
 
 #[inline]
 pub(crate) fn kernels<'a>(op: &str, device: &'a Device) -> Result<&'a dyn BlasKernels> {
+    #[cfg(feature = "cblas")]
+    if let Some(blas) = device.attachments().get::<crate::cblas::OnBlas>() {
+        return Ok(blas);
+    }
     match device.as_cpu() {
         Some(cpu) => Ok(cpu),
         None => device.kernels::<dyn BlasKernels>(op),

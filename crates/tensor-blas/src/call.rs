@@ -77,13 +77,6 @@ fn operand(view: RawView<'_>, has: [bool; 2]) -> Operand {
     Operand { ptr: view.ptr(), dtype: view.dtype(), strides: matrix, batch_strides }
 }
 
-/// A checked product with its scratch. It has no problem if the result is empty.
-struct Ready {
-    problem: Option<Problem>,
-    scratch: *mut u8,
-    _lease: Lease,
-}
-
 impl<'a> Call<'a> {
     /// The device that a plan or an allocated result gets.
     pub fn device(&self) -> &'a Device {
@@ -128,12 +121,12 @@ impl<'a> Call<'a> {
     }
 
     /// Checks everything against the destination `c` and the device that will run the product.
-    pub fn problem(
+    pub fn problem<'d>(
         &self,
         shapes: &Shapes,
         c: RawView<'_>,
-        device: &Device,
-    ) -> Result<Option<Problem>> {
+        device: &'d Device,
+    ) -> Result<Option<Problem<'d>>> {
         let (options, result) = (self.options, shapes.result());
         if !c.shape().iter().eq(result) {
             let (a, b, c) = (self.a.shape(), self.b.shape(), c.shape());
@@ -141,7 +134,7 @@ impl<'a> Call<'a> {
         }
         device.check_operand("matmul", "the left operand", self.a.device())?;
         device.check_operand("matmul", "the right operand", self.b.device())?;
-        device.check_operand("matmul", "the destination", c.device())?;
+
         let addend = |view: Option<RawView<'_>>, what: &str, op: &str| {
             let Some(view) = view else { return Ok(None) };
             device.check_operand("matmul", what, view.device())?;
@@ -149,6 +142,7 @@ impl<'a> Call<'a> {
             Result::<_>::Ok(Some(operand(view.with_layout(&wide), shapes.has)))
         };
         let problem = Problem {
+            device,
             sizes: shapes.sizes,
             batch: shapes.batch,
             a: operand(self.a, [shapes.has[0], true]),
@@ -180,23 +174,33 @@ impl<'a> Call<'a> {
             // all of it, reading it only to accumulate.
             return unsafe { to.write_with(|c| small.run(self, c)) };
         }
-        let ready = self.prepare(target, device, scratch)?;
-        // SAFETY: `prepare` checked the operands against this destination and found the scratch,
-        // and the kernel's contract covers the rest.
-        unsafe { to.write_with(|c| ready.run(self.options.device.unwrap_or(c.device()))) }
+        // The destination is consumed while its description is still in use.
+        let (device, layout) = (device.clone(), *target.layout());
+        device.check_operand("matmul", "the destination", target.device())?;
+        let c = RawView::new(target.ptr(), target.dtype(), &layout, &device);
+        let (mut to, mut output) = (Some(to), None);
+        self.run_checked(c, scratch, &mut |kernel| {
+            let to = to.take().expect("the destination is written once");
+            // SAFETY: the kernel is for this destination, and its contract covers the rest.
+            output = Some(unsafe { to.write_with(|_| kernel()) }?);
+            Ok(())
+        })?;
+        Ok(output.expect("a product that succeeds has written its destination"))
     }
 
+    /// Checks the product and finds its scratch, and then hands `write` the kernel's call.
     #[inline(never)]
-    fn prepare(
+    fn run_checked(
         &self,
         c: RawView<'_>,
-        device: &Device,
         lent: Option<&mut Scratch>,
-    ) -> Result<Ready> {
-        let problem = self.problem(&self.shapes()?, c, device)?;
-        let kernels = kernels("matmul", device)?;
-        let needed = problem.as_ref().map_or(Ok(0), |problem| kernels.scratch_bytes(problem))?;
-        let lease = Lease::new(device, if lent.is_some() { 0 } else { needed })?;
+        write: &mut Write<'_>,
+    ) -> Result<()> {
+        let problem = self.problem(&self.shapes()?, c, c.device())?;
+        let kernels = kernels("matmul", c.device())?;
+        let Some(problem) = &problem else { return write(&|| Ok(())) };
+        let needed = kernels.scratch_bytes(problem)?;
+        let lease = Lease::new(c.device(), if lent.is_some() { 0 } else { needed })?;
         let scratch = match lent {
             Some(lent) if lent.bytes() < needed => {
                 let (a, b, has) = (self.a.shape(), self.b.shape(), lent.bytes());
@@ -208,16 +212,10 @@ impl<'a> Call<'a> {
             Some(lent) => lent.as_mut_ptr(),
             None => lease.ptr(),
         };
-        Ok(Ready { problem, scratch, _lease: lease })
+        // SAFETY: the problem passed its checks, `c` is a destination's, and the scratch is enough.
+        write(&|| unsafe { kernels.matmul(problem, scratch) })
     }
 }
 
-impl Ready {
-    /// # Safety
-    /// `device`, the operands, the destination and the scratch are those that it was prepared with.
-    unsafe fn run(&self, device: &Device) -> Result<()> {
-        let Some(problem) = &self.problem else { return Ok(()) };
-        // SAFETY: the caller's promise.
-        unsafe { kernels("matmul", device)?.matmul(problem, self.scratch) }
-    }
-}
+/// Runs a kernel's call as the write of a destination.
+type Write<'a> = dyn FnMut(&dyn Fn() -> Result<()>) -> Result<()> + 'a;

@@ -18,16 +18,24 @@
 //! ```
 
 pub mod backend;
+mod cache;
 mod call;
+#[cfg(feature = "cblas")]
+mod cblas;
 mod cpu;
 mod matmul;
 mod packed;
 mod plan;
 #[cfg(test)]
 mod tests;
+mod vector;
 
+pub use cache::{CacheStats, PlanCache};
+#[cfg(feature = "cblas")]
+pub use cblas::SystemBlas;
 #[doc(hidden)]
 pub use cpu::serial;
 pub use matmul::{Activation, Matmul, matmul, matmul_into};
 pub use packed::{PackedWeights, Weights};
 pub use plan::Plan;
+pub use vector::{axpy, dot, dot_into};

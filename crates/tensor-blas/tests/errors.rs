@@ -133,3 +133,17 @@ fn empty_weights_of_any_size_are_packed() {
         assert_eq!(PackedWeights::new(ones::<f32>(&Device::cpu(), &shape)).unwrap().bytes(), 0);
     }
 }
+
+#[test]
+fn dot_and_axpy_name_what_does_not_fit() {
+    use tensor_blas::{axpy, dot};
+    let cpu = Device::cpu();
+    let (three, mut four) = (ones::<f32>(&cpu, &[3]), ones::<f32>(&cpu, &[4]));
+    let message = "dot: it takes two vectors of one length, not [3] and [4]";
+    refused(dot(&three, &four), ErrorKind::Shape, message);
+    refused(axpy(2.0, &three, &mut four), ErrorKind::Shape, "axpy: cannot broadcast [3] to [4]");
+    assert_eq!(four.as_slice().unwrap(), [1.0; 4]);
+    let (x, mut y) = (ones::<i32>(&cpu, &[2]), ones::<i32>(&cpu, &[2]));
+    refused(dot(&x, &y), ErrorKind::DType, "dot: it takes floats, not i32");
+    refused(axpy(2.0, &x, &mut y), ErrorKind::DType, "axpy: it takes floats, not i32");
+}

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 
+use crate::attachments::Attachments;
 use crate::backend::{Backend, Kernels};
 use crate::error::Bytes;
 use crate::scratch::KeptBlocks;
@@ -20,6 +21,8 @@ use crate::{Cpu, ErrorKind, Result, bail};
 pub struct Device(Arc<Inner>);
 
 struct Inner {
+    /// First, so that they are dropped while the backend still exists.
+    attachments: Attachments,
     engine: Engine,
     name: String,
     limit: Option<usize>,
@@ -92,8 +95,8 @@ impl Device {
 
     fn new(engine: Engine, limit: Option<usize>) -> Device {
         let name = engine.backend().name();
-        let (counters, kept) = Default::default();
-        Device(Arc::new(Inner { engine, name, limit, counters, kept }))
+        let (attachments, counters, kept) = Default::default();
+        Device(Arc::new(Inner { attachments, engine, name, limit, counters, kept }))
     }
 
     /// The CPU's settings, if this is a CPU device.
@@ -136,6 +139,13 @@ impl Device {
             bail!(WrongDevice, "{op}: runs on {self}, but {what} is on another device, {other}");
         }
         Ok(())
+    }
+
+    /// What sibling crates keep for this device.
+    #[doc(hidden)]
+    #[inline]
+    pub fn attachments(&self) -> &Attachments {
+        &self.0.attachments
     }
 
     /// The most bytes that the device will hold, if it has a limit.

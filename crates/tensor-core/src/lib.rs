@@ -18,6 +18,7 @@
 //! The ops are in other crates: `tensor-fill`, `tensor-blas` and their siblings.
 
 mod any;
+mod attachments;
 pub mod backend;
 mod buffer;
 mod copy;

@@ -1,5 +1,6 @@
 //! Every op crate's kernels: check and translate each address, then call the CPU's.
 
+use tensor_blas::PlanCache;
 use tensor_blas::backend::{BlasKernels, Operand, Problem};
 use tensor_core::backend::{Kernels, Layout, RawView};
 use tensor_core::{Cpu, DType, Device, Result};
@@ -101,7 +102,7 @@ unsafe impl OpKernels for Relay {
 }
 
 /// All the matrices of one operand, each of `shape`.
-fn layout(problem: &Problem, operand: &Operand, shape: [usize; 2]) -> Result<Layout> {
+fn layout(problem: &Problem<'_>, operand: &Operand, shape: [usize; 2]) -> Result<Layout> {
     let strides = [&operand.batch_strides[..], &operand.strides].concat();
     Layout::strided(&[&problem.batch[..], &shape].concat(), &strides)
 }
@@ -120,15 +121,17 @@ impl Relay {
 
 // SAFETY: as for `FillKernels`.
 unsafe impl BlasKernels for Relay {
-    fn scratch_bytes(&self, problem: &Problem) -> Result<usize> {
-        self.memory.cpu().scratch_bytes(problem)
+    fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize> {
+        // Cheap here, but it shows where a backend keeps a plan that is not.
+        let make = || self.memory.cpu().scratch_bytes(problem);
+        Ok(*PlanCache::of(problem.device).get_or_make(problem, 0, make)?)
     }
 
-    fn plan(&self, problem: &Problem) -> Result<usize> {
+    fn plan(&self, problem: &Problem<'_>) -> Result<usize> {
         self.memory.cpu().plan(problem)
     }
 
-    unsafe fn matmul(&self, problem: &Problem, scratch: *mut u8) -> Result<()> {
+    unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
         let [m, k, n] = problem.sizes;
         let mut local = *problem;
         let translate = |operand: &mut Operand, shape| {
@@ -147,7 +150,7 @@ unsafe impl BlasKernels for Relay {
         }
         let result = translate(&mut local.c, [m, n])?;
         let out = RawView::new(local.c.ptr, local.c.dtype, &result, &self.work);
-        let scratch = self.block(scratch, self.scratch_bytes(problem)?);
+        let scratch = self.block(scratch, self.memory.cpu().scratch_bytes(problem)?);
         // SAFETY: the same contract, at the host's addresses.
         unsafe { self.run(out, |cpu| cpu.matmul(&local, scratch)) }
     }
@@ -164,5 +167,17 @@ unsafe impl BlasKernels for Relay {
         unsafe {
             self.run(RawView::new(to, DType::U8, &packed, &self.work), |cpu| cpu.pack(from, to))
         }
+    }
+
+    unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {
+        let (a, b, out) = (self.local(a), self.local(b), self.local(out));
+        // SAFETY: the same contract, at the host's addresses.
+        unsafe { self.run(out, |cpu| cpu.dot(a, b, out)) }
+    }
+
+    unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
+        let (x, y) = (self.local(x), self.local(y));
+        // SAFETY: the same contract, at the host's addresses.
+        unsafe { self.run(y, |cpu| cpu.axpy(scale, x, y)) }
     }
 }

@@ -43,7 +43,7 @@ pub(super) unsafe fn multiply(
 }
 
 #[inline]
-fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let mut start = range.start;
     std::iter::from_fn(move || {
         let piece = start..range.end.min(start + size);

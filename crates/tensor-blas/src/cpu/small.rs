@@ -16,6 +16,10 @@ impl Small {
     /// Anything else, and anything wrong, is left to the general path.
     #[inline]
     pub fn new(call: &Call<'_>, c: RawView<'_>, device: &Device) -> Option<Small> {
+        #[cfg(feature = "cblas")]
+        if device.attachments().get::<crate::cblas::OnBlas>().is_some() {
+            return None;
+        }
         let (a, b, options, cpu) = (call.a, call.b, call.options, device.as_cpu()?);
         let (&[m, k], &[inner, n], &[rows, columns]) = (a.shape(), b.shape(), c.shape()) else {
             return None;

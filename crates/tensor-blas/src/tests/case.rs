@@ -28,7 +28,7 @@ pub struct Case<A, B> {
 }
 
 /// The spacing of the type's numbers just above 1.
-fn epsilon(dtype: DType) -> f64 {
+pub fn epsilon(dtype: DType) -> f64 {
     2f64.powi(match dtype {
         DType::F64 => -52,
         DType::F32 => -23,

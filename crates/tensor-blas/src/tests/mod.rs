@@ -4,6 +4,9 @@
 mod case;
 mod guarded_heap;
 mod strided;
+#[cfg(feature = "cblas")]
+mod system;
+mod vectors;
 
 use std::cell::Cell;
 

@@ -3,7 +3,7 @@
 
 use std::cell::Cell;
 
-use tensor_blas::{Activation, Matmul, PackedWeights, matmul_into};
+use tensor_blas::{Activation, Matmul, PackedWeights, axpy, dot_into, matmul_into};
 use tensor_core::{Device, Element, Float, Result, Scratch, Tensor, ViewMut, f16};
 use tensor_fill::{Number, arange_into, eye_into, fill, linspace_into};
 use tensor_ops::{
@@ -156,6 +156,10 @@ pub fn for_floats<T: Float + Number<Bound = f64>>() -> Vec<Op<T>> {
             let plan = Matmul::new(&a, b.t()).plan()?;
             plan.run(&a, b.t(), to, &mut x.scratch(plan.scratch_bytes()))
         }),
+        ("dot", |x, to| {
+            dot_into(x.row::<T>(), x.row::<T>().flip(0)?, to.select(0, 1)?.select(0, 2)?)
+        }),
+        ("axpy", |x, to| axpy(0.3, x.row::<T>(), to)),
         ("pack", |x, to| {
             let packed = PackedWeights::new(x.matrix::<T>().t())?;
             matmul_into(x.matrix::<T>(), &packed.try_clone()?, to)

@@ -3,6 +3,7 @@
 mod catalogue;
 mod files;
 mod ops;
+mod plan_cache;
 mod shared;
 mod shared_model;
 mod strictness;

@@ -1,9 +1,9 @@
 //! The epilogue: from complete sums to the destination.
 
-use tensor_simd::{Lanes, MAX_LANES, Math, Simd, Vector};
+use tensor_simd::{Lanes, Math, Simd, Vector};
 
 use super::Wide;
-use super::pack::gather;
+use super::pack::{gather, scatter};
 use crate::Activation;
 use crate::cpu::product::{Matrix, Output};
 
@@ -99,10 +99,6 @@ unsafe fn vector<S: Simd, T: Lanes, const PACKED: bool>(
         if PACKED {
             return T::store::<S>(x, c);
         }
-        let mut lanes = [T::default(); MAX_LANES];
-        T::store::<S>(x, lanes.as_mut_ptr());
-        for (i, &lane) in lanes[..count].iter().enumerate() {
-            c.offset(i as isize * output.c.strides[1]).write(lane);
-        }
+        scatter::<S, T>(x, c, output.c.strides[1], count);
     }
 }

@@ -15,11 +15,12 @@ use super::product::{Matrix, Output};
 pub(super) use ahead::Ahead;
 pub(super) use dots::DOT_COLUMNS;
 use dots::dots;
+pub(super) use pack::{gather, scatter};
 pub(super) use tile::Tile;
 use tile::{Bf16Pairs, Feed, tile};
 
 /// The vector that computes on stored elements `T`.
-type Wide<T, S> = <<T as Lanes>::Real as Real>::Vector<S>;
+pub(super) type Wide<T, S> = <<T as Lanes>::Real as Real>::Vector<S>;
 
 /// See [`Tile`] for the contract.
 pub(super) type TileKernel = unsafe fn(&mut Tile);

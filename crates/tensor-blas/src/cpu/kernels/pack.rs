@@ -10,11 +10,7 @@ use crate::cpu::product::Matrix;
 /// # Safety
 /// They are readable, and no more than a vector's lanes.
 #[inline(always)]
-pub(super) unsafe fn gather<S: Simd, T: Lanes>(
-    from: *const T,
-    stride: isize,
-    count: usize,
-) -> Wide<T, S> {
+pub unsafe fn gather<S: Simd, T: Lanes>(from: *const T, stride: isize, count: usize) -> Wide<T, S> {
     #[inline(never)]
     unsafe fn one_by_one<T: Lanes>(from: *const T, stride: isize, count: usize) -> [T; MAX_LANES] {
         let mut lanes = [T::default(); MAX_LANES];
@@ -30,6 +26,22 @@ pub(super) unsafe fn gather<S: Simd, T: Lanes>(
             1 if count == Wide::<T, S>::LANES => T::load::<S>(from),
             1 if size_of::<T>() > 2 => T::load_n::<S>(from, count),
             _ => T::load::<S>(one_by_one(from, stride, count).as_ptr()),
+        }
+    }
+}
+
+/// Stores the first `count` lanes, `stride` apart.
+///
+/// # Safety
+/// They are writable, and no more than a vector's lanes.
+#[inline(always)]
+pub unsafe fn scatter<S: Simd, T: Lanes>(x: Wide<T, S>, to: *mut T, stride: isize, count: usize) {
+    let mut lanes = [T::default(); MAX_LANES];
+    // SAFETY: the caller's promise; the array covers a vector.
+    unsafe {
+        T::store::<S>(x, lanes.as_mut_ptr());
+        for (i, &lane) in lanes[..count].iter().enumerate() {
+            to.offset(i as isize * stride).write(lane);
         }
     }
 }

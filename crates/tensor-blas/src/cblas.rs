@@ -1,0 +1,172 @@
+//! Products on a BLAS library that is loaded at run time.
+
+use std::ffi::{OsStr, c_int};
+use std::fmt;
+use std::sync::Arc;
+
+use libloading::Library;
+use tensor_core::backend::RawView;
+use tensor_core::{Cpu, CpuBuilder, DType, Device, Result, bail};
+
+use crate::backend::{BlasKernels, Problem};
+use crate::cpu::foreign;
+
+/// The names that [`SystemBlas::find`] tries, in order.
+const USUAL: &[&str] = if cfg!(target_os = "macos") {
+    &["/System/Library/Frameworks/Accelerate.framework/Accelerate", "libopenblas.dylib"]
+} else if cfg!(windows) {
+    &["libopenblas.dll", "openblas.dll", "mkl_rt.2.dll"]
+} else {
+    &[
+        "libopenblas.so.0",
+        "libopenblas.so",
+        "libmkl_rt.so",
+        "libblis.so.4",
+        "libcblas.so.3",
+        "libblas.so.3",
+    ]
+};
+
+#[rustfmt::skip]
+pub(crate) type Gemm<T> = unsafe extern "C" fn(
+    c_int, c_int, c_int, c_int, c_int, c_int, T, *const T, c_int, *const T, c_int, T, *mut T, c_int,
+);
+
+/// A CBLAS library, such as OpenBLAS, MKL, BLIS or Accelerate. Needs the feature `cblas`.
+///
+/// Turning the feature on changes nothing by itself, and links nothing. Only a device from
+/// [`SystemBlas::device`] uses the library.
+///
+/// ```no_run
+/// use tensor_blas::{SystemBlas, matmul};
+/// use tensor_core::{Cpu, Tensor};
+///
+/// // SAFETY: the libraries on this system's search path are trusted.
+/// let device = unsafe { SystemBlas::find() }?.device(Cpu::builder())?;
+/// let a = Tensor::from_slice(&device, [1, 2], &[1.0f32, 2.0])?;
+/// assert_eq!(matmul(&a, a.t())?.to_vec()?, [5.0]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct SystemBlas {
+    pub(crate) single: Gemm<f32>,
+    pub(crate) double: Gemm<f64>,
+    name: Arc<str>,
+}
+
+impl SystemBlas {
+    /// Loads the first library that the system has under one of the usual names. If there is none,
+    /// the error lists them.
+    ///
+    /// # Safety
+    /// As for [`SystemBlas::load`], for whichever is found.
+    pub unsafe fn find() -> Result<SystemBlas> {
+        // SAFETY: the caller's promise.
+        match USUAL.iter().find_map(|name| unsafe { SystemBlas::load(name) }.ok()) {
+            Some(blas) => Ok(blas),
+            None => bail!(
+                Backend,
+                "cblas: found none of {USUAL:?}: install one, or use `SystemBlas::load`"
+            ),
+        }
+    }
+
+    /// Loads a library by path or name, for the rest of the process. Fails if it cannot be opened,
+    /// or lacks `cblas_sgemm` and `cblas_dgemm`, which may have SciPy's prefix.
+    ///
+    /// # Safety
+    /// Loading runs the library's code. It must be a CBLAS with 32-bit integers, which several
+    /// threads can call at once.
+    pub unsafe fn load(library: impl AsRef<OsStr>) -> Result<SystemBlas> {
+        let name = library.as_ref().display().to_string();
+        // SAFETY: the caller's promise.
+        let library = match unsafe { Library::new(library.as_ref()) } {
+            Ok(library) => library,
+            Err(error) => {
+                let cause = std::error::Error::source(&error).unwrap_or(&error);
+                bail!(Backend, "cblas: cannot load {name}: {cause}")
+            }
+        };
+        // SAFETY: the caller's promise; these are CBLAS's signatures.
+        let found = ["", "scipy_"].into_iter().find_map(|prefix| unsafe {
+            let single = *library.get(format!("{prefix}cblas_sgemm")).ok()?;
+            Some((single, *library.get(format!("{prefix}cblas_dgemm")).ok()?))
+        });
+        let Some((single, double)) = found else {
+            bail!(Backend, "cblas: {name} does not have cblas_sgemm and cblas_dgemm");
+        };
+        // Its threads may be running its code, so it is never unloaded.
+        std::mem::forget(library);
+        Ok(SystemBlas { single, double, name: name.into() })
+    }
+
+    /// A CPU device whose matrix products run on this library. It shares the host's memory, so
+    /// `view.on(&device)` and [`Matmul::device`](crate::Matmul::device) select it for one call.
+    ///
+    /// Every product works: what the library cannot read as it lies, such as a half type or a
+    /// negative stride, goes through counted scratch in blocks. The library chooses its own threads,
+    /// allocates uncounted memory of its own, and may give other bits on other threads. `dot` and
+    /// `axpy` stay on this crate's kernels.
+    pub fn device(&self, settings: CpuBuilder) -> Result<Device> {
+        let (device, twin) = (settings.clone().build()?, settings.build()?);
+        device.attachments().get_or_init(|| OnBlas { blas: self.clone(), twin: twin.clone() });
+        Ok(device)
+    }
+}
+
+impl fmt::Debug for SystemBlas {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SystemBlas").field(&self.name).finish()
+    }
+}
+
+/// The kernels of a device that [`SystemBlas::device`] made.
+pub(crate) struct OnBlas {
+    blas: SystemBlas,
+    /// For the work that is not the library's. A device cannot hold a handle to itself.
+    twin: Device,
+}
+
+impl OnBlas {
+    fn cpu(&self) -> &Cpu {
+        self.twin.as_cpu().expect("a CPU builder made it")
+    }
+}
+
+// SAFETY: `foreign` writes every element, with a zero beta for the first block of each sum.
+unsafe impl BlasKernels for OnBlas {
+    fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize> {
+        Ok(foreign::scratch_bytes(problem, false))
+    }
+
+    fn plan(&self, problem: &Problem<'_>) -> Result<usize> {
+        Ok(foreign::scratch_bytes(problem, true))
+    }
+
+    unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { foreign::multiply(&self.blas, self.cpu().isa(), problem, scratch) };
+        Ok(())
+    }
+
+    fn packed_bytes(&self, dtype: DType, [k, n]: [usize; 2]) -> Option<usize> {
+        crate::cpu::packed::bytes(dtype, [k, n], foreign::packed_width(n))
+    }
+
+    unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize> {
+        let width = foreign::packed_width(from.shape()[1]);
+        // SAFETY: the same contract.
+        unsafe { crate::cpu::packed::pack(self.cpu(), from, width, to) };
+        Ok(width)
+    }
+
+    unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.cpu().dot(a, b, out) }
+    }
+
+    unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.cpu().axpy(scale, x, y) }
+    }
+}

@@ -1,0 +1,80 @@
+//! The same products on a system BLAS. `cargo xtask test --cblas` installs one and runs these.
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tensor_core::{Cpu, Device, ErrorKind, Float, Tensor, bf16, f16};
+
+use super::case::Case;
+use super::size;
+use crate::{PackedWeights, SystemBlas, matmul};
+
+fn blas() -> SystemBlas {
+    let path = std::env::var_os("TENSOR_TEST_CBLAS").expect("TENSOR_TEST_CBLAS names a library");
+    // SAFETY: whoever runs the test vouches for the library.
+    unsafe { SystemBlas::load(path) }.unwrap()
+}
+
+#[test]
+#[ignore = "needs a BLAS library"]
+fn every_kind_of_product_matches_f64() {
+    fn check<A: Float, B: Float>() {
+        let devices = [(); 3].map(|()| blas().device(Cpu::builder().threads(1)).unwrap());
+        let rng = &mut StdRng::seed_from_u64(0);
+        for round in 0..600 {
+            let sizes = match round % 50 {
+                0 => {
+                    [(); 3].map(|()| if rng.random() { 385 + size(rng, 30) } else { size(rng, 9) })
+                }
+                1..10 => [(); 3].map(|()| rng.random_range(0..4)),
+                _ => [size(rng, 20), size(rng, 40), size(rng, 150)],
+            };
+            let case = Case::<A, B>::random(sizes, rng);
+            match round % 5 {
+                3 => case.poisoned(rng),
+                4 => case.packed_for(Some(tensor_core::Isa::best())),
+                _ => case,
+            }
+            .check(&devices, rng);
+        }
+    }
+    check::<f32, f32>();
+    check::<f64, f64>();
+    check::<f16, f16>();
+    check::<bf16, bf16>();
+    check::<f32, f16>();
+}
+
+#[test]
+#[ignore = "needs a BLAS library"]
+fn only_the_device_that_selects_the_library_calls_it() {
+    thread_local!(static CALLS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    #[rustfmt::skip]
+    unsafe extern "C" fn counted(
+        order: i32, for_a: i32, for_b: i32, m: i32, n: i32, k: i32, alpha: f32, a: *const f32,
+        lda: i32, b: *const f32, ldb: i32, beta: f32, c: *mut f32, ldc: i32,
+    ) {
+        CALLS.set(CALLS.get() + 1);
+        // SAFETY: the same contract.
+        unsafe { (blas().single)(order, for_a, for_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc) }
+    }
+    let mut counting = blas();
+    counting.single = counted;
+    let selected = counting.device(Cpu::builder()).unwrap();
+    let a = Tensor::from_fn(&Device::cpu(), [16, 16], |i| (i[0] * i[1] % 5) as f32).unwrap();
+    let ours = matmul(&a, &a).unwrap();
+    assert_eq!(CALLS.get(), 0);
+    let there = a.view().on(&selected).unwrap();
+    assert_eq!(matmul(there, &a).unwrap(), ours);
+    assert_eq!(CALLS.get(), 1);
+    // Weights that were packed for the library serve our kernels too.
+    assert_eq!(matmul(&a, &PackedWeights::new(there).unwrap()).unwrap(), ours);
+    assert_eq!(CALLS.get(), 1);
+}
+
+#[test]
+fn a_library_that_is_missing_is_named() {
+    // SAFETY: there is no such file.
+    let error = unsafe { SystemBlas::load("./no-such-blas") }.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Backend);
+    assert!(error.to_string().starts_with("cblas: cannot load ./no-such-blas: "), "{error}");
+}

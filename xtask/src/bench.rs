@@ -3,8 +3,9 @@
 mod install;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::process;
 use crate::workspace::Workspace;
@@ -18,6 +19,19 @@ const PEERS: [(&str, Source, &[&str]); 4] = [
     // The other build starts its threads anew in every call.
     ("blis", CondaForge, &["blis=2.0=openmp*"]),
 ];
+
+/// Installs OpenBLAS, and returns the path of its library.
+pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
+    let (name, source, packages) = PEERS[0];
+    let folder = workspace.target.join("peers").join(name);
+    install::ensure(&folder, source, packages)?;
+    if let Ok(reason) = std::fs::read_to_string(folder.join("missing.txt")) {
+        bail!("cannot install OpenBLAS: {reason}");
+    }
+    Ok(folder
+        .join("scipy_openblas32/lib/libscipy_openblas")
+        .with_extension(std::env::consts::DLL_EXTENSION))
+}
 
 pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     let peers = workspace.target.join("peers");

@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every check that needs only Rust.
+//! `cargo xtask test`: every check that needs only Rust, or with `--cblas` those that need a BLAS.
 
 use std::process::Command;
 
@@ -33,6 +33,13 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     ensure!(failed.is_empty(), "{} of {count} steps failed:\n  {list}", failed.len());
     eprintln!("\nAll {count} steps passed.");
     Ok(())
+}
+
+/// `cargo xtask test --cblas`: the tests of the system BLAS, against OpenBLAS.
+pub fn cblas(workspace: &Workspace) -> Result<()> {
+    let args = "test --package tensor-blas --all-features --lib tests::system -- --include-ignored";
+    let library = crate::bench::openblas(workspace)?;
+    process::run(cargo(&workspace.root, args).env("TENSOR_TEST_CBLAS", library))
 }
 
 fn steps(workspace: &Workspace) -> Vec<Command> {

@@ -108,7 +108,7 @@ fn scratch_is_bounded() {
             let device = Cpu::builder().threads(threads).max_isa(isa).build().unwrap();
             let checks = [check::<f32>, check::<f64>, check::<f16>, check::<bf16>];
             let most = (0..8000).map(|i| checks[i % 4](&device, &memory, rng)).max().unwrap();
-            assert!((1 << 20..=threads << 22).contains(&most), "{most} bytes on {threads} threads");
+            assert!((1 << 19..=threads << 22).contains(&most), "{most} bytes on {threads} threads");
         }
     }
 }

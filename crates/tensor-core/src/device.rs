@@ -10,7 +10,7 @@ use std::sync::{Arc, LazyLock};
 use crate::attachments::Attachments;
 use crate::backend::{Backend, Kernels};
 use crate::error::Bytes;
-use crate::scratch::KeptBlocks;
+use crate::scratch::{Block, KeptBlocks};
 use crate::{Cpu, ErrorKind, Result, bail};
 
 /// Where tensors live and ops run. A clone is another handle to the same device.
@@ -243,6 +243,13 @@ impl Device {
         unsafe { self.0.free(memory, bytes) }
     }
 
+    /// # Safety
+    /// The block came from this device, and is lent to nobody.
+    pub(crate) unsafe fn free_block(&self, block: Block) {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.free_block(block) }
+    }
+
     /// Stops counting bytes that `admit` counted.
     pub(crate) fn release(&self, bytes: usize) {
         self.0.release(bytes);
@@ -274,6 +281,18 @@ impl Inner {
         self.release(bytes);
     }
 
+    /// # Safety
+    /// As for [`Device::free_block`].
+    unsafe fn free_block(&self, block: Block) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Engine::Cpu(_) = self.engine {
+                crate::cpu::release_pages(block.memory, block.bytes);
+            }
+            self.free(block.memory, block.bytes);
+        }
+    }
+
     fn release(&self, bytes: usize) {
         self.counters.live.fetch_sub(bytes, Relaxed);
         self.counters.reserved.fetch_sub(bytes, Relaxed);
@@ -282,7 +301,7 @@ impl Inner {
     fn trim(&self) {
         for block in self.kept.take_all() {
             // SAFETY: a kept block came from this device and is lent to nobody.
-            unsafe { self.free(block.memory, block.bytes) };
+            unsafe { self.free_block(block) };
         }
         self.engine.backend().trim();
     }

@@ -147,7 +147,7 @@ impl Lease {
         match device.kept().take(bytes) {
             Some(block) if block.bytes >= bytes => return Ok(block),
             // SAFETY: a kept block came from this device and is lent to nobody.
-            Some(small) => unsafe { device.free(small.memory, small.bytes) },
+            Some(small) => unsafe { device.free_block(small) },
             None => {}
         }
         Ok(Block { memory: device.allocate(bytes)?, bytes })
@@ -167,7 +167,7 @@ impl Drop for Lease {
             && let Some(extra) = device.kept().keep(block)
         {
             // SAFETY: a kept block came from this device and is lent to nobody.
-            unsafe { device.free(extra.memory, extra.bytes) };
+            unsafe { device.free_block(extra) };
         }
     }
 }

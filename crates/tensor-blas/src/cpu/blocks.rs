@@ -7,7 +7,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::kernels::{Ahead, DOT_COLUMNS, Tile, TileKernel};
+use super::kernels::{Ahead, DOT_COLUMNS, STREAMS, Tile, TileKernel};
 use super::product::{Matrix, Output, Product};
 use super::strategy::{Path, STACK_BYTES, Strategy};
 
@@ -63,6 +63,8 @@ pub(super) unsafe fn down_rows(tiles: &[TileKernel], tile: &mut Tile, rows: usiz
     let (mut whole, mut rest) = match tiles.len() {
         6 => (rows / 6, rows % 6),
         8 => (rows / 8, rows % 8),
+        3 => (rows / 3, rows % 3),
+        4 => (rows / 4, rows % 4),
         most => (rows / most, rows % most),
     };
     let mut shared = 0;
@@ -73,7 +75,7 @@ pub(super) unsafe fn down_rows(tiles: &[TileKernel], tile: &mut Tile, rows: usiz
     for (height, repeat) in [(tiles.len(), whole), (shared, 1), (rest, 1)] {
         if height > 0 && repeat > 0 {
             let down = |step: isize| step.wrapping_mul(height as isize);
-            (tile.repeat, tile.moves) = (repeat, [down(tile.a_steps[0]), 0, down(tile.c_step)]);
+            (tile.repeat, tile.moves) = (repeat, [down(tile.a_step), 0, down(tile.c_step)]);
             // SAFETY: the caller's promise; each kernel leaves the tile at the next row.
             unsafe { tiles[height - 1](tile) };
         }
@@ -103,7 +105,7 @@ impl Block<'_> {
         let sums_in_c = strategy.sums_stride.is_none();
         let mut tile = Tile {
             depth: self.inner.len(),
-            a_steps: a.steps(),
+            a_step: a.steps()[0],
             c_step: self.sums(self.columns.start).steps()[0],
             scale: product.scale,
             add: self.inner.start > 0 || sums_in_c && product.output.accumulate,
@@ -120,7 +122,7 @@ impl Block<'_> {
                     }
                     return;
                 }
-                Path::FewRows => self.few_rows(&mut tile, a),
+                Path::FewRows | Path::Streams => self.few_rows(&mut tile, a),
                 Path::Dots => self.dots(&mut tile, a),
             }
             self.finish(self.columns.clone());
@@ -194,16 +196,26 @@ impl Block<'_> {
                 }
                 (pairs.interleave)(b, [depth, vectors], copy);
                 (b, tiles) = (copy, pairs.tiles[vectors / kernels.lanes - 1]);
-                (tile.depth, tile.a_steps[1]) = (depth.div_ceil(2), 4);
+                tile.depth = depth.div_ceil(2);
             }
-            tile.ahead =
-                self.ahead(strip.end, self.panel_width(), rows.div_ceil(tiles.len()), tile.depth);
+            // With few tiles, the next panel would have to be asked for in bursts that stall them. The
+            // copying tile then asks for it row by row, or the processor's own prefetcher does.
+            // Otherwise it asks for its own later rows, which some strides push out of the cache again.
+            let count = rows.div_ceil(tiles.len());
+            let few = count <= 3;
+            tile.ahead = if few {
+                Ahead::NOTHING
+            } else {
+                self.ahead(strip.end, self.panel_width(), count, tile.depth)
+            };
+            tile.b_panel =
+                if few { (width * b.dtype.size()) as isize } else { b.steps()[0].wrapping_mul(16) };
             if self.strategy.path == Path::Pairs || in_vectors && !self.strategy.copy_b {
                 // The panel is ready.
             } else if in_vectors && vectors == width && rows >= tile_rows {
                 let down = |step: isize| step.wrapping_mul(tile_rows as isize);
                 (tile.b, tile.b_step, tile.copy) = (b.ptr, b.steps()[0], copy.ptr);
-                (tile.repeat, tile.moves) = (1, [down(tile.a_steps[0]), 0, down(tile.c_step)]);
+                (tile.repeat, tile.moves) = (1, [down(tile.a_step), 0, down(tile.c_step)]);
                 (kernels.copying)(tile);
                 (b, rows) = (copy, rows - tile_rows);
             } else {
@@ -216,48 +228,98 @@ impl Block<'_> {
     }
 
     unsafe fn few_rows(&self, tile: &mut Tile, a: Matrix) {
-        let (kernels, rows, start) = (self.strategy.kernels, self.rows.len(), self.columns.start);
-        let (b, width) = (self.product.b_at(self.inner.start, start), kernels.width());
-        let mut column = start;
-        if self.product.packing.is_none_or(|packed| packed == width) {
-            let next = self.product.b_at(self.inner.start, start + width).ptr;
-            (tile.a, tile.b, tile.c) = (a.ptr, b.ptr, self.sums(start).ptr);
-            (tile.b_step, tile.last) = (b.steps()[0], kernels.lanes);
-            tile.b_panel = next.addr().wrapping_sub(b.ptr.addr()) as isize;
-            for (kernel, panels) in kernels
-                .wide
-                .get(rows - 1)
-                .copied()
-                .into_iter()
-                .chain([(kernels.direct[rows - 1], 1)])
-            {
-                tile.repeat = (self.columns.end - column) >> (panels * width).ilog2();
-                tile.moves =
-                    [0, tile.b_panel * panels as isize, (panels * width * kernels.size) as isize];
-                if tile.repeat > 0 {
-                    column += tile.repeat * panels * width;
-                    // SAFETY: these panels are whole, and inside the block.
-                    unsafe { kernel(tile) };
-                }
+        let width = self.strategy.kernels.width();
+        let in_panels = self.product.packing.is_none_or(|packed| packed == width);
+        let panels = if in_panels { self.columns.len() >> width.ilog2() } else { 0 };
+        let (b, add) = (self.product.b_at(self.inner.start, self.columns.start), tile.add);
+        // SAFETY: these panels are whole, and they and the strips are inside the block.
+        unsafe {
+            match self.strategy.path {
+                _ if panels == 0 => {}
+                Path::Streams => self.streams(tile, a, b, panels),
+                _ => self.across(tile, a.ptr, b, panels),
             }
-        }
-        for strip in pieces(column..self.columns.end, self.panel_width()) {
-            // SAFETY: the strip is inside the block.
-            unsafe { self.panel(tile, a, strip) };
+            (tile.depth, tile.a_step, tile.add) = (self.inner.len(), a.steps()[0], add);
+            for strip in
+                pieces(self.columns.start + panels * width..self.columns.end, self.panel_width())
+            {
+                self.panel(tile, a, strip);
+            }
         }
     }
 
+    /// Each sweep takes one row of `b` from each of several equal parts of the block, so that where
+    /// the rows follow one another in memory, `b` is read as a few long streams.
+    unsafe fn streams(&self, tile: &mut Tile, a: Matrix, b: Matrix, panels: usize) {
+        const MOST: usize = 8;
+        let (rows, size) = (self.rows.len(), self.strategy.kernels.size);
+        let streams = if rows == 1 { STREAMS } else { MOST };
+        let (part, rest) = (self.inner.len() / streams, self.inner.len() % streams);
+        let sweeps = (0..part).map(|first| (first, part, streams));
+        // The elements of `a` for one sweep, side by side. There is room for a tile's rows of f64.
+        let mut chosen = [0u64; 8 * MOST];
+        let (singles, doubles) = (chosen.as_mut_ptr().cast::<u32>(), chosen.as_mut_ptr());
+        tile.a_step = (MOST * size) as isize;
+        for (first, apart, count) in sweeps.chain((rest > 0).then_some((part * streams, 1, rest))) {
+            // SAFETY: these rows of `b` and columns of `a` are inside the block.
+            unsafe {
+                for row in 0..rows {
+                    for i in 0..count {
+                        let from = a.at(row, first + i * apart).ptr;
+                        match size {
+                            4 => singles.add(row * MOST + i).write(*from.cast()),
+                            _ => doubles.add(row * MOST + i).write(*from.cast()),
+                        }
+                    }
+                }
+                tile.depth = count;
+                let spread =
+                    Matrix { strides: [b.strides[0] * apart as isize, 1], ..b.at(first, 0) };
+                self.across(tile, doubles.cast(), spread, panels);
+            }
+            tile.add = true;
+        }
+    }
+
+    /// Runs one tile of rows across whole panels, several at a time.
+    unsafe fn across(&self, tile: &mut Tile, a: *const u8, b: Matrix, mut panels: usize) {
+        let (kernels, rows) = (self.strategy.kernels, self.rows.len());
+        let (width, packed) = (kernels.width(), self.product.packing.is_some());
+        (tile.a, tile.b, tile.c) = (a, b.ptr, self.sums(self.columns.start).ptr);
+        (tile.b_step, tile.last) = (b.steps()[0], kernels.lanes);
+        tile.b_panel =
+            (width * b.dtype.size() * if packed { self.product.sizes[1] } else { 1 }) as isize;
+        let first = match rows == 1 && tile.depth == STREAMS && !packed {
+            true => Some((kernels.streams, 1)),
+            false => kernels.wide.get(rows - 1).copied(),
+        };
+        for (kernel, at_once) in first.into_iter().chain([(kernels.direct[rows - 1], 1)]) {
+            tile.repeat = panels >> at_once.ilog2();
+            tile.moves =
+                [0, tile.b_panel * at_once as isize, (at_once * width * kernels.size) as isize];
+            if tile.repeat > 0 {
+                panels -= tile.repeat * at_once;
+                // SAFETY: the caller passes whole panels inside the block.
+                unsafe { kernel(tile) };
+            }
+        }
+    }
+
+    /// A tile takes one column from each quarter of the block, so that where the columns follow one
+    /// another in memory, `b` is read as four long streams.
     unsafe fn dots(&self, tile: &mut Tile, a: Matrix) {
-        let (tiles, rows) = (self.strategy.kernels.dots, self.rows.len());
-        tile.b_step = self.product.b.steps()[1];
-        let (count, vectors) =
-            (rows.div_ceil(tiles.len()), tile.depth / self.strategy.kernels.lanes);
-        for strip in pieces(self.columns.clone(), DOT_COLUMNS) {
-            (tile.a, tile.c, tile.last) = (a.ptr, self.sums(strip.start).ptr, strip.len());
-            tile.b = self.product.b.at(self.inner.start, strip.start).ptr;
-            tile.ahead = self.ahead(strip.end, DOT_COLUMNS, count, vectors);
-            // SAFETY: the strip is inside the block.
-            unsafe { down_rows(tiles, tile, rows) };
+        let (kernels, rows, start) = (self.strategy.kernels, self.rows.len(), self.columns.start);
+        let (quarter, rest) = (self.columns.len() / DOT_COLUMNS, self.columns.len() % DOT_COLUMNS);
+        let (b, sums) = (self.product.b.at(self.inner.start, start), self.sums(start));
+        let groups = (0..quarter).map(|first| (first, quarter, DOT_COLUMNS));
+        for (first, apart, count) in
+            groups.chain((rest > 0).then_some((quarter * DOT_COLUMNS, 1, rest)))
+        {
+            (tile.a, tile.b, tile.c) = (a.ptr, b.at(0, first).ptr, sums.at(0, first).ptr);
+            tile.b_step = b.steps()[1].wrapping_mul(apart as isize);
+            (tile.c_column, tile.last) = ((apart * kernels.size) as isize, count);
+            // SAFETY: these columns are inside the block.
+            unsafe { down_rows(kernels.dots, tile, rows) };
         }
     }
 }

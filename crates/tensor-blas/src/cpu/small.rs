@@ -1,16 +1,23 @@
 //! Plain products so small that describing them in general terms would take as long as computing them.
 
+use std::mem::MaybeUninit;
+
 use tensor_core::backend::RawView;
 use tensor_core::{DType, Device, Result};
 
 use super::blocks::down_rows;
 use super::kernels::{KernelSet, Kernels, Tile};
+use super::product::Matrix;
 use super::strategy::{L1_SHARE, threads_for};
 use crate::call::Call;
 
-/// Proof that a call is valid, and can go straight to the tile kernels with its operands in place.
+/// Proof that a call is valid, and can go straight to the tile kernels.
 #[derive(Clone, Copy)]
-pub(crate) struct Small(&'static Kernels);
+pub(crate) struct Small {
+    kernels: &'static Kernels,
+    /// Whether `b` has rows of whole vectors. If not, its panels are copied.
+    in_place: bool,
+}
 
 impl Small {
     /// Anything else, and anything wrong, is left to the general path.
@@ -28,38 +35,62 @@ impl Small {
             return None;
         }
         let kernels = KernelSet::of(cpu.isa()).reading(a.dtype());
-        let b_stride = call.packing.map_or(b.strides()[0].unsigned_abs(), |_| kernels.width());
-        let fits = (k, m, n) == (inner, rows, columns)
-            && (m | k | n | b_stride) < 256
-            && n > 4
-            && k * b_stride.max(n) * kernels.size <= L1_SHARE
-            && c.strides()[1] == 1
-            && match call.packing {
-                Some(width) => width == kernels.packed_width(n),
-                None => b.strides()[1] == 1 && n & (kernels.lanes - 1) == 0,
-            };
         let plain =
             options.bias.is_none() && options.activation.is_none() && options.residual.is_none();
         let on_host = [a, b, c].iter().all(|x| x.device().as_cpu().is_some());
-        let alone = || threads_for(kernels, 1, [m, k, n], cpu.threads()) == 1;
-        (fits && plain && on_host && m > 0 && alone()).then_some(Small(kernels))
+        let fits = (k, m, n) == (inner, rows, columns) && (m | k | n) < 256 && m > 0 && n > 4;
+        if !(plain && on_host && fits && a.strides()[1] == 1 && c.strides()[1] == 1) {
+            return None;
+        }
+        let (width, down) = (kernels.width(), b.strides()[0].unsigned_abs());
+        let (in_place, row_len) = match call.packing {
+            Some(packed) if packed == kernels.packed_width(n) => (true, n.max(width)),
+            Some(_) => return None,
+            None if b.strides()[1] == 1 && n & (kernels.lanes - 1) == 0 => {
+                (true, down.clamp(n, L1_SHARE))
+            }
+            None if m > 4 => (false, width),
+            None => return None,
+        };
+        // With `b` in place the general path sums in the same order, so only then may the number
+        // of threads decide between the two.
+        let alone =
+            threads_for(kernels, 1, [m, k, n], if in_place { cpu.threads() } else { 2 }) == 1;
+        (alone && k * row_len * kernels.size <= L1_SHARE).then_some(Small { kernels, in_place })
     }
 
     /// # Safety
     /// `call` and `c` are those that it was made from, and `c` is exclusive.
     #[inline]
     pub unsafe fn run(self, call: &Call<'_>, c: RawView<'_>) -> Result<()> {
-        let (a, b, kernels) = (call.a, call.b, self.0);
-        let (m, k, n) = (a.shape()[0], a.shape()[1], b.shape()[1]);
-        let bytes = |stride: isize| stride.wrapping_mul(kernels.size as isize);
-        let (b_stride, next_column) = match call.packing {
-            Some(width) => (width as isize, k),
-            None => (b.strides()[0], 1),
+        #[inline(never)]
+        unsafe fn with_copies(small: Small, call: &Call<'_>, c: RawView<'_>) {
+            #[repr(align(64))]
+            struct Panel(MaybeUninit<[u8; L1_SHARE]>);
+            // SAFETY: the contract of `run`, and `new` checked that a panel fits.
+            unsafe {
+                small.panels(call, c, Some(Panel(MaybeUninit::uninit()).0.as_mut_ptr().cast()))
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.in_place { self.panels(call, c, None) } else { with_copies(self, call, c) }
         };
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn panels(self, call: &Call<'_>, c: RawView<'_>, room: Option<*mut u8>) {
+        let (a, b, kernels) = (call.a, call.b, self.kernels);
+        let (m, k, n, width) = (a.shape()[0], a.shape()[1], b.shape()[1], kernels.width());
+        let bytes = |stride: isize| stride.wrapping_mul(kernels.size as isize);
+        let strides = call
+            .packing
+            .map_or([b.strides()[0], b.strides()[1]], |packed| [packed as isize, k as isize]);
         let mut tile = Tile {
             depth: k,
-            a_steps: [bytes(a.strides()[0]), bytes(a.strides()[1])],
-            b_step: bytes(b_stride),
+            a_step: bytes(a.strides()[0]),
+            b_step: bytes(if room.is_some() { width as isize } else { strides[0] }),
             c_step: bytes(c.strides()[0]),
             scale: call.options.scale,
             add: call.options.accumulate,
@@ -67,14 +98,21 @@ impl Small {
         };
         let mut column = 0;
         while column < n {
-            let tiles = kernels.tiles_for(kernels.width().min(n - column), &mut tile);
-            tile.a = a.ptr();
-            tile.b = b.ptr().wrapping_add(column * next_column * kernels.size);
+            let columns = width.min(n - column);
+            let tiles = kernels.tiles_for(columns, &mut tile);
+            let ptr = b.ptr().wrapping_offset(bytes(strides[1]).wrapping_mul(column as isize));
+            (tile.a, tile.b) = (a.ptr(), room.unwrap_or(ptr));
             tile.c = c.ptr().wrapping_add(column * kernels.size);
-            // SAFETY: `new` checked the shapes, and that `b` can be read in whole vectors.
-            unsafe { down_rows(tiles, &mut tile, m) };
-            column += kernels.width();
+            // SAFETY: `new` checked the shapes, and that `b` has whole vectors unless it is copied.
+            unsafe {
+                if let Some(room) = room {
+                    let to =
+                        Matrix { ptr: room, dtype: kernels.real, strides: [width as isize, 1] };
+                    (kernels.widen)(Matrix { ptr, strides, ..to }, [k, columns], to);
+                }
+                down_rows(tiles, &mut tile, m);
+            }
+            column += width;
         }
-        Ok(())
     }
 }

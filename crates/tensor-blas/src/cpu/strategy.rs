@@ -16,7 +16,7 @@ pub(super) const STACK_BYTES: usize = 32 << 10;
 /// The most that a thread's block of `a`, panel of `b` and block of sums take.
 const MOST_A: usize = 1 << 20;
 const MOST_PANEL: usize = 512 << 10;
-const MOST_SUMS: usize = 1 << 20;
+const MOST_SUMS: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Path {
@@ -26,6 +26,8 @@ pub(super) enum Path {
     Pairs,
     /// `a` has one tile of rows at most, and `b` is read once, where it lies, in several streams.
     FewRows,
+    /// As `FewRows`, where `b`'s rows are long: a few of them are read at a time, from end to end.
+    Streams,
     /// `b`'s columns are packed in memory and `a` has few rows: sums of products of whole vectors.
     Dots,
 }
@@ -44,6 +46,8 @@ pub(super) struct Strategy {
     pub pack_a: Option<(Pack, DType, usize)>,
     /// Whether a panel of `b` that could be read in place is better copied.
     pub copy_b: bool,
+    /// Whether all of `b` is read in place from the first-level cache.
+    small_b: bool,
     /// The row stride of the sums, if they are in scratch and not in `c`.
     pub sums_stride: Option<usize>,
     /// Where the panel of `b` and the sums start in the scratch, after the block of `a`, and its end.
@@ -79,27 +83,24 @@ impl Strategy {
         let path = if b_columns_packed && k >= kernels.lanes && few_dots {
             Path::Dots
         } else if b_rows_packed && m <= tile_rows {
-            Path::FewRows
+            let long = packing.is_none() && n >= 8 * width && b_bytes > L1_SHARE;
+            if long { Path::Streams } else { Path::FewRows }
         } else if a.dtype == DType::Bf16 && kernels.pairs.is_some() && m > 2 * tile_rows {
             Path::Pairs
         } else {
             Path::Panels
         };
-        // Long rows of `b` are best read a few at a time, from end to end.
-        let streams =
-            path == Path::FewRows && packing.is_none() && n >= 8 * width && b_bytes > L1_SHARE;
-
         let most_depth = match path {
-            Path::FewRows if streams => 8,
+            Path::Streams => 960,
             Path::FewRows if packing.is_some() => 1024,
             Path::Dots => 4096 * 4 / size,
             Path::Pairs => 512,
             Path::FewRows | Path::Panels => 256,
         };
-        let depth = if streams { most_depth } else { even(k, most_depth, 16) };
+        let depth = even(k, most_depth, if path == Path::Streams { 48 } else { 16 });
         let a_dtype = if path == Path::Pairs { DType::Bf16 } else { kernels.real };
         let a_stride = padded(depth, a_dtype.size());
-        let a_room = (l2_cache_bytes() / 2).min(MOST_A);
+        let a_room = (l2_cache_bytes() * 5 / 8).min(MOST_A);
         let rows = even(m, (a_room / (a_stride * a_dtype.size())).min(1020), tile_rows);
 
         let a_rows_packed = a.strides[1] == 1;
@@ -107,11 +108,10 @@ impl Strategy {
         let pack_a = match path {
             _ if a.dtype != a_dtype => true,
             Path::Pairs => !a_rows_packed || k % 2 == 1,
-            Path::Dots => !a_rows_packed,
-            Path::FewRows => false,
+            Path::Dots | Path::FewRows | Path::Streams => !a_rows_packed,
             // Rows that are a multiple of a page apart crowd into a few sets of the cache.
             Path::Panels if a_rows_packed => a_is_big && n >= 512 && a.steps()[0] % 2048 == 0,
-            Path::Panels => a_is_big && n > width,
+            Path::Panels => true,
         };
         let reader = set.reading(a.dtype);
         let pack = if a.dtype == a_dtype { reader.copy } else { reader.widen };
@@ -122,7 +122,7 @@ impl Strategy {
             || output.accumulate && output.activation.is_some();
         let by_strip = matches!(path, Path::Panels | Path::Pairs) && k <= depth;
         let most_columns = match path {
-            Path::FewRows | Path::Dots => 16384 / (rows * size),
+            Path::FewRows | Path::Streams | Path::Dots => (64 << 10) / (rows * size),
             _ if sums_apart && !by_strip => MOST_SUMS / (rows * size) - 2 * 64 / size,
             _ => n,
         };
@@ -130,8 +130,10 @@ impl Strategy {
         let sums_stride = sums_apart.then(|| if by_strip { width } else { padded(columns, size) });
 
         let copy_b = b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > 6;
+        let whole_panels = n.is_multiple_of(width) && packing.is_none_or(|packed| packed == width);
         let panel_bytes = match path {
             Path::Dots => 0,
+            Path::FewRows | Path::Streams if whole_panels => 0,
             // The pairs, then the bf16 that they are made from.
             Path::Pairs => 2 * depth.next_multiple_of(2) * width * 2,
             _ => depth * width * size,
@@ -146,6 +148,7 @@ impl Strategy {
             block: [rows, depth, columns],
             pack_a: pack_a.then_some((pack, a_dtype, a_stride)),
             copy_b,
+            small_b: b_rows_packed && b_bytes <= L1_SHARE,
             sums_stride,
             offsets: [panel, sums, end],
         }
@@ -164,15 +167,18 @@ impl Strategy {
         // More tasks than threads let a fast thread help a slow one, but each reads `a` again.
         let (width, tile_rows) = (self.kernels.width(), self.kernels.direct.len());
         let blocks = count * m.div_ceil(self.block[0]);
-        let long_streams =
-            matches!(self.path, Path::FewRows) || self.pack_a.is_some() && n < 1024 * threads;
+        let long_streams = matches!(self.path, Path::FewRows | Path::Streams)
+            || self.pack_a.is_some() && n < 1024 * threads;
         let parts = match (threads * if long_streams { 1 } else { 2 }).div_ceil(blocks) {
             _ if blocks >= 8 * threads => 1,
             least => (least..least + threads)
                 .find(|parts| (blocks * parts).is_multiple_of(threads))
                 .unwrap_or(least),
         };
-        if n >= parts * width * 2 || m < parts * tile_rows * 2 {
+        // A small `b` is in every core's cache, and whole rows keep the threads' stores apart.
+        if self.small_b && blocks == 1 && m >= threads * tile_rows * 2 {
+            [m.div_ceil(threads).next_multiple_of(2), n]
+        } else if n >= parts * width * 2 || m < parts * tile_rows * 2 {
             [self.block[0], n.div_ceil(parts).next_multiple_of(width)]
         } else {
             [self.block[0].div_ceil(parts).next_multiple_of(2), n]

@@ -72,3 +72,22 @@ fn ask_for_huge_pages(memory: NonNull<u8>, bytes: usize) {
 
 #[cfg(not(target_os = "linux"))]
 fn ask_for_huge_pages(_: NonNull<u8>, _: usize) {}
+
+/// Hands the pages of a block that is about to be freed back to the system. The allocator would keep
+/// them for the freeing thread, and over many threads and sizes that adds up.
+///
+/// # Safety
+/// The block is on the host, and its contents are no longer needed.
+pub(crate) unsafe fn release_pages(memory: NonNull<u8>, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the range is whole pages inside the block.
+    unsafe {
+        let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        let skipped = memory.align_offset(page);
+        let length = bytes.saturating_sub(skipped) / page * page;
+        if length > 0 {
+            libc::madvise(memory.as_ptr().add(skipped).cast(), length, libc::MADV_DONTNEED);
+        }
+    }
+    let _ = (memory, bytes);
+}

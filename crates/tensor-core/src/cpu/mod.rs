@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use crate::{Device, Isa, Result, bail};
+pub(crate) use memory::release_pages;
 use pool::Pool;
 
 const MAX_THREADS: usize = 4096;

@@ -46,6 +46,7 @@ impl Ahead {
         let skew = matrix.ptr.addr() % LINE;
         let run_bytes = (skew + bytes).next_multiple_of(LINE);
         let lines = if bytes == 0 { 0 } else { runs * (run_bytes / LINE) };
+
         let steps = tiles * (depth / PERIOD);
         let lines_per_step = (lines as u32).div_ceil(steps.max(1) as u32) as usize;
 

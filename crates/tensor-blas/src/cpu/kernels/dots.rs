@@ -2,7 +2,6 @@
 
 use tensor_simd::{Lanes, Real, Simd, Vector};
 
-use super::ahead::PERIOD;
 use super::{Tile, Wide};
 
 pub const DOT_COLUMNS: usize = 4;
@@ -11,7 +10,7 @@ const MOST_SUMS: usize = 16;
 /// Each lane sums its own elements in order, and then the lanes are added as a balanced tree.
 ///
 /// # Safety
-/// The contract of [`Tile`], except that `a`'s columns are adjacent, and `b` is `last` columns of
+/// The contract of [`Tile`], except that  `b` is `last` columns of
 /// `depth` adjacent elements, `b_step` apart.
 pub unsafe fn dots<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
     S::vectorize(
@@ -37,7 +36,7 @@ unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
         let mut a = [tile.a.cast::<T::Real>(); R];
         let mut b = [tile.b.cast::<T>(); DOT_COLUMNS];
         for row in 1..R {
-            a[row] = a[row - 1].byte_offset(tile.a_steps[0]);
+            a[row] = a[row - 1].byte_offset(tile.a_step);
         }
         for column in 1..DOT_COLUMNS {
             b[column] = b[column - 1].byte_offset(if column < tile.last { tile.b_step } else { 0 });
@@ -57,14 +56,9 @@ unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
                 }
             };
         }
-        let (mut at, whole) = (0, tile.depth - tile.depth % lanes);
-        while at < whole {
-            let end = whole.min(at + PERIOD * lanes);
-            tile.ahead.step();
-            while at < end {
-                step!(at, lanes);
-                at += lanes;
-            }
+        let whole = tile.depth - tile.depth % lanes;
+        for at in (0..whole / lanes).map(|vector| vector * lanes) {
+            step!(at, lanes);
         }
         if whole < tile.depth {
             step!(whole, tile.depth - whole);
@@ -85,17 +79,10 @@ unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
         for row in 0..R {
             let c = tile.c.offset(row as isize * tile.c_step).cast::<T::Real>();
             let totals = &totals[row * DOT_COLUMNS..][..DOT_COLUMNS];
-            if tile.last == DOT_COLUMNS && !tile.add {
-                c.copy_from_nonoverlapping(totals.as_ptr(), DOT_COLUMNS);
-                continue;
-            }
             for (column, &total) in totals.iter().enumerate() {
                 if column < tile.last {
-                    c.add(column).write(if tile.add {
-                        total + c.add(column).read()
-                    } else {
-                        total
-                    });
+                    let c = c.byte_offset(column as isize * tile.c_column);
+                    c.write(if tile.add { total + c.read() } else { total });
                 }
             }
         }

@@ -6,6 +6,7 @@ mod ahead;
 mod dots;
 mod finish;
 mod pack;
+mod streams;
 mod tile;
 
 use tensor_core::{DType, Element, Isa, bf16, f16};
@@ -16,6 +17,7 @@ pub(super) use ahead::Ahead;
 pub(super) use dots::DOT_COLUMNS;
 use dots::dots;
 pub(super) use pack::{gather, scatter};
+pub(super) use streams::STREAMS;
 pub(super) use tile::Tile;
 use tile::{Bf16Pairs, Feed, tile};
 
@@ -43,6 +45,8 @@ pub(super) struct Kernels {
     pub wide: &'static [(TileKernel, usize)],
     /// The tallest of `direct`, which also copies the panel as `real`.
     pub copying: TileKernel,
+    /// One row times [`STREAMS`] rows of the stored type.
+    pub streams: TileKernel,
     /// Dot products with columns of the stored type, by rows.
     pub dots: &'static [TileKernel],
     /// Packs the stored type as `real`.
@@ -104,6 +108,7 @@ impl Kernels {
                 ]
             },
             copying: tile::<S, T, 6, 2, 2, true>,
+            streams: streams::streams::<S, T, 2>,
             dots: const { &[dots::<S, T, 1> as TileKernel, dots::<S, T, 2>, dots::<S, T, 3>] },
             widen: pack::pack::<S, T, T::Real>,
             copy: pack::pack::<S, T, T>,
@@ -123,6 +128,7 @@ impl Kernels {
                 ]
             },
             copying: tile::<S, T, 6, 4, 4, true>,
+            streams: streams::streams::<S, T, 4>,
             dots: const {
                 &[dots::<S, T, 1> as TileKernel, dots::<S, T, 2>, dots::<S, T, 3>, dots::<S, T, 4>]
             },

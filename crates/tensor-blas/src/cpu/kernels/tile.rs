@@ -1,6 +1,6 @@
 //! The register tile: a few rows of `a` times a panel of `b`.
 
-use tensor_simd::{Lanes, Real, Simd, Vector, VectorF32, opaque, prefetch};
+use tensor_simd::{Lanes, Real, Simd, Vector, VectorF32, opaque, prefetch, prefetch_l2};
 
 use super::Wide;
 use super::ahead::{Ahead, PERIOD};
@@ -16,18 +16,20 @@ use super::ahead::{Ahead, PERIOD};
 pub struct Tile {
     pub depth: usize,
     pub a: *const u8,
-    /// To the next row, and to the next column.
-    pub a_steps: [isize; 2],
+    /// To the next row. Columns are adjacent.
+    pub a_step: isize,
     pub b: *const u8,
     /// To the next row.
     pub b_step: isize,
-    /// To the next panel, in a tile that spans several.
+    /// To the next panel, in a tile that spans several. A copying kernel prefetches this far ahead.
     pub b_panel: isize,
     /// Where a copying kernel writes the panel, packed.
     pub copy: *mut u8,
     pub c: *mut u8,
     /// To the next row. Columns are adjacent.
     pub c_step: isize,
+    /// To the next column, in a dot kernel.
+    pub c_column: isize,
     /// The lanes of the last vector that `c` has.
     pub last: usize,
     pub scale: f64,
@@ -45,13 +47,14 @@ impl Tile {
     pub const EMPTY: Tile = Tile {
         depth: 0,
         a: std::ptr::null(),
-        a_steps: [0; 2],
+        a_step: 0,
         b: std::ptr::null(),
         b_step: 0,
         b_panel: 0,
         copy: std::ptr::null_mut(),
         c: std::ptr::null_mut(),
         c_step: 0,
+        c_column: 0,
         last: 0,
         scale: 1.0,
         add: false,
@@ -137,13 +140,45 @@ pub unsafe fn tile<
 >(
     tile: &mut Tile,
 ) {
+    // With 12 sums or fewer, the loop's own instructions are a share worth saving. A loop for the
+    // remainder would make the compiler spill the sums, so other depths have a kernel of their own.
+
     // SAFETY: the caller's promise.
+    unsafe {
+        if const {
+            R * V >= 8
+                && R * V <= 12
+                && V == P
+                && size_of::<S::F32>() > 16
+                && size_of::<F::Stored>() > 2
+        } && tile.depth.is_multiple_of(4)
+        {
+            repeats::<S, F, R, V, P, COPY, true>(tile);
+        } else {
+            repeats::<S, F, R, V, P, COPY, false>(tile);
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn repeats<
+    S: Simd,
+    F: Feed,
+    const R: usize,
+    const V: usize,
+    const P: usize,
+    const COPY: bool,
+    const BY_FOUR: bool,
+>(
+    tile: &mut Tile,
+) {
+    // SAFETY: the contract of `Tile`.
     unsafe {
         F::enter::<S>(
             #[inline(always)]
             move || {
                 loop {
-                    let sums = sum::<S, F, R, V, P, COPY>(tile);
+                    let sums = sum::<S, F, R, V, P, COPY, BY_FOUR>(tile);
                     store(sums, tile);
                     if !tile.advance() {
                         break;
@@ -162,6 +197,7 @@ unsafe fn sum<
     const V: usize,
     const P: usize,
     const COPY: bool,
+    const BY_FOUR: bool,
 >(
     tile: &mut Tile,
 ) -> [[Wide<F::Stored, S>; V]; R] {
@@ -177,20 +213,14 @@ unsafe fn sum<
         }
     }
     let mut sums = [[Wide::<F::Stored, S>::zero(); V]; R];
-    let ([a_row, a_step], b_step, b_panel) = (tile.a_steps, tile.b_step, tile.b_panel);
-    let mut rows = [tile.a; R];
+    let (b_step, b_panel) = (tile.b_step, tile.b_panel);
+    let mut rows = [tile.a.cast::<Sum<F>>(); R];
     for row in 1..R {
-        rows[row] = rows[row - 1].wrapping_offset(a_row);
+        rows[row] = rows[row - 1].wrapping_byte_offset(tile.a_step);
     }
     let (mut at, mut b, mut copy) = (0, tile.b, tile.copy.cast::<Sum<F>>());
-    let mut left = tile.depth;
-    while left > 0 {
-        let now = left.min(PERIOD);
-        if now == PERIOD {
-            tile.ahead.step();
-        }
-        left -= now;
-        for _ in 0..now {
+    macro_rules! steps {
+        ($($ahead:literal)+) => {{$(
             let mut from_a = [Wide::<F::Stored, S>::zero(); R];
             let mut from_b = [Wide::<F::Stored, S>::zero(); V];
             // Whichever operand has fewer vectors is loaded first and stays in registers.
@@ -202,20 +232,37 @@ unsafe fn sum<
                         if row == 0 {
                             let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
                             from_b[v] = F::Stored::load::<S>(panel.add(v % P * lanes));
-                            if COPY {
-                                from_b[v].store(copy.add(v * lanes));
+                            if COPY && (v * lanes * size_of::<F::Stored>()).is_multiple_of(64) { prefetch_l2(panel.add(v * lanes).wrapping_byte_offset(b_panel)); }
+if COPY { from_b[v].store(copy.add(v * lanes));
                             }
                         }
                         if v == 0 {
-                            let element = rows[row].offset(at).cast::<Sum<F>>();
-                            from_a[row] = Vector::splat(element.read_unaligned());
+                            from_a[row] = Vector::splat(rows[row].offset(at + $ahead).read_unaligned());
                         }
                         sums[row][v] = F::multiply_add::<S>(from_a[row], from_b[v], sums[row][v]);
                     }
                 }
             }
-            at = opaque(at.wrapping_add(a_step));
             (b, copy) = (b.wrapping_offset(b_step), copy.wrapping_add(V * lanes));
+        )+}};
+    }
+
+    let depth = tile.depth as isize;
+    while at < depth {
+        let end = depth.min(at + PERIOD as isize);
+        if end - at == PERIOD as isize {
+            tile.ahead.step();
+        }
+        loop {
+            if BY_FOUR {
+                steps!(0 1 2 3);
+            } else {
+                steps!(0);
+            }
+            at = opaque(at + if BY_FOUR { 4 } else { 1 });
+            if at >= end {
+                break;
+            }
         }
     }
     sums

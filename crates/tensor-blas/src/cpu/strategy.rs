@@ -116,7 +116,10 @@ impl Strategy {
         let reader = set.reading(a.dtype);
         let pack = if a.dtype == a_dtype { reader.copy } else { reader.widen };
 
+        // Streams pass over their sums so often that threads would fight for the lines where their
+        // parts of `c` meet.
         let sums_apart = sums_apart
+            || path == Path::Streams
             || output.c.dtype != kernels.real
             || output.c.strides[1] != 1
             || output.accumulate && output.activation.is_some();
@@ -164,24 +167,29 @@ impl Strategy {
         if threads == 1 {
             return [m, n];
         }
-        // More tasks than threads let a fast thread help a slow one, but each reads `a` again.
         let (width, tile_rows) = (self.kernels.width(), self.kernels.direct.len());
-        let blocks = count * m.div_ceil(self.block[0]);
-        let long_streams = matches!(self.path, Path::FewRows | Path::Streams)
-            || self.pack_a.is_some() && n < 1024 * threads;
-        let parts = match (threads * if long_streams { 1 } else { 2 }).div_ceil(blocks) {
-            _ if blocks >= 8 * threads => 1,
-            least => (least..least + threads)
-                .find(|parts| (blocks * parts).is_multiple_of(threads))
-                .unwrap_or(least),
-        };
+        let row_blocks = m.div_ceil(self.block[0]);
+        let share_rows = |parts: usize| [m.div_ceil(parts).next_multiple_of(2), n];
+        if count * row_blocks >= 8 * threads {
+            return [self.block[0], n];
+        }
         // A small `b` is in every core's cache, and whole rows keep the threads' stores apart.
-        if self.small_b && blocks == 1 && m >= threads * tile_rows * 2 {
-            [m.div_ceil(threads).next_multiple_of(2), n]
-        } else if n >= parts * width * 2 || m < parts * tile_rows * 2 {
+        if count == 1 && (row_blocks >= 2 * threads || self.small_b && m >= threads * tile_rows * 2)
+        {
+            return share_rows(row_blocks.next_multiple_of(threads));
+        }
+        // More tasks than threads let a fast thread help a slow one, but each reads `a` again.
+        let each = match self.path {
+            Path::FewRows | Path::Streams => 1,
+            _ => (n / threads / if self.pack_a.is_some() { 512 } else { 64 }).clamp(1, 4),
+        };
+        let (blocks, least) = (count * row_blocks, (threads * each).div_ceil(count * row_blocks));
+        let parts = (least..least + threads).find(|parts| (blocks * parts).is_multiple_of(threads));
+        let parts = parts.unwrap_or(least);
+        if n >= parts * width * 2 || m < parts * tile_rows * 2 {
             [self.block[0], n.div_ceil(parts).next_multiple_of(width)]
         } else {
-            [self.block[0].div_ceil(parts).next_multiple_of(2), n]
+            share_rows(row_blocks * parts)
         }
     }
 }

@@ -164,6 +164,12 @@ impl Form {
             return Ok(());
         }
         let given = Form::of(view, packing);
+        if same_shape && self.dtype == view.dtype() && self.packing.and(packing).is_some() {
+            bail!(
+                Shape,
+                "matmul: the plan's {side} operand is {self}, and this one was packed for other kernels"
+            );
+        }
         if self.dtype != view.dtype() {
             bail!(DType, "matmul: the plan's {side} operand is {self}, and this one is {given}");
         }
@@ -174,7 +180,7 @@ impl Form {
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.packing {
-            Some(way) => write!(f, "{} {:?} with packing {way}", self.dtype, self.layout.shape()),
+            Some(_) => write!(f, "packed {} {:?}", self.dtype, self.layout.shape()),
             None => write!(f, "{} {:?}", self.dtype, self.layout),
         }
     }

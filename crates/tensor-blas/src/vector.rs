@@ -8,7 +8,9 @@ use crate::backend::kernels;
 /// The sum of the products of two float vectors of one length and any strides. From a device that
 /// is not a CPU, the result comes by a transfer; [`dot_into`] leaves it there.
 ///
-/// Partial sums are kept in f64 and rounded once, so a long vector is as accurate as a short one.
+/// Blocks of 2,048 elements are summed in f32, or in f64 for f64, and their totals in f64, so the
+/// error does not grow with the length.
+///
 /// Fails if the shapes, the element type or the devices do not fit.
 ///
 /// ```

@@ -25,19 +25,19 @@ macro_rules! readable {
         /// The number of axes.
         #[inline]
         pub fn rank(&self) -> usize {
-            self.shape().len()
+            $crate::AsView::as_raw(self).layout().rank()
         }
 
         /// The number of elements.
         #[inline]
         pub fn len(&self) -> usize {
-            self.shape().iter().product()
+            $crate::AsView::as_raw(self).layout().len()
         }
 
         /// Whether there are no elements.
         #[inline]
         pub fn is_empty(&self) -> bool {
-            self.shape().contains(&0)
+            $crate::AsView::as_raw(self).layout().is_empty()
         }
 
         /// Whether the elements lie in row-major order with no gaps.

@@ -161,14 +161,14 @@ impl Block<'_> {
 
     /// The panel after the one that ends at `column`, to be fetched during `tiles` tiles.
     #[inline]
-    fn ahead(&self, column: usize, width: usize, tiles: usize, depth: usize) -> Ahead {
+    fn ahead(&self, column: usize, tiles: usize, depth: usize) -> Ahead {
         let (row, column) = match column < self.columns.end {
             true => (self.inner.start, column),
             false => (self.inner.end, self.columns.start),
         };
         let size = [
             self.inner.len().min(self.product.sizes[1] - row),
-            width.min(self.columns.end - column),
+            self.panel_width().min(self.columns.end - column),
         ];
         Ahead::new(self.product.b_at(row, column), size, tiles, depth)
     }
@@ -203,11 +203,8 @@ impl Block<'_> {
             // Otherwise it asks for its own later rows, which some strides push out of the cache again.
             let count = rows.div_ceil(tiles.len());
             let few = count <= 3;
-            tile.ahead = if few {
-                Ahead::NOTHING
-            } else {
-                self.ahead(strip.end, self.panel_width(), count, tile.depth)
-            };
+            tile.ahead =
+                if few { Ahead::NOTHING } else { self.ahead(strip.end, count, tile.depth) };
             tile.b_panel =
                 if few { (width * b.dtype.size()) as isize } else { b.steps()[0].wrapping_mul(16) };
             if self.strategy.path == Path::Pairs || in_vectors && !self.strategy.copy_b {

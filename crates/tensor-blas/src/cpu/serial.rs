@@ -9,7 +9,7 @@ use super::product::{Output, Product};
 use super::strategy::{self, Strategy};
 
 /// A multiple of 64 that is enough scratch for these sizes and all smaller ones, with any strides.
-pub fn scratch_bytes(isa: Isa, sizes: [usize; 3], a: DType, _b: DType) -> usize {
+pub fn scratch_bytes(isa: Isa, sizes: [usize; 3], a: DType) -> usize {
     strategy::most_bytes(KernelSet::of(isa).reading(a), sizes)
 }
 
@@ -34,7 +34,7 @@ pub unsafe fn multiply(
     let output = Output { c, bias: None, activation: None, residual: None, accumulate: false };
     let product = Product { sizes, a, b, packing: None, scale, output }.oriented();
     let strategy = Strategy::new(KernelSet::of(isa), &product, false);
-    debug_assert!(strategy.lent_bytes() <= scratch_bytes(isa, sizes, a.dtype, b.dtype));
+    debug_assert!(strategy.lent_bytes() <= scratch_bytes(isa, sizes, a.dtype));
     // SAFETY: the caller's promise.
     unsafe {
         blocks::multiply(&strategy, &product, [0..product.sizes[0], 0..product.sizes[2]], scratch)

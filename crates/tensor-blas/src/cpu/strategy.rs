@@ -66,7 +66,7 @@ fn even(len: usize, most: usize, unit: usize) -> usize {
 /// A row stride for `len` elements that leaves room for whole vectors, and is an odd number of cache
 /// lines so that rows spread over the cache's sets.
 fn padded(len: usize, size: usize) -> usize {
-    (((len * size).div_ceil(64) | 1) * 64).next_multiple_of(64) >> size.ilog2()
+    (((len * size).div_ceil(64) | 1) * 64) >> size.ilog2()
 }
 
 impl Strategy {
@@ -132,7 +132,8 @@ impl Strategy {
         let columns = even(n, most_columns, width);
         let sums_stride = sums_apart.then(|| if by_strip { width } else { padded(columns, size) });
 
-        let copy_b = b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > 6;
+        let copy_b =
+            b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > tile_rows;
         let whole_panels = n.is_multiple_of(width) && packing.is_none_or(|packed| packed == width);
         let panel_bytes = match path {
             Path::Dots => 0,

@@ -85,8 +85,8 @@ impl Plan {
             spare_sums,
             spare_sums,
             masked_values.checked_mul(dv)?.checked_mul(dtype.size())?,
-            serial::scratch_bytes(isa, [block, d.max(1), keys.max(1)], dtype, dtype)
-                .max(serial::scratch_bytes(isa, [block, chunk.max(1), dv], real, dtype)),
+            serial::scratch_bytes(isa, [block, d.max(1), keys.max(1)], dtype)
+                .max(serial::scratch_bytes(isa, [block, chunk.max(1), dv], real)),
         ];
         let (mut starts, mut bytes) = ([0; _], 0usize);
         for (start, part) in starts.iter_mut().zip(parts) {

@@ -53,6 +53,13 @@ impl AnyTensor {
         RawView::new(self.buffer.ptr(), self.dtype, &self.layout, self.device())
     }
 
+    /// For weights, whose size is not asked for again soon: the allocator would keep their pages as
+    /// resident holes in its heap.
+    #[doc(hidden)]
+    pub fn return_pages_on_drop(&mut self) {
+        self.buffer.returns_pages = true;
+    }
+
     /// A view of all of it. Fails if the elements are not `T`.
     pub fn view<T: Element>(&self) -> Result<View<'_, T>> {
         if self.dtype != T::DTYPE {

@@ -14,6 +14,8 @@ pub(crate) struct Buffer {
     device: Device,
     /// For an adopted `Vec`, its elements' alignment, which freeing it needs.
     vec_align: Option<usize>,
+    /// Whether its pages go back to the system when it is dropped, and not only to the allocator.
+    pub(crate) returns_pages: bool,
 }
 
 // SAFETY: a buffer owns plain bytes, and backends are `Send + Sync`.
@@ -28,7 +30,7 @@ pub(crate) const NOWHERE: NonNull<u8> =
 impl Buffer {
     pub(crate) fn new(device: &Device, bytes: usize) -> Result<Buffer> {
         let memory = if bytes == 0 { NOWHERE } else { device.allocate(bytes)? };
-        Ok(Buffer { memory, bytes, device: device.clone(), vec_align: None })
+        Ok(Buffer { memory, bytes, device: device.clone(), vec_align: None, returns_pages: false })
     }
 
     /// Takes over a `Vec`, at its capacity, for a CPU device.
@@ -41,7 +43,8 @@ impl Buffer {
         device.admit(bytes, || Ok(()))?;
         let memory = NonNull::new(ManuallyDrop::new(elements).as_mut_ptr().cast());
         let memory = memory.expect("a Vec's pointer is never null");
-        Ok(Buffer { memory, bytes, device: device.clone(), vec_align: Some(align_of::<T>()) })
+        let vec_align = Some(align_of::<T>());
+        Ok(Buffer { memory, bytes, device: device.clone(), vec_align, returns_pages: false })
     }
 
     #[inline]
@@ -62,6 +65,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if self.returns_pages && self.device.as_cpu().is_some() {
+            // SAFETY: it is on the host, and whatever borrowed it has ended.
+            unsafe { crate::cpu::release_pages(self.memory, self.bytes) };
+        }
         if let Some(align) = self.vec_align {
             // SAFETY: a `Vec` allocates its capacity globally, with its element's alignment.
             unsafe {

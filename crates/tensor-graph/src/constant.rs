@@ -137,7 +137,10 @@ impl Store {
         XxHash3_128::oneshot_with_seed(self.seed, bytes)
     }
 
-    fn keep(&self, key: u128, data: Data) -> Arc<Constant> {
+    fn keep(&self, key: u128, mut data: Data) -> Arc<Constant> {
+        if let Data::Plain(tensor) = &mut data {
+            tensor.return_pages_on_drop();
+        }
         let (new, mut index) = (Arc::new(Constant { key, data }), self.lock());
         if let Some(found) = index.find(key, new.device()) {
             return found;

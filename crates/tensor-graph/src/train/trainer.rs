@@ -31,7 +31,8 @@ impl Trainer {
         let places = compiled.catalog.places_of("start", &store.catalog)?;
         let mut context = Context::unwritten(&compiled.program, offload)?;
         // The store goes first, so that the host never has it beside an arena whose pages are all in use.
-        for (tensor, place) in store.tensors.into_iter().zip(places) {
+        for (mut tensor, place) in store.tensors.into_iter().zip(places) {
+            tensor.return_pages_on_drop();
             let state = compiled.parameters[place];
             with_float!(tensor.dtype(), T => context.write_state(state, |to| tensor.view::<T>()?.transfer_into(to)))?;
         }

@@ -60,7 +60,7 @@ pub use view_mut::ViewMut;
 /// What the sibling crates need. They pin this crate's exact version; it may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::cpu::SendPtr;
+    pub use crate::cpu::{SendPtr, release_free_pages};
     pub use crate::destination::Witness;
     pub use crate::element::Scalar;
     pub use crate::error::{Bytes, formatted};

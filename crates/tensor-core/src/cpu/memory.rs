@@ -91,3 +91,13 @@ pub(crate) unsafe fn release_pages(memory: NonNull<u8>, bytes: usize) {
     }
     let _ = (memory, bytes);
 }
+
+/// Hands the pages that glibc holds free back to the system. It keeps those of many small blocks, and
+/// a large block that comes next cannot use them.
+pub fn release_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, touches no live block, and locks each heap that it trims.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

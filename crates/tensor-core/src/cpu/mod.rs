@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use crate::{Device, Isa, Result, bail};
+pub use memory::release_free_pages;
 pub(crate) use memory::release_pages;
 use pool::Pool;
 

@@ -3,6 +3,8 @@
 mod fit;
 mod group;
 
+use tensor_core::__private::release_free_pages;
+
 use super::{Greedy, Planner};
 use crate::block::{Block, peak};
 use fit::{Fit, Outcome};
@@ -10,6 +12,8 @@ use group::{Group, groups};
 
 /// The search recurses once for each block of a group, with a copy of those that are left.
 const MOST_BLOCKS: usize = 2000;
+/// One unit of effort, in visits of a block to a section. It needs at most 2 MiB of those copies.
+const UNIT: u64 = 1_000_000;
 
 /// Starts from [`Greedy`]'s plan, and searches for one that fits the capacity or, with none, for one
 /// at the lower bound. Failing that, it gives the smallest that it has found.
@@ -32,7 +36,7 @@ impl Search {
     /// A search that gives up after `effort` units of work. One takes a millisecond or two, and the
     /// default is 3,000.
     pub fn with_effort(effort: u32) -> Search {
-        Search { effort: u64::from(effort) * 1_000_000 }
+        Search { effort: u64::from(effort) * UNIT }
     }
 }
 
@@ -59,6 +63,9 @@ impl Planner for Search {
                 break;
             }
             (target, share) = (failed + (best - failed) / 2, (left / 4).max(self.effort / 64));
+        }
+        if self.effort - left >= UNIT {
+            release_free_pages();
         }
         offsets
     }

@@ -1,4 +1,4 @@
-//! `cargo xtask test`: every check that needs only Rust, or with `--cblas` those that need a BLAS.
+//! `cargo xtask test`: every check that needs only Rust, or with a flag those that need a BLAS or Python.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -6,9 +6,14 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 
+use crate::install::{self, Source};
 use crate::process::{self, capture, cargo, works};
 use crate::steps::Steps;
 use crate::workspace::{Package, Workspace};
+use crate::api;
+
+/// What the tests of `--python` import.
+const PYTHON_PEERS: &[&str] = &["numpy>=2.1,<3", "safetensors>=0.5,<1"];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     let here = |args: &str| cargo(&workspace.root, args);
@@ -25,6 +30,11 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     steps.run(&mut workspace.cargo_in_benchmark("clippy --all-targets -- -D warnings"));
     let mut docs = workspace.cargo_on_all("doc", "--no-deps --document-private-items");
     steps.run(docs.env("RUSTDOCFLAGS", "-D warnings"));
+    let mut describe = api::describe(workspace)?;
+    steps.check_or_skip(&mut describe, |describe| {
+        process::run(describe)?;
+        api::unreadable(workspace)?.map_or_else(|| api::check(workspace).map(|()| None), |why| Ok(Some(why)))
+    });
     // Each library is built by itself, as its users build it: in a build of the workspace or of
     // the tests, another package may turn on a feature that this one forgot to ask for.
     for package in workspace.packages.iter().filter(|p| p.is_library || !p.features.is_empty()) {
@@ -33,7 +43,7 @@ pub fn run(workspace: &Workspace) -> Result<()> {
             steps.run(&mut here(&format!("clippy {only} --features={features} -- -D warnings")));
         }
     }
-    for package in workspace.packages.iter().filter(|p| p.is_library && p.name != "tensor-cuda") {
+    for package in workspace.libraries().filter(|package| package.name != "tensor-cuda") {
         steps.check(&mut tree_without_cuda(workspace, package), has_no_cudarc);
     }
     steps.run(&mut workspace.cargo_in_benchmark("test --no-default-features"));
@@ -49,6 +59,17 @@ pub fn cblas(workspace: &Workspace) -> Result<()> {
     tests.args(["tests::system", "--include-ignored"]);
     let mut steps = Steps::new(&workspace.root);
     steps.run_some_tests(tests.env("TENSOR_TEST_CBLAS", library));
+    steps.finish()
+}
+
+/// `cargo xtask test --python`: the tests that exchange files and memory with NumPy.
+pub fn python(workspace: &Workspace) -> Result<()> {
+    let packages = workspace.target.join("peers").join("numpy");
+    install::require(&packages, Source::Python, PYTHON_PEERS)?;
+    let mut tests = workspace.cargo_on_all("test", "--no-fail-fast python -- --ignored");
+    tests.env("TENSOR_TEST_PYTHON", install::python().context("put a Python with pip on PATH")?);
+    let mut steps = Steps::new(&workspace.root);
+    steps.run_some_tests(tests.env("PYTHONPATH", packages));
     steps.finish()
 }
 

@@ -42,6 +42,11 @@ impl Workspace {
         })
     }
 
+    /// The packages that are published.
+    pub fn libraries(&self) -> impl Iterator<Item = &Package> {
+        self.packages.iter().filter(|package| package.is_library)
+    }
+
     /// A cargo command on every package with every feature. Cargo merges the features of all that a
     /// command selects, so commands share one build only if they select the same.
     pub fn cargo_on_all(&self, subcommand: &str, args: &str) -> Command {
@@ -72,14 +77,11 @@ impl Package {
         })
     }
 
-    /// Every subset of the features, as cargo's `--features` takes it.
+    /// No feature, each alone and all together, as cargo's `--features` takes them.
     pub fn feature_combinations(&self) -> Vec<String> {
-        let mut subsets = vec![Vec::new()];
-        for feature in &self.features {
-            let with_it = subsets.iter().map(|subset| [&subset[..], &[&feature[..]]].concat());
-            subsets.extend(Vec::from_iter(with_it));
-        }
-        subsets.iter().map(|subset| subset.join(",")).collect()
+        let mut combinations = [vec![String::new()], self.features.clone()].concat();
+        combinations.extend((self.features.len() > 1).then(|| self.features.join(",")));
+        combinations
     }
 }
 
@@ -90,10 +92,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_combinations_are_every_subset_of_the_declared_features() {
+    fn the_combinations_are_none_each_and_all_of_the_declared_features() {
         let features = json!({"a": [], "b": ["dep:x"], "c": [], "default": ["a"]});
         let package = Package::parse(&json!({"name": "x", "features": features, "targets": []}));
-        let want = ["", "a", "b", "a,b", "c", "a,c", "b,c", "a,b,c"];
+        let want = ["", "a", "b", "c", "a,b,c"];
         assert_eq!(package.unwrap().feature_combinations(), want);
     }
 

@@ -179,10 +179,12 @@ impl Strategy {
         {
             return share_rows(row_blocks.next_multiple_of(threads));
         }
-        // More tasks than threads let a fast thread help a slow one, but each reads `a` again.
+        // More tasks than threads let a fast thread help a slow one, but each reads `a` again, so
+        // it needs several panels to spend that on.
+        let least_columns = if self.pack_a.is_some() { 512 } else { (4 * width).max(64) };
         let each = match self.path {
             Path::FewRows | Path::Streams => 1,
-            _ => (n / threads / if self.pack_a.is_some() { 512 } else { 64 }).clamp(1, 4),
+            _ => (n / threads / least_columns).clamp(1, 4),
         };
         let (blocks, least) = (count * row_blocks, (threads * each).div_ceil(count * row_blocks));
         let parts = (least..least + threads).find(|parts| (blocks * parts).is_multiple_of(threads));

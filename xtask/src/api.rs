@@ -19,8 +19,8 @@ const COMPILERS: &str = "Rust 1.94 or 1.95";
 /// Set where cargo is to run this program in place of rustdoc.
 pub const AS_RUSTDOC: &str = "XTASK_AS_RUSTDOC";
 
-/// Traits that the compiler implements by itself, and that the crates make no promise about.
-const UNPROMISED: [&str; 5] = ["Freeze", "Unpin", "UnsafeUnpin", "UnwindSafe", "RefUnwindSafe"];
+/// How the traits end that the crates make no promise about: the compiler's own, and a hidden one.
+const UNPROMISED: [&str; 5] = ["Freeze", "Unpin", "UnwindSafe", "StructuralPartialEq", "Tree"];
 
 /// Rustdoc, with its JSON output unlocked. Cargo itself must not see `RUSTC_BOOTSTRAP`: build scripts
 /// watch that, and everything would be compiled again.
@@ -98,11 +98,12 @@ fn read_api(path: &Path) -> Result<Api> {
     let index = &read_json(path)?["index"];
     let mut api = Api { listing: String::new(), silent: BTreeSet::new() };
     for item in items.items() {
-        let line = shorten(&item.to_string());
+        // `public-api` prints no colon before an associated type's bound.
+        let line = shorten(&item.to_string().replace("<Elemtensor_", "<Elem: tensor_"));
         let parent = item.parent_id().map_or(&Value::Null, |id| &index[id.0.to_string()]);
-        let is_method = line.contains("fn ");
-        // A trait says what its implementations have.
-        let repeats_a_trait = is_method && parent["inner"]["impl"]["trait"].is_object();
+        // A trait says what its implementations have, but for their types.
+        let repeats_a_trait =
+            !line.starts_with("pub type ") && parent["inner"]["impl"]["trait"].is_object();
         if repeats_a_trait || UNPROMISED.iter().any(|name| line.contains(&format!("{name} for "))) {
             continue;
         }
@@ -138,7 +139,7 @@ fn is_silent(item: &Value) -> bool {
     let output = &item["inner"]["function"]["sig"]["output"]["resolved_path"]["path"];
     let docs = item["docs"].as_str().unwrap_or("").to_lowercase();
     output.as_str().is_some_and(|path| path.ends_with("Result"))
-        && !["fail", "error"].iter().any(|word| docs.contains(word))
+        && !["fail", "an error"].iter().any(|word| docs.contains(word))
 }
 
 /// The lines that only one side has. A checkout may have changed the line ends.

@@ -69,14 +69,16 @@ pub unsafe trait BlasKernels: Send + Sync {
     fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize>;
 
     /// The most scratch that the problem needs with any strides of `c`, `bias` and `residual`,
-    /// accumulating or not. Does now whatever would otherwise allocate in the first run.
+    /// accumulating or not. Does now whatever would otherwise allocate in the first run. Fails if
+    /// the backend cannot compute the problem.
     fn plan(&self, problem: &Problem<'_>) -> Result<usize>;
 
     /// As [`plan`](Self::plan), but also for any smaller sizes, and any strides of `a` and `b`. It
-    /// does not accumulate.
+    /// does not accumulate. Fails if the backend cannot compute the problem.
     fn scratch_limit(&self, problem: &Problem<'_>) -> Result<usize>;
 
-    /// Computes the product. Half types are summed in f32 and rounded once.
+    /// Computes the product. Half types are summed in f32 and rounded once. Fails if the device
+    /// reports a fault.
     ///
     /// # Safety
     /// The operands are written, in this device's memory. `c` overlaps neither itself nor anything
@@ -87,27 +89,29 @@ pub unsafe trait BlasKernels: Send + Sync {
     fn packed_bytes(&self, dtype: DType, shape: [usize; 2]) -> Option<usize>;
 
     /// Writes every byte of the packed form, and returns a number that describes its arrangement.
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `from` is a written float matrix in this device's memory. `to` is exclusive, aligned to 64,
     /// and as big as `packed_bytes` said.
     unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize>;
 
-    /// Undoes [`pack`](Self::pack), which returned `packing`.
+    /// Undoes [`pack`](Self::pack), which returned `packing`. Fails if the device reports a fault.
     ///
     /// # Safety
     /// `from` is the packed form of a matrix with the type and shape of `to`, which is exclusive and
     /// not empty. Both are in this device's memory.
     unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()>;
 
-    /// Writes the sum of the products, as accurately for a long vector as for a short one.
+    /// Writes the sum of the products, as accurately for a long vector as for a short one. Fails if
+    /// the device reports a fault.
     ///
     /// # Safety
     /// `a` and `b` are written vectors of one length, which may be zero, and `out` is exclusive and has
     /// no axes. All have one float type, and are in this device's memory.
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()>;
 
-    /// Adds `scale * x` to `y`.
+    /// Adds `scale * x` to `y`. Fails if the device reports a fault.
     ///
     /// # Safety
     /// Both are written, in this device's memory, with one float type and one shape, which is not

@@ -102,6 +102,7 @@ impl SystemBlas {
 
     /// A CPU device whose matrix products run on this library. It shares the host's memory, so
     /// `view.on(&device)` and [`Matmul::device`](crate::Matmul::device) select it for one call.
+    /// Fails as [`CpuBuilder::build`] does.
     ///
     /// Every product works: what the library cannot read as it lies, such as a half type or a
     /// negative stride, goes through counted scratch in blocks. The library chooses its own threads,

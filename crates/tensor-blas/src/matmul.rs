@@ -21,7 +21,8 @@ pub fn matmul<A: AsView>(a: A, b: impl Weights) -> Result<Tensor<A::Elem>> {
 }
 
 /// [`matmul`] into a destination of any strides, on the destination's device. What the destination
-/// held is never read, and a refused call leaves it as it was.
+/// held is never read, and a refused call leaves it as it was. Fails as `matmul` does, or if `to`
+/// has another shape than the result.
 #[inline]
 pub fn matmul_into<A: AsView, D: Destination<Elem = A::Elem>>(
     a: A,
@@ -125,14 +126,15 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
         self.call(false, |call| allocate_and_run(call, scratch))
     }
 
-    /// Replaces what `to` holds with the result, as [`matmul_into`] does.
+    /// Replaces what `to` holds with the result, as [`matmul_into`] does. Fails as
+    /// [`run`](Self::run) does, or if `to` has another shape than the result.
     #[inline]
     pub fn run_into<D: Destination<Elem = A::Elem>>(mut self, to: D) -> Result<D::Output> {
         let scratch = self.scratch.take();
         self.call(false, |call| call.run(to, scratch))
     }
 
-    /// Adds the result to what `to` holds.
+    /// Adds the result to what `to` holds. Fails as [`run_into`](Self::run_into) does.
     #[inline]
     pub fn add_into<'c>(mut self, to: impl Into<ViewMut<'c, A::Elem>>) -> Result<()> {
         let scratch = self.scratch.take();

@@ -29,7 +29,8 @@ pub fn dot<A: AsView>(a: A, b: impl AsView<Elem = A::Elem>) -> Result<A::Elem> {
     Ok(sum[0])
 }
 
-/// [`dot`] into a destination with no axes, on its device.
+/// [`dot`] into a destination with no axes, on its device. Fails as that does, or if `to` has an
+/// axis.
 pub fn dot_into<A: AsView, D: Destination<Elem = A::Elem>>(
     a: A,
     b: impl AsView<Elem = A::Elem>,

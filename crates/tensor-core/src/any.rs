@@ -76,13 +76,14 @@ impl AnyTensor {
         Ok(unsafe { ViewMut::new(ptr, layout, device) })
     }
 
-    /// The same tensor with its type, or itself back if the elements are not `T`.
+    /// The same tensor with its type. Fails, and gives itself back, if the elements are not `T`.
     #[allow(clippy::result_large_err, reason = "the error is the tensor, which must not be lost")]
     pub fn downcast<T: Element>(self) -> Result<Tensor<T>, AnyTensor> {
         if self.dtype == T::DTYPE { Ok(Tensor::typed(self)) } else { Err(self) }
     }
 
-    /// A new tensor with each element [cast](Element::cast) to `T`.
+    /// A new tensor with each element [cast](Element::cast) to `T`. Fails if the device is out of
+    /// memory.
     pub fn convert<T: Element>(&self) -> Result<Tensor<T>> {
         // SAFETY: the tensor is written, and borrowed for the call.
         unsafe { copy::copy("convert", self.as_raw(), Uninit::new(self.device(), self.shape())?) }

@@ -34,26 +34,30 @@ pub unsafe trait Backend: Any + Send + Sync {
     unsafe fn free(&self, memory: NonNull<u8>, bytes: usize);
 
     /// Copies between any two layouts, converting as [`Element::cast`](crate::Element::cast) does.
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// Both are in this device's memory and have one shape, which is not empty. `from` is written.
     /// `to` overlaps neither itself nor `from`, and nothing else uses it during the call.
     unsafe fn copy(&self, from: RawView<'_>, to: RawView<'_>) -> Result<()>;
 
-    /// Copies `bytes`, which is not zero, from the host to the device.
+    /// Copies `bytes`, which is not zero, from the host to the device. Fails if the device reports
+    /// a fault.
     ///
     /// # Safety
     /// `from` is readable on the host and `to` writable on the device, for `bytes`.
     unsafe fn upload(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()>;
 
-    /// Copies `bytes`, which is not zero, from the device to the host.
+    /// Copies `bytes`, which is not zero, from the device to the host. Fails if the device reports
+    /// a fault.
     ///
     /// # Safety
     /// `from` is readable on the device and `to` writable on the host, for `bytes`.
     unsafe fn download(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()>;
 
-    /// Copies `bytes`, which is not zero, straight from `source`, another device that is not a
-    /// CPU. Returns `false`, having done nothing, if it cannot; the data then goes through the host.
+    /// Copies `bytes`, which is not zero, straight from `source`, another device that is not a CPU.
+    /// Returns `false`, having done nothing, if it cannot; the data then goes through the host.
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `from` is readable on `source` and `to` writable on this device, for `bytes`.
@@ -68,7 +72,7 @@ pub unsafe trait Backend: Any + Send + Sync {
         Ok(false)
     }
 
-    /// Waits for all the work that the device has been given.
+    /// Waits for all the work that the device has been given. Fails if the device reports a fault.
     fn synchronize(&self) -> Result<()>;
 
     /// Gives back to the system any freed memory that the backend holds on to.

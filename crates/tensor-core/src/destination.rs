@@ -24,6 +24,7 @@ pub trait Destination: Sealed + Sized {
     fn target(&self) -> RawView<'_>;
 
     /// Runs a kernel that writes the destination. An op calls this after its checks have passed.
+    /// Fails if the kernel does.
     ///
     /// # Safety
     /// `kernel` reads no element that it has not written. If it returns `Ok`, it has written a

@@ -189,6 +189,7 @@ impl Device {
     }
 
     /// Waits for all the work that the device has been given. CPU ops finish before they return.
+    /// Fails if some of that work did.
     pub fn synchronize(&self) -> Result<()> {
         self.memory().synchronize()
     }

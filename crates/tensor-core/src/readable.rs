@@ -74,22 +74,25 @@ macro_rules! readable {
             $crate::copy::get(self.view(), index.as_ref())
         }
 
-        /// The elements in row-major order; from a device that is not a CPU, by a transfer.
+        /// The elements in row-major order; from a device that is not a CPU, by a transfer. Fails
+        /// if memory runs out, or the transfer fails.
         pub fn to_vec(&self) -> Result<Vec<T>> {
             $crate::copy::to_vec(self.view())
         }
 
-        /// A packed copy on the same device.
+        /// A packed copy on the same device. Fails if the device is out of memory.
         pub fn to_tensor(&self) -> Result<$crate::Tensor<T>> {
             self.convert()
         }
 
-        /// A packed copy on `device`, by a transfer if that is another memory space.
+        /// A packed copy on `device`, by a transfer if that is another memory space. Fails if
+        /// memory runs out, or the transfer fails.
         pub fn to_device(&self, device: &$crate::Device) -> Result<$crate::Tensor<T>> {
             self.transfer_into($crate::Uninit::new(device, self.shape())?)
         }
 
-        /// A packed copy on the same device, with each element [cast](Element::cast) to `U`.
+        /// A packed copy on the same device, with each element [cast](Element::cast) to `U`. Fails
+        /// if the device is out of memory.
         pub fn convert<U: Element>(&self) -> Result<$crate::Tensor<U>> {
             self.convert_into($crate::Uninit::new(self.device(), self.shape())?)
         }
@@ -102,13 +105,15 @@ macro_rules! readable {
         }
 
         /// As [`copy_into`](Self::copy_into), [casting](Element::cast) to the destination's type.
+        /// Fails as that does.
         pub fn convert_into<D: $crate::Destination>(&self, to: D) -> Result<D::Output> {
             // SAFETY: `self` is written, and borrowed for the call.
             unsafe { $crate::copy::copy("convert", $crate::AsView::as_raw(self), to) }
         }
 
         /// Copies the elements to a destination of the same shape on any device. Across memory
-        /// spaces, a side that is not contiguous goes through a counted buffer on its device.
+        /// spaces, a side that is not contiguous goes through a counted buffer on its device. Fails
+        /// if the shapes differ, there is no room for that buffer, or the transfer fails.
         pub fn transfer_into<D: $crate::Destination<Elem = T>>(&self, to: D) -> Result<D::Output> {
             // SAFETY: `self` is written, borrowed for the call, and of the destination's type.
             unsafe { $crate::copy::transfer($crate::AsView::as_raw(self), to) }

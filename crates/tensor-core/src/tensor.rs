@@ -28,7 +28,7 @@ impl<T: Element> Tensor<T> {
     }
 
     /// As [`Tensor::from_slice`], but a CPU device takes over the `Vec` without a copy and counts
-    /// it at its capacity.
+    /// it at its capacity. Fails as that does.
     pub fn from_vec(device: &Device, shape: impl AsRef<[usize]>, elements: Vec<T>) -> Result<Self> {
         if device.as_cpu().is_none() {
             return Self::from_slice(device, shape, &elements);

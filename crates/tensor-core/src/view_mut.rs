@@ -38,7 +38,7 @@ impl<'a, T: Element> ViewMut<'a, T> {
         ViewMut(View { ptr, layout, device })
     }
 
-    /// Views the caller's elements, as [`View::from_slice`] does.
+    /// Views the caller's elements, as [`View::from_slice`] does. Fails as that does.
     pub fn from_slice(shape: impl AsRef<[usize]>, elements: &'a mut [T]) -> Result<Self> {
         let layout = crate::view::layout_of("from_slice", shape.as_ref(), elements.len())?;
         Ok(ViewMut(View { ptr: elements.as_mut_ptr(), layout, device: Device::host() }))
@@ -76,12 +76,12 @@ impl<'a, T: Element> ViewMut<'a, T> {
         self.0
     }
 
-    /// As [`View::slice`].
+    /// As [`View::slice`], and fails as that does.
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(axis, range).map(ViewMut)
     }
 
-    /// As [`View::slice_step`].
+    /// As [`View::slice_step`], and fails as that does.
     pub fn slice_step(
         self,
         axis: usize,
@@ -91,17 +91,17 @@ impl<'a, T: Element> ViewMut<'a, T> {
         self.0.slice_step(axis, range, step).map(ViewMut)
     }
 
-    /// As [`View::flip`].
+    /// As [`View::flip`], and fails as that does.
     pub fn flip(self, axis: usize) -> Result<Self> {
         self.0.flip(axis).map(ViewMut)
     }
 
-    /// As [`View::select`].
+    /// As [`View::select`], and fails as that does.
     pub fn select(self, axis: usize, index: usize) -> Result<Self> {
         self.0.select(axis, index).map(ViewMut)
     }
 
-    /// As [`View::permute`].
+    /// As [`View::permute`], and fails as that does.
     pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
         self.0.permute(axes).map(ViewMut)
     }
@@ -112,32 +112,34 @@ impl<'a, T: Element> ViewMut<'a, T> {
         ViewMut(self.0.t())
     }
 
-    /// As [`View::reshape`].
+    /// As [`View::reshape`], and fails as that does.
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         self.0.reshape(shape).map(ViewMut)
     }
 
-    /// As [`View::squeeze`].
+    /// As [`View::squeeze`], and fails as that does.
     pub fn squeeze(self, axis: usize) -> Result<Self> {
         self.0.squeeze(axis).map(ViewMut)
     }
 
-    /// As [`View::unsqueeze`].
+    /// As [`View::unsqueeze`], and fails as that does.
     pub fn unsqueeze(self, axis: usize) -> Result<Self> {
         self.0.unsqueeze(axis).map(ViewMut)
     }
 
-    /// As [`View::on`]. An op that writes the result runs on `device`.
+    /// As [`View::on`], and fails as that does. An op that writes the result runs on `device`.
     pub fn on(self, device: &'a Device) -> Result<Self> {
         self.0.on(device).map(ViewMut)
     }
 
-    /// As [`View::split_at`]. The parts are disjoint, so two threads can write them.
+    /// As [`View::split_at`], and fails as that does. The parts are disjoint, so two threads can
+    /// write them.
     pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self)> {
         self.0.split_at(axis, index).map(|(front, back)| (ViewMut(front), ViewMut(back)))
     }
 
-    /// As [`View::chunks`]. The parts are disjoint, so each can go to a thread of its own.
+    /// As [`View::chunks`], and fails as that does. The parts are disjoint, so each can go to a
+    /// thread of its own.
     pub fn chunks(self, axis: usize, size: usize) -> Result<impl ExactSizeIterator<Item = Self>> {
         Ok(self.0.chunks(axis, size)?.map(ViewMut))
     }

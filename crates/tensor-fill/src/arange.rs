@@ -52,20 +52,20 @@ pub fn arange<T: Number>(
     arange_into(start, stop, step, Uninit::<T>::new(device, [len])?)
 }
 
-/// [`arange`] into `dest`. Fails unless that has one axis, of the range's length.
+/// [`arange`] into `to`. Fails unless that has one axis, of the range's length.
 pub fn arange_into<T: Number, D: Destination<Elem = T>>(
     start: T::Bound,
     stop: T::Bound,
     step: T::Bound,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    let (len, shape) = (checked_len::<T>(start, stop, step)?, dest.target().shape());
+    let (len, shape) = (checked_len::<T>(start, stop, step)?, to.target().shape());
     if shape != [len] {
         bail!(Shape, "arange: the result is [{len}] and the destination {shape:?}");
     }
     let steps = start.steps(step);
     // SAFETY: the checks have passed, and the kernel writes all of `out`.
-    unsafe { launch("arange", dest, |kernels, out| kernels.arange(&ArangeArgs { steps, out })) }
+    unsafe { launch("arange", to, |kernels, out| kernels.arange(&ArangeArgs { steps, out })) }
 }
 
 fn checked_len<T: Number>(start: T::Bound, stop: T::Bound, step: T::Bound) -> Result<usize> {

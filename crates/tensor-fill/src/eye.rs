@@ -18,9 +18,9 @@ pub fn eye<T: Element>(device: &Device, rows: usize, columns: usize) -> Result<T
     eye_into(Uninit::new(device, [rows, columns])?)
 }
 
-/// [`eye`] into `dest`. Fails unless that has two axes.
-pub fn eye_into<D: Destination>(dest: D) -> Result<D::Output> {
-    let diagonal = diagonal(dest.target())?;
+/// [`eye`] into `to`. Fails unless that has two axes.
+pub fn eye_into<D: Destination>(to: D) -> Result<D::Output> {
+    let diagonal = diagonal(to.target())?;
     let [zero, one] = [0u8, 1].map(Element::cast::<D::Elem>);
     let write = |kernels: &dyn FillKernels, out: RawView<'_>| {
         // SAFETY: the values have the type of `out`, whose diagonal is a part of it and not empty.
@@ -30,7 +30,7 @@ pub fn eye_into<D: Destination>(dest: D) -> Result<D::Output> {
         }
     };
     // SAFETY: the first call writes all of `out`.
-    unsafe { launch("eye", dest, write) }
+    unsafe { launch("eye", to, write) }
 }
 
 fn diagonal(matrix: RawView<'_>) -> Result<Layout> {

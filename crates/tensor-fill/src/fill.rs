@@ -5,7 +5,7 @@ use tensor_core::{AsView, Destination, Device, Element, Result, Tensor, Uninit};
 use crate::backend::FillArgs;
 use crate::launch::launch;
 
-/// Sets every element of `dest` to `value`. Fails if its device has no kernel for that.
+/// Sets every element of `to` to `value`. Fails if its device has no kernel for that.
 ///
 /// ```
 /// # use tensor_core::ViewMut;
@@ -14,10 +14,10 @@ use crate::launch::launch;
 /// assert_eq!(data, [9, 0, 9, 0, 9]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
-pub fn fill<D: Destination>(dest: D, value: D::Elem) -> Result<D::Output> {
+pub fn fill<D: Destination>(to: D, value: D::Elem) -> Result<D::Output> {
     let value = bytes_of(&value);
     // SAFETY: the value has the destination's type, and the kernel writes all of `out`.
-    unsafe { launch("fill", dest, |kernels, out| kernels.fill(&FillArgs { value, out })) }
+    unsafe { launch("fill", to, |kernels, out| kernels.fill(&FillArgs { value, out })) }
 }
 
 pub(crate) fn bytes_of<T: Element>(value: &T) -> &[u8] {
@@ -75,12 +75,12 @@ pub fn full_like<X: AsView>(like: X, value: X::Elem) -> Result<Tensor<X::Elem>> 
     full(like.as_raw().device(), like.as_raw().shape(), value)
 }
 
-/// [`full_like`] with zeros, or `false`.
+/// [`full_like`] with zeros, or `false`. Fails as that does.
 pub fn zeros_like<X: AsView>(like: X) -> Result<Tensor<X::Elem>> {
     full_like(like, 0u8.cast())
 }
 
-/// [`full_like`] with ones, or `true`.
+/// [`full_like`] with ones, or `true`. Fails as that does.
 pub fn ones_like<X: AsView>(like: X) -> Result<Tensor<X::Elem>> {
     full_like(like, 1u8.cast())
 }

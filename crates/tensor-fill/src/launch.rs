@@ -5,20 +5,20 @@ use tensor_core::{Destination, Result};
 
 use crate::backend::{FillKernels, kernels};
 
-/// Has `kernel` write `dest`, unless that is empty. A missing kernel leaves `dest` as it was.
+/// Has `kernel` write `to`, unless that is empty. A missing kernel leaves `to` as it was.
 ///
 /// # Safety
 /// If `kernel` returns `Ok`, it has passed the whole view as `out` to a method of the kernels,
 /// which returned `Ok`. It writes in no other way.
 pub(crate) unsafe fn launch<D: Destination>(
     op: &str,
-    dest: D,
+    to: D,
     kernel: impl FnOnce(&dyn FillKernels, RawView<'_>) -> Result<()>,
 ) -> Result<D::Output> {
-    kernels(op, dest.target().device())?;
+    kernels(op, to.target().device())?;
     let write = |out: RawView<'_>| {
         if out.layout().is_empty() { Ok(()) } else { kernel(kernels(op, out.device())?, out) }
     };
     // SAFETY: the contract of `FillKernels` is the one that `write_with` asks for.
-    unsafe { dest.write_with(write) }
+    unsafe { to.write_with(write) }
 }

@@ -28,19 +28,19 @@ pub fn linspace<T: Float>(device: &Device, start: f64, stop: f64, len: usize) ->
     linspace_into(start, stop, Uninit::new(device, [len])?)
 }
 
-/// [`linspace`] into `dest`, with as many values as that has. Fails unless it has one axis.
+/// [`linspace`] into `to`, with as many values as that has. Fails unless it has one axis.
 pub fn linspace_into<D: Destination<Elem: Float>>(
     start: f64,
     stop: f64,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
     check_bounds::<D::Elem>(start, stop)?;
-    let shape = dest.target().shape();
+    let shape = to.target().shape();
     if shape.len() != 1 {
         bail!(Shape, "linspace: the destination is {shape:?}, and must have one axis");
     }
     // SAFETY: the checks have passed, and the kernel writes all of `out`.
-    unsafe { launch("linspace", dest, |kernels, out| kernels.linspace(&args(start, stop, out))) }
+    unsafe { launch("linspace", to, |kernels, out| kernels.linspace(&args(start, stop, out))) }
 }
 
 fn check_bounds<T: Element>(start: f64, stop: f64) -> Result<()> {

@@ -82,9 +82,10 @@ impl<'a, T: Float> Attention<'a, T> {
         self.with_call(|call| call.allocate())
     }
 
-    /// [`run`](Self::run) into `dest`.
-    pub fn run_into<D: Destination<Elem = T>>(self, dest: D) -> Result<D::Output> {
-        self.with_call(|call| call.write(dest))
+    /// [`run`](Self::run) into `to`. Fails as that does, or if `to` has another shape than the
+    /// result.
+    pub fn run_into<D: Destination<Elem = T>>(self, to: D) -> Result<D::Output> {
+        self.with_call(|call| call.write(to))
     }
 
     fn with_call<R>(&self, finish: impl FnOnce(Eager<'_>) -> R) -> R {

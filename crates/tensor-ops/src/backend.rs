@@ -20,7 +20,8 @@ pub use crate::formula::{Formula, Pointwise, Term};
 /// unwritten, and writes nothing else but its work memory. `find` misses no element.
 pub unsafe trait OpKernels: Send + Sync {
     /// The most work memory that `run` takes for this call, or for one with smaller sizes or other
-    /// strides. It reads no element, and does now whatever would otherwise allocate in the first run.
+    /// strides. It reads no element, and does now whatever would otherwise allocate in the first
+    /// run. Fails if the backend cannot run the call.
     fn work_bytes(&self, call: &Call<'_>) -> Result<usize>;
 
     /// Computes the outputs. A kernel that the backend does not know is an error.
@@ -32,7 +33,8 @@ pub unsafe trait OpKernels: Send + Sync {
     unsafe fn run(&self, call: &Call<'_>, work: Work<'_>) -> Result<()>;
 
     /// The first element of `x`, in row-major order, that is a `fault`. Ops ask before they write
-    /// anything. It takes at most [`FIND_BYTES`] of work memory.
+    /// anything. It takes at most [`FIND_BYTES`] of work memory. Fails if the device reports a
+    /// fault.
     ///
     /// # Safety
     /// `x` holds written integers, in memory that these kernels can reach, and is not empty.

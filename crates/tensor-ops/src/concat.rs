@@ -22,13 +22,13 @@ pub fn concat<X: AsView>(parts: &[X], axis: usize) -> Result<Tensor<X::Elem>> {
     with_call(parts, axis, |call| call.allocate())
 }
 
-/// [`concat()`] into `dest`.
+/// [`concat()`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn concat_into<D: Destination>(
     parts: &[impl AsView<Elem = D::Elem>],
     axis: usize,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    with_call(parts, axis, |call| call.write(dest))
+    with_call(parts, axis, |call| call.write(to))
 }
 
 fn with_call<R>(parts: &[impl AsView], axis: usize, finish: impl FnOnce(Eager<'_>) -> R) -> R {

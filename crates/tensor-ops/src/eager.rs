@@ -64,10 +64,10 @@ impl<'a> Eager<'a> {
         self.write(Uninit::new(device.unwrap_or(self.inputs[0].device()), result.shape())?)
     }
 
-    pub(crate) fn write<D: Destination>(self, dest: D) -> Result<D::Output> {
-        self.check(dest.target())?;
+    pub(crate) fn write<D: Destination>(self, to: D) -> Result<D::Output> {
+        self.check(to.target())?;
         // SAFETY: the check has passed, a destination is exclusive, and `run` writes all of it.
-        unsafe { dest.write_with(|out| self.run(out)) }
+        unsafe { to.write_with(|out| self.run(out)) }
     }
 
     /// Into the first input, for an op that allows it.

@@ -11,16 +11,19 @@ use crate::operands::{fits, numbers};
 macro_rules! unary {
     ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident for $bound:ident;)+) => {$(
         $(#[$doc])+
+        ///
+        /// It can fail [as any op can](crate#errors).
         pub fn $op<X: AsView<Elem: $bound>>(x: X) -> Result<Tensor<X::Elem>> {
             Chain::of(&Pointwise::$function, &[&x]).allocate::<X::Elem, _>()
         }
 
-        #[doc = concat!("[`", stringify!($op), "`] into `dest`.")]
+        #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+        /// Fails as that does, or if `to` has another shape than the result.
         pub fn $into<D: Destination<Elem: $bound>>(
             x: impl AsView<Elem = D::Elem>,
-            dest: D,
+            to: D,
         ) -> Result<D::Output> {
-            Chain::of(&Pointwise::$function, &[&x]).write::<D::Elem, D>(dest)
+            Chain::of(&Pointwise::$function, &[&x]).write::<D::Elem, D>(to)
         }
     )+};
 }
@@ -79,17 +82,20 @@ unary! {
 macro_rules! binary {
     ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident for $bound:ident -> $result:ty;)+) => {$(
         $(#[$doc])+
+        ///
+        /// Fails if the shapes do not broadcast, or [as any op can](crate#errors).
         pub fn $op<T: $bound>(a: impl AsView<Elem = T>, b: impl Operand<T>) -> Result<Tensor<$result>> {
             Chain::of(&Pointwise::$function, &[&a, &b]).allocate::<T, _>()
         }
 
-        #[doc = concat!("[`", stringify!($op), "`] into `dest`.")]
+        #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+        /// Fails as that does, or if `to` has another shape than the result.
         pub fn $into<T: $bound, D: Destination<Elem = $result>>(
             a: impl AsView<Elem = T>,
             b: impl Operand<T>,
-            dest: D,
+            to: D,
         ) -> Result<D::Output> {
-            Chain::of(&Pointwise::$function, &[&a, &b]).write::<T, D>(dest)
+            Chain::of(&Pointwise::$function, &[&a, &b]).write::<T, D>(to)
         }
     )+};
 }
@@ -170,6 +176,7 @@ fn clamping<'a, T: Element>(operands: &'a [&'a dyn Tree; 3]) -> Result<Chain<'a>
 }
 
 /// `minimum(maximum(x, low), high)`: NaN if any of them is, and `high` if that is below `low`.
+/// Fails if they do not broadcast, or are bool.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -185,17 +192,17 @@ pub fn clamp<T: Element>(
     clamping::<T>(&[&x, &low, &high])?.allocate::<T, T>()
 }
 
-/// [`clamp`] into `dest`.
+/// [`clamp`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn clamp_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     low: impl Operand<D::Elem>,
     high: impl Operand<D::Elem>,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    clamping::<D::Elem>(&[&x, &low, &high])?.write::<D::Elem, D>(dest)
+    clamping::<D::Elem>(&[&x, &low, &high])?.write::<D::Elem, D>(to)
 }
 
-/// `a` where `condition` is true, and elsewhere `b`.
+/// `a` where `condition` is true, and elsewhere `b`. Fails if the three do not broadcast.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -213,24 +220,25 @@ pub fn select<T: Element>(
     Chain::of(&Pointwise::Select, &[&condition, &a, &b]).allocate::<T, T>()
 }
 
-/// [`select`] into `dest`.
+/// [`select`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn select_into<D: Destination>(
     condition: impl AsView<Elem = bool>,
     a: impl Operand<D::Elem>,
     b: impl Operand<D::Elem>,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    Chain::of(&Pointwise::Select, &[&condition, &a, &b]).write::<D::Elem, D>(dest)
+    Chain::of(&Pointwise::Select, &[&condition, &a, &b]).write::<D::Elem, D>(to)
 }
 
-/// Each element [cast](Element::cast) to `T`, as by [`Tensor::convert`].
+/// Each element [cast](Element::cast) to `T`, as by [`Tensor::convert`]. Fails if the device is out
+/// of memory.
 pub fn cast<T: Element>(x: impl AsView) -> Result<Tensor<T>> {
     x.as_view().convert()
 }
 
-/// [`cast`] into `dest`.
-pub fn cast_into<D: Destination>(x: impl AsView, dest: D) -> Result<D::Output> {
-    fits("cast", x.as_raw().shape(), dest.target())?;
-    dest.target().device().check_operand("cast", "x", x.as_raw().device())?;
-    x.as_view().convert_into(dest)
+/// [`cast`] into `to`. Fails as that does, or if `to` has another shape than the result.
+pub fn cast_into<D: Destination>(x: impl AsView, to: D) -> Result<D::Output> {
+    fits("cast", x.as_raw().shape(), to.target())?;
+    to.target().device().check_operand("cast", "x", x.as_raw().device())?;
+    x.as_view().convert_into(to)
 }

@@ -29,15 +29,17 @@ use crate::operands::{numbers, same_shape};
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub trait Eval<T: Element>: Operand<T> + Sized {
-    /// Allocates the result on the device of the first tensor.
+    /// Allocates the result on the device of the first tensor. Fails if the operands do not
+    /// broadcast or are bool, on an integer division by zero, or [as any op can](crate#errors).
     fn eval(&self) -> Result<Tensor<T>> {
         evaluate(self, None)
     }
 
-    /// [`eval`](Self::eval) into `dest`.
-    fn eval_into<D: Destination<Elem = T>>(&self, dest: D) -> Result<D::Output> {
+    /// [`eval`](Self::eval) into `to`. Fails as that does, or if `to` has another shape than the
+    /// result.
+    fn eval_into<D: Destination<Elem = T>>(&self, to: D) -> Result<D::Output> {
         let (function, operands) = split(self);
-        Chain::of(&function, &operands[..function.arity()]).write::<T, D>(dest)
+        Chain::of(&function, &operands[..function.arity()]).write::<T, D>(to)
     }
 }
 
@@ -87,11 +89,11 @@ impl<'a> Chain<'a> {
         self.with_call::<T, _>(None, |call| call.allocate())
     }
 
-    pub(crate) fn write<T: Element, D: Destination>(self, dest: D) -> Result<D::Output> {
+    pub(crate) fn write<T: Element, D: Destination>(self, to: D) -> Result<D::Output> {
         let mut temporaries = [const { None }; 3];
         let mut map = Map::new(T::DTYPE);
-        self.lower::<T>(&mut map, &mut temporaries, Some(dest.target().device()))?;
-        map.call(self.name).write(dest)
+        self.lower::<T>(&mut map, &mut temporaries, Some(to.target().device()))?;
+        map.call(self.name).write(to)
     }
 
     fn with_call<T: Element, R>(

@@ -24,15 +24,16 @@ pub fn gather<X: AsView>(x: X, axis: usize, indices: impl AsView) -> Result<Tens
     Eager::new(Op::Gather { axis, from_end: true }, &inputs).allocate()
 }
 
-/// [`gather`] into `dest`, which a bad index leaves as it was.
+/// [`gather`] into `to`, which a bad index leaves as it was. Fails as that does, or if `to` has
+/// another shape than the result.
 pub fn gather_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
     indices: impl AsView,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
     let inputs = [Input::of(&x), Input::of(&indices)];
-    Eager::new(Op::Gather { axis, from_end: true }, &inputs).write(dest)
+    Eager::new(Op::Gather { axis, from_end: true }, &inputs).write(to)
 }
 
 /// `x`, with each of `updates` added to the element that [`gather`] would have taken it from. An
@@ -56,19 +57,20 @@ pub fn scatter_add<X: AsView>(
     Eager::new(Op::ScatterAdd { axis }, &inputs).allocate()
 }
 
-/// [`scatter_add`] into `dest`, which a bad index leaves as it was.
+/// [`scatter_add`] into `to`, which a bad index leaves as it was. Fails as that does, or if `to`
+/// has another shape than the result.
 pub fn scatter_add_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
     indices: impl AsView,
     updates: impl AsView<Elem = D::Elem>,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
     let inputs = [Input::of(&x), Input::of(&indices), Input::of(&updates)];
-    Eager::new(Op::ScatterAdd { axis }, &inputs).write(dest)
+    Eager::new(Op::ScatterAdd { axis }, &inputs).write(to)
 }
 
-/// [`scatter_add`] in place. A bad index leaves `x` as it was.
+/// [`scatter_add`] in place. A bad index leaves `x` as it was. Fails as that does.
 pub fn scatter_add_assign<'a, T: Element>(
     x: impl Into<ViewMut<'a, T>>,
     axis: usize,

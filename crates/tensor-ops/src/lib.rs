@@ -2,12 +2,10 @@
 //!
 //! Operands are tensors or views of any strides. Each `op` allocates its result on the first
 //! operand's device, and `op_into` writes a [`Destination`](tensor_core::Destination) and runs on
-//! that one's device. Besides the errors that it lists, an op fails if the destination has another
-//! shape than the result, if an operand is in another memory space, or if the device has no kernel
-//! or is out of memory.
+//! that one's device.
 //!
 //! Elementwise ops broadcast by NumPy's rules, and after their first operand they also take scalars
-//! and [expressions](Eval). Integers wrap. Arithmetic on bool is an error.
+//! and [expressions](Eval). Integers wrap.
 //!
 //! ```
 //! use tensor_core::{Device, Tensor};
@@ -20,6 +18,12 @@
 //! assert_eq!(mean(&shifted, 0)?.as_slice()?, [3.0, 6.0]);
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
+//!
+//! # Errors
+//!
+//! Besides what it lists, an op fails if the destination has another shape than the result, if an
+//! operand is in another memory space, or if the device has no kernel or is out of memory. Arithmetic
+//! on bool is an error.
 
 mod args;
 mod attention;

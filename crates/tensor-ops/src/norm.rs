@@ -28,16 +28,16 @@ pub fn layer_norm<X: AsView<Elem: Float>>(
     Eager::new(Op::Norm { epsilon }, &inputs).allocate()
 }
 
-/// [`layer_norm`] into `dest`.
+/// [`layer_norm`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn layer_norm_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     weight: impl AsView<Elem = D::Elem>,
     bias: impl AsView<Elem = D::Elem>,
     epsilon: f64,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
     let inputs = [Input::of(&x), Input::of(&weight), Input::of(&bias)];
-    Eager::new(Op::Norm { epsilon }, &inputs).write(dest)
+    Eager::new(Op::Norm { epsilon }, &inputs).write(to)
 }
 
 /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. Fails as [`layer_norm`] does.
@@ -56,14 +56,14 @@ pub fn rms_norm<X: AsView<Elem: Float>>(
     Eager::new(Op::Norm { epsilon }, &[Input::of(&x), Input::of(&weight)]).allocate()
 }
 
-/// [`rms_norm`] into `dest`.
+/// [`rms_norm`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn rms_norm_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     weight: impl AsView<Elem = D::Elem>,
     epsilon: f64,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    Eager::new(Op::Norm { epsilon }, &[Input::of(&x), Input::of(&weight)]).write(dest)
+    Eager::new(Op::Norm { epsilon }, &[Input::of(&x), Input::of(&weight)]).write(to)
 }
 
 pub(crate) fn result(op: &str, epsilon: f64, inputs: &[RawView<'_>]) -> Result<(DType, Layout)> {

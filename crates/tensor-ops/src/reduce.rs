@@ -76,19 +76,22 @@ macro_rules! reductions {
     ($($(#[$doc:meta])+ $op:ident, $into:ident: $reduction:ident for $bound:ident -> $result:ty;)+) => {
         $(
             $(#[$doc])+
+            ///
+            /// Fails if an axis is out of range or repeated, or [as any op can](crate#errors).
             pub fn $op<T: $bound>(x: impl AsView<Elem = T>, axes: impl Axes) -> Result<Tensor<$result>> {
                 let x = Input::of(&x);
                 Eager::new(op(Reduction::$reduction, x, &axes)?, &[x]).allocate()
             }
 
-            #[doc = concat!("[`", stringify!($op), "`] into `dest`.")]
+            #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+            /// Fails as that does, or if `to` has another shape than the result.
             pub fn $into<T: $bound, D: Destination<Elem = $result>>(
                 x: impl AsView<Elem = T>,
                 axes: impl Axes,
-                dest: D,
+                to: D,
             ) -> Result<D::Output> {
                 let x = Input::of(&x);
-                Eager::new(op(Reduction::$reduction, x, &axes)?, &[x]).write(dest)
+                Eager::new(op(Reduction::$reduction, x, &axes)?, &[x]).write(to)
             }
         )+
 

@@ -50,15 +50,15 @@ pub fn rotary<X: AsView<Elem: Float>, C: Float>(
     Eager::new(op(pairing), &[Input::of(&x), Input::of(&cos), Input::of(&sin)]).allocate()
 }
 
-/// [`rotary`] into `dest`.
+/// [`rotary`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn rotary_into<D: Destination<Elem: Float>, C: Float>(
     x: impl AsView<Elem = D::Elem>,
     cos: impl AsView<Elem = C>,
     sin: impl AsView<Elem = C>,
     pairing: Pairing,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    Eager::new(op(pairing), &[Input::of(&x), Input::of(&cos), Input::of(&sin)]).write(dest)
+    Eager::new(op(pairing), &[Input::of(&x), Input::of(&cos), Input::of(&sin)]).write(to)
 }
 
 /// The cosines and sines for [`rotary`], each `[positions, pairs]`. The angle of pair `i` is

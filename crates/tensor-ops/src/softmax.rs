@@ -20,13 +20,13 @@ pub fn softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X::El
     Eager::new(Op::Softmax { axis, log: false }, &[Input::of(&x)]).allocate()
 }
 
-/// [`softmax`] into `dest`.
+/// [`softmax`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn softmax_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    Eager::new(Op::Softmax { axis, log: false }, &[Input::of(&x)]).write(dest)
+    Eager::new(Op::Softmax { axis, log: false }, &[Input::of(&x)]).write(to)
 }
 
 /// The logarithm of [`softmax`], which stays finite where that is too small to hold.
@@ -41,13 +41,13 @@ pub fn log_softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X
     Eager::new(Op::Softmax { axis, log: true }, &[Input::of(&x)]).allocate()
 }
 
-/// [`log_softmax`] into `dest`.
+/// [`log_softmax`] into `to`. Fails as that does, or if `to` has another shape than the result.
 pub fn log_softmax_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
-    dest: D,
+    to: D,
 ) -> Result<D::Output> {
-    Eager::new(Op::Softmax { axis, log: true }, &[Input::of(&x)]).write(dest)
+    Eager::new(Op::Softmax { axis, log: true }, &[Input::of(&x)]).write(to)
 }
 
 pub(crate) fn result(op: &str, axis: usize, x: RawView<'_>) -> Result<(DType, Layout)> {

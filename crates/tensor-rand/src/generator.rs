@@ -109,7 +109,8 @@ impl Generator {
         unsafe { to.write_with(|out| self.draw(recipe, out)) }
     }
 
-    /// A new tensor on `device`, drawn as [`Generator::fill`] does.
+    /// A new tensor on `device`, drawn as [`Generator::fill`] does. Fails as that does, or if the
+    /// tensor cannot be allocated.
     pub fn tensor<T: Element>(
         &mut self,
         device: &Device,

@@ -48,7 +48,8 @@ impl Generator {
         unsafe { to.write_with(write) }
     }
 
-    /// A new tensor on `device`, drawn as [`Generator::fill_with`] does.
+    /// A new tensor on `device`, drawn as [`Generator::fill_with`] does. Fails as that does, or if
+    /// the tensor cannot be allocated.
     pub fn tensor_with<T: Element>(
         &mut self,
         device: &Device,

@@ -11,12 +11,3 @@ mod weights;
 
 pub use config::Config;
 pub use encoder::{Encoder, Model};
-
-/// Runs the code of these pages, since this package depends on every crate that they use.
-#[cfg(doctest)]
-mod pages {
-    #[doc = include_str!("../../../README.md")]
-    struct Readme;
-    #[doc = include_str!("../../../docs/graphs.md")]
-    struct Graphs;
-}

@@ -1,0 +1,40 @@
+//! Runs the code in the README and in `docs/` as doc tests, and checks the pages' links.
+//!
+//! A block is a whole program, with no hidden lines, since GitHub would show them. One that needs a
+//! file or a GPU is marked `no_run`. A page that gains its first block joins the list below.
+
+#![forbid(unsafe_code)]
+
+#[cfg(test)]
+mod checks;
+#[cfg(test)]
+mod page;
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)+) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../../", $path))]
+            mod $name {}
+        )+
+
+        /// The pages whose code is tested, from the repository's root.
+        #[cfg(test)]
+        const INCLUDED: &[&str] = &[$($path),+];
+    };
+}
+
+pages! {
+    readme: "README.md",
+    backends: "docs/backends.md",
+    coming_from: "docs/coming-from.md",
+    cuda: "docs/cuda.md",
+    graphs: "docs/graphs.md",
+    matmul: "docs/matmul.md",
+    memory: "docs/memory.md",
+    ops: "docs/ops.md",
+    ownership: "docs/ownership.md",
+    random: "docs/random.md",
+    tensors: "docs/tensors.md",
+    training: "docs/training.md",
+}

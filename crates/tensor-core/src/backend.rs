@@ -21,9 +21,15 @@ use crate::{DType, Device, Result};
 ///   valid with some valid value. Nothing else is written.
 /// - `upload` and `download` have finished with the host's memory when they return. No later call
 ///   on the source of a `receive` can change what it copies.
+/// - Its addresses are those of the memory that `kind` names.
 pub unsafe trait Backend: Any + Send + Sync {
     /// What errors call this device, such as `cuda:0`.
     fn name(&self) -> String;
+
+    /// What other libraries would call its memory. DLPack needs one that they know.
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Other
+    }
 
     /// Allocates `bytes`, which is not zero. Running out is
     /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory).
@@ -71,6 +77,12 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// Waits for all the work that the device has been given.
     fn synchronize(&self) -> Result<()>;
 
+    /// As `synchronize`, but also for the work that other libraries have queued on the hardware.
+    #[doc(hidden)]
+    fn synchronize_all(&self) -> Result<()> {
+        self.synchronize()
+    }
+
     /// Gives back to the system any freed memory that the backend holds on to.
     fn trim(&self) {}
 
@@ -78,6 +90,18 @@ pub unsafe trait Backend: Any + Send + Sync {
     fn kernels(&self, kernels: &mut Kernels) {
         let _ = kernels;
     }
+}
+
+/// The kind of memory that a [`Backend`] manages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// The host's.
+    Cpu,
+    /// That of the NVIDIA card with this ordinal, in its primary context.
+    Cuda(usize),
+    /// Any that has no name here.
+    Other,
 }
 
 /// A backend's implementations of the op crates' kernel traits, looked up by type.

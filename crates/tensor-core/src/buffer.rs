@@ -47,6 +47,20 @@ impl Buffer {
         Ok(Buffer { memory, bytes, device: device.clone(), vec_align, returns_pages: false })
     }
 
+    /// The `Vec` that was adopted, which is no longer counted; or `None`, having changed nothing.
+    ///
+    /// # Safety
+    /// It was made for elements of type `T`, and `len` of them are written. After `Some`, it is
+    /// empty.
+    pub(crate) unsafe fn take_vec<T: Element>(&mut self, len: usize) -> Option<Vec<T>> {
+        self.vec_align.take()?;
+        let memory = std::mem::replace(&mut self.memory, NOWHERE);
+        let bytes = std::mem::take(&mut self.bytes);
+        self.device.release(bytes);
+        // SAFETY: these are the parts that `adopt` took, and the buffer has let go of them.
+        Some(unsafe { Vec::from_raw_parts(memory.as_ptr().cast(), len, bytes / size_of::<T>()) })
+    }
+
     #[inline]
     pub(crate) fn ptr(&self) -> *mut u8 {
         self.memory.as_ptr()

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock};
 
 use crate::attachments::Attachments;
-use crate::backend::{Backend, Kernels};
+use crate::backend::{Backend, DeviceKind, Kernels};
 use crate::error::Bytes;
 use crate::scratch::{Block, KeptBlocks};
 use crate::{Cpu, ErrorKind, Result, bail};
@@ -122,7 +122,7 @@ impl Device {
             return Ok(found);
         }
         let wanted = std::any::type_name::<K>();
-        if self.0.name.starts_with("cuda:") {
+        if let DeviceKind::Cuda(_) = self.memory().kind() {
             let package = wanted.trim_start_matches("dyn ").split("::").next().unwrap_or(wanted);
             let package = package.replace('_', "-");
             bail!(
@@ -229,7 +229,7 @@ impl Device {
         Ok(obtained)
     }
 
-    fn out_of_memory<R>(&self, bytes: usize) -> Result<R> {
+    pub(crate) fn out_of_memory<R>(&self, bytes: usize) -> Result<R> {
         let (asked, used) = (Bytes(bytes), Bytes(self.0.counters.reserved.load(Relaxed)));
         let limit = Bytes(self.0.limit.unwrap_or(usize::MAX));
         // Rounded figures could seem to fit.

@@ -17,6 +17,17 @@
 //!
 //! The ops are in other crates: `tensor-fill`, `tensor-blas` and their siblings. The arithmetic
 //! operators build an [`Expr`], which `tensor-ops` evaluates.
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `approx` | `AbsDiffEq`, `RelativeEq` and `UlpsEq` for tensors and views of floats |
+//! | `dlpack` | the module `dlpack`, which shares memory with NumPy, PyTorch and others |
+//! | `ndarray` | `TryFrom` both ways between our views and tensors and those of `ndarray` 0.17 |
+//! | `serde` | `Serialize` and `Deserialize`, in a form that every later release reads |
 
 mod any;
 mod attachments;
@@ -30,6 +41,7 @@ mod display;
 mod element;
 mod error;
 mod expr;
+mod interop;
 mod iter;
 mod layout;
 mod readable;
@@ -48,6 +60,8 @@ pub use element::{DType, Element, Float};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, Operand};
 pub use half::{bf16, f16};
+#[cfg(feature = "dlpack")]
+pub use interop::dlpack;
 pub use iter::{Iter, IterMut};
 pub use layout::MAX_RANK;
 pub use scratch::{Scratch, Windows};

@@ -101,6 +101,15 @@ impl<T: Element> Tensor<T> {
         self.0.try_clone().map(Tensor::typed)
     }
 
+    /// The elements in row-major order, which the device no longer counts. A tensor that took over
+    /// a `Vec` in [`Tensor::from_vec`] gives it back. Any other is copied, since a `Vec` cannot free
+    /// memory that is aligned to 64 bytes, and this fails where [`Tensor::to_vec`] does.
+    pub fn into_vec(mut self) -> Result<Vec<T>> {
+        // SAFETY: the buffer holds this many written `T`s, and is only dropped once it is empty.
+        let adopted = unsafe { self.0.buffer.take_vec(self.0.layout.len()) };
+        adopted.map_or_else(|| self.to_vec(), Ok)
+    }
+
     /// Gives the same elements another shape. Fails if it has another number of elements.
     pub fn set_shape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
         self.0.layout = self.0.layout.reshape(shape.as_ref())?;
@@ -125,6 +134,22 @@ impl<T: Element> Tensor<T> {
     writable!();
     windows!('_);
 }
+
+macro_rules! mappable {
+    ($($type:ty),+) => {$(
+        impl<T: Element> $type {
+            /// A tensor on the same device of what `f` returns for each element, called in
+            /// row-major order on this thread. Fails if the elements are not on the host, or if
+            /// the device is out of memory.
+            pub fn map<U: Element>(&self, f: impl FnMut(T) -> U) -> Result<Tensor<U>> {
+                self.as_view().check_host("map")?;
+                Tensor::from_iter(self.device(), self.shape(), self.iter()?.map(f))
+            }
+        }
+    )+};
+}
+
+mappable!(Tensor<T>, View<'_, T>, ViewMut<'_, T>);
 
 impl<T: Element> Sealed for Tensor<T> {}
 impl<T: Element> AsView for Tensor<T> {

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use tensor_core::backend::{Backend, RawView};
+use tensor_core::backend::{Backend, DeviceKind, RawView};
 use tensor_core::{Device, Result};
 
 use crate::{Cuda, copy, transfer};
@@ -13,6 +13,10 @@ use crate::{Cuda, copy, transfer};
 unsafe impl Backend for Cuda {
     fn name(&self) -> String {
         self.queue.name.to_string()
+    }
+
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Cuda(self.properties.ordinal)
     }
 
     fn allocate(&self, bytes: usize) -> Result<NonNull<u8>> {
@@ -56,6 +60,10 @@ unsafe impl Backend for Cuda {
 
     fn synchronize(&self) -> Result<()> {
         self.queue.wait("synchronize")
+    }
+
+    fn synchronize_all(&self) -> Result<()> {
+        self.queue.call("synchronize", |_| self.queue.context().synchronize())
     }
 
     fn trim(&self) {

@@ -3,7 +3,7 @@
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
 
-use crate::backend::{Backend, RawView};
+use crate::backend::{Backend, DeviceKind, RawView};
 use crate::error::Bytes;
 use crate::{Cpu, Result, bail};
 
@@ -14,6 +14,10 @@ const ALIGN: usize = 64;
 unsafe impl Backend for Cpu {
     fn name(&self) -> String {
         "cpu".into()
+    }
+
+    fn kind(&self) -> DeviceKind {
+        DeviceKind::Cpu
     }
 
     fn allocate(&self, bytes: usize) -> Result<NonNull<u8>> {

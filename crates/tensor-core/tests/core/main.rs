@@ -4,6 +4,7 @@ mod convert;
 mod copy;
 mod display;
 mod errors;
+mod interop;
 mod memory;
 mod pool;
 mod scratch;

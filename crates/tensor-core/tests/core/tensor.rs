@@ -43,7 +43,7 @@ fn empty_tensors_are_ordinary_and_take_no_memory() -> Result<()> {
         assert_eq!((empty.iter()?.count(), empty.iter_mut()?.count()), (0, 0));
         assert_eq!(empty.clone(), Tensor::from_vec(&device, shape, Vec::new())?);
         assert_eq!(empty.flip(0)?.convert::<u8>()?.shape(), shape);
-        assert_eq!(empty.t().reshape([7, 0])?.to_vec()?, []);
+        assert_eq!(empty.t().reshape([7, 0])?.to_vec()?, [0.0; 0]);
         View::from_slice([1], &[1.0])?.copy_into(&mut empty)?;
     }
     assert_eq!(device.stats().allocations, 0);

@@ -13,7 +13,7 @@ use crate::steps::Steps;
 use crate::workspace::{Package, Workspace};
 
 /// What the tests of `--python` import.
-const PYTHON_PEERS: &[&str] = &["numpy>=2.1,<3", "safetensors>=0.5,<1"];
+const PYTHON_PEERS: &[&str] = &["numpy>=2.3,<3", "safetensors>=0.5,<1"];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     let here = |args: &str| cargo(&workspace.root, args);

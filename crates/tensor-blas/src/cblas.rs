@@ -55,8 +55,8 @@ pub struct SystemBlas {
 }
 
 impl SystemBlas {
-    /// Loads the first library that the system has under one of the usual names. If there is none,
-    /// the error lists them.
+    /// Loads the first library that the system has under one of the usual names. Fails, listing
+    /// them, if there is none.
     ///
     /// # Safety
     /// As for [`SystemBlas::load`], for whichever is found.

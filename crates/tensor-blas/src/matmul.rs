@@ -136,7 +136,7 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
 
     /// Adds the result to what `to` holds. Fails as [`run_into`](Self::run_into) does.
     #[inline]
-    pub fn add_into<'c>(mut self, to: impl Into<ViewMut<'c, A::Elem>>) -> Result<()> {
+    pub fn accumulate_into<'c>(mut self, to: impl Into<ViewMut<'c, A::Elem>>) -> Result<()> {
         let scratch = self.scratch.take();
         self.call(true, |call| call.run(to.into(), scratch))
     }

@@ -44,7 +44,7 @@ fn a_refused_product_leaves_its_destination() {
         "matmul's bias: cannot broadcast [7] to [8, 8]",
     );
     refused(
-        Matmul::new(&a, &a).residual(&wide).add_into(&mut square),
+        Matmul::new(&a, &a).residual(&wide).accumulate_into(&mut square),
         ErrorKind::Shape,
         "matmul's residual: cannot broadcast [8, 16] to [8, 8]",
     );

@@ -69,7 +69,12 @@ fn planned_runs() {
         for pause in [0, 0, 2, 0] {
             // Long enough for the helpers to fall asleep.
             std::thread::sleep(std::time::Duration::from_millis(pause));
-            layer.bind(&a, &packed).bias(&bias).scratch(&mut scratch).add_into(&mut c).unwrap();
+            layer
+                .bind(&a, &packed)
+                .bias(&bias)
+                .scratch(&mut scratch)
+                .accumulate_into(&mut c)
+                .unwrap();
             plain.run(&a, w.t(), &mut c, &mut scratch).unwrap();
             plain.run(&a, w.t(), turned.view_mut().t(), &mut scratch).unwrap();
         }

@@ -298,7 +298,7 @@ pub fn for_floats<T: Float + Number<Bound = f64>>() -> Vec<Op<T>> {
             let (a, b) = (x.matrix::<T>(), x.matrix::<T>());
             matmul_into(a.slice(1, ..0)?, b.slice(0, ..0)?, to)
         }),
-        ("matmul", |x, to| Matmul::new(x.matrix::<T>(), x.matrix::<T>()).add_into(to)),
+        ("matmul", |x, to| Matmul::new(x.matrix::<T>(), x.matrix::<T>()).accumulate_into(to)),
         ("matmul", |x, to| {
             let (bias, residual, mut scratch) = (x.row(), x.matrix(), x.scratch(1 << 20));
             let product = Matmul::new(x.matrix::<T>(), x.matrix::<T>()).scale(0.1).bias(&bias);

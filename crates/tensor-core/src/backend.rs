@@ -31,7 +31,7 @@ pub unsafe trait Backend: Any + Send + Sync {
         DeviceKind::Other
     }
 
-    /// Allocates `bytes`, which is not zero. Running out is
+    /// Allocates `bytes`, which is not zero. Running out is an error of the kind
     /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory).
     fn allocate(&self, bytes: usize) -> Result<NonNull<u8>>;
 

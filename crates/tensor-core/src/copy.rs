@@ -2,7 +2,7 @@
 
 use crate::backend::{Layout, RawView};
 use crate::error::Bytes;
-use crate::{AnyTensor, AsView, Destination, Device, Element, Result, View, ViewMut, bail};
+use crate::{AnyTensor, AsView, Destination, Device, Element, Result, Tensor, View, ViewMut, bail};
 
 /// Broadcasts and converts `from` into `to`, within one memory space.
 ///
@@ -112,4 +112,15 @@ pub(crate) fn set<T: Element>(to: ViewMut<'_, T>, index: &[usize], value: T) -> 
         }
         carry(View::from_slice([], &[value])?.as_raw(), to.as_raw())
     }
+}
+
+/// `view` if it is on the host, and otherwise a view of a transferred copy, which `copy` keeps.
+pub(crate) fn on_host<'a, T: Element>(
+    view: View<'a, T>,
+    copy: &'a mut Option<Tensor<T>>,
+) -> Result<View<'a, T>> {
+    if view.device().as_cpu().is_some() {
+        return Ok(view);
+    }
+    Ok(copy.insert(view.to_device(Device::host())?).view())
 }

@@ -113,7 +113,7 @@ impl Device {
         (self.memory() as &dyn Any).downcast_ref()
     }
 
-    /// The kernels of trait `K` that the backend handed over. If there are none, the error names
+    /// The kernels of trait `K` that the backend handed over. Fails if there are none, naming
     /// `op`, the device and the trait.
     pub fn kernels<K: ?Sized + 'static>(&self, op: &str) -> Result<&K> {
         if let Engine::Other(_, kernels) = &self.0.engine

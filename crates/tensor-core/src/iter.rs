@@ -3,9 +3,10 @@
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 
+use crate::copy::on_host;
 use crate::cpu::SendPtr;
 use crate::walk::{Runs, Walk};
-use crate::{Device, Element, Result, View, ViewMut};
+use crate::{Element, Result, View, ViewMut};
 
 /// The address of each element of a view, in row-major order.
 #[derive(Clone, Debug)]
@@ -98,12 +99,8 @@ pub(crate) fn equal<T: Element>(a: View<'_, T>, b: View<'_, T>) -> Result<bool> 
     if a.shape() != b.shape() {
         return Ok(false);
     }
-    let fetch = |view: View<'_, T>| {
-        view.device.as_cpu().is_none().then(|| view.to_device(Device::host())).transpose()
-    };
-    let (fetched_a, fetched_b) = (fetch(a)?, fetch(b)?);
-    let a = fetched_a.as_ref().map_or(a, |tensor| tensor.view());
-    let b = fetched_b.as_ref().map_or(b, |tensor| tensor.view());
+    let (mut copy_a, mut copy_b) = (None, None);
+    let (a, b) = (on_host(a, &mut copy_a)?, on_host(b, &mut copy_b)?);
     if a.is_contiguous() && b.is_contiguous() {
         return Ok(a.as_slice()? == b.as_slice()?);
     }

@@ -96,7 +96,7 @@ impl Layout {
         }) || self.is_empty()
     }
 
-    /// This layout repeated to fill `shape`, by NumPy's rules. `op` names the caller in the error.
+    /// This layout repeated to fill `shape`, by NumPy's rules. Fails, naming `op`, if it cannot be.
     pub fn broadcast_to(&self, op: &str, shape: &[usize]) -> Result<Layout> {
         let mut wide = Layout::contiguous(shape)?;
         let fits = self.rank <= shape.len()

@@ -10,6 +10,12 @@ use crate::{AsView, Element, Tensor, View, ViewMut};
 /// Looking at the elements, and copying them.
 macro_rules! readable {
     ($life:lifetime) => {
+        /// The element type, as a value.
+        #[inline]
+        pub fn dtype(&self) -> $crate::DType {
+            T::DTYPE
+        }
+
         /// The size of each axis.
         #[inline]
         pub fn shape(&self) -> &[usize] {
@@ -78,6 +84,14 @@ macro_rules! readable {
         /// if memory runs out, or the transfer fails.
         pub fn to_vec(&self) -> Result<Vec<T>> {
             $crate::copy::to_vec(self.view())
+        }
+
+        /// A tensor on the same device of what `f` returns for each element, called in row-major
+        /// order on this thread. Fails if the elements are not on the host, or if the device is out
+        /// of memory.
+        pub fn map<U: Element>(&self, f: impl FnMut(T) -> U) -> Result<$crate::Tensor<U>> {
+            self.view().check_host("map")?;
+            $crate::Tensor::from_iter(self.device(), self.shape(), self.iter()?.map(f))
         }
 
         /// A packed copy on the same device. Fails if the device is out of memory.

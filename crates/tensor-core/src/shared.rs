@@ -70,7 +70,7 @@ impl<T: Element> SharedTensor<T> {
     }
 
     /// Gives the same elements another shape, in every copy. Fails if it has another number of them.
-    pub fn reshape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
+    pub fn set_shape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
         self.layout = self.layout.reshape(shape.as_ref())?;
         Ok(())
     }

@@ -68,6 +68,7 @@ impl<T: Element> Tensor<T> {
     }
 
     /// Calls `element` with each index, in row-major order. Otherwise as [`Tensor::from_iter`].
+    /// Fails if the shape is too large, or memory runs out.
     ///
     /// ```
     /// # use tensor_core::{Device, Tensor};
@@ -134,22 +135,6 @@ impl<T: Element> Tensor<T> {
     writable!();
     windows!('_);
 }
-
-macro_rules! mappable {
-    ($($type:ty),+) => {$(
-        impl<T: Element> $type {
-            /// A tensor on the same device of what `f` returns for each element, called in
-            /// row-major order on this thread. Fails if the elements are not on the host, or if
-            /// the device is out of memory.
-            pub fn map<U: Element>(&self, f: impl FnMut(T) -> U) -> Result<Tensor<U>> {
-                self.as_view().check_host("map")?;
-                Tensor::from_iter(self.device(), self.shape(), self.iter()?.map(f))
-            }
-        }
-    )+};
-}
-
-mappable!(Tensor<T>, View<'_, T>, ViewMut<'_, T>);
 
 impl<T: Element> Sealed for Tensor<T> {}
 impl<T: Element> AsView for Tensor<T> {

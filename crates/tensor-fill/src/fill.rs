@@ -64,6 +64,7 @@ pub fn ones<T: Element>(device: &Device, shape: impl AsRef<[usize]>) -> Result<T
 }
 
 /// [`full`] with the type, shape and device of `like`. The result is packed, whatever its strides.
+/// Fails as [`full`] does.
 ///
 /// ```
 /// # use tensor_core::View;

@@ -29,7 +29,8 @@ pub fn softmax_into<D: Destination<Elem: Float>>(
     Eager::new(Op::Softmax { axis, log: false }, &[Input::of(&x)]).write(to)
 }
 
-/// The logarithm of [`softmax`], which stays finite where that is too small to hold.
+/// The logarithm of [`softmax`], which stays finite where that is too small to hold. Fails as
+/// [`softmax`] does.
 ///
 /// ```
 /// # use tensor_core::View;

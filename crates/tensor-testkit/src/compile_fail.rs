@@ -52,7 +52,7 @@ cases! {
     accumulating_into_an_uninit: E0277 {
         wrong: "let mut x = Uninit::<f32>::new(&cpu, [2, 2])?;",
         right: "let mut x = fill(Uninit::<f32>::new(&cpu, [2, 2])?, 1.0)?;",
-        then: "tensor_blas::Matmul::new(&a, &b).add_into(&mut x)?;",
+        then: "tensor_blas::Matmul::new(&a, &b).accumulate_into(&mut x)?;",
     }
     reading_an_uninit_view: E0599 {
         wrong: "let x = scratch.windows().take::<f32>([2])?;",

@@ -229,7 +229,7 @@ impl<A: Float, B: Float> Case<A, B> {
             false => fresh(),
         };
         let c = c.view_mut(device);
-        if self.accumulate { product.add_into(c) } else { product.run_into(c) }.unwrap();
+        if self.accumulate { product.accumulate_into(c) } else { product.run_into(c) }.unwrap();
         // The next product then gets scratch of exactly its size, full of NaN.
         device.trim();
     }

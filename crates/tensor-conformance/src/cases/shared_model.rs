@@ -266,7 +266,7 @@ impl World {
             DropWriteOnly => _ = shared.write_only(device)?,
             ForgetWriteOnly => forget(shared.write_only(device)?),
             DropCopy => shared.drop_copy(device)?,
-            Reshape => shared.reshape(step.new_shape)?,
+            Reshape => shared.set_shape(step.new_shape)?,
             Take => assert!(shared.take(device)?.device().shares_memory_with(device)),
             TakeAndPutBack => *shared = shared.take(device)?.into(),
             Duplicate => {

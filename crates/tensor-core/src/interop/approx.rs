@@ -2,7 +2,7 @@
 
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
-use super::on_host;
+use crate::copy::on_host;
 use crate::readable::or_panic;
 use crate::{AsView, DType, Float, Tensor, View, ViewMut, bf16, f16};
 

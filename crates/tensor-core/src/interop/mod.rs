@@ -31,18 +31,6 @@ fn check_disjoint(op: &str, layout: &crate::backend::Layout) -> crate::Result<()
     Ok(())
 }
 
-/// `view` if it is on the host, and otherwise a view of a transferred copy, which `copy` keeps.
-#[cfg(any(feature = "approx", feature = "dlpack", feature = "serde"))]
-fn on_host<'a, T: crate::Element>(
-    view: crate::View<'a, T>,
-    copy: &'a mut Option<crate::Tensor<T>>,
-) -> crate::Result<crate::View<'a, T>> {
-    if view.device().as_cpu().is_some() {
-        return Ok(view);
-    }
-    Ok(copy.insert(view.to_device(crate::Device::host())?).view())
-}
-
 /// Every element type, for looking one up by its name or code.
 #[cfg(any(feature = "dlpack", feature = "serde"))]
 const DTYPES: [crate::DType; 9] = {

@@ -83,7 +83,7 @@ impl Chain {
             for (gradient, &x) in below.as_mut_slice()?.iter_mut().zip(input.as_slice()?) {
                 *gradient = if x > 0.0 { *gradient } else { 0.0 };
             }
-            Matmul::new(input.t(), above).scale(-1e-5 / BATCH as f64).add_into(weight)?;
+            Matmul::new(input.t(), above).scale(-1e-5 / BATCH as f64).accumulate_into(weight)?;
         }
         iteration.finish()
     }

@@ -140,13 +140,17 @@ impl Product {
         let product = Matmul::new(a, b).scale(self.scale).tf32(self.tf32);
         let product = x.add_to(self.activation.into_iter().fold(product, Matmul::activation));
         if !self.planned {
-            return if self.accumulate { product.add_into(to) } else { product.run_into(to) };
+            return if self.accumulate {
+                product.accumulate_into(to)
+            } else {
+                product.run_into(to)
+            };
         }
         let (plan, device) = (product.plan()?, a.device());
         let mut scratch = Scratch::new(device, plan.scratch_bytes())?;
         let before = device.stats().allocations;
         if self.accumulate {
-            x.add_to(plan.bind(a, b)).scratch(&mut scratch).add_into(to)?;
+            x.add_to(plan.bind(a, b)).scratch(&mut scratch).accumulate_into(to)?;
         } else if x.bias.is_some() || x.residual.is_some() {
             x.add_to(plan.bind(a, b)).scratch(&mut scratch).run_into(to)?;
         } else {

@@ -6,7 +6,8 @@ use super::abi::{READ_ONLY, VERSION};
 use super::{DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor};
 use crate::backend::Layout;
 use crate::buffer::NOWHERE;
-use crate::interop::{check_bools, check_disjoint, on_host};
+use crate::copy::on_host;
+use crate::interop::{check_bools, check_disjoint};
 use crate::{AnyTensor, DType, Device, Element, MAX_RANK, Result, View, ViewMut};
 use crate::{bail, with_element};
 

@@ -51,7 +51,8 @@ impl Compiler {
     }
 
     /// As [`Compiler::compile`], but each of the module's constants is freed as soon as it has been
-    /// packed, folded or transferred, unless a clone or a program holds it.
+    /// packed, folded or transferred, unless a clone or a program holds it. Fails as that does, and the
+    /// module is then gone.
     pub fn consume(&self, module: Module, device: &Device) -> Result<Program> {
         let started = self.start(&module);
         drop(module);

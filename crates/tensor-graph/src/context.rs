@@ -40,8 +40,8 @@ impl Context {
     pub(crate) fn unwritten(program: &Program, offload: Option<Offload>) -> Result<Context> {
         let (plan, device) = (program.memory_plan(), program.device());
         let pool = match offload {
-            Some(offload) => Pool::with_offload(plan, device, offload)?,
-            None if plan.offload_bytes() == 0 => Pool::new(plan, device)?,
+            Some(offload) => Pool::with_offload(device, plan, offload)?,
+            None if plan.offload_bytes() == 0 => Pool::new(device, plan)?,
             None => bail!(
                 InvalidArgument,
                 "the program offloads to fit its budget: say where to with `context_with_offload` or `start_with_offload`"
@@ -145,7 +145,7 @@ impl Context {
         }
     }
 
-    /// As [`Context::state`], to change it.
+    /// As [`Context::state`], to change it. Fails as that does.
     pub fn state_mut<T: Element>(&mut self, state: Value) -> Result<ViewMut<'_, T>> {
         let (handle, layout) = self.state_of::<T>("state_mut", state)?;
         let first = self.pool.update(handle)?.as_mut_ptr().cast();

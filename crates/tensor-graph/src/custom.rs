@@ -46,7 +46,7 @@ pub trait CustomOp: Send + Sync + 'static {
     /// What errors and listings call it.
     fn name(&self) -> &str;
 
-    /// The type of its result, or why it does not take these inputs.
+    /// The type of its result. It should fail, saying why, if it does not take these inputs.
     fn output(&self, inputs: &[Type]) -> Result<Type>;
 
     /// The most that [`Call::scratch`] is asked for in a run on `device`, with inputs of up to these
@@ -56,11 +56,13 @@ pub trait CustomOp: Send + Sync + 'static {
         0
     }
 
-    /// Writes [`Call::output`]. It is an error to return `Ok` without having done so.
+    /// Writes [`Call::output`]. The run fails if this does, or if it returns `Ok` without having
+    /// done so.
     fn run(&self, call: &Call<'_>) -> Result<()>;
 
     /// Its rule for gradients. Given the `gradient` with respect to its `output`, it adds to `f` the one
-    /// with respect to each input, of that input's type and shape, or gives `None` for zero.
+    /// with respect to each input, of that input's type and shape, or gives `None` for zero. The
+    /// default fails, saying that there is no rule.
     #[cfg(feature = "train")]
     fn gradients(
         &self,

@@ -117,7 +117,7 @@ impl Geometry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::IntoShape;
+    use crate::dim::Sealed;
 
     #[test]
     fn a_reshape_is_a_view_unless_it_merges_axes_that_are_apart() -> Result<()> {

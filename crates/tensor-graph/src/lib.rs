@@ -54,6 +54,7 @@ pub use passes::Pass;
 pub use profile::Profile;
 pub use program::Program;
 pub use run::Outputs;
+pub use tensor_ops::Pairing;
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]
 pub use train::{AdamW, Optimizer, Parameters, Scope, Sgd, Trainer, Training, TrainingProgram};

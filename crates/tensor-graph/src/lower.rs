@@ -48,6 +48,9 @@ pub(crate) struct Routine {
     pub symbols: Sizes,
     /// The leaves that a run needs bound.
     pub placeholders: Vec<usize>,
+    /// Whether a run draws random numbers.
+    #[cfg(feature = "train")]
+    pub draws: bool,
     pub sketch: Sketch,
 }
 
@@ -157,6 +160,8 @@ impl Lowering {
         let mut routine = Routine {
             name: graph.name.clone(),
             limits: limits(graph),
+            #[cfg(feature = "train")]
+            draws: graph.nodes.iter().any(|node| matches!(node.kind, Kind::Random { .. })),
             placeholders: placeholders.filter_map(|node| self.code.leaf(node.origin)).collect(),
             sketch: Sketch::of(graph, |index| notes.remove(&index)),
             ..draft.routine

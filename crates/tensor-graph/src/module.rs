@@ -121,11 +121,6 @@ impl Module {
         Ok(())
     }
 
-    /// The element type and shape of a value. Fails if it is from an unrelated module.
-    pub fn type_of(&self, value: Value) -> Result<&Type> {
-        Ok(&self.node("type_of", value)?.ty)
-    }
-
     /// Adds an empty function, and returns its builder. Fails if the name is taken.
     pub fn function(&mut self, name: &str) -> Result<Function<'_>> {
         self.add_function(Definition { name: name.into(), ..Definition::default() })
@@ -173,12 +168,12 @@ impl Module {
         Ok(Function::new(self, self.functions.len() - 1))
     }
 
-    /// [`Compiler::compile`] with the default settings.
+    /// [`Compiler::compile`] with the default settings. Fails as that does.
     pub fn compile(&self, device: &Device) -> Result<Program> {
         Compiler::new().compile(self, device)
     }
 
-    /// [`Compiler::consume`] with the default settings.
+    /// [`Compiler::consume`] with the default settings. Fails as that does.
     pub fn into_program(self, device: &Device) -> Result<Program> {
         Compiler::new().consume(self, device)
     }

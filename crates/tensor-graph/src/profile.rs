@@ -13,7 +13,7 @@ pub struct Profile(Vec<(String, Duration)>);
 
 impl Context {
     /// As [`Context::run`], but it waits for the device after each step, and times them. A step's time
-    /// includes any wait for an offloaded operand.
+    /// includes any wait for an offloaded operand. Fails as that does, or if the wait does.
     pub fn profile(&mut self, function: &str) -> Result<Profile> {
         let (device, mut steps) = (self.program.device().clone(), Vec::new());
         device.synchronize()?;

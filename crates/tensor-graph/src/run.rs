@@ -203,11 +203,7 @@ impl Context {
         #[cfg(feature = "train")]
         let mut generator = self.generator.clone();
         #[cfg(feature = "train")]
-        if routine
-            .steps
-            .iter()
-            .any(|step| matches!(step.node.kind, crate::node::Kind::Random { .. }))
-        {
+        if routine.draws {
             let child = generator.split();
             frame.draws = [child.seed(), child.stream()];
         }

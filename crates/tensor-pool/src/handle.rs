@@ -10,8 +10,8 @@ use tensor_core::{Element, Result, bail};
 /// Names a tensor of a pool, or a view of one. It holds no memory, and a [`Step`](crate::Step) turns
 /// it into a view.
 ///
-/// The methods that make a view work and fail as those of [`View`](tensor_core::View) do. A use of
-/// a view is a use of its source, and so extends the source's validity.
+/// The methods that make a view work as those of [`View`](tensor_core::View) do. A use of a view is
+/// a use of its source, and so extends the source's validity.
 #[derive(Clone, Copy)]
 pub struct Handle<T: Element>(pub(crate) Window, PhantomData<T>);
 
@@ -42,12 +42,13 @@ impl<T: Element> Handle<T> {
         self.0.layout.shape()
     }
 
-    /// A range of one axis.
+    /// A range of one axis. Fails if either is out of bounds.
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         self.slice_step(axis, range, 1)
     }
 
-    /// Every `step`th index in a range of one axis, backwards if `step` is negative.
+    /// Every `step`th index in a range of one axis, backwards if `step` is negative. Fails as
+    /// [`Handle::slice`] does, or if the step is zero.
     pub fn slice_step(
         self,
         axis: usize,
@@ -57,12 +58,12 @@ impl<T: Element> Handle<T> {
         Ok(self.moved(self.0.layout.slice(axis, range, step)?))
     }
 
-    /// One index of an axis, which is removed.
+    /// One index of an axis, which is removed. Fails if either is out of bounds.
     pub fn select(self, axis: usize, index: usize) -> Result<Self> {
         Ok(self.moved(self.0.layout.select(axis, index)?))
     }
 
-    /// The axes in another order.
+    /// The axes in another order. Fails unless each is named once.
     pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.moved((self.0.layout.permute(axes.as_ref())?, 0)))
     }
@@ -72,12 +73,13 @@ impl<T: Element> Handle<T> {
         self.moved((self.0.layout.transposed(), 0))
     }
 
-    /// The same elements in another shape.
+    /// The same elements in another shape. Fails if their number differs, or if that would take a copy.
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.moved((self.0.layout.reshape(shape.as_ref())?, 0)))
     }
 
-    /// Repeated to fill `shape`. If that repeats anything, the view cannot be written.
+    /// Repeated to fill `shape`. If that repeats anything, the view cannot be written. Fails where
+    /// NumPy's rules do not allow it.
     pub fn broadcast_to(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let mut wide = self.moved((self.0.layout.broadcast_to("broadcast_to", shape.as_ref())?, 0));
         wide.0.repeats |= wide.0.layout.len() > self.0.layout.len();

@@ -38,7 +38,7 @@ impl<'a> Iteration<'a> {
         self.bind_raw(&tensor.0, memory.into().as_raw(), true)
     }
 
-    /// As [`Iteration::bind`], for memory that steps can also write.
+    /// As [`Iteration::bind`], for memory that steps can also write. Fails as that does.
     pub fn bind_mut<T: Element>(
         &mut self,
         tensor: Handle<T>,
@@ -104,7 +104,7 @@ impl<'a> Iteration<'a> {
     }
 
     /// Ends the iteration, and waits until the offloaded persistent tensors are saved. Without this
-    /// call, that happens when the pool is next used. A failure loses nothing.
+    /// call, that happens when the pool is next used. Fails, losing nothing, if one cannot be saved.
     pub fn finish(self) -> Result<()> {
         self.pool.settle()
     }
@@ -125,21 +125,22 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    /// Lends a tensor to be read. Also fails if it has no value, or could not be brought back.
+    /// Lends a tensor to be read. Fails as [every loan](Step) does, or if it has no value or could
+    /// not be brought back.
     pub fn read<T: Element>(&self, tensor: Handle<T>) -> Result<View<'a, T>> {
         // SAFETY: a handle has its tensor's type.
         unsafe { self.lend(tensor.0, Access::Read)?.view() }
     }
 
-    /// Lends a tensor to be read and written. Also fails as [`Step::read`] does, or if it is a
-    /// broadcast or is bound read-only.
+    /// Lends a tensor to be read and written. Fails as [`Step::read`] does, or if it is a broadcast
+    /// or is bound read-only.
     pub fn update<T: Element>(&self, tensor: Handle<T>) -> Result<ViewMut<'a, T>> {
         // SAFETY: a handle has its tensor's type.
         unsafe { self.lend(tensor.0, Access::Update)?.view_mut() }
     }
 
-    /// Lends a tensor as an op's destination. It has a value once the op has succeeded. For a view
-    /// of only a part, this fails as [`Step::update`] does.
+    /// Lends a tensor as an op's destination. It has a value once the op has succeeded. Fails as
+    /// [`Step::update`] does, except that a tensor that is written whole needs no value yet.
     pub fn write<T: Element>(&self, tensor: Handle<T>) -> Result<UninitView<'a, T>> {
         // SAFETY: a handle has its tensor's type.
         Ok(unsafe { self.lend(tensor.0, Access::Write)?.destination() })

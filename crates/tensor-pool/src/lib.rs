@@ -19,7 +19,7 @@
 //! let plan = requests.plan(&Greedy)?;
 //! assert_eq!((plan.bytes(), plan.bytes_without_reuse()), (2048, 4096));
 //!
-//! let mut pool = Pool::new(&plan, &Device::cpu())?;
+//! let mut pool = Pool::new(&Device::cpu(), &plan)?;
 //! let mut iteration = pool.iteration()?;
 //! View::from_slice([], &[7.0])?.copy_into(iteration.step(0)?.write(chain[0])?)?;
 //! for i in 1..4 {

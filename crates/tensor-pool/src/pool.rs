@@ -32,7 +32,7 @@ pub struct Pool {
 
 impl Pool {
     /// Allocates the arena. Fails if the device is out of memory, or if the plan offloads anything.
-    pub fn new(plan: &Plan, device: &Device) -> Result<Pool> {
+    pub fn new(device: &Device, plan: &Plan) -> Result<Pool> {
         if plan.offload_bytes() > 0 {
             let bytes = plan.offload_bytes();
             bail!(
@@ -44,10 +44,11 @@ impl Pool {
     }
 
     /// Allocates the arena and, if the plan offloads anything, makes room for that and starts a thread
-    /// to move it. Fails if either device is out of memory, or if the file cannot be made.
-    pub fn with_offload(plan: &Plan, device: &Device, to: Offload) -> Result<Pool> {
+    /// to move it. Fails if either device is out of memory, if the two are one, or if the file or the
+    /// thread cannot be made.
+    pub fn with_offload(device: &Device, plan: &Plan, to: Offload) -> Result<Pool> {
         if plan.offload_bytes() == 0 {
-            return Pool::new(plan, device);
+            return Pool::new(device, plan);
         }
         let mover = Mover::new(device, to, plan.requests().tensors.len(), plan.offload_bytes())?;
         Ok(Pool::around(plan, Scratch::zeroed_on_host(device, plan.bytes())?, Some(mover)))
@@ -265,7 +266,7 @@ mod tests {
             requests.read(weights[step], step)?;
         }
         let to = Offload::Device(Cpu::builder().threads(1).build()?);
-        let mut pool = Pool::with_offload(&requests.plan_within(64, &Greedy)?, &Device::cpu(), to)?;
+        let mut pool = Pool::with_offload(&Device::cpu(), &requests.plan_within(64, &Greedy)?, to)?;
         for (value, &weight) in (0u8..).zip(&weights) {
             View::from_slice([], &[value])?.copy_into(pool.write(weight)?)?;
             assert_eq!(pool.unsettled.len(), 1);

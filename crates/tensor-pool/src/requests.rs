@@ -106,7 +106,8 @@ impl Requests {
         Ok(Handle::new(self.owner, index, layout))
     }
 
-    /// Says that `step` reads the tensor. Fails for a handle from other requests.
+    /// Says that `step` reads the tensor. Fails for a handle from other requests, or for the step
+    /// `usize::MAX`.
     pub fn read<T: Element>(&mut self, tensor: Handle<T>, step: usize) -> Result<()> {
         self.add_use("read", &tensor.0, step, Use { reads: true, writes: false })
     }
@@ -114,7 +115,7 @@ impl Requests {
     /// Says that `step` writes the tensor. A step that also needs the old value must
     /// [`read`](Self::read) it, unless the handle is a view of only a part.
     ///
-    /// Fails for a handle from other requests, or for a broadcast.
+    /// Fails as `read` does, or for a broadcast.
     pub fn write<T: Element>(&mut self, tensor: Handle<T>, step: usize) -> Result<()> {
         let request = self.get("write", &tensor.0)?;
         tensor.0.check_writable("write", &request.name)?;
@@ -178,7 +179,8 @@ impl Requests {
     /// As [`Requests::plan`], in an arena of at most `budget` bytes. If the tensors do not fit, idle
     /// ones are offloaded. The planner runs up to 12 times, with more offloaded each time that it misses.
     ///
-    /// Also fails if the budget is less than one step needs, and then says which step and how much.
+    /// Fails as that does, or if the budget is less than one step needs, and then says which step and
+    /// how much.
     pub fn plan_within(&self, budget: usize, planner: &dyn Planner) -> Result<Plan> {
         Plan::new(self.snapshot(), planner, Some(budget))
     }

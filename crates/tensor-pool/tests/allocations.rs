@@ -39,7 +39,7 @@ fn main() -> Result<()> {
         let mut program = program::Program::random(seed)?;
         let (plan, mut memory) = (program.plan()?, program.values(&cpu)?);
         let start = HEAP.0.load(SeqCst);
-        let mut pool = Pool::with_offload(&plan, &cpu, to.clone())?;
+        let mut pool = Pool::with_offload(&cpu, &plan, to.clone())?;
         program.initialise(&mut pool, &memory)?;
         program.iterate(&mut pool, &mut memory)?;
         let warm = HEAP.0.load(SeqCst);

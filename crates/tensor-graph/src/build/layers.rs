@@ -2,8 +2,8 @@
 
 use tensor_core::{Result, bail};
 use tensor_ops::__private::Op;
-use tensor_ops::Axes;
 use tensor_ops::backend::Reduction;
+use tensor_ops::{Axes, Pairing};
 
 use crate::node::{Epilogue, Kind};
 use crate::{Dim, Function, Value};
@@ -42,6 +42,8 @@ impl Attention {
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $name:ident $reduction:ident;)+) => {$(
         $(#[$doc])+
+        ///
+        /// Fails if an axis is missing or repeated, or if the op does not take the element type.
         pub fn $name(&self, x: Value, axes: impl Axes) -> Result<Value> {
             let op = stringify!($name);
             let largest = self.ty(op, x)?.largest()?;
@@ -54,12 +56,14 @@ macro_rules! reductions {
 /// The larger ops.
 impl Function<'_> {
     /// The matrix product, by NumPy's rules. A program packs a `b` that is a constant matrix or a view
-    /// of one, and does a following scale, bias, activation and residual in the same pass.
+    /// of one, and does a following scale, bias, activation and residual in the same pass. Fails unless
+    /// both hold one float type, in shapes that can be multiplied.
     pub fn matmul(&self, a: Value, b: Value) -> Result<Value> {
         self.add_op(Kind::Matmul(Epilogue::NONE), &[a, b])
     }
 
-    /// `x weight^T + bias`, for a `weight` of `[outputs, inputs]`.
+    /// `x weight^T + bias`, for a `weight` of `[outputs, inputs]`. Fails as [`Function::matmul`] and
+    /// [`Function::add`] do.
     pub fn linear(&self, x: Value, weight: Value, bias: impl Into<Option<Value>>) -> Result<Value> {
         let product = self.matmul(x, self.t(weight)?)?;
         bias.into().map_or(Ok(product), |bias| self.add(product, bias))
@@ -86,32 +90,36 @@ impl Function<'_> {
         self.add_op(Kind::Op(Op::Reduce { reduction, axes }), &[x])
     }
 
-    /// `exp(x) / sum(exp(x))` along an axis.
+    /// `exp(x) / sum(exp(x))` along an axis. Fails unless `x` holds floats and has the axis.
     pub fn softmax(&self, x: Value, axis: usize) -> Result<Value> {
         self.add_op(Kind::Op(Op::Softmax { axis, log: false }), &[x])
     }
 
-    /// The logarithm of [`Function::softmax`], without its underflow.
+    /// The logarithm of [`Function::softmax`], without its underflow. Fails as that does.
     pub fn log_softmax(&self, x: Value, axis: usize) -> Result<Value> {
         self.add_op(Kind::Op(Op::Softmax { axis, log: true }), &[x])
     }
 
-    /// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis.
+    /// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis. Fails as
+    /// [`tensor_ops::layer_norm`] does.
     pub fn layer_norm(&self, x: Value, weight: Value, bias: Value, epsilon: f64) -> Result<Value> {
         self.add_op(Kind::Op(Op::Norm { epsilon }), &[x, weight, bias])
     }
 
-    /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis.
+    /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. Fails as [`tensor_ops::rms_norm`]
+    /// does.
     pub fn rms_norm(&self, x: Value, weight: Value, epsilon: f64) -> Result<Value> {
         self.add_op(Kind::Op(Op::Norm { epsilon }), &[x, weight])
     }
 
-    /// The slices of `x` at `indices` along an axis. A run fails for an index that is out of bounds.
+    /// The slices of `x` at `indices` along an axis. Fails if there is no such axis, or if the indices are
+    /// not integers. A run fails for an index that is out of bounds.
     pub fn gather(&self, x: Value, axis: usize, indices: Value) -> Result<Value> {
         self.add_op(Kind::Op(Op::Gather { axis, from_end: true }), &[x, indices])
     }
 
     /// `x`, with each of `updates` added to the element that [`Function::gather`] would take it from.
+    /// Fails as [`tensor_ops::scatter_add`] does.
     pub fn scatter_add(
         &self,
         x: Value,
@@ -122,19 +130,16 @@ impl Function<'_> {
         self.add_op(Kind::Op(Op::ScatterAdd { axis }), &[x, indices, updates])
     }
 
-    /// Rotates element `i` of the last axis with element `i + pairs`, by angles whose `cos` and `sin`
-    /// are `[.., pairs]`.
-    pub fn rotary(&self, x: Value, cos: Value, sin: Value) -> Result<Value> {
-        self.add_op(Kind::Op(Op::Rotary { interleaved: false }), &[x, cos, sin])
-    }
-
-    /// As [`Function::rotary`], but element `2i` is paired with element `2i + 1`.
-    pub fn rotary_interleaved(&self, x: Value, cos: Value, sin: Value) -> Result<Value> {
-        self.add_op(Kind::Op(Op::Rotary { interleaved: true }), &[x, cos, sin])
+    /// Turns each pair of the last axis by the angles whose `cos` and `sin` are `[.., pairs]`. Fails if
+    /// those do not fit `x` or each other.
+    pub fn rotary(&self, x: Value, cos: Value, sin: Value, pairing: Pairing) -> Result<Value> {
+        let interleaved = pairing == Pairing::Interleaved;
+        self.add_op(Kind::Op(Op::Rotary { interleaved }), &[x, cos, sin])
     }
 
     /// `softmax(scale * q k^T) v`, without ever holding all the scores. `q` is `[.., heads, queries, d]`,
-    /// and `k` and `v` may have fewer heads, each for a group of the queries' heads.
+    /// and `k` and `v` may have fewer heads, each for a group of the queries' heads. Fails if the types
+    /// or shapes do not fit each other, or if a symbolic number of heads would need groups.
     pub fn attention(&self, q: Value, k: Value, v: Value, options: Attention) -> Result<Value> {
         let Attention { scale, mask, causal } = options;
         let inputs = Vec::from_iter([q, k, v].into_iter().chain(mask));

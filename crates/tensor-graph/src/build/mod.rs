@@ -33,35 +33,36 @@ impl<'m> Function<'m> {
         Function { module: RefCell::new(module), index }
     }
 
-    /// [`Module::placeholder`].
+    /// [`Module::placeholder`]. Fails as that does.
     pub fn placeholder<T: Element>(&self, name: &str, shape: impl IntoShape) -> Result<Value> {
         let shape = shape.into_shape();
         self.module.borrow_mut().placeholder::<T>(name, shape)
     }
 
-    /// [`Module::constant`].
+    /// [`Module::constant`]. Fails as that does.
     pub fn constant(&self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
         let tensor = tensor.into();
         self.module.borrow_mut().constant(name, tensor)
     }
 
-    /// [`Module::state`].
+    /// [`Module::state`]. Fails as that does.
     pub fn state<T: Element>(&self, name: &str, shape: impl AsRef<[usize]>) -> Result<Value> {
         let shape = shape.as_ref();
         self.module.borrow_mut().state::<T>(name, shape)
     }
 
-    /// The size of each axis of `x`.
+    /// The size of each axis of `x`. Fails if `x` is from an unrelated module.
     pub fn shape(&self, x: Value) -> Result<Vec<Dim>> {
         Ok(self.ty("shape", x)?.shape.clone())
     }
 
-    /// The element type of `x`.
+    /// The element type of `x`. Fails if `x` is from an unrelated module.
     pub fn dtype(&self, x: Value) -> Result<DType> {
         Ok(self.ty("dtype", x)?.dtype)
     }
 
-    /// Gives the result of an op a name for errors, listings and profiles, and returns it.
+    /// Gives the result of an op a name for errors, listings and profiles, and returns it. Fails for a
+    /// value that is not an op's result in this module.
     pub fn name(&self, x: Value, name: &str) -> Result<Value> {
         let mut module = self.module.borrow_mut();
         if let node = module.node("name", x)?
@@ -73,7 +74,8 @@ impl<'m> Function<'m> {
         Ok(x)
     }
 
-    /// Makes `x` a result of the function, in place of any that has this name.
+    /// Makes `x` a result of the function, in place of any that has this name. Fails if `x` is from an
+    /// unrelated module.
     pub fn output(&self, name: &str, x: Value) -> Result<()> {
         self.ty("output", x)?;
         self.module.borrow_mut().functions[self.index].output(name, x.index);
@@ -122,7 +124,8 @@ impl<'m> Function<'m> {
         Ok(())
     }
 
-    /// Adds an op of your own, with up to 16 inputs. Fails where its [`CustomOp::output`] does.
+    /// Adds an op of your own, with up to 16 inputs. Fails for more, or where its [`CustomOp::output`]
+    /// does.
     pub fn custom(&self, op: impl CustomOp, inputs: &[Value]) -> Result<Value> {
         let op = Arc::new(op);
         self.add_node(Kind::Custom(Custom(op.clone())), inputs, |inputs| {

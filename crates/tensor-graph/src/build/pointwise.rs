@@ -42,6 +42,8 @@ impl<T: Element> From<T> for Operand {
 macro_rules! unary {
     ($($(#[$doc:meta])+ $name:ident $function:ident;)+) => {$(
         $(#[$doc])+
+        ///
+        /// Fails if the op does not take the element type.
         pub fn $name(&self, x: Value) -> Result<Value> {
             self.add_op(Kind::Pointwise(Pointwise::$function), &[x])
         }
@@ -51,6 +53,9 @@ macro_rules! unary {
 macro_rules! binary {
     ($($(#[$doc:meta])+ $name:ident $function:ident;)+) => {$(
         $(#[$doc])+
+        ///
+        /// Fails if the shapes do not broadcast, if the element types differ or the op does not take
+        /// them, or if a scalar has no value beside it whose type can hold it.
         pub fn $name(&self, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Value> {
             let function = Pointwise::$function;
             self.add_op(Kind::Pointwise(function), &self.alike(function, [a.into(), b.into()])?)
@@ -136,17 +141,18 @@ impl Function<'_> {
         or Or;
     }
 
-    /// `x`, but no less than `least` and no more than `most`.
+    /// `x`, but no less than `low` and no more than `high`. Fails as [`Function::maximum`] does.
     pub fn clamp(
         &self,
         x: Value,
-        least: impl Into<Operand>,
-        most: impl Into<Operand>,
+        low: impl Into<Operand>,
+        high: impl Into<Operand>,
     ) -> Result<Value> {
-        self.minimum(self.maximum(x, least)?, most)
+        self.minimum(self.maximum(x, low)?, high)
     }
 
-    /// `a` where the bool `condition` is true, and elsewhere `b`.
+    /// `a` where the bool `condition` is true, and elsewhere `b`. Fails as [`Function::add`] does, or
+    /// if the condition is not a bool.
     pub fn select(
         &self,
         condition: Value,
@@ -157,7 +163,7 @@ impl Function<'_> {
         self.add_op(Kind::Pointwise(Pointwise::Select), &[condition, a, b])
     }
 
-    /// Each element converted, as [`Element::cast`] does.
+    /// Each element converted, as [`Element::cast`] does. Fails if `x` is from an unrelated module.
     pub fn cast(&self, x: Value, dtype: DType) -> Result<Value> {
         if self.ty("cast", x)?.dtype == dtype {
             return Ok(x);

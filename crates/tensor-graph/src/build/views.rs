@@ -29,7 +29,8 @@ fn check_slice(op: &str, slice: Slice, count: Dim, ty: &Type) -> Result<()> {
 
 /// Ops that rearrange elements.
 impl Function<'_> {
-    /// The same elements. Values never change, so a program needs to copy nothing.
+    /// The same elements. Values never change, so a program needs to copy nothing. Fails if `x` is from
+    /// an unrelated module.
     pub fn copy(&self, x: Value) -> Result<Value> {
         self.view(View::Same, x, |ty| Ok(ty.shape.clone()))
     }
@@ -47,7 +48,7 @@ impl Function<'_> {
         })
     }
 
-    /// `x` with a new axis of size 1.
+    /// `x` with a new axis of size 1. Fails if that is past the rank, or the rank is 8.
     pub fn unsqueeze(&self, x: Value, axis: usize) -> Result<Value> {
         self.view(View::Reshape, x, |ty| match ty.shape.split_at_checked(axis) {
             Some((before, after)) => Ok([before, &[Dim::ONE], after].concat()),
@@ -55,7 +56,7 @@ impl Function<'_> {
         })
     }
 
-    /// `x` without an axis of size 1.
+    /// `x` without an axis of size 1. Fails if it has another size, or is missing.
     pub fn squeeze(&self, x: Value, axis: usize) -> Result<Value> {
         self.view(View::Reshape, x, |ty| match size_of_axis("squeeze", ty, axis)? {
             size if size == Dim::ONE => Ok([&ty.shape[..axis], &ty.shape[axis + 1..]].concat()),
@@ -63,7 +64,7 @@ impl Function<'_> {
         })
     }
 
-    /// The axes in another order.
+    /// The axes in another order. Fails unless each is named once.
     pub fn permute(&self, x: Value, axes: impl AsRef<[usize]>) -> Result<Value> {
         let axes = axes.as_ref();
         self.view(View::Permute(axes.into()), x, |ty| {
@@ -74,7 +75,7 @@ impl Function<'_> {
         })
     }
 
-    /// The last two axes swapped, if there are two.
+    /// The last two axes swapped, if there are two. Fails if `x` is from an unrelated module.
     pub fn t(&self, x: Value) -> Result<Value> {
         let mut axes = Vec::from_iter(0..self.ty("t", x)?.shape.len());
         let rank = axes.len();
@@ -82,7 +83,8 @@ impl Function<'_> {
         self.permute(x, axes)
     }
 
-    /// `x` repeated to fill `shape`, by NumPy's rules.
+    /// `x` repeated to fill `shape`, by NumPy's rules. Fails unless each size is 1 or the same
+    /// expression as its new one.
     pub fn broadcast_to(&self, x: Value, shape: impl IntoShape) -> Result<Value> {
         let shape = shape.into_shape();
         if self.ty("broadcast_to", x)?.shape == shape {
@@ -99,7 +101,8 @@ impl Function<'_> {
         })
     }
 
-    /// The elements of an axis from `start` up to `end`. Where that depends on symbols, each run checks it.
+    /// The elements of an axis from `start` up to `end`, each a number or a [`Dim`]. Fails if the axis or
+    /// the range is out of bounds. Where that depends on symbols, each run checks it.
     pub fn slice(
         &self,
         x: Value,
@@ -111,7 +114,8 @@ impl Function<'_> {
         self.take_slice(x, Slice { axis, first, step: 1 }, end.into() - first)
     }
 
-    /// Every `step`th element of a range, from its end if `step` is negative. Fails for a step of zero.
+    /// Every `step`th element of a range, from its end if `step` is negative. Fails as
+    /// [`Function::slice`] does, or for a step of zero.
     pub fn slice_step(
         &self,
         x: Value,
@@ -129,20 +133,21 @@ impl Function<'_> {
         self.take_slice(x, Slice { axis, first: first.into(), step }, count.into())
     }
 
-    /// One index of an axis, which is removed.
+    /// One index of an axis, which is removed. Fails as [`Function::slice`] does.
     pub fn index(&self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
         let index = index.into();
         self.squeeze(self.slice(x, axis, index, index + 1)?, axis)
     }
 
-    /// An axis in reverse.
+    /// An axis in reverse. Fails if there is no such axis.
     pub fn flip(&self, x: Value, axis: usize) -> Result<Value> {
         let size = size_of_axis("flip", &*self.ty("flip", x)?, axis)?;
         self.take_slice(x, Slice { axis, first: size - 1, step: -1 }, size)
     }
 
     /// `x`, with `part` in place of the elements of an axis from `start` on. If the result is
-    /// [assigned](Function::assign) to `x`, as for a cache, a program writes only the part.
+    /// [assigned](Function::assign) to `x`, as for a cache, a program writes only the part. Fails as
+    /// [`Function::slice`] does, or if the two differ in type or along another axis.
     pub fn write_slice(
         &self,
         x: Value,
@@ -153,7 +158,8 @@ impl Function<'_> {
         self.put_slice(x, Slice { axis, first: start.into(), step: 1 }, part)
     }
 
-    /// The parts, one after another along an axis.
+    /// The parts, one after another along an axis. Fails if there are none, or if they differ in type
+    /// or along another axis.
     pub fn concat(&self, parts: &[Value], axis: usize) -> Result<Value> {
         if parts.len() <= MAX_INPUTS {
             return self.add_op(Kind::Op(Op::Concat { axis }), parts);

@@ -20,7 +20,8 @@ impl Function<'_> {
     }
 
     /// The mean of `-log_softmax(logits)[label]`, for logits of `[.., classes]` and integer labels of
-    /// `[..]`. A run fails for a label that is negative or past the last class.
+    /// `[..]`. Fails for other shapes or types. A run fails for a label that is negative or past the last
+    /// class.
     pub fn cross_entropy(&self, logits: Value, labels: Value) -> Result<Value> {
         let (shape, given) = (self.shape(logits)?, self.shape(labels)?);
         let Some((&count, _)) = shape.split_last().filter(|(_, rest)| **rest == given[..]) else {

@@ -141,7 +141,7 @@ impl Parameters {
             .map_err(|error| error.within(format_args!("{name:?}")))
     }
 
-    /// As [`Parameters::get`], to change it.
+    /// As [`Parameters::get`], to change it. Fails as that does.
     pub fn get_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
         self.tensors[self.catalog.find("get_mut", name)?]
             .view_mut()
@@ -184,7 +184,7 @@ impl Parameters {
     }
 
     /// Takes the values of a store on any device. Fails, changing nothing, unless it has the same
-    /// names, types and shapes.
+    /// names, types and shapes. If a device fails midway, some values have changed.
     pub fn copy_from(&mut self, other: &Parameters) -> Result<()> {
         self.take_from("copy_from", other, 1.0)
     }
@@ -261,8 +261,7 @@ impl fmt::Debug for Parameters {
     }
 }
 
-/// Adds parameters to a store, under one prefix. Each method fails if the name is taken, or if the
-/// store's device is out of memory.
+/// Adds parameters to a store, under one prefix.
 #[derive(Debug)]
 pub struct Scope<'a> {
     store: &'a mut Parameters,
@@ -275,7 +274,8 @@ impl Scope<'_> {
         Scope { path: self.path(name), store: self.store }
     }
 
-    /// Draws a parameter on the store's device. Also fails if the distribution does not suit it.
+    /// Draws a parameter on the store's device. Fails as [`Scope::full`] does, or if the distribution
+    /// does not suit it.
     pub fn random<T: Float>(
         &mut self,
         name: &str,
@@ -285,7 +285,8 @@ impl Scope<'_> {
         self.add(name, |store| store.generator.tensor(&store.device, shape, distribution))
     }
 
-    /// Adds a parameter with one value in every element.
+    /// Adds a parameter with one value in every element. Fails if the name is taken, or if the store's
+    /// device is out of memory.
     pub fn full<T: Float>(
         &mut self,
         name: &str,
@@ -296,6 +297,7 @@ impl Scope<'_> {
     }
 
     /// Adds a parameter with these values, which are transferred if they are in another memory space.
+    /// Fails if the name is taken, or if that transfer fails.
     pub fn insert<T: Float>(&mut self, name: &str, tensor: Tensor<T>) -> Result<()> {
         self.add(name, |store| {
             if tensor.device().shares_memory_with(&store.device) {

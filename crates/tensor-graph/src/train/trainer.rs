@@ -42,12 +42,12 @@ impl Trainer {
         Ok(Trainer { program: program.clone(), context, steps: 0, torn: false, learning_rate })
     }
 
-    /// [`Context::bind`].
+    /// [`Context::bind`]. Fails as that does.
     pub fn bind(&mut self, placeholder: Value, elements: impl AsView) -> Result<()> {
         self.context.bind(placeholder, elements)
     }
 
-    /// [`Context::set_size`].
+    /// [`Context::set_size`]. Fails as that does.
     pub fn set_size(&mut self, symbol: Dim, size: usize) -> Result<()> {
         self.context.set_size(symbol, size)
     }
@@ -65,7 +65,7 @@ impl Trainer {
         Ok(Outputs { context: &self.context, function })
     }
 
-    /// As [`Trainer::step`], timed as by [`Context::profile`].
+    /// As [`Trainer::step`], timed as by [`Context::profile`]. Fails as those do.
     pub fn profile_step(&mut self) -> Result<crate::Profile> {
         self.begin_step()?;
         let outcome = self.context.profile(&self.program.0.function);
@@ -120,25 +120,25 @@ impl Trainer {
             .state(self.program.0.parameters[self.program.0.catalog.find("parameter", name)?])
     }
 
-    /// As [`Trainer::parameter`], to change it.
+    /// As [`Trainer::parameter`], to change it. Fails as that does.
     pub fn parameter_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
         self.context.state_mut(
             self.program.0.parameters[self.program.0.catalog.find("parameter_mut", name)?],
         )
     }
 
-    /// [`Context::state`], for a state of the module's own.
+    /// [`Context::state`], for a state of the module's own. Fails as that does.
     pub fn state<T: Element>(&mut self, state: Value) -> Result<View<'_, T>> {
         self.context.state(state)
     }
 
-    /// [`Context::state_mut`].
+    /// [`Context::state_mut`]. Fails as that does.
     pub fn state_mut<T: Element>(&mut self, state: Value) -> Result<ViewMut<'_, T>> {
         self.context.state_mut(state)
     }
 
-    /// A store with a copy of the current values, on `device`. Fails if that is out of memory, or if
-    /// offloading fails.
+    /// A store with a copy of the current values, on `device`. Fails if that is out of memory, if a
+    /// transfer fails, or after a failure that left the parameters partly changed.
     pub fn parameters(&mut self, device: &Device) -> Result<Parameters> {
         self.check_whole("parameters")?;
         let compiled = &*self.program.0;
@@ -161,6 +161,7 @@ impl Trainer {
     }
 
     /// [`Parameters::blend_from`] the current values, with no copy of them. A `weight` of 1 copies.
+    /// Fails as that and [`Trainer::parameters`] do.
     pub fn blend_into(&mut self, store: &mut Parameters, weight: f64) -> Result<()> {
         self.check_whole("blend_into")?;
         let places = self.program.0.catalog.places_of("blend_into", &store.catalog)?;

@@ -89,8 +89,9 @@ impl Training {
     /// it reads only the names, types and shapes, and which are frozen.
     ///
     /// Fails if a setting is out of range, if the store does not fit the module, if the loss depends on no
-    /// parameter that can change, if the function has another value as its output `loss`, or as
-    /// [`Function::gradients`] and [`Compiler::compile`] do.
+    /// parameter that can change, if the function has another value as its output `loss` or, with
+    /// clipping, an output `gradient_norm`, or as [`Function::gradients`]
+    /// and [`Compiler::compile`] do.
     pub fn compile(
         &self,
         module: &Module,
@@ -183,6 +184,16 @@ impl Training {
 fn clip_factor(f: &Function<'_>, gradients: &[Value], max_norm: f64) -> Result<Value> {
     /// A row this long is worth a product of its own.
     const LONG: usize = 64;
+    const NORM: &str = "gradient_norm";
+    if let function = &f.module.borrow().functions[f.index]
+        && function.outputs.iter().any(|(name, _)| name == NORM)
+    {
+        bail!(
+            InvalidArgument,
+            "clip_norm: it adds the output {NORM:?}, and {:?} already has one of that name",
+            function.name
+        );
+    }
     let mut total = f.full((), DType::F64, 0.0)?;
     for &gradient in gradients {
         let (gradient, shape) = (f.widened(gradient)?, f.shape(gradient)?);
@@ -197,7 +208,7 @@ fn clip_factor(f: &Function<'_>, gradients: &[Value], max_norm: f64) -> Result<V
         total = f.add(total, f.cast(f.sum(squares, ..)?, DType::F64)?)?;
     }
     let norm = f.sqrt(total)?;
-    f.output("gradient_norm", norm)?;
+    f.output(NORM, norm)?;
     f.minimum(f.div(max_norm, f.add(norm, 1e-6)?)?, 1.0)
 }
 
@@ -216,7 +227,8 @@ impl TrainingProgram {
         Trainer::new(self, store, None)
     }
 
-    /// As [`TrainingProgram::start`], keeping in `offload` whatever does not fit the budget.
+    /// As [`TrainingProgram::start`], keeping in `offload` whatever does not fit the budget. Fails as
+    /// that does, except that the program may offload, or as [`Program::context_with_offload`] does.
     pub fn start_with_offload(&self, store: Parameters, offload: Offload) -> Result<Trainer> {
         Trainer::new(self, store, Some(offload))
     }

@@ -82,8 +82,9 @@ impl Decoder {
                 f.assign(cache, longer)?;
                 f.slice(longer, 1, 0, past + new)
             };
-            let q = f.rotary(heads("q", HEADS)?, cos, sin)?;
-            let k = remember("keys", f.rotary(heads("k", GROUPS)?, cos, sin)?)?;
+            let q = f.rotary(heads("q", HEADS)?, cos, sin, ops::Pairing::Halves)?;
+            let k =
+                remember("keys", f.rotary(heads("k", GROUPS)?, cos, sin, ops::Pairing::Halves)?)?;
             let v = remember("values", heads("v", GROUPS)?)?;
             let mixed = f.permute(f.attention(q, k, v, Attention::new().causal())?, [1, 0, 2])?;
             x = f.add(x, linear(f.reshape(mixed, (new, WIDTH))?, "o")?)?;

@@ -240,13 +240,13 @@ fn a_handle_from_an_unrelated_module_or_a_later_clone_is_refused() -> Result<()>
     let ones = View::from_slice([2], &[1.0f32; 2])?;
     for value in [stranger, cousin] {
         let foreign = |op: &str| format!("{op}: the value {value:?} is from another module");
-        fails(module.type_of(value), InvalidArgument, &foreign("type_of"));
         fails(
             module.replace_constant(value, ones.to_tensor()?),
             InvalidArgument,
             &foreign("replace_constant"),
         );
         let f = module.edit_function("f")?;
+        fails(f.shape(value), InvalidArgument, &foreign("shape"));
         fails(f.add(x, value), InvalidArgument, &foreign("add"));
         fails(f.sum(value, ..), InvalidArgument, &foreign("sum"));
         fails(f.output("y", value), InvalidArgument, &foreign("output"));

@@ -134,13 +134,10 @@ impl Builder<'_> {
                 x, p, q, 0.5
             )),
             3 => add!(self.f.rms_norm(value, a, 0.25), |x, p, _q| tensor_ops::rms_norm(x, p, 0.25)),
-            4 => add!(self.f.rotary(value, a, b), |x, p, q| tensor_ops::rotary(
-                x,
-                p,
-                q,
-                Pairing::Halves
-            )),
-            _ => add!(self.f.rotary_interleaved(value, a, b), |x, p, q| {
+            4 => add!(self.f.rotary(value, a, b, Pairing::Halves), |x, p, q| {
+                tensor_ops::rotary(x, p, q, Pairing::Halves)
+            }),
+            _ => add!(self.f.rotary(value, a, b, Pairing::Interleaved), |x, p, q| {
                 tensor_ops::rotary(x, p, q, Pairing::Interleaved)
             }),
         };

@@ -206,3 +206,17 @@ fn the_loss_that_a_step_reports_must_be_the_one_that_it_minimises() -> Result<()
     fails(training.compile(&module, &store, &cpu(1)), InvalidArgument, message);
     Ok(())
 }
+
+#[test]
+fn clipping_does_not_replace_an_output_that_has_its_name() -> Result<()> {
+    let (mut module, store) = (Module::new(), scalars(&cpu(1), &[("a", 3.0)])?);
+    let f = module.function("f")?;
+    let a = f.parameter(&store, "a")?;
+    f.output("gradient_norm", a)?;
+    let training = Training::new("f", f.mul(a, a)?, Sgd::new(0.1));
+    training.compile(&module, &store, &cpu(1))?;
+    let message =
+        r#"clip_norm: it adds the output "gradient_norm", and "f" already has one of that name"#;
+    fails(training.clip_norm(1.0).compile(&module, &store, &cpu(1)), InvalidArgument, message);
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! The gradient of every op, with respect to each of its operands.
 
 use tensor_core::{DType, Element, Result, Tensor, with_float};
-use tensor_graph::{Attention, Call, CustomOp, Dim, Function, Type, Value};
+use tensor_graph::{Attention, Call, CustomOp, Dim, Function, Pairing, Type, Value};
 
 use crate::cpu;
 use crate::differences::{Expression, M, N, Operand, check, check_at, check_exactly, operands};
@@ -233,7 +233,8 @@ fn gather_and_scatter_with_repeated_and_negative_indices() -> Result<()> {
 
 #[test]
 fn rotary_in_both_pairings_with_a_partial_width() -> Result<()> {
-    for (name, function) in methods!([0, 1, 2]: rotary rotary_interleaved) {
+    for (name, pairing) in [("halves", Pairing::Halves), ("interleaved", Pairing::Interleaved)] {
+        let function: Expression<'_> = &move |f, x| f.rotary(x[0], x[1], x[2], pairing);
         check(name, &[&[N, 4], &[N, 2], &[N, 2]], function)?;
         check(name, &[&[2, N, 7], &[N, 2], &[N, 2]], function)?;
         check(name, &[&[2, 5], &[1], &[1]], function)?;

@@ -94,7 +94,7 @@ impl Chain {
 pub fn child(folder: &str, part: usize) -> Outcome {
     let chain = Chain::new()?;
     let plan = chain.requests.plan_within(chain.requests.plan(&Greedy)?.bytes() / part, &Greedy)?;
-    let mut pool = Pool::with_offload(&plan, &Device::cpu(), Offload::Folder(folder.into()))?;
+    let mut pool = Pool::with_offload(&Device::cpu(), &plan, Offload::Folder(folder.into()))?;
     for (seed, &weight) in (1..).zip(&chain.weights) {
         Generator::new(seed).fill(pool.write(weight)?, Init::kaiming_uniform())?;
     }

@@ -11,8 +11,8 @@ use crate::{add, cpu, crowded};
 /// comes with the calls that save and fetch.
 fn pools(plan: &Plan) -> Result<[(Pool, Probe, Call, Call); 2]> {
     let (other, own) = (TestDevice::new(), TestDevice::new());
-    let on_host = Pool::with_offload(plan, &cpu(), Offload::Device(Device::clone(&other)))?;
-    let on_device = Pool::with_offload(plan, &own, Offload::Folder(std::env::temp_dir()))?;
+    let on_host = Pool::with_offload(&cpu(), plan, Offload::Device(Device::clone(&other)))?;
+    let on_device = Pool::with_offload(&own, plan, Offload::Folder(std::env::temp_dir()))?;
     Ok([
         (on_host, other.probe().clone(), Call::Upload, Call::Download),
         (on_device, own.probe().clone(), Call::Download, Call::Upload),

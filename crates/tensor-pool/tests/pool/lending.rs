@@ -17,7 +17,7 @@ fn a_reused_slot_never_shows_another_tensors_bytes() -> Result<()> {
     let old = add(&mut requests, "old", 64, Transient, &[0])?;
     let new = add(&mut requests, "new", 64, Transient, &[1, 2])?;
     let device = TestDevice::new();
-    let mut pool = Pool::new(&requests.plan(&Greedy)?, &device)?;
+    let mut pool = Pool::new(&device, &requests.plan(&Greedy)?)?;
     assert_eq!(device.stats().live_bytes, 64);
     for _ in 0..2 {
         let mut iteration = pool.iteration()?;
@@ -57,7 +57,7 @@ fn a_tensor_is_lent_to_many_readers_or_to_one_writer() -> Result<()> {
     let mut requests = Requests::new();
     let a = add(&mut requests, "a", 4, Transient, &[0, 1])?;
     let b = add(&mut requests, "b", 4, Transient, &[0, 1])?;
-    let mut pool = Pool::new(&requests.plan(&Greedy)?, &cpu())?;
+    let mut pool = Pool::new(&cpu(), &requests.plan(&Greedy)?)?;
     let mut iteration = pool.iteration()?;
     let step = iteration.step(0)?;
     let (to_a, to_b) = (step.write(a)?, step.write(b)?);
@@ -90,7 +90,7 @@ fn an_external_tensor_is_bound_for_each_iteration_to_memory_that_fits() -> Resul
     let (mut requests, cpu) = (Requests::new(), cpu());
     let x = add(&mut requests, "x", 4, External, &[0])?;
     let own = add(&mut requests, "own", 4, Transient, &[0])?;
-    let mut pool = Pool::new(&requests.plan(&Greedy)?, &cpu)?;
+    let mut pool = Pool::new(&cpu, &requests.plan(&Greedy)?)?;
     let (mut memory, long) = (full(&cpu, [4], 1u8)?, full(&cpu, [8], 1u8)?);
     let far: Tensor<u8> = full(&TestDevice::new(), [4], 1)?;
     let unbound = r#"read: the external tensor "x" is not bound in this iteration"#;
@@ -123,7 +123,7 @@ fn only_a_persistent_tensor_is_lent_between_iterations_and_an_empty_one_is_ordin
         let mut requests = Requests::new();
         let w = add(&mut requests, "w", len, Persistent, &[0])?;
         let x = add(&mut requests, "x", len, Transient, &[0])?;
-        let mut pool = Pool::new(&requests.plan(&Greedy)?, &cpu())?;
+        let mut pool = Pool::new(&cpu(), &requests.plan(&Greedy)?)?;
         fails(pool.read(w), Unwritten, &no_value("read", "w"));
         let message = r#"read: "x" is not persistent, so only a step can lend it"#;
         fails(pool.read(x), InvalidArgument, message);

@@ -43,7 +43,7 @@ fn transfers_run_while_other_steps_do() -> Result<()> {
         })
     };
 
-    let mut pool = Pool::with_offload(&plan, &cpu(), Offload::Device(Device::clone(&other)))?;
+    let mut pool = Pool::with_offload(&cpu(), &plan, Offload::Device(Device::clone(&other)))?;
     let mut iteration = pool.iteration()?;
     fill(iteration.step(0)?.write(a)?, 7)?;
     let message = r#"read: "a" is offloaded, and step 1 was not said to use it"#;
@@ -64,7 +64,7 @@ fn a_tensor_larger_than_the_relay_goes_through_a_file() -> Result<()> {
     let (plan, a, b) = crowded(len, Transient)?;
     let value = Tensor::from_iter(&cpu(), [len], (0..len).map(|i| (i % 251) as u8))?;
     let mut pool =
-        Pool::with_offload(&plan, &TestDevice::new(), Offload::Folder(folder.path().into()))?;
+        Pool::with_offload(&TestDevice::new(), &plan, Offload::Folder(folder.path().into()))?;
     let mut iteration = pool.iteration()?;
     value.transfer_into(iteration.step(0)?.write(a)?)?;
     fill(iteration.step(2)?.write(b)?, 0)?;
@@ -76,8 +76,8 @@ fn a_tensor_larger_than_the_relay_goes_through_a_file() -> Result<()> {
 fn a_plan_that_offloads_needs_somewhere_to_do_so() -> Result<()> {
     let (plan, cpu) = (crowded(64, Transient)?.0, cpu());
     let message = "pool: the plan offloads 64 bytes: say where to with `Pool::with_offload`";
-    fails(Pool::new(&plan, &cpu), InvalidArgument, message);
-    let to = |place| Pool::with_offload(&plan, &cpu, place);
+    fails(Pool::new(&cpu, &plan), InvalidArgument, message);
+    let to = |place| Pool::with_offload(&cpu, &plan, place);
     fails(
         to(Offload::Device(cpu.clone())),
         InvalidArgument,

@@ -52,7 +52,7 @@ fn a_handle_from_another_pool_or_from_after_the_plan_is_refused() -> Result<()> 
     let (mut requests, mut others) = (Requests::new(), Requests::new());
     add(&mut requests, "x", 8, Persistent, &[0])?;
     let foreign = add(&mut others, "x", 8, Persistent, &[0])?;
-    let mut pool = Pool::new(&requests.plan(&Greedy)?, &cpu())?;
+    let mut pool = Pool::new(&cpu(), &requests.plan(&Greedy)?)?;
     let newer = add(&mut requests, "y", 8, Persistent, &[0])?;
     let message = |op| {
         format!("{op}: the handle, of shape [8], is from another pool, or is newer than the plan")
@@ -101,7 +101,7 @@ fn persistent_tensors_that_no_step_uses_add_to_no_steps_need() -> Result<()> {
     let x = add(&mut requests, "x", 128, Transient, &[0, 1])?;
     let idle = [requests.tensor("a", [128], Persistent)?, requests.tensor("b", [100], Persistent)?];
     let plan = requests.plan_within(128, &Greedy)?;
-    let mut pool = Pool::with_offload(&plan, &cpu(), tensor_pool::Offload::Device(cpu()))?;
+    let mut pool = Pool::with_offload(&cpu(), &plan, tensor_pool::Offload::Device(cpu()))?;
     for (value, tensor) in (1u8..).zip(idle) {
         tensor_fill::fill(pool.write(tensor)?, value)?;
     }

@@ -23,7 +23,7 @@ fn open_file_in(folder: &Path) -> Option<PathBuf> {
 #[test]
 fn it_is_private_and_goes_with_the_pool() -> Result<()> {
     let (folder, (plan, a, _)) = (tempfile::tempdir().unwrap(), crowded(LEN, Transient)?);
-    let mut pool = Pool::with_offload(&plan, &cpu(), Offload::Folder(folder.path().into()))?;
+    let mut pool = Pool::with_offload(&cpu(), &plan, Offload::Folder(folder.path().into()))?;
     let mut iteration = pool.iteration()?;
     fill(iteration.step(0)?.write(a)?, 7)?;
     iteration.step(2)?;
@@ -40,7 +40,7 @@ fn it_is_private_and_goes_with_the_pool() -> Result<()> {
 #[test]
 fn a_read_that_comes_up_short_is_an_error_and_is_tried_again() -> Result<()> {
     let (folder, (plan, a, b)) = (tempfile::tempdir().unwrap(), crowded(LEN, Transient)?);
-    let mut pool = Pool::with_offload(&plan, &cpu(), Offload::Folder(folder.path().into()))?;
+    let mut pool = Pool::with_offload(&cpu(), &plan, Offload::Folder(folder.path().into()))?;
     let mut iteration = pool.iteration()?;
     fill(iteration.step(0)?.write(a)?, 7)?;
     fill(iteration.step(2)?.write(b)?, 9)?;
@@ -84,7 +84,7 @@ fn a_file_that_cannot_grow_loses_nothing() -> Result<()> {
         return Ok(());
     }
     let (folder, (plan, a, b)) = (tempfile::tempdir().unwrap(), crowded(LEN, Transient)?);
-    let mut pool = Pool::with_offload(&plan, &cpu(), Offload::Folder(folder.path().into()))?;
+    let mut pool = Pool::with_offload(&cpu(), &plan, Offload::Folder(folder.path().into()))?;
     let mut iteration = pool.iteration()?;
     fill(iteration.step(0)?.write(a)?, 7)?;
     let usual = limit_files_to(1000);

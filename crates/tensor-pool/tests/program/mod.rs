@@ -208,7 +208,7 @@ pub fn check(seed: u64, device: &Device, host: &Device, to: Offload) -> Result<b
     let mut memory = memory.collect::<Result<Vec<_>>>()?;
     device.reset_peak();
     let before = device.stats();
-    let mut pool = Pool::with_offload(&plan, device, to.clone())?;
+    let mut pool = Pool::with_offload(device, &plan, to.clone())?;
     program.initialise(&mut pool, &separate)?;
 
     let mut rng = Rng::seed_from_u64(!seed);

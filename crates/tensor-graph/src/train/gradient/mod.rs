@@ -26,7 +26,7 @@ struct Rule<'a, 'm> {
 
 /// Gradients, with the feature `train`.
 impl Function<'_> {
-    /// The same elements, through which no gradient flows.
+    /// The same elements, through which no gradient flows. Fails if `x` is from an unrelated module.
     pub fn detach(&self, x: Value) -> Result<Value> {
         self.view(View::Detached, x, |ty| Ok(ty.shape.clone()))
     }

@@ -182,6 +182,8 @@ impl Pool {
     pub(crate) fn settle(&mut self) -> Result<()> {
         for tensor in self.unsettled.clone() {
             if self.plan.0.schedule.homes[tensor].swap.is_some() && self.slots[tensor].has_place() {
+                // A save from an earlier call may have failed long ago, so it gets another try.
+                _ = self.finish_job(tensor);
                 self.leave(
                     tensor,
                     self.plan.requests().tensors[tensor].lifespan == Lifespan::Persistent,
@@ -197,6 +199,8 @@ impl Pool {
             self.start_job(tensor, true);
         }
         if let (Err(error), true) = (self.finish_job(tensor), keeps) {
+            // Others may have failed with it. They start again when needed, so that one retry is enough.
+            (0..self.slots.len()).for_each(|other| _ = self.finish_job(other));
             let name = &self.plan.requests().tensors[tensor].name;
             return Err(error.within(format_args!(
                 "pool: cannot offload {name:?}, which is still in the arena"

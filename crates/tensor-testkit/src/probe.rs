@@ -1,5 +1,6 @@
 //! Counting a backend's calls, and making them fail.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tensor_core::{Error, ErrorKind, Result};
@@ -33,11 +34,11 @@ struct State {
     tallies: Mutex<[Tally; Call::Synchronize as usize + 1]>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Tally {
     made: u64,
-    /// The value of `made` at which a call fails.
-    doomed: Option<u64>,
+    /// The values of `made` at which a call fails.
+    doomed: Range<u64>,
 }
 
 impl Probe {
@@ -52,13 +53,18 @@ impl Probe {
 
     /// Lets `successes` more calls of this kind through, and makes the one after them fail.
     pub fn fail_after(&self, call: Call, successes: u64) {
+        self.fail(call, successes..successes + 1);
+    }
+
+    /// Makes these calls of this kind fail, where the next one is number 0.
+    pub fn fail(&self, call: Call, numbers: Range<u64>) {
         let tally = &mut self.tallies()[call as usize];
-        tally.doomed = Some(tally.made + successes);
+        tally.doomed = tally.made + numbers.start..tally.made.saturating_add(numbers.end);
     }
 
     /// Cancels the failures that have not happened yet.
     pub fn cancel_failures(&self) {
-        self.tallies().iter_mut().for_each(|tally| tally.doomed = None);
+        self.tallies().iter_mut().for_each(|tally| tally.doomed = 0..0);
     }
 
     /// The number of calls of this kind, those that failed included.
@@ -82,7 +88,7 @@ impl Probe {
     /// Counts a call, and says whether it is to fail.
     pub(crate) fn admit(&self, call: Call) -> Result<()> {
         let tally = &mut self.tallies()[call as usize];
-        let fails = tally.doomed == Some(tally.made);
+        let fails = tally.doomed.contains(&tally.made);
         tally.made += 1;
         if !fails {
             return Ok(());

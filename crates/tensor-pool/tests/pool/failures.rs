@@ -48,6 +48,36 @@ fn a_failed_write_stops_the_step_and_loses_nothing() -> Result<()> {
 }
 
 #[test]
+fn writes_that_failed_in_the_background_are_forgotten_once_the_device_recovers() -> Result<()> {
+    let mut requests = Requests::new();
+    let a = add(&mut requests, "a", 64, Persistent, &[0])?;
+    let b = add(&mut requests, "b", 64, Persistent, &[0])?;
+    let c = add(&mut requests, "c", 128, Transient, &[9])?;
+    for abandons in [false, true] {
+        for (mut pool, probe, save, _) in pools(&requests.plan_within(128, &Greedy)?)? {
+            let (mut iteration, calls) = (pool.iteration()?, probe.calls(save));
+            fill(iteration.step(0)?.write(a)?, 7)?;
+            fill(iteration.step(0)?.write(b)?, 8)?;
+            probe.fail(save, 0..u64::MAX);
+            match abandons {
+                true => _ = iteration.step(1)?,
+                false => fails(iteration.step(9), Backend, &unsaved(save)),
+            }
+            while probe.calls(save) < calls + 2 {
+                std::thread::yield_now();
+            }
+            probe.cancel_failures();
+            if abandons {
+                iteration = pool.iteration()?;
+            }
+            fill(iteration.step(9)?.write(c)?, 9)?;
+            assert_eq!([pool.read(a)?.get([63])?, pool.read(b)?.get([63])?], [7, 8]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_persistent_tensor_that_cannot_be_saved_can_still_be_read() -> Result<()> {
     let (plan, a, b) = crowded(64, Persistent)?;
     for (mut pool, probe, save, _) in pools(&plan)? {

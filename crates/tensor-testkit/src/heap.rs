@@ -19,7 +19,7 @@ pub(crate) struct Heap(Mutex<BTreeMap<usize, usize>>);
 impl Heap {
     pub(crate) fn allocate(&self, cpu: &Cpu, bytes: usize) -> Result<NonNull<u8>> {
         assert_ne!(bytes, 0, "allocate: asked for no bytes");
-        let block = cpu.allocate(bytes.saturating_add(2 * GUARD))?;
+        let block = crate::host::unwatched(|| cpu.allocate(bytes.saturating_add(2 * GUARD)))?;
         // SAFETY: the block is ours, and has room for both guards.
         let memory = unsafe {
             let memory = block.add(GUARD);

@@ -9,6 +9,8 @@
 //! - It panics when it frees an allocation whose guard bytes have changed.
 //! - Its [`Probe`] counts calls and makes them fail. A failing call spoils its destination.
 //!
+//! A [`Sweep`] makes each call of a scenario fail in turn, and [`mutants`] feeds a parser.
+//!
 //! ```
 //! use tensor_core::{ErrorKind, Tensor};
 //! use tensor_testkit::{Call, TestDevice};
@@ -25,14 +27,20 @@
 mod compile_fail;
 mod device;
 mod heap;
+mod host;
 mod kernels;
 mod memory;
+mod mutants;
 mod probe;
+mod sweep;
 
 use tensor_core::{ErrorKind, Result};
 
 pub use device::{TestDevice, TestDeviceBuilder};
+pub use host::HostHeap;
+pub use mutants::mutants;
 pub use probe::{Call, Probe};
+pub use sweep::{Failures, Sweep, Trial};
 
 /// Panics unless `result` is an error of this kind, with exactly this message.
 #[track_caller]

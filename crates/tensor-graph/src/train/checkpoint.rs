@@ -93,7 +93,9 @@ fn check(file: &Safetensors, program: &Program) -> Result<(u64, Generator)> {
         bail!(Shape, "the checkpoint is for another model or optimiser: it {differences}");
     }
     let digits = field("generator")?;
-    let byte = |i: usize| u8::from_str_radix(digits.get(i..i + 2)?, 16).ok();
+    // `from_str_radix` would also take a sign.
+    let digit = |i: usize| char::from(*digits.as_bytes().get(i)?).to_digit(16);
+    let byte = |i: usize| Some((digit(i)? << 4 | digit(i + 1)?) as u8);
     let bytes = (0..digits.len())
         .step_by(2)
         .map(byte)

@@ -1,35 +1,12 @@
-//! A device that fails, or lacks something.
+//! A device that fails, or lacks something. The sweeps of every failure are in `tensor-testkit`.
 
 use tensor_core::ErrorKind::*;
 use tensor_core::{Result, View};
 use tensor_graph::{Compiler, Offload};
 use tensor_testkit::{Call, TestDevice, fails};
 
-use crate::decoder::Decoder;
 use crate::program::Model;
 use crate::{call, cpu, module_of};
-
-#[test]
-fn a_context_is_usable_after_each_kernel_of_a_run_has_failed() -> Result<()> {
-    let (device, (decoder, module)) = (TestDevice::new(), Decoder::new(&cpu(1))?);
-    let mut context = module.compile(&device)?.context()?;
-    let before = device.probe().calls(Call::Kernel);
-    let want = decoder.step(&mut context, 0, &[3, 1, 4])?.to_vec()?;
-    let mut warnings = Vec::new();
-    for successes in 0..device.probe().calls(Call::Kernel) - before {
-        device.probe().fail_after(Call::Kernel, successes);
-        let error = decoder.step(&mut context, 0, &[2, 7]).unwrap_err();
-        assert!(
-            error.kind() == Backend && error.to_string().starts_with(r#"run "step": node %"#),
-            "{error}"
-        );
-        warnings
-            .push(error.to_string().ends_with("; the run may have changed some states already"));
-        assert_eq!(decoder.step(&mut context, 0, &[3, 1, 4])?.to_vec()?, want);
-    }
-    assert!(warnings.is_sorted() && !warnings[0] && warnings[warnings.len() - 1], "{warnings:?}");
-    Ok(())
-}
 
 #[test]
 fn a_context_that_offloads_is_usable_after_a_failure() -> Result<()> {
@@ -44,8 +21,7 @@ fn a_context_that_offloads_is_usable_after_a_failure() -> Result<()> {
             failures += usize::from(request.run(&mut context).is_err());
             device.probe().cancel_failures();
         }
-        // A save that failed in the background is reported once, to the next call.
-        context.reset().or_else(|_| context.reset())?;
+        context.reset()?;
         model.check(context, 3)?;
     }
     assert!(failures > 60, "only {failures} runs failed");
@@ -61,26 +37,6 @@ fn a_binding_whose_transfer_fails_is_unbound() -> Result<()> {
     assert_eq!(context.bind(x, View::from_slice([2], &[0.0f32; 2])?).unwrap_err().kind(), Backend);
     fails(context.run("f"), Unwritten, r#"run "f": node %0 (placeholder "x") is not bound"#);
     assert_eq!(call(&mut context, "f", x, &[3.0, 4.0])?, [-3.0, -4.0]);
-    Ok(())
-}
-
-#[test]
-fn compiling_that_runs_out_of_memory_leaks_nothing() -> Result<()> {
-    let (device, (decoder, module)) = (TestDevice::new(), Decoder::new(&cpu(1))?);
-    for successes in 0.. {
-        device.probe().fail_after(Call::Allocation, successes);
-        let outcome = module.compile(&device).and_then(|program| program.context());
-        device.probe().cancel_failures();
-        match outcome {
-            Ok(context) => {
-                assert!(successes > 20);
-                return decoder.check(context.program());
-            }
-            Err(error) => assert_eq!(error.kind(), OutOfMemory, "{error}"),
-        }
-        device.trim();
-        assert_eq!(device.probe().held_bytes(), 0);
-    }
     Ok(())
 }
 

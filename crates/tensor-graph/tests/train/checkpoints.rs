@@ -6,7 +6,7 @@ use tensor_core::ErrorKind::{Format, Io, Shape};
 use tensor_core::{DType, Device, Result};
 use tensor_graph::{AdamW, Module, Offload, Parameters, Sgd, Trainer, Training};
 use tensor_io::Safetensors;
-use tensor_testkit::TestDevice;
+use tensor_testkit::{TestDevice, mutants};
 
 use crate::{
     Block, SMALL, Sizes, assert_close, cpu, fails, full_training, load, saved, start, values,
@@ -117,6 +117,7 @@ fn a_damaged_or_newer_checkpoint_is_refused_and_changes_nothing() -> Result<()> 
             "it is not a checkpoint: its metadata has no \"checkpoint_version\"",
         ),
         ("steps\":\"1", "steps\":\"x", "its metadata's \"steps\" cannot be read"),
+        ("generator\":\"5", "generator\":\"+", "its metadata's \"generator\" cannot be read"),
         ("generator\":\"5", "generator\":\"z", "its metadata's \"generator\" cannot be read"),
     ];
     for (old, new, message) in edits {
@@ -129,6 +130,42 @@ fn a_damaged_or_newer_checkpoint_is_refused_and_changes_nothing() -> Result<()> 
     fails(trainer.load("no/such.ckpt"), Io, "*no/such.ckpt*");
     fails(trainer.save("no/such.ckpt"), Io, "*no/such.ckpt*");
     assert_eq!(saved(&mut trainer)?, before);
+    Ok(())
+}
+
+#[test]
+fn a_mutated_header_is_loaded_or_is_refused_and_changes_nothing() -> Result<()> {
+    let (mut trainer, mut other) = (tiny(1)?, tiny(2)?);
+    other.step()?;
+    let (file, mut counts) = (saved(&mut other)?, [0; 3]);
+    let (length, rest) = file.split_first_chunk().unwrap();
+    let (header, tensors) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    let (header, mut before) = (str::from_utf8(header).unwrap(), values(&mut trainer)?);
+    let words = ["0", "f", "-", "+", "\"", ",", "é", "\\u0000", "18446744073709551615", "F64"];
+    // Most changes to the whole break its JSON, so each field that we read also gets its own.
+    let value = |key: &str| {
+        let start = header.find(key).unwrap() + key.len() + r#"":""#.len();
+        start..start + header[start..].find('"').unwrap()
+    };
+    for part in [0..header.len(), value("checkpoint_version"), value("steps"), value("generator")] {
+        for mutant in mutants(header[part.clone()].as_bytes(), &words).take(400) {
+            let (start, end) = (&header[..part.start], &header[part.end..]);
+            let header = [start.as_bytes(), &mutant, end.as_bytes()].concat();
+            let file = [&(header.len() as u64).to_le_bytes()[..], &header, tensors].concat();
+            let (steps, shown) = (trainer.steps(), String::from_utf8_lossy(&header));
+            if let Err(error) = load(&mut trainer, &file) {
+                let (kind, message) = (error.kind(), error.to_string());
+                assert!(matches!(kind, Format | Shape) && message.contains(".ckpt: "), "{error}");
+                assert!(trainer.steps() == steps && values(&mut trainer)? == before, "{shown}");
+                counts[usize::from(message.starts_with("load: "))] += 1;
+            } else {
+                assert_eq!(values(&mut trainer)?, values(&mut other)?, "{shown}");
+                trainer.step()?;
+                (before, counts[2]) = (values(&mut trainer)?, counts[2] + 1);
+            }
+        }
+    }
+    assert!(counts.iter().all(|&count| count > 50), "not a file, refused, loaded: {counts:?}");
     Ok(())
 }
 

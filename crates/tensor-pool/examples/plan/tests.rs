@@ -4,8 +4,9 @@ use std::fs;
 
 use clap::Parser;
 use tempfile::{TempDir, tempdir};
+use tensor_testkit::mutants;
 
-use crate::{Args, number, status};
+use crate::{Args, Problem, number, status};
 
 const PLAIN: &str = "id,lower,upper,size\na,0,2,1048576\nb,1,3,1024\nc,2,4,512\n";
 const PLANNED: &str =
@@ -188,4 +189,57 @@ fn a_capacity_may_have_a_unit() {
     for text in ["", "MiB", "1M", "-1", "-1MiB", "1.5", "1,024", "1,024KiB", "1e6", "99999999TiB"] {
         assert!(number::capacity(text).is_err(), "{text}");
     }
+}
+
+const WORDS: [&str; 16] = [
+    ",",
+    ";",
+    "\"",
+    "\n",
+    "\r",
+    " ",
+    ".",
+    "-",
+    "=",
+    "0",
+    "000",
+    "e",
+    "e-2147483648",
+    "\u{a0}",
+    "sep=",
+    "18446744073709551615",
+];
+
+#[test]
+fn a_mutated_table_is_refused_or_is_written_so_that_it_reads_the_same() {
+    let spreadsheet = "\u{feff}sep=;\r\nID;Lower;upper;size;note;alignment\r\n\"a;\"\"b\";0;2;1.024,00;=x;1\r\nc;1;3;1,5E+1\r\n";
+    let wide = Vec::from_iter(PLAIN.encode_utf16().flat_map(u16::to_le_bytes));
+    let mut counts = [0; 2];
+    for input in [PLANNED.as_bytes(), spreadsheet.as_bytes(), &wide] {
+        for mutant in mutants(input, &WORDS).take(1000) {
+            let (outcome, shown) = (Problem::read(&mutant), String::from_utf8_lossy(&mutant));
+            counts[usize::from(outcome.is_ok())] += 1;
+            let Ok(problem) = outcome else { continue };
+            let table = problem.to_csv(&vec![0; problem.blocks.len()]).expect(&shown);
+            assert_eq!(Problem::read(&table).expect(&shown).blocks, problem.blocks, "{shown:?}");
+        }
+    }
+    assert!(counts.iter().all(|&count| count > 200), "refused, read: {counts:?}");
+}
+
+#[test]
+fn a_mutated_number_is_refused_or_has_the_value_that_std_reads() {
+    let mut compared = 0;
+    for input in ["1048576", "1.048576E+06", "1,024.00", "1.5GiB"] {
+        for mutant in mutants(input.as_bytes(), &WORDS).take(5000) {
+            let text = String::from_utf8_lossy(&mutant);
+            let (whole, capacity) = (number::whole(&text, Some('.')), number::capacity(&text));
+            if let (Ok(whole), Ok(want)) = (whole, text.parse::<f64>()) {
+                assert!(whole as f64 == want && capacity.unwrap_or(whole) == whole, "{text:?}");
+                compared += 1;
+            }
+            assert!(text.parse().ok().is_none_or(|want| whole == Ok(want)), "{text:?}");
+        }
+    }
+    assert!(compared > 500, "{compared}");
 }

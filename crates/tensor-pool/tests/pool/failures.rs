@@ -11,8 +11,8 @@ use crate::{add, cpu, crowded};
 /// comes with the calls that save and fetch.
 fn pools(plan: &Plan) -> Result<[(Pool, Probe, Call, Call); 2]> {
     let (other, own) = (TestDevice::new(), TestDevice::new());
-    let on_host = Pool::with_offload(plan, &cpu(), Offload::Device(Device::clone(&other)))?;
-    let on_device = Pool::with_offload(plan, &own, Offload::Folder(std::env::temp_dir()))?;
+    let on_host = Pool::with_offload(&cpu(), plan, Offload::Device(Device::clone(&other)))?;
+    let on_device = Pool::with_offload(&own, plan, Offload::Folder(std::env::temp_dir()))?;
     Ok([
         (on_host, other.probe().clone(), Call::Upload, Call::Download),
         (on_device, own.probe().clone(), Call::Download, Call::Upload),
@@ -42,6 +42,36 @@ fn a_failed_write_stops_the_step_and_loses_nothing() -> Result<()> {
             }
             fill(iteration.step(2)?.write(b)?, 9)?;
             assert_eq!(iteration.step(4)?.read(a)?.to_vec()?, [7; 64]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn writes_that_failed_in_the_background_are_forgotten_once_the_device_recovers() -> Result<()> {
+    let mut requests = Requests::new();
+    let a = add(&mut requests, "a", 64, Persistent, &[0])?;
+    let b = add(&mut requests, "b", 64, Persistent, &[0])?;
+    let c = add(&mut requests, "c", 128, Transient, &[9])?;
+    for abandons in [false, true] {
+        for (mut pool, probe, save, _) in pools(&requests.plan_within(128, &Greedy)?)? {
+            let (mut iteration, calls) = (pool.iteration()?, probe.calls(save));
+            fill(iteration.step(0)?.write(a)?, 7)?;
+            fill(iteration.step(0)?.write(b)?, 8)?;
+            probe.fail(save, 0..u64::MAX);
+            match abandons {
+                true => _ = iteration.step(1)?,
+                false => fails(iteration.step(9), Backend, &unsaved(save)),
+            }
+            while probe.calls(save) < calls + 2 {
+                std::thread::yield_now();
+            }
+            probe.cancel_failures();
+            if abandons {
+                iteration = pool.iteration()?;
+            }
+            fill(iteration.step(9)?.write(c)?, 9)?;
+            assert_eq!([pool.read(a)?.get([63])?, pool.read(b)?.get([63])?], [7, 8]);
         }
     }
     Ok(())

@@ -1,7 +1,13 @@
-//! Tensors in files: reads and writes safetensors, and writes NumPy's `.npy`.
+//! Tensors in files: safetensors, and NumPy's `.npy` and `.npz`.
 //!
-//! [`Safetensors`] loads one tensor at a time, straight into its memory. [`save_npy`] writes any
-//! view, and replaces an existing file only once the new one is whole.
+//! | Format | Read with | Write with |
+//! |---|---|---|
+//! | safetensors, whole or in shards | [`Safetensors`] | [`SafetensorsWriter`] |
+//! | `.npy` | [`load_npy`], [`Npy`] | [`save_npy`], [`write_npy`] |
+//! | `.npz`, with the default feature `npz` | `Npz` | `NpzWriter` |
+//!
+//! Opening a file reads only its header. Tensors are then loaded one at a time, straight into their
+//! memory. Saving takes any view, and replaces an existing file only once the new one is whole.
 //!
 //! ```no_run
 //! use tensor_core::Device;
@@ -19,18 +25,39 @@
 #[cfg(target_endian = "big")]
 compile_error!("tensor-io moves elements as they lie in memory, and the files are little-endian");
 
+mod borrowed;
+mod catalogue;
+mod entry;
+mod load;
 mod npy;
+#[cfg(feature = "npz")]
+mod npz;
 mod pieces;
+mod recognise;
 mod replace;
 mod safetensors;
+mod span;
 
-pub use npy::{save_npy, write_npy};
-pub use safetensors::{Entry, Safetensors, SafetensorsWriter, Slot};
+pub use entry::Entry;
+pub use npy::{Npy, load_npy, save_npy, write_npy};
+#[cfg(feature = "npz")]
+pub use npz::{Npz, NpzWriter};
+pub use safetensors::{Safetensors, SafetensorsWriter, Slot};
 
 use std::io;
+use std::path::Path;
 
 use tensor_core::{Error, ErrorKind};
 
 fn io_error(error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, error.to_string())
+    let damaged = error.kind() == io::ErrorKind::InvalidData;
+    Error::new(if damaged { ErrorKind::Format } else { ErrorKind::Io }, error.to_string())
+}
+
+fn in_file(format: &str, path: &Path, error: Error) -> Error {
+    error.within(format_args!("{format}: {}", path.display()))
+}
+
+fn in_tensor(name: &str, error: Error) -> Error {
+    error.within(format_args!("tensor {name:?}"))
 }

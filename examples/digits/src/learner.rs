@@ -81,7 +81,7 @@ impl<'a> Learner<'a> {
 
     /// Replaces the file at `path` with a checkpoint.
     pub fn save(&mut self, path: &Path) -> Result<()> {
-        crate::checkpoint::save(&mut self.network.trainer, path)
+        Ok(self.network.trainer.save(path)?)
     }
 
     /// Goes on from a checkpoint. Fails unless it was made with the same seed and images.

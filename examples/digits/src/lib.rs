@@ -3,7 +3,6 @@
 
 #![forbid(unsafe_code)]
 
-mod checkpoint;
 mod data;
 mod learner;
 mod network;

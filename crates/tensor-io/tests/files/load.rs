@@ -4,8 +4,9 @@ use safetensors::tensor::{Dtype, TensorView};
 use tempfile::NamedTempFile;
 use tensor_core::{Cpu, DType, Element, ErrorKind, Tensor, Uninit, bf16, f16};
 use tensor_io::Safetensors;
+use tensor_testkit::TestDevice;
 
-use crate::{assert_fails, cpu, remote};
+use crate::{assert_fails, cpu};
 
 const BUFFER: usize = 256 << 10;
 
@@ -104,7 +105,7 @@ fn a_strided_destination_is_filled_and_its_surroundings_are_not() {
 #[test]
 fn another_memory_space_gets_one_transfer() {
     let (_path, file) = counting(&[70_000]);
-    let device = remote::device(None);
+    let device = TestDevice::new();
     let tensor = file.convert::<f32>("x", &device).unwrap();
     let stats = device.stats();
     assert_eq!((stats.transfers_in, stats.bytes_in, stats.peak_bytes), (1, 280_000, 280_000));

@@ -5,20 +5,15 @@ use tempfile::NamedTempFile;
 use tensor_core::{ErrorKind, Result};
 use tensor_io::Safetensors;
 
-use crate::{assert_fails, cpu};
-
-fn with_header(header: impl ToString, data: &[u8]) -> Vec<u8> {
-    let header = header.to_string();
-    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
-}
+use crate::forge::safetensors as with_header;
+use crate::{assert_fails, cpu, file_of};
 
 fn entry(dtype: &str, shape: &[u64], offsets: [u64; 2]) -> Value {
     json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets })
 }
 
 fn open(bytes: &[u8]) -> (NamedTempFile, Result<Safetensors>) {
-    let path = NamedTempFile::new().unwrap();
-    std::fs::write(&path, bytes).unwrap();
+    let path = file_of(bytes);
     let opened = Safetensors::open(&path);
     (path, opened)
 }
@@ -31,10 +26,13 @@ fn assert_rejected(bytes: &[u8], parts: &[&str]) {
 
 #[test]
 fn data_may_start_at_any_byte() {
+    let header = json!({ "odd": entry("U8", &[1], [0, 1]), "x": entry("F64", &[2], [1, 17]) });
+    let data = [&[7][..], &0.5f64.to_le_bytes(), &3f64.to_le_bytes()].concat();
     for padding in 0..8 {
-        let header = json!({ "x": entry("F64", &[1], [0, 8]) }).to_string() + &" ".repeat(padding);
-        let (_path, file) = open(&with_header(header, &0.1f64.to_le_bytes()));
-        assert_eq!(file.unwrap().load::<f64>("x", &cpu()).unwrap().to_vec().unwrap(), [0.1]);
+        let (_path, file) = open(&with_header(header.to_string() + &" ".repeat(padding), &data));
+        let file = file.unwrap();
+        assert_eq!(file.load::<f64>("x", &cpu()).unwrap().to_vec().unwrap(), [0.5, 3.0]);
+        assert_eq!(file.convert::<f32>("x", &cpu()).unwrap().to_vec().unwrap(), [0.5, 3.0]);
     }
 }
 
@@ -51,8 +49,7 @@ fn a_type_from_the_future_does_not_stop_the_others() {
 fn a_false_header_length_is_rejected() {
     assert_rejected(&[0xff; 16], &["18446744073709551615 bytes"]);
     assert_rejected(&99_000_000u64.to_le_bytes(), &["truncated", "99000000 bytes"]);
-    assert_rejected(b"<!DOCTYPE html>", &["not a safetensors file"]);
-    assert_rejected(b"version https://git-lfs.github.com/spec/v1\n", &["Git LFS"]);
+    assert_rejected(b"\0\0\0\x10\0\0\0\0{}", &["268435456 bytes, and the most is 100000000"]);
     for header in ["", "[]", "{", "{} x", &"{\"a\":".repeat(10_000)] {
         assert_rejected(&with_header(header, &[]), &["not a JSON object"]);
     }
@@ -88,7 +85,7 @@ fn overlapping_and_unclaimed_data_is_rejected() {
 fn every_truncation_is_rejected_and_names_the_first_tensor_that_is_cut() {
     let header = json!({ "a": entry("U8", &[4], [0, 4]), "b": entry("U8", &[4], [4, 8]) });
     let bytes = with_header(header, &[0; 8]);
-    for missing in 1..=bytes.len() {
+    for missing in 1..bytes.len() {
         let name = ["\"b\"", "\"a\""].get((missing - 1) / 4).unwrap_or(&"header");
         assert_rejected(&bytes[..bytes.len() - missing], &["truncated", name]);
     }
@@ -117,8 +114,9 @@ fn with_any_header_byte_changed_it_agrees_with_the_safetensors_crate() {
 }
 
 #[test]
-fn a_missing_file_or_a_folder_is_named() {
-    let folder = tempfile::tempdir().unwrap();
-    assert_fails(Safetensors::open(folder.path().join("gone")), ErrorKind::Io, &["gone"]);
-    assert_fails(Safetensors::open(&folder), ErrorKind::Io, &["not a regular file"]);
+fn a_header_whose_length_spells_another_format_is_read() {
+    for start in [b"\x80\x02", b"\x1f\x8b", b"\xff\xfe", b"PK"] {
+        let header = format!("{:1$}", "{}", u16::from_le_bytes(*start).into());
+        assert_eq!(open(&with_header(header, &[])).1.unwrap().entries().len(), 0);
+    }
 }

@@ -9,8 +9,9 @@ use std::path::Path;
 use tempfile::tempdir;
 use tensor_core::{ErrorKind, Result, Tensor, View};
 use tensor_io::{save_npy, write_npy};
+use tensor_testkit::TestDevice;
 
-use crate::{assert_fails, remote};
+use crate::{assert_fails, names_in};
 
 fn sample() -> View<'static, i32> {
     View::from_slice([3], &[1, 2, 3]).unwrap()
@@ -36,7 +37,7 @@ fn a_failure_midway_leaves_the_old_file_and_nothing_else() {
     let path = folder.path().join("out.npy");
     fs::write(&path, "old").unwrap();
     // The device has no room to pack the transpose, which it finds after the header is written.
-    let full = remote::device(Some(16));
+    let full = TestDevice::builder().memory_limit(16).build();
     let tensor = Tensor::from_iter(&full, [2, 2], 0..4).unwrap();
     assert_fails(save_npy(&path, tensor.t()), ErrorKind::OutOfMemory, &["out.npy"]);
     assert_eq!(fs::read(&path).unwrap(), b"old");
@@ -112,4 +113,60 @@ fn a_place_that_cannot_hold_a_file_is_named() {
         assert_fails(save(&path), ErrorKind::Io, &[path.to_str().unwrap()]);
     }
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn saves_that_race_all_succeed_and_leave_one_whole_file() {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("out.npy");
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                for _ in 0..10 {
+                    save(&path).unwrap();
+                    assert_eq!(fs::read(&path).unwrap(), expected());
+                }
+            });
+        }
+    });
+    assert_eq!(names_in(&folder), ["out.npy"]);
+}
+
+#[test]
+fn the_longest_name_can_be_replaced() {
+    let (folder, name) = (tempdir().unwrap(), "n".repeat(255));
+    fs::write(folder.path().join(&name), "old").unwrap();
+    save(folder.path().join(&name)).unwrap();
+    assert_eq!(fs::read(folder.path().join(&name)).unwrap(), expected());
+    assert_eq!(names_in(&folder), [name]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_has_no_name_for_a_kill_to_leave_until_it_is_whole() -> Result<()> {
+    let folder = tempdir().unwrap();
+    let mut writer = tensor_io::SafetensorsWriter::new();
+    writer.declare("x", tensor_core::DType::I32, [3])?;
+    for before in [&[][..], &["out"]] {
+        writer.save_with(folder.path().join("out"), |_, slot| {
+            assert_eq!(names_in(&folder), before);
+            slot.write(sample())
+        })?;
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_name_that_a_kill_left_is_removed_unless_a_save_is_using_it() {
+    let folder = tempdir().unwrap();
+    let (path, passing) = (folder.path().join("out"), folder.path().join("out.tensor-io-new"));
+    fs::write(&path, "old").unwrap();
+    let other_save = File::create(&passing).unwrap();
+    other_save.lock().unwrap();
+    save(&path).unwrap();
+    assert_eq!((passing.exists(), fs::read(&path).unwrap()), (true, expected()));
+    other_save.unlock().unwrap();
+    save(&path).unwrap();
+    assert_eq!(names_in(&folder), ["out"]);
 }

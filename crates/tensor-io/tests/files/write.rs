@@ -6,8 +6,9 @@ use safetensors::{Dtype, SafeTensors};
 use tempfile::{NamedTempFile, tempdir};
 use tensor_core::{DType, Element, ErrorKind, Result, Tensor, View, bf16, f16, with_element};
 use tensor_io::{Safetensors, SafetensorsWriter};
+use tensor_testkit::TestDevice;
 
-use crate::{assert_fails, cpu, remote};
+use crate::{assert_fails, cpu};
 
 const VALUES: [f64; 3] = [0.0, 1.0, 100.5];
 
@@ -55,7 +56,7 @@ fn every_element_type_is_written_aligned_and_in_any_order_of_declaring() -> Resu
 
 #[test]
 fn views_of_any_strides_and_device_keep_their_names_and_metadata() -> Result<()> {
-    for device in [cpu(), remote::device(None)] {
+    for device in [cpu(), (*TestDevice::new()).clone()] {
         // More than one buffer's worth.
         let x = Tensor::from_iter(&device, [300, 301], 0..300 * 301i32)?;
         let views = [
@@ -131,5 +132,28 @@ fn a_tensor_that_is_not_as_declared_leaves_the_old_file() -> Result<()> {
     }
     assert_eq!(fs::read(&path).unwrap(), b"old");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    Ok(())
+}
+
+#[test]
+fn added_tensors_of_several_types_are_saved_without_being_asked_for() -> Result<()> {
+    let x = Tensor::from_iter(&cpu(), [2, 3], 0..6i32)?;
+    let (any, file) = (x.convert::<u8>()?.into(), NamedTempFile::new().unwrap());
+    let mut writer = SafetensorsWriter::new();
+    writer.add("x", &x)?.add("turned", x.t())?.add_any("any", &any)?.save(&file)?;
+    assert_fails(writer.add("x", &x), ErrorKind::InvalidArgument, &["\"x\" is taken"]);
+    writer.declare("late", DType::U8, [2, 3])?;
+    assert_fails(writer.save(&file), ErrorKind::Unwritten, &["\"late\"", "save_with"]);
+    writer.save_with(&file, |name, slot| {
+        assert_eq!(name, "late");
+        slot.write_any(&any)
+    })?;
+
+    let bytes = fs::read(&file).unwrap();
+    let peer = SafeTensors::deserialize(&bytes).unwrap();
+    let data = |name| peer.tensor(name).unwrap().data();
+    assert_eq!(data("x"), [0, 1, 2, 3, 4, 5].map(i32::to_le_bytes).concat());
+    assert_eq!(data("turned"), [0, 3, 1, 4, 2, 5].map(i32::to_le_bytes).concat());
+    assert_eq!([data("any"), data("late")], [[0, 1, 2, 3, 4, 5]; 2]);
     Ok(())
 }

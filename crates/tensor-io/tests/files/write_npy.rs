@@ -3,8 +3,9 @@
 use npyz::{Deserialize, NpyFile, Order};
 use tensor_core::{Element, ErrorKind, Tensor, View, bf16, f16};
 use tensor_io::write_npy;
+use tensor_testkit::TestDevice;
 
-use crate::{assert_fails, cpu, remote};
+use crate::{assert_fails, cpu};
 
 #[track_caller]
 fn check<T: Element + Deserialize>(view: View<'_, T>) {
@@ -58,7 +59,7 @@ fn large_strided_views_pass_through_one_small_buffer() {
 
 #[test]
 fn another_memory_space_is_read_by_counted_transfers() {
-    let device = remote::device(None);
+    let device = TestDevice::new();
     let tensor = Tensor::from_iter(&device, [300, 401], 0..120_300).unwrap();
     write_npy(std::io::sink(), &tensor).unwrap();
     assert_eq!(device.stats().bytes_out, 4 * 120_300);

@@ -1,0 +1,54 @@
+//! Writes NumPy's `.npy`, version 1.0.
+
+use std::io::Write;
+use std::path::Path;
+
+use tensor_core::{AsView, Result};
+
+use super::header;
+use crate::borrowed::Borrowed;
+use crate::replace::replace;
+use crate::{in_file, io_error};
+
+/// Saves a tensor or view of any strides, on any device, as a row-major `.npy` file.
+///
+/// A regular file is written beside its place and then renamed, so a failure leaves an existing one
+/// as it was. It keeps its permissions, and a symbolic link to it stays a link. A pipe, a device or
+/// a name such as `/dev/stdout` is written directly.
+///
+/// Fails, naming the path, if that cannot be written, or for bf16, which NumPy does not have.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("columns.npy");
+/// let matrix = tensor_core::View::from_slice([2, 3], &[0.0f32, 1.0, 2.0, 3.0, 4.0, 5.0])?;
+/// tensor_io::save_npy(&path, matrix.t())?;
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+pub fn save_npy(path: impl AsRef<Path>, tensor: impl AsView) -> Result<()> {
+    let (path, tensor) = (path.as_ref(), Borrowed::of(tensor.as_view()));
+    let saved = header::make(tensor.dtype, &tensor.layout)
+        .and_then(|header| replace(path, &mut |file| write(file, &header, tensor)));
+    saved.map_err(|error| in_file("save_npy", path, error))
+}
+
+/// As [`save_npy`], to any writer, which it flushes. Fails if the writer does, or for bf16.
+///
+/// ```
+/// let mut bytes = Vec::new();
+/// tensor_io::write_npy(&mut bytes, tensor_core::View::from_slice([2], &[7u8, 9])?)?;
+/// assert!(bytes.starts_with(b"\x93NUMPY") && bytes.ends_with(&[7, 9]));
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+pub fn write_npy(mut writer: impl Write, tensor: impl AsView) -> Result<()> {
+    let tensor = Borrowed::of(tensor.as_view());
+    header::make(tensor.dtype, &tensor.layout)
+        .and_then(|header| write(&mut writer, &header, tensor))
+        .and_then(|()| writer.flush().map_err(io_error))
+        .map_err(|error| error.within("write_npy"))
+}
+
+pub(crate) fn write(writer: &mut dyn Write, header: &[u8], tensor: Borrowed<'_>) -> Result<()> {
+    writer.write_all(header).map_err(io_error)?;
+    tensor.write(writer)
+}

@@ -1,4 +1,4 @@
-//! Says what a file is, once it has turned out not to be what was asked for.
+//! Says what a file is, when it is not what was asked for.
 
 use std::io::Read;
 
@@ -41,11 +41,12 @@ pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
 fn describe(start: &[u8]) -> Option<&'static str> {
     let text = without_bom(start).trim_ascii_start().to_ascii_lowercase();
     let holds = |part: &[u8]| text.windows(part.len()).any(|window| window == part);
-    let is_text = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
     Some(match start {
         [] => "empty",
         // First, since the header's length can spell any of the others.
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => "a safetensors file: open it with `Safetensors`",
+        [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r', ..] => {
+            "a safetensors file: open it with `Safetensors`"
+        }
         [b'P', b'K', 3, 4, ..] if holds(b"data.pkl") => PYTORCH,
         [b'P', b'K', 3, 4, ..] if holds(b".npy") => "an .npz archive: open it with `Npz`",
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => "a zip archive",
@@ -58,9 +59,16 @@ fn describe(start: &[u8]) -> Option<&'static str> {
         }
         _ => match SIGNATURES.iter().find(|(signature, _)| start.starts_with(signature)) {
             Some((_, what)) => what,
-            None if start.len() < 8 || !start.iter().all(is_text) => return None,
+            None if !is_text(start) => return None,
             None if text.starts_with(b"{") => "JSON text",
             None => "text",
         },
     })
+}
+
+/// Whether it is enough to tell, and is UTF-8 but for a character that has been cut off.
+fn is_text(start: &[u8]) -> bool {
+    let is_binary = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    let is_utf8 = str::from_utf8(start).err().is_none_or(|error| error.error_len().is_none());
+    start.len() >= 8 && is_utf8 && !start.iter().any(is_binary)
 }

@@ -101,7 +101,9 @@ pub(super) fn zip_error(error: rawzip::Error) -> Error {
             ErrorKind::Format,
             "the file is truncated: the archive's directory is missing",
         ),
-        other => Error::new(ErrorKind::Format, format!("the archive is damaged: {other}")),
+        other => {
+            Error::new(ErrorKind::Format, format!("the archive is truncated or damaged: {other}"))
+        }
     }
 }
 

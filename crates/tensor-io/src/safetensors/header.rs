@@ -50,25 +50,24 @@ impl Header {
 /// The header's text, and the data.
 fn split(file: Span) -> Result<(Span, Span)> {
     const WANTED: &str = "a safetensors file";
+    if let Some(error) = other_format(WANTED, file.clone()) {
+        return Err(error);
+    }
     let mut rest = file.clone();
-    let length = read_up_to(&mut rest, 8)?.try_into().map(u64::from_le_bytes);
-    let left = rest.len();
-    let message = match length {
-        Ok(length) if length <= MAX_HEADER_BYTES.min(left) => {
-            return Ok((rest.part(0..length), rest.part(length..left)));
-        }
-        Ok(length @ ..=MAX_HEADER_BYTES) => {
-            bail!(
-                Format,
-                "the file is truncated: its header claims {length} bytes, and {left} follow"
-            )
-        }
-        Ok(length) => format!(
-            "not {WANTED}: its header claims {length} bytes, and the most is {MAX_HEADER_BYTES}"
-        ),
-        Err(_) => format!("the file is truncated: its {} bytes cannot hold a header", file.len()),
+    let Ok(length) = read_up_to(&mut rest, 8)?.try_into().map(u64::from_le_bytes) else {
+        bail!(Format, "the file is truncated: its {} bytes cannot hold a header", file.len());
     };
-    Err(other_format(WANTED, file).unwrap_or_else(|| Error::new(ErrorKind::Format, message)))
+    if length > MAX_HEADER_BYTES {
+        bail!(
+            Format,
+            "not {WANTED}: its header claims {length} bytes, and the most is {MAX_HEADER_BYTES}"
+        );
+    }
+    let left = rest.len();
+    if length > left {
+        bail!(Format, "the file is truncated: its header claims {length} bytes, and {left} follow");
+    }
+    Ok((rest.part(0..length), rest.part(length..left)))
 }
 
 /// The entry, and its offsets from the start of the data.

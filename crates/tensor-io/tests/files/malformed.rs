@@ -116,7 +116,9 @@ fn with_any_header_byte_changed_it_agrees_with_the_safetensors_crate() {
 #[test]
 fn a_header_whose_length_spells_another_format_is_read() {
     for start in [b"\x80\x02", b"\x1f\x8b", b"\xff\xfe", b"PK"] {
-        let header = format!("{:1$}", "{}", u16::from_le_bytes(*start).into());
-        assert_eq!(open(&with_header(header, &[])).1.unwrap().entries().len(), 0);
+        let length: usize = u16::from_le_bytes(*start).into();
+        for header in [format!("{:<length$}", "{}"), format!("{:>length$}", "{}")] {
+            assert_eq!(open(&with_header(header, &[])).1.unwrap().entries().len(), 0);
+        }
     }
 }

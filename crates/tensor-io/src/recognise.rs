@@ -61,7 +61,7 @@ fn describe(start: &[u8]) -> Option<&'static str> {
             Some((_, what)) => what,
             None if !is_text(start) => return None,
             None if text.starts_with(b"{") => "JSON text",
-            None => "text",
+            None => "plain text",
         },
     })
 }

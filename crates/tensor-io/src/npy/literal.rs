@@ -1,7 +1,7 @@
 //! Reads the few Python literals that an `.npy` header is made of.
 //!
-//! A general parser, such as the one under `npyz`, recurses and backtracks on nested brackets. This
-//! one makes a single pass and does not recurse.
+//! The general parser under `npyz` backtracks, so that a few dozen nested brackets stall it. This one
+//! makes a single pass and does not recurse.
 
 use tensor_core::{Result, bail};
 

@@ -55,7 +55,8 @@ impl<'a> NpzWriter<'a> {
     /// Adds a `&Tensor` or a view, of any strides and on any device.
     ///
     /// Fails for bf16, which NumPy does not have, if the size overflows, or if the name is taken or
-    /// is not a plain path inside an archive, as `../x` and `a\b` are not. Only an ASCII name can have a colon.
+    /// is not a plain path inside an archive, as `../x` and `a\b` are not. Only an ASCII name can
+    /// have a colon.
     pub fn add<T: Element>(
         &mut self,
         name: &str,

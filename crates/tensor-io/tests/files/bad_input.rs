@@ -30,7 +30,7 @@ fn another_format_is_named_with_the_path() {
         (b"\xef\xbb\xbf\r\n<!DOCTYPE html>\n<title>404</title>".into(), "HTML"),
         (b"<html><body>Sign in</body></html>".into(), "HTML"),
         (b"{\"error\": \"not found\"}".into(), "JSON"),
-        (b"1.0,2.0\n3.0,4.0\n".into(), "it is text"),
+        (b"1.0,2.0\n3.0,4.0\n".into(), "plain text"),
         (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19".into(), "pickle"),
         (b"\x80\x04\x95\x8a\0\0\0\0\0\0\0\x8c".into(), "pickle"),
         (b"\x1f\x8b\x08\0\0\0\0\0\0\x03".into(), "gzip"),

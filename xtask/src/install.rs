@@ -1,12 +1,12 @@
-//! Installing a library into a folder of its own.
+//! Installing a library into a folder of its own, or a program with the system's package manager.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::process::{capture, works};
+use crate::process::{capture, run, works};
 
 #[derive(Clone, Copy)]
 pub enum Source {
@@ -17,6 +17,8 @@ pub enum Source {
     /// PyPI, for Python packages with all that they depend on, to be put on `PYTHONPATH`.
     Python,
     CondaForge,
+    /// conda-forge, for a package of data that is offered only to Windows.
+    CondaForgeWindows,
 }
 
 /// As [`ensure`], but a failure to install is an error.
@@ -58,13 +60,16 @@ fn installer(source: Source) -> Result<Command> {
         Source::Target => pip(&["--no-deps", "--target"]),
         Source::Prefix => pip(&["--no-deps", "--prefix"]),
         Source::Python => pip(&["--target"]),
-        Source::CondaForge => {
+        Source::CondaForge | Source::CondaForgeWindows => {
             let exists = |program: &&str| works(Command::new(program).arg("--version"));
             let program = ["micromamba", "mamba", "conda"].into_iter().find(exists);
             let mut conda = Command::new(
                 program.context("it is on conda-forge: put micromamba, mamba or conda on PATH")?,
             );
             conda.args(["create", "--yes", "--quiet", "--override-channels"]);
+            if let Source::CondaForgeWindows = source {
+                conda.args(["--platform", "win-64"]).env("CONDA_OVERRIDE_WIN", "10");
+            }
             conda.args(["--channel", "conda-forge", "--prefix"]);
             Ok(conda)
         }
@@ -83,4 +88,36 @@ fn pip(options: &[&str]) -> Result<Command> {
     // Otherwise pip would skip, or uninstall, a copy that the user's Python has.
     pip.args(["--ignore-installed", "--only-binary=:all:"]).args(options);
     Ok(pip)
+}
+
+/// Installs Debian's `package` unless the program `name` is on `PATH`.
+pub fn program(name: &str, package: &str) -> Result<()> {
+    from_apt(name, package, || works(Command::new(name).arg("--version")))
+}
+
+/// Installs Debian's `package` unless `path` exists.
+pub fn file(path: &str, package: &str) -> Result<()> {
+    from_apt(path, package, || Path::new(path).exists())
+}
+
+fn from_apt(what: &str, package: &str, is_there: impl Fn() -> bool) -> Result<()> {
+    if is_there() {
+        return Ok(());
+    }
+    let missing = format!("{what} is missing: get it with `sudo apt-get install {package}`");
+    ensure!(works(Command::new("apt-get").arg("--version")), "{missing}, or as your system does");
+    let is_root = capture(Command::new("id").arg("-u"))? == b"0\n";
+    let apt = |args: &str| {
+        // It never asks for a password, since nobody may be there to give one.
+        let sudo = if is_root { "" } else { "sudo -n" };
+        let line = format!("{sudo} env DEBIAN_FRONTEND=noninteractive apt-get --yes -qq {args}");
+        let words = Vec::from_iter(line.split_whitespace());
+        run(Command::new(words[0]).args(&words[1..]))
+    };
+    eprintln!("Installing {package}");
+    // One source that cannot be reached fails the update, and the package may be in another.
+    let _ = apt("update");
+    apt(&format!("install --no-install-recommends {package}")).context(missing)?;
+    ensure!(is_there(), "{what} is missing, although {package} is installed");
+    Ok(())
 }

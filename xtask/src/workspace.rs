@@ -16,6 +16,7 @@ pub struct Workspace {
 
 pub struct Package {
     pub name: String,
+    pub folder: PathBuf,
     /// All but `default`.
     pub features: Vec<String>,
     /// Whether it is a library that is published.
@@ -66,6 +67,7 @@ impl Package {
         let features = package["features"].as_object()?.keys();
         Some(Package {
             name: package["name"].as_str()?.into(),
+            folder: Path::new(package["manifest_path"].as_str().unwrap_or("")).with_file_name(""),
             features: features.filter(|name| *name != "default").cloned().collect(),
             is_library: package["publish"].is_null()
                 && package["targets"].as_array()?.iter().any(|target| target["kind"][0] == "lib"),

@@ -54,7 +54,7 @@ fn assert_quiet(
 }
 
 fn random_graphs(host: &Device) -> Result<()> {
-    (0..80).try_for_each(|seed| {
+    (0..tensor_testkit::cases(80) as u64).try_for_each(|seed| {
         let model = program::Model::random(seed, host, seed % 8 == 0)?;
         let requests = model.requests(host, 6)?;
         assert_quiet(&format!("seed {seed}"), &model.module.compile(host)?, |context| {

@@ -34,6 +34,11 @@ use tensor_core::{ErrorKind, Result};
 pub use device::{TestDevice, TestDeviceBuilder};
 pub use probe::{Call, Probe};
 
+/// How many of `all` random cases to run. Under a slow tool, `TENSOR_TEST_DIVISOR` makes it fewer.
+pub fn cases(all: usize) -> usize {
+    all.div_ceil(std::env::var("TENSOR_TEST_DIVISOR").map_or(1, |by| by.parse().expect("a number")))
+}
+
 /// Panics unless `result` is an error of this kind, with exactly this message.
 #[track_caller]
 pub fn fails<T>(result: Result<T>, kind: ErrorKind, message: &str) {

@@ -12,9 +12,10 @@ struct GuardedHeap;
 #[global_allocator]
 static HEAP: GuardedHeap = GuardedHeap;
 
-/// Only a device's memory is aligned to 64.
+/// Only a device's memory is aligned to 64. To a sanitizer, guards and NaN are memory that may be read.
 fn guarded(layout: Layout) -> Option<Layout> {
-    (layout.align() == 64).then(|| Layout::from_size_align(layout.size() + 2 * GUARD, 64).unwrap())
+    (layout.align() == 64 && option_env!("TENSOR_TEST_UNGUARDED").is_none())
+        .then(|| Layout::from_size_align(layout.size() + 2 * GUARD, 64).unwrap())
 }
 
 // SAFETY: each block is the middle of one from the system allocator, with the same alignment.

@@ -33,11 +33,16 @@ fn on_every_kernel(test: impl Fn(&[Device; 3], &mut StdRng)) {
     IMITATE_AVX512.set(false);
 }
 
+/// As `tensor_testkit::cases`, whose crate would bring in a second copy of this one.
+fn cases(all: usize) -> usize {
+    all.div_ceil(std::env::var("TENSOR_TEST_DIVISOR").map_or(1, |by| by.parse().unwrap()))
+}
+
 /// Runs `count` cases with these sizes for each pair of element types and each set of kernels.
 fn check_all(count: usize, sizes: fn(&mut StdRng) -> [usize; 3]) {
     fn some<A: Float, B: Float>(count: usize, sizes: fn(&mut StdRng) -> [usize; 3]) {
         on_every_kernel(|devices, rng| {
-            for _ in 0..count {
+            for _ in 0..cases(count) {
                 Case::<A, B>::random(sizes(rng), rng).check(devices, rng);
             }
         });
@@ -102,7 +107,7 @@ fn sums_that_overflow_their_scratch_are_split_by_columns() {
 #[test]
 fn nan_and_infinity_spread_as_in_f64() {
     on_every_kernel(|devices, rng| {
-        for _ in 0..150 {
+        for _ in 0..cases(150) {
             let sizes = [size(rng, 20), size(rng, 70), size(rng, 70)];
             Case::<f32, f32>::random(sizes, rng).poisoned(rng).check(devices, rng);
             Case::<bf16, bf16>::random(sizes, rng).poisoned(rng).check(devices, rng);
@@ -114,7 +119,7 @@ fn nan_and_infinity_spread_as_in_f64() {
 fn weights_packed_for_one_instruction_set_serve_the_others() {
     on_every_kernel(|devices, rng| {
         for isa in Isa::available().map(Some).chain([None]) {
-            for _ in 0..25 {
+            for _ in 0..cases(25) {
                 let sizes = [size(rng, 16), size(rng, 40), size(rng, 300)];
                 Case::<f32, f32>::random(sizes, rng).packed_for(isa).check(devices, rng);
                 Case::<bf16, bf16>::random(sizes, rng).packed_for(isa).check(devices, rng);

@@ -9,7 +9,8 @@ use crate::program::Model;
 
 /// `GRAPH_SEEDS=START..END` tries others.
 fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
-    std::env::var("GRAPH_SEEDS").map_or(usual, |text| {
+    let end = usual.start + tensor_testkit::cases(usual.clone().count()) as u64;
+    std::env::var("GRAPH_SEEDS").map_or(usual.start..end, |text| {
         let (start, end) = text.split_once("..").expect("GRAPH_SEEDS is START..END");
         start.parse().unwrap()..end.parse().unwrap()
     })

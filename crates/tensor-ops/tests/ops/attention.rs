@@ -88,7 +88,7 @@ fn check_random<T: Float>(rng: &mut Rng, batch: &[usize], [queries, keys, d, dv]
 fn attention_matches_the_reference_with_any_strides_masks_and_broadcasting() {
     fn check<T: Float>() {
         let rng = &mut seeded(10);
-        for _ in 0..70 {
+        for _ in 0..tensor_testkit::cases(70) {
             let batch: Vec<_> = (0..rng.random_range(0..3)).map(|_| size(rng) % 4).collect();
             let sizes = [(); 4].map(|_| size(rng));
             check_random::<T>(rng, &batch, sizes);
@@ -112,7 +112,7 @@ fn attention_matches_the_reference_over_many_blocks_of_queries_and_keys() {
 #[test]
 fn grouped_heads_equal_keys_and_values_that_are_repeated() {
     let rng = &mut seeded(16);
-    for _ in 0..30 {
+    for _ in 0..tensor_testkit::cases(30) {
         let [groups, each, batch] = [2..4, 2..4, 1..3].map(|range| rng.random_range(range));
         let ([queries, keys, d, dv], heads) = ([(); 4].map(|_| size(rng) % 20), groups * each);
         let (k_heads, v_heads) =

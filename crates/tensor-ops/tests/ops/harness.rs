@@ -26,7 +26,7 @@ pub fn shape(rng: &mut Rng, least_rank: usize) -> Vec<usize> {
 
 /// Random shapes, and one that is large enough for threads.
 pub fn shapes(rng: &mut Rng, count: usize) -> Vec<Vec<usize>> {
-    (0..count).map(|_| shape(rng, 0)).chain([vec![101, 1031]]).collect()
+    (0..tensor_testkit::cases(count)).map(|_| shape(rng, 0)).chain([vec![101, 1031]]).collect()
 }
 
 /// A shape that broadcasts to `shape`.
@@ -85,9 +85,11 @@ impl<T: Element> Placed<T> {
             }
             span = stride * size + usize::from(sometimes());
         }
+        // With no margin, a sanitizer sees a read past the end.
+        let margin = if option_env!("TENSOR_TEST_UNGUARDED").is_some() { 0 } else { 20 };
         Placed {
-            buffer: vec![poison(); span + 40],
-            origin: origin + 20,
+            buffer: vec![poison(); span + 2 * margin],
+            origin: origin + margin,
             shape: shape.into(),
             strides,
         }

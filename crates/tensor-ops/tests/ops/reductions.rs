@@ -23,7 +23,7 @@ fn cases(rng: &mut Rng) -> Vec<(Vec<usize>, Vec<usize>)> {
         (vec![70, 5, 301], vec![0, 2]),
         (vec![2; 8], vec![7, 1, 4]),
     ];
-    for _ in 0..50 {
+    for _ in 0..tensor_testkit::cases(50) {
         let shape = harness::shape(rng, 0);
         let mut axes: Vec<_> = (0..shape.len()).filter(|_| rng.random_bool(0.6)).collect();
         axes.shuffle(rng);

@@ -1,0 +1,134 @@
+//! Compiling test programs for a tool to run.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use serde_json::{Deserializer, Value};
+
+use super::{CANARY, skips};
+use crate::process::capture;
+use crate::toolchain::Toolchain;
+use crate::workspace::{Package, Workspace};
+
+/// `cargo xtask test` has the assertions. Without them, the programs build and run far sooner, and
+/// a tool sees the accesses that a release build makes. One unit is the least work in all.
+const PROFILE: [(&str, &str); 4] = [
+    ("CARGO_INCREMENTAL", "0"),
+    ("CARGO_PROFILE_DEV_CODEGEN_UNITS", "1"),
+    ("CARGO_PROFILE_DEV_DEBUG_ASSERTIONS", "false"),
+    ("CARGO_PROFILE_DEV_OVERFLOW_CHECKS", "false"),
+];
+
+pub struct Build<'a> {
+    pub workspace: &'a Workspace,
+    toolchain: Toolchain,
+    target: String,
+    packages: Vec<&'a Package>,
+    /// The name of its own target folder.
+    folder: &'static str,
+    options: Vec<&'static str>,
+    flags: Vec<String>,
+    variables: Vec<(&'static str, &'static str)>,
+}
+
+pub struct Program<'a> {
+    pub package: &'a Package,
+    /// As `tensor-core/lib` for unit tests, and `tensor-core/core` for `tests/core`.
+    pub name: String,
+    pub path: PathBuf,
+}
+
+impl<'a> Build<'a> {
+    /// With every feature, and without the tests' own guards, which would hide a fault from a tool.
+    pub fn for_host(
+        workspace: &'a Workspace,
+        toolchain: Toolchain,
+        packages: &[&'a Package],
+    ) -> Result<Self> {
+        Ok(Build {
+            workspace,
+            // Naming the target keeps the flags from build scripts and macros.
+            target: toolchain.host()?,
+            toolchain,
+            packages: packages.to_vec(),
+            folder: "plain",
+            options: vec!["--all-features"],
+            flags: Vec::new(),
+            variables: vec![("TENSOR_TEST_UNGUARDED", "1")],
+        })
+    }
+
+    /// With the default features, which have every CPU kernel.
+    pub fn for_target(
+        workspace: &'a Workspace,
+        toolchain: Toolchain,
+        target: &'static str,
+        linker: &str,
+        packages: &[&'a Package],
+    ) -> Self {
+        Build {
+            workspace,
+            toolchain,
+            target: target.into(),
+            packages: packages.to_vec(),
+            folder: target,
+            options: Vec::new(),
+            flags: vec![format!("-Clinker={linker}")],
+            variables: Vec::new(),
+        }
+    }
+
+    pub fn sanitized(mut self, sanitizer: &'static str) -> Self {
+        self.folder = sanitizer;
+        self.flags.push(format!("-Zsanitizer={sanitizer}"));
+        // A call for each check compiles much faster than inline code in the unrolled kernels.
+        self.flags.push("-Cllvm-args=-asan-instrumentation-with-call-threshold=0".into());
+        // A stable Rust ships the sanitizers, and takes their flags with this.
+        self.variables.push(("RUSTC_BOOTSTRAP", "1"));
+        self
+    }
+
+    /// Compiles the standard library too, with the same flags.
+    pub fn with_std(mut self) -> Self {
+        self.options.push("-Zbuild-std");
+        self
+    }
+
+    pub fn command(&self) -> Command {
+        let args = format!("test --no-run --tests --target {}", self.target);
+        let mut cargo = self.toolchain.cargo(&self.workspace.root, &args);
+        cargo.args(&self.options);
+        let names = self.packages.iter().map(|package| package.name.as_str());
+        for name in names.filter(|name| skips::package(name).is_none()).chain([CANARY]) {
+            cargo.args(["-p", name]);
+        }
+        cargo.envs(PROFILE).envs(self.variables.iter().copied());
+        // Reports name functions all the same.
+        let debug = "CARGO_PROFILE_DEV_DEBUG";
+        cargo.env(debug, env::var_os(debug).unwrap_or("false".into()));
+        // This outranks RUSTFLAGS, whose instructions the tool may lack.
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", self.flags.join("\x1f"));
+        cargo.env("CARGO_TARGET_DIR", self.workspace.target.join("hardening").join(self.folder));
+        cargo
+    }
+
+    /// Runs [`Build::command`], and returns what it built.
+    pub fn programs(&self, cargo: &mut Command) -> Result<Vec<Program<'a>>> {
+        cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
+        let output = capture(cargo)?;
+        let messages = Deserializer::from_slice(&output).into_iter::<Value>().flatten();
+        let tests = messages.filter(|message| message["profile"]["test"] == true);
+        tests.map(|test| self.program(&test).context("cannot read cargo's messages")).collect()
+    }
+
+    fn program(&self, message: &Value) -> Option<Program<'a>> {
+        let folder = Path::new(message["manifest_path"].as_str()?).parent()?;
+        let package = self.workspace.packages.iter().find(|package| package.folder == folder)?;
+        let target = &message["target"];
+        let name = if target["kind"][0] == "lib" { "lib" } else { target["name"].as_str()? };
+        let path = message["executable"].as_str()?.into();
+        Some(Program { package, name: format!("{}/{name}", package.name), path })
+    }
+}

@@ -1,0 +1,105 @@
+//! Running one test program, and reading its results as they come.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+
+use crate::process::describe;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub passed: usize,
+    pub failed: usize,
+    pub skipped: usize,
+}
+
+pub struct Report {
+    pub counts: Counts,
+    /// All that it wrote and how it ended, unless it succeeded.
+    pub failure: Option<String>,
+}
+
+impl Report {
+    /// Runs tests that go one at a time. Their lines go to `log`, each with the seconds that it took.
+    pub fn of(command: &mut Command, log: &Path) -> Result<Report> {
+        let create = |path: &Path| {
+            File::create(path).with_context(|| format!("cannot write {}", path.display()))
+        };
+        // A tool reports in the middle of a test's line, so it gets a file of its own.
+        let errors = log.with_extension("stderr");
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(create(&errors)?);
+        let (mut file, mut counts, mut start) = (create(log)?, Counts::default(), Instant::now());
+        let mut child =
+            command.spawn().with_context(|| format!("cannot start `{}`", describe(command)))?;
+        for line in BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            counts.read(&line);
+            writeln!(file, "{:7.1} {line}", start.elapsed().as_secs_f64())?;
+            start = Instant::now();
+        }
+        let status = child.wait()?;
+        if status.success() {
+            return Ok(Report { counts, failure: None });
+        }
+        // A tool may stop the program, or fail it once every test has passed.
+        counts.failed = counts.failed.max(1);
+        let text = [fs::read(log)?, fs::read(errors)?].concat();
+        let failure = format!("{}\nIt ended with {status}", String::from_utf8_lossy(&text));
+        Ok(Report { counts, failure: Some(failure) })
+    }
+}
+
+impl Counts {
+    pub fn add(&mut self, other: Counts) {
+        self.passed += other.passed;
+        self.failed += other.failed;
+        self.skipped += other.skipped;
+    }
+
+    /// It goes by each test's line, since a program with no harness has no summary.
+    fn read(&mut self, line: &str) {
+        match line.strip_prefix("test ").and_then(|rest| rest.split_once(" ... ")) {
+            Some((_, "ok")) => self.passed += 1,
+            Some((_, "FAILED")) => self.failed += 1,
+            Some((_, result)) if result.starts_with("ignored") => self.skipped += 1,
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} passed, {} failed, {} skipped", self.passed, self.failed, self.skipped)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn report(script: &str) -> Report {
+        let folder = tempfile::tempdir().unwrap();
+        Report::of(Command::new("sh").args(["-c", script]), &folder.path().join("x.log")).unwrap()
+    }
+
+    #[test]
+    fn each_result_is_counted() {
+        let lines =
+            "test a ... ok\ntest [cpu] b  ... ok\ntest c ... ignored, slow\ntest result: ok";
+        let report = report(&format!("echo '{lines}'"));
+        assert_eq!(report.counts, Counts { passed: 2, failed: 0, skipped: 1 });
+        assert_eq!(report.failure, None);
+    }
+
+    #[test]
+    fn a_tool_fails_a_program_whose_tests_passed() {
+        let report = report("printf 'test a ... '; echo Invalid read >&2; echo ok; exit 99");
+        assert_eq!(report.counts, Counts { passed: 1, failed: 1, skipped: 0 });
+        assert!(report.failure.unwrap().ends_with("Invalid read\n\nIt ended with exit status: 99"));
+    }
+}

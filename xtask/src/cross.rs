@@ -80,7 +80,7 @@ fn without_avx<'a>(workspace: &'a Workspace, kernels: &[&'a Package]) -> Result<
 fn type_check(steps: &mut Steps<'_>, workspace: &Workspace, toolchain: &Toolchain, target: &str) {
     let args = format!("check --all-features --target {target}");
     let mut check = toolchain.cargo(&workspace.root, &args);
-    for package in workspace.packages.iter().filter(|package| package.is_library) {
+    for package in workspace.libraries() {
         check.args(["--package", &package.name]);
     }
     check.env("CARGO_TARGET_DIR", workspace.target.join("hardening/check"));

@@ -36,7 +36,8 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     let from_packages = build_and_run(&packaged)?;
     // Git gives the last commit, and not the working tree.
     let url = serde_json::to_string(&file_url(&workspace.root))?;
-    let from_git = build_and_run(&project("git", &on(&ITS_CRATES, &format!("{{ git = {url} }}")))?)?;
+    let from_git =
+        build_and_run(&project("git", &on(&ITS_CRATES, &format!("{{ git = {url} }}")))?)?;
 
     println!("tensor-core and tensor-fill build: {}", Vec::from_iter(built).join(", "));
     println!("first_use passed from the packages: {from_packages}");
@@ -66,7 +67,8 @@ fn package_and_unpack(workspace: &Workspace, folder: &Path) -> Result<String> {
 }
 
 fn new_project(folder: &Path, program: &Path, dependencies: &str) -> Result<PathBuf> {
-    let head = "[package]\nname = \"first-use\"\nedition = \"2024\"\n\n[workspace]\n\n[dependencies]";
+    let head =
+        "[package]\nname = \"first-use\"\nedition = \"2024\"\n\n[workspace]\n\n[dependencies]";
     fs::create_dir_all(folder.join("src"))
         .and_then(|()| fs::write(folder.join("Cargo.toml"), format!("{head}\n{dependencies}")))
         .and_then(|()| fs::copy(program, folder.join("src/main.rs")))

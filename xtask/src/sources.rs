@@ -29,7 +29,8 @@ fn any_word(source: &str, test: fn(&str) -> bool) -> bool {
     let source = source.replace("\\\"", "");
     let code = source.lines().filter_map(|line| line.split("//").next());
     let unquoted = code.flat_map(|line| line.split('"').step_by(2));
-    let separates = |c: char| !c.is_alphanumeric() && c != '_' && c != ':';
+    // A word in backticks is prose, in a string of several lines.
+    let separates = |c: char| !c.is_alphanumeric() && !"_:`".contains(c);
     unquoted.flat_map(|text| text.split(separates)).any(test)
 }
 

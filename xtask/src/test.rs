@@ -6,11 +6,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 
+use crate::api;
 use crate::install::{self, Source};
 use crate::process::{self, capture, cargo, works};
 use crate::steps::Steps;
 use crate::workspace::{Package, Workspace};
-use crate::api;
 
 /// What the tests of `--python` import.
 const PYTHON_PEERS: &[&str] = &["numpy>=2.1,<3", "safetensors>=0.5,<1"];
@@ -33,7 +33,8 @@ pub fn run(workspace: &Workspace) -> Result<()> {
     let mut describe = api::describe(workspace)?;
     steps.check_or_skip(&mut describe, |describe| {
         process::run(describe)?;
-        api::unreadable(workspace)?.map_or_else(|| api::check(workspace).map(|()| None), |why| Ok(Some(why)))
+        api::unreadable(workspace)?
+            .map_or_else(|| api::check(workspace).map(|()| None), |why| Ok(Some(why)))
     });
     // Each library is built by itself, as its users build it: in a build of the workspace or of
     // the tests, another package may turn on a feature that this one forgot to ask for.

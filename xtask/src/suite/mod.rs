@@ -24,7 +24,7 @@ use crate::workspace::Package;
 /// The package of deliberate faults.
 pub const CANARY: &str = "canary";
 
-/// The longest random tests divide their number of cases by this variable.
+/// The longest random tests divide their number of cases by this variable. The caller's value wins.
 const DIVISOR: &str = "TENSOR_TEST_DIVISOR";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,9 +39,10 @@ pub enum Tool {
 impl Tool {
     fn divisor(self) -> usize {
         match self {
-            Tool::Address => 1,
+            Tool::Address => 2,
             Tool::Arm => 5,
-            Tool::Valgrind | Tool::Thread | Tool::NoAvx => 10,
+            Tool::NoAvx => 10,
+            Tool::Valgrind | Tool::Thread => 20,
         }
     }
 
@@ -152,12 +153,15 @@ impl<'a> Suite<'a> {
         }
         if !skips.is_empty() {
             let list = String::from_utf8(capture(self.command(program).arg("--list"))?)?;
-            let tests = list.lines().filter_map(|line| line.strip_suffix(": test"));
-            for test in tests {
-                if let Some((_, reason)) = skips.iter().find(|(part, _)| test.contains(part)) {
-                    text += &format!("\n  skipped {test}: {reason}");
-                    skipped += 1;
+            let mut tests = Vec::from_iter(list.lines().filter_map(|l| l.strip_suffix(": test")));
+            for (part, reason) in &skips {
+                let found = Vec::from_iter(tests.extract_if(.., |test| test.contains(part)));
+                match found[..] {
+                    [] => {}
+                    [test] => text += &format!("\n  skipped {test}: {reason}"),
+                    _ => text += &format!("\n  skipped {} of `{part}`: {reason}", found.len()),
                 }
+                skipped += found.len();
             }
             command.args(skips.iter().flat_map(|(part, _)| ["--skip", part]));
         }
@@ -182,6 +186,10 @@ impl<'a> Suite<'a> {
         command.env("RUST_BACKTRACE", "0");
         if env::var_os(DIVISOR).is_none() {
             command.env(DIVISOR, self.tool.divisor().to_string());
+            // Sizes that are there for threads matter little to the others, and take most of the time.
+            if !matches!(self.tool, Tool::Address | Tool::Thread) {
+                command.env("TENSOR_TEST_SMALL", "1");
+            }
         }
         command
     }

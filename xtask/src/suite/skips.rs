@@ -15,11 +15,92 @@ struct Skip {
     tests: &'static [&'static str],
 }
 
-const SKIPS: &[Skip] = &[Skip {
-    tools: &[Address, Valgrind, Thread, Arm, NoAvx],
-    reason: "it measures resident memory, which the tool's own changes",
-    tests: &["tensor-pool/resident", "tensor-graph/pages"],
-}];
+const SKIPS: &[Skip] = &[
+    Skip {
+        tools: &[Address, Valgrind, Thread],
+        reason: "it measures resident memory, and the tool has its own allocator",
+        tests: &["tensor-pool/resident"],
+    },
+    Skip {
+        tools: &[Valgrind, Thread, Arm, NoAvx],
+        reason: "its tensors are too large for this tool's speed",
+        tests: &[
+            "tensor-blas/lib products_of_several_blocks",
+            "tensor-ops/ops the_work_memory_of_the_largest_sizes",
+            "tensor-ops/ops a_million_equal_terms",
+            "tensor-ops/ops softmax_of_a_long_row",
+        ],
+    },
+    Skip {
+        tools: &[Valgrind],
+        reason: "its tensors are too large for this tool's speed",
+        tests: &[
+            "tensor-blas/lib sums_that_overflow_their_scratch",
+            "tensor-blas/lib a_long_dot_product",
+            "tensor-blas/memory",
+            "tensor-core/core copies_that_are_split_between_threads",
+            "tensor-fill/fill a_fill_larger_than_the_caches",
+            "tensor-ops/ops over_many_blocks_of_queries_and_keys",
+            "tensor-ops/ops over_very_many_keys",
+        ],
+    },
+    Skip {
+        tools: &[Valgrind, Thread, Arm, NoAvx],
+        reason: "statistics of millions of draws, whose bits other tests check",
+        tests: &["tensor-rand/rand fit::", "tensor-rand/rand independence::"],
+    },
+    Skip {
+        tools: &[Valgrind, Thread, Arm, NoAvx],
+        reason: "its time goes to safe code on one thread",
+        tests: &[
+            "tensor-core/core chains_of_views_read",
+            "tensor-graph/graph long::",
+            "tensor-graph/graph the_generator_reaches_every_op",
+            "tensor-pool/pool planners::",
+        ],
+    },
+    Skip {
+        tools: &[Valgrind, Thread],
+        reason: "it is slow, and quicker tests run the same code",
+        tests: &[
+            "tensor-conformance/suite attention::",
+            "tensor-conformance/suite elementwise::",
+            "tensor-conformance/suite formulas::",
+            "tensor-conformance/suite functions::",
+            "tensor-conformance/suite matmul::",
+            "tensor-conformance/suite ops::",
+            "tensor-conformance/suite reductions::",
+            "tensor-conformance/suite rows::",
+            "tensor-conformance/suite scatter::",
+            "tensor-conformance/suite transfers::",
+            "tensor-core/core convert::wide_",
+            "tensor-graph/train rules::",
+            "tensor-graph/train a_failed_kernel_changes_nothing",
+            "tensor-rand/rand truncated_normal_fills_match_the_model",
+        ],
+    },
+    Skip {
+        tools: &[Valgrind],
+        reason: "it is slow, and quicker tests run the same code",
+        tests: &[
+            "tensor-conformance/suite graphs::",
+            "tensor-conformance/suite threads::",
+            "tensor-graph/graph a_context_that_offloads_is_usable_after_a_failure",
+            "tensor-rand/rand recorded::",
+        ],
+    },
+    Skip {
+        tools: &[Thread],
+        reason: "it is slow, and quicker tests share out the same work",
+        tests: &[
+            "tensor-ops/ops unary::",
+            "tensor-ops/ops comparisons_follow_ieee",
+            "tensor-ops/ops minimum_maximum_and_clamp",
+            "tensor-ops/ops integer_arithmetic_wraps",
+            "tensor-ops/ops extremes_are_the_first_nan",
+        ],
+    },
+];
 
 pub fn package(name: &str) -> Option<&'static str> {
     PACKAGES.iter().find(|(package, _)| *package == name).map(|&(_, reason)| reason)

@@ -14,7 +14,10 @@ struct Case<I> {
 }
 
 fn cases<I: Element>(rng: &mut Rng) -> Vec<Case<I>> {
-    let mut cases = vec![(vec![50, 384], 0, vec![2, 200]), (vec![300, 20], 1, vec![500])];
+    let mut cases = crate::harness::large(vec![
+        (vec![50, 384], 0, vec![2, 200]),
+        (vec![300, 20], 1, vec![500]),
+    ]);
     for _ in 0..tensor_testkit::cases(60) {
         let shape = shape(rng, 1);
         let axis = rng.random_range(0..shape.len());

@@ -24,9 +24,17 @@ pub fn shape(rng: &mut Rng, least_rank: usize) -> Vec<usize> {
     }
 }
 
+/// Cases that are large enough for threads, or none under a tool that sets `TENSOR_TEST_SMALL`.
+pub fn large<T>(cases: Vec<T>) -> Vec<T> {
+    if std::env::var_os("TENSOR_TEST_SMALL").is_some() { Vec::new() } else { cases }
+}
+
 /// Random shapes, and one that is large enough for threads.
 pub fn shapes(rng: &mut Rng, count: usize) -> Vec<Vec<usize>> {
-    (0..tensor_testkit::cases(count)).map(|_| shape(rng, 0)).chain([vec![101, 1031]]).collect()
+    (0..tensor_testkit::cases(count))
+        .map(|_| shape(rng, 0))
+        .chain(large(vec![vec![101, 1031]]))
+        .collect()
 }
 
 /// A shape that broadcasts to `shape`.

@@ -14,15 +14,15 @@ const INF: f32 = f32::INFINITY;
 
 /// Shapes, each with some of its axes in any order.
 fn cases(rng: &mut Rng) -> Vec<(Vec<usize>, Vec<usize>)> {
-    let mut all = vec![
+    let mut all = harness::large(vec![
         (vec![200_003], vec![0]),
         (vec![50_001, 3], vec![0]),
         (vec![2, 70_001], vec![1]),
         (vec![300, 384], vec![1]),
         (vec![40, 30, 130], vec![1]),
         (vec![70, 5, 301], vec![0, 2]),
-        (vec![2; 8], vec![7, 1, 4]),
-    ];
+    ]);
+    all.push((vec![2; 8], vec![7, 1, 4]));
     for _ in 0..tensor_testkit::cases(50) {
         let shape = harness::shape(rng, 0);
         let mut axes: Vec<_> = (0..shape.len()).filter(|_| rng.random_bool(0.6)).collect();

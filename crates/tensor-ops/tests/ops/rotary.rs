@@ -6,7 +6,9 @@ use crate::harness::{Placed, assert_close, doubles, narrowed, seeded, shape};
 
 fn check<T: Float, C: Float>() {
     let rng = &mut seeded(26);
-    let shapes: Vec<_> = (0..40).map(|_| shape(rng, 1)).chain([vec![12, 130, 64]]).collect();
+    let (count, large) =
+        (tensor_testkit::cases(40), crate::harness::large(vec![vec![12, 130, 64]]));
+    let shapes: Vec<_> = (0..count).map(|_| shape(rng, 1)).chain(large).collect();
     for shape in shapes {
         let (&d, rows) = shape.split_last().unwrap();
         let pairs = if rng.random() { d / 2 } else { rng.random_range(0..=d / 2) };

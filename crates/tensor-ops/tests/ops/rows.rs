@@ -29,7 +29,8 @@ fn by_rows<T: Float>(
 }
 
 fn cases(rng: &mut Rng) -> Vec<(Vec<usize>, usize)> {
-    let mut all = vec![(vec![150, 384], 1), (vec![300, 500], 0), (vec![3, 20_011], 1)];
+    let mut all =
+        crate::harness::large(vec![(vec![150, 384], 1), (vec![300, 500], 0), (vec![3, 20_011], 1)]);
     for _ in 0..tensor_testkit::cases(80) {
         let shape = shape(rng, 1);
         let axis = rng.random_range(0..shape.len());

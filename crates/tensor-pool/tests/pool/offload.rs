@@ -12,7 +12,8 @@ use crate::{add, cpu, crowded, program};
 #[test]
 fn random_programs_give_the_values_of_separate_tensors() -> Result<()> {
     let (folder, mut offloaded) = (tempfile::tempdir().unwrap(), 0);
-    for seed in 0..800 {
+    let count = tensor_testkit::cases(800);
+    for seed in 0..count as u64 {
         let mut devices = [cpu(), Device::clone(&TestDevice::new())];
         devices.rotate_left(seed as usize % 2);
         let [device, other] = devices;
@@ -23,7 +24,7 @@ fn random_programs_give_the_values_of_separate_tensors() -> Result<()> {
         };
         offloaded += usize::from(program::check(seed, &device, &cpu(), to)?);
     }
-    assert!((300..700).contains(&offloaded), "{offloaded} programs offloaded");
+    assert!((3 * count..7 * count).contains(&(8 * offloaded)), "{offloaded} programs offloaded");
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use dots::dots;
 pub(super) use pack::{gather, scatter};
 pub(super) use streams::STREAMS;
 pub(super) use tile::Tile;
-use tile::{Bf16Pairs, Feed, tile};
+use tile::{Feed, tile};
 
 /// The vector that computes on stored elements `T`.
 pub(super) type Wide<T, S> = <<T as Lanes>::Real as Real>::Vector<S>;
@@ -170,8 +170,10 @@ impl KernelSet {
     #[cfg(any(target_arch = "x86_64", test))]
     pub const fn with_pairs<S: Simd>() -> KernelSet {
         let mut set = KernelSet::new::<S>();
-        set.0[3].pairs =
-            Some(Pairs { tiles: all_tiles::<S, Bf16Pairs>(), interleave: pack::interleave::<S> });
+        set.0[3].pairs = Some(Pairs {
+            tiles: all_tiles::<S, tile::Bf16Pairs>(),
+            interleave: pack::interleave::<S>,
+        });
         set
     }
 

@@ -1,6 +1,6 @@
 //! Copying a strided block into rows of whole vectors.
 
-use tensor_simd::{Lanes, MAX_LANES, Simd, Vector, VectorF32, VectorU32};
+use tensor_simd::{Lanes, MAX_LANES, Simd, Vector};
 
 use super::Wide;
 use crate::cpu::product::Matrix;
@@ -122,6 +122,8 @@ unsafe fn square<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
 /// rounded up, of 32-bit pairs.
 #[cfg(any(target_arch = "x86_64", test))]
 pub unsafe fn interleave<S: Simd>(from: Matrix, [rows, columns]: [usize; 2], to: Matrix) {
+    use tensor_simd::{VectorF32, VectorU32};
+
     S::vectorize(
         #[inline(always)]
         // SAFETY: every access is to a row and a vector of the block.

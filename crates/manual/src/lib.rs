@@ -29,6 +29,7 @@ pages! {
     backends: "docs/backends.md",
     coming_from: "docs/coming-from.md",
     cuda: "docs/cuda.md",
+    files: "docs/files.md",
     graphs: "docs/graphs.md",
     interop: "docs/interop.md",
     matmul: "docs/matmul.md",

@@ -206,28 +206,28 @@ pub fn clamp_into<D: Destination>(
 ///
 /// ```
 /// # use tensor_core::View;
-/// use tensor_ops::{gt, select};
+/// use tensor_ops::{gt, if_else};
 ///
 /// let x = View::from_slice([2], &[-4.0f32, 3.0])?;
-/// assert_eq!(select(gt(x, 0.0)?, x, x * 0.25)?.as_slice()?, [-1.0, 3.0]);
+/// assert_eq!(if_else(gt(x, 0.0)?, x, x * 0.25)?.as_slice()?, [-1.0, 3.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
-pub fn select<T: Element>(
+pub fn if_else<T: Element>(
     condition: impl AsView<Elem = bool>,
     a: impl Operand<T>,
     b: impl Operand<T>,
 ) -> Result<Tensor<T>> {
-    Chain::of(&Pointwise::Select, &[&condition, &a, &b]).allocate::<T, T>()
+    Chain::of(&Pointwise::IfElse, &[&condition, &a, &b]).allocate::<T, T>()
 }
 
-/// [`select`] into `to`. Fails as that does, or if `to` has another shape than the result.
-pub fn select_into<D: Destination>(
+/// [`if_else`] into `to`. Fails as that does, or if `to` has another shape than the result.
+pub fn if_else_into<D: Destination>(
     condition: impl AsView<Elem = bool>,
     a: impl Operand<D::Elem>,
     b: impl Operand<D::Elem>,
     to: D,
 ) -> Result<D::Output> {
-    Chain::of(&Pointwise::Select, &[&condition, &a, &b]).write::<D::Elem, D>(to)
+    Chain::of(&Pointwise::IfElse, &[&condition, &a, &b]).write::<D::Elem, D>(to)
 }
 
 /// Each element [cast](Element::cast) to `T`, as by [`Tensor::convert`]. Fails if the device is out

@@ -43,7 +43,7 @@ pub enum Pointwise {
     And,
     Or,
     /// The second operand where the first is true, and elsewhere the third.
-    Select,
+    IfElse,
     /// As [`Element::cast`].
     Cast(DType),
 }
@@ -96,7 +96,7 @@ impl Pointwise {
             Self::Ge => ("ge", 2, Anything),
             Self::And => ("and", 2, Bools),
             Self::Or => ("or", 2, Bools),
-            Self::Select => ("select", 3, Anything),
+            Self::IfElse => ("if_else", 3, Anything),
             Self::Cast(_) => ("cast", 1, Anything),
         }
     }
@@ -118,8 +118,8 @@ impl Pointwise {
             _ if operands.len() != arity => {
                 bail!(InvalidArgument, "{op}: it takes {arity} operands, not {}", operands.len())
             }
-            (Self::Select, [DType::Bool, values @ ..]) => values,
-            (Self::Select, _) => {
+            (Self::IfElse, [DType::Bool, values @ ..]) => values,
+            (Self::IfElse, _) => {
                 bail!(DType, "{op}: the condition is {}, and must be bool", operands[0])
             }
             _ => operands,

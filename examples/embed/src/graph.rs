@@ -46,7 +46,7 @@ impl Bert<'_> {
         };
         let words = f.gather(table("word", config.vocabulary)?, 0, ids)?;
         let positions = f.slice(table("position", config.positions)?, 0, 0, tokens.bound())?;
-        let first_type = f.index(table("token_type", config.token_types)?, 0, 0)?;
+        let first_type = f.select(table("token_type", config.token_types)?, 0, 0)?;
         // This sum has a fixed shape, so it is folded, and the rows that no text reaches are freed.
         let places = f.add(positions, first_type)?;
         self.norm(f.add(words, f.slice(places, 0, 0, *tokens)?)?, "embeddings")
@@ -64,7 +64,7 @@ impl Bert<'_> {
         let qkv = f.linear(x, joined("weight", &[hidden, hidden])?, joined("bias", &[hidden])?)?;
         let qkv = f.name(qkv, &format!("{layer}.attention.self"))?;
         let qkv = f.permute(f.reshape(qkv, (tokens, 3, heads, hidden / heads))?, [1, 2, 0, 3])?;
-        let [q, k, v] = [0, 1, 2].map(|part| f.index(qkv, 0, part));
+        let [q, k, v] = [0, 1, 2].map(|part| f.select(qkv, 0, part));
         let by_head = f.attention(q?, k?, v?, Attention::new())?;
         let merged = f.reshape(f.permute(by_head, [1, 0, 2])?, (tokens, hidden))?;
 

@@ -24,7 +24,7 @@ cases! {
 /// What IEEE 754 or integer arithmetic leaves no choice about, casts aside.
 const EXACT: [Pointwise; 24] = [
     Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Not, Add, Sub, Mul, Div, Minimum, Maximum, Eq,
-    Ne, Lt, Le, Gt, Ge, And, Or, Select,
+    Ne, Lt, Le, Gt, Ge, And, Or, IfElse,
 ];
 const ROUNDED: [Pointwise; 12] =
     [Rsqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, Gelu, GeluTanh, Silu, Pow];
@@ -32,7 +32,7 @@ const ROUNDED: [Pointwise; 12] =
 /// Every function that takes `dtype`, with the types of its operands.
 pub fn taking(dtype: DType) -> impl Iterator<Item = (Pointwise, Vec<DType>)> {
     let with_operands = move |function: Pointwise| match function {
-        Select => (function, vec![DType::Bool, dtype, dtype]),
+        IfElse => (function, vec![DType::Bool, dtype, dtype]),
         _ => (function, vec![dtype; function.arity()]),
     };
     let all = EXACT.into_iter().chain(ROUNDED).chain(TYPES.map(Cast)).map(with_operands);
@@ -109,7 +109,7 @@ fn of_floats(function: Pointwise, [x, y, z]: [f64; 3]) -> f64 {
         Pow => x.powf(y),
         Minimum => x.min(y),
         Maximum => x.max(y),
-        Select => [z, y][x as usize],
+        IfElse => [z, y][x as usize],
         Cast(_) => x,
         _ => compare(function, x, y).expect("it is a comparison").into(),
     }
@@ -165,7 +165,7 @@ fn of_integers(function: Pointwise, [x, y, z]: [i128; 3]) -> i128 {
         Div => x / y,
         Minimum => x.min(y),
         Maximum | Or => x.max(y),
-        Select => [z, y][x as usize],
+        IfElse => [z, y][x as usize],
         Cast(_) => x,
         _ => compare(function, x, y).expect("it is a comparison").into(),
     }

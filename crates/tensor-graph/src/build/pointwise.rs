@@ -153,14 +153,14 @@ impl Function<'_> {
 
     /// `a` where the bool `condition` is true, and elsewhere `b`. Fails as [`Function::add`] does, or
     /// if the condition is not a bool.
-    pub fn select(
+    pub fn if_else(
         &self,
         condition: Value,
         a: impl Into<Operand>,
         b: impl Into<Operand>,
     ) -> Result<Value> {
-        let [a, b] = self.alike(Pointwise::Select, [a.into(), b.into()])?;
-        self.add_op(Kind::Pointwise(Pointwise::Select), &[condition, a, b])
+        let [a, b] = self.alike(Pointwise::IfElse, [a.into(), b.into()])?;
+        self.add_op(Kind::Pointwise(Pointwise::IfElse), &[condition, a, b])
     }
 
     /// Each element converted, as [`Element::cast`] does. Fails if `x` is from an unrelated module.

@@ -134,7 +134,7 @@ impl Function<'_> {
     }
 
     /// One index of an axis, which is removed. Fails as [`Function::slice`] does.
-    pub fn index(&self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
+    pub fn select(&self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
         let index = index.into();
         self.squeeze(self.slice(x, axis, index, index + 1)?, axis)
     }

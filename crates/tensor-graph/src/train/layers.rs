@@ -36,7 +36,7 @@ impl Function<'_> {
             self.add_op(Kind::Op(Op::Gather { axis: 0, from_end: false }), &[classes, labels])?;
         let labels = self.unsqueeze(self.name(labels, "cross_entropy's labels")?, given.len())?;
         let logs = self.log_softmax(self.widened(logits)?, given.len())?;
-        let chosen = self.sum(self.select(self.eq(labels, classes)?, logs, 0.0)?, given.len())?;
+        let chosen = self.sum(self.if_else(self.eq(labels, classes)?, logs, 0.0)?, given.len())?;
         self.cast(self.neg(self.mean(chosen, ..)?)?, self.dtype(logits)?)
     }
 
@@ -72,7 +72,7 @@ impl Function<'_> {
         let kept = self.add_node(Kind::Random { keeps, number }, &[], |_| Ok(ty))?;
         self.module.borrow_mut().draws += 1;
         let scaled = self.mul(self.widened(x)?, 1.0 / (1.0 - probability))?;
-        self.cast(self.select(kept, scaled, 0.0)?, self.dtype(x)?)
+        self.cast(self.if_else(kept, scaled, 0.0)?, self.dtype(x)?)
     }
 }
 

@@ -163,7 +163,7 @@ impl Training {
             };
             let states = self.optimizer.states().iter().map(state).collect::<Result<Vec<_>>>()?;
             let [a, b, c] =
-                std::array::from_fn::<_, FACTORS, _>(|i| f.index(f.cast(factors, real)?, 0, i));
+                std::array::from_fn::<_, FACTORS, _>(|i| f.select(f.cast(factors, real)?, 0, i));
             let next = self.optimizer.update(&f, [wide, gradient], &states, [a?, b?, c?])?;
             f.assign(value, f.name(f.cast(next, f.dtype(value)?)?, &format!("update of {name}"))?)?;
         }

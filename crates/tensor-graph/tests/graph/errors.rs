@@ -106,7 +106,7 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
     );
     fails(f.slice_step(a, 0, 0..2, 0), InvalidArgument, "slice: the step is 0 on axis 0 of %0");
     fails(
-        f.index(a, 0, 2),
+        f.select(a, 0, 2),
         OutOfBounds,
         r#"node %6 (slice) of "f", on f32 [2, 3]: 1 elements from 2 are not within axis 0 of [2, 3]"#,
     );
@@ -376,7 +376,7 @@ fn a_size_that_overflows_is_refused_even_if_its_terms_cancel() -> Result<()> {
 
     // The row is 0 and fits, but its offset in elements does not.
     let c = Dim::symbol("c", 1)?;
-    f.output("y", f.index(x, 0, b * (1 << 60) + c * ((1 << 60) + 1) - a * ((1 << 61) + 1))?)?;
+    f.output("y", f.select(x, 0, b * (1 << 60) + c * ((1 << 60) + 1) - a * ((1 << 61) + 1))?)?;
     let mut context = module.compile(&cpu(1))?.context()?;
     context.bind(x, counting(&cpu(1), &[2, 4], 0)?)?;
     [a, b, c].into_iter().try_for_each(|symbol| context.set_size(symbol, 1))?;

@@ -111,12 +111,12 @@ fn a_chain_with_a_diamond_and_two_outputs_is_one_step() -> Result<()> {
     let (module, x) = module_of([1024], |f, x| {
         let top = f.exp(x)?;
         f.output("top", top)?;
-        f.select(f.gt(top, 1.0)?, f.sin(top)?, f.cast(f.cast(top, DType::I32)?, DType::F32)?)
+        f.if_else(f.gt(top, 1.0)?, f.sin(top)?, f.cast(f.cast(top, DType::I32)?, DType::F32)?)
     })?;
     let both = programs(&module, Pass::FuseChains)?;
     assert_eq!(both[0].context_bytes(), 3 * 4096);
     assert!(both[1].context_bytes() > 4 * 4096);
-    assert_steps(&both, x, &[1024], ["fused", "exp scalar gt sin cast cast select"])
+    assert_steps(&both, x, &[1024], ["fused", "exp scalar gt sin cast cast if_else"])
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn the_generator_reaches_every_op_and_every_optimisation() -> Result<()> {
         after += &model.module.compile(&host)?.to_string();
     }
     let ops = "neg abs sign relu floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid gelu \
-        gelu_tanh silu not add sub mul div pow minimum maximum eq ne lt le gt ge and or select cast \
+        gelu_tanh silu not add sub mul div pow minimum maximum eq ne lt le gt ge and or if_else cast \
         positions copy reshape permute broadcast_to slice write_slice concat matmul sum product mean \
         max min argmax argmin softmax log_softmax layer_norm rms_norm gather scatter_add rotary attention";
     for op in ops.split(' ') {

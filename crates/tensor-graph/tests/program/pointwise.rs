@@ -70,9 +70,9 @@ impl Builder<'_> {
             3 | 4 => {
                 let condition = self.within(DType::Bool, &shape)?;
                 let [left, right] = [a, b].map(|id| self.node(id).operand);
-                let value = self.f.select(self.node(condition).value, left, right)?;
+                let value = self.f.if_else(self.node(condition).value, left, right)?;
                 let twin =
-                    eager!(with_element, |_, all; a, b| tensor_ops::select(all[2].view()?, a, b)?);
+                    eager!(with_element, |_, all; a, b| tensor_ops::if_else(all[2].view()?, a, b)?);
                 self.add(value, &[a, b, condition], twin)
             }
             5..12 if dtype == DType::Bool => one_of!(self, with_element, [x]; not),

@@ -102,7 +102,7 @@ impl Builder<'_> {
                 let ends = [0.into(), size - 1, symbols()[1]];
                 let index = self.choose(&ends[..2 + usize::from(always(size - ends[2], 1))]);
                 let twin = eager!(with_element, |env, all; x| x.select(axis, env.size(index))?.to_tensor()?);
-                self.add(self.f.index(value, axis, index)?, &[x], twin)
+                self.add(self.f.select(value, axis, index)?, &[x], twin)
             }
             (9..12, Some(size)) if size == 1.into() => {
                 shape.remove(axis);

@@ -68,7 +68,7 @@ fn logits(f: &Function<'_>, store: &Parameters, tokens: Value, dropout: f64) -> 
     let normed = f.layer_norm(x, p("attend.norm.weight")?, p("attend.norm.bias")?, 1e-5)?;
     let all = f.linear(normed, p("attend.in")?, None)?;
     let all = f.permute(f.reshape(all, (shape[0], shape[1], 3, HEADS, head))?, [2, 0, 3, 1, 4])?;
-    let [q, k, v] = [0, 1, 2].map(|i| f.index(all, 0, i));
+    let [q, k, v] = [0, 1, 2].map(|i| f.select(all, 0, i));
     let mixed = f.attention(q?, k?, v?, Attention::new().causal())?;
     let mixed = f.reshape(f.permute(mixed, [0, 2, 1, 3])?, shape)?;
     let x = f.add(x, f.dropout(f.linear(mixed, p("attend.out")?, None)?, dropout)?)?;

@@ -64,7 +64,7 @@ fn scalars_selection_and_values_used_twice() -> Result<()> {
     check("clamp", &[&[3, 4], &[4], &[]], &|f, x| {
         f.clamp(x[0], f.neg(f.abs(x[1])?)?, f.abs(x[2])?)
     })?;
-    check("select", &[&[N, 4], &[4], &[N, 1]], &|f, x| f.select(f.gt(x[0], x[1])?, x[1], x[2]))?;
+    check("if_else", &[&[N, 4], &[4], &[N, 1]], &|f, x| f.if_else(f.gt(x[0], x[1])?, x[1], x[2]))?;
     for (name, function) in methods!([0, 0]: add sub mul div minimum maximum matmul) {
         check(&format!("{name} with itself"), &[&[3, 3]], function)?;
     }
@@ -196,7 +196,7 @@ fn views_and_slices() -> Result<()> {
         ("a step", &|f, x| f.slice_step(x[0], 1, 1..7, 2)),
         ("a step back", &|f, x| f.slice_step(x[0], 1, 0..6, -4)),
         ("flip", &|f, x| f.flip(x[0], 0)),
-        ("index", &|f, x| f.index(x[0], 0, n - 1)),
+        ("select", &|f, x| f.select(x[0], 0, n - 1)),
         ("overlapping slices", &|f, x| {
             let (a, b) = (f.slice(x[0], 1, 0, 4)?, f.slice_step(x[0], 1, 0..7, -2)?);
             f.add(f.mul(a, b)?, f.mean(x[0], ..)?)

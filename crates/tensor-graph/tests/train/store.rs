@@ -70,7 +70,7 @@ fn a_parameter_that_is_frozen_unused_or_detached_does_not_even_decay() -> Result
     store.unfreeze("a.y")?;
     let mut trainer = minimise(store, Sgd::new(0.25).weight_decay(0.5), &|f, p| {
         let product = f.mul(f.mul(p("a.x")?, p("a.y")?)?, f.detach(p("detached")?)?)?;
-        f.select(f.gt(p("compared")?, 0.0)?, f.add(product, p("ab")?)?, 0.0)
+        f.if_else(f.gt(p("compared")?, 0.0)?, f.add(product, p("ab")?)?, 0.0)
     })?;
     trainer.step()?;
     assert_eq!(values(&mut trainer)?, [2.0, 0.75, 1.5, 2.0, 2.0, 2.0]);

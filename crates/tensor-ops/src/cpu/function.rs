@@ -119,11 +119,11 @@ impl Function {
         use DType::*;
         let (mut widen, mut narrow) = (None, None);
         let run: Loop = match (function, from) {
-            (Select, _) => match from.size() {
-                1 => select::<Portable, u8>,
-                2 => select::<Portable, u16>,
-                4 => dispatch!(isa, S => select::<S, u32>),
-                _ => select::<Portable, u64>,
+            (IfElse, _) => match from.size() {
+                1 => if_else::<Portable, u8>,
+                2 => if_else::<Portable, u16>,
+                4 => dispatch!(isa, S => if_else::<S, u32>),
+                _ => if_else::<Portable, u64>,
             },
             (Cast(_), _) if from == to => match from.size() {
                 1 => copy::<1>,
@@ -240,7 +240,7 @@ fn comparison<S: Simd, T: Copy + PartialOrd>(function: Pointwise) -> Loop {
     }
 }
 
-unsafe fn select<S: Simd, T: Copy + Default>(io: &Io) {
+unsafe fn if_else<S: Simd, T: Copy + Default>(io: &Io) {
     // SAFETY: the contract of `Loop`.
     unsafe {
         by_group::<S, u8, T, T, T>(

@@ -123,7 +123,7 @@ template <int WORD> DEVICE void run(const Map &map) {
         for (int i = 0; i < map.steps.count; i++) {
             Step step = map.steps.steps[i];
             Pack<WORD> x = slots.get(step.operands[0]), y = slots.get(step.operands[1]);
-            slots.set(step.result, step.function == SELECT ? choose(x, y, slots.get(step.operands[2]))
+            slots.set(step.result, step.function == IF_ELSE ? choose(x, y, slots.get(step.operands[2]))
                                                            : apply(step.function, step.from, step.to, x, y));
         }
 

@@ -5,7 +5,7 @@
 // Mirrors `FUNCTIONS` in `steps.rs`.
 enum Function {
     NEG, ABS, SIGN, RELU, FLOOR, CEIL, ROUND, SQRT, RSQRT, EXP, LOG, SIN, COS, TANH, ERF, SIGMOID, GELU, GELU_TANH,
-    SILU, NOT, ADD, SUB, MUL, DIV, POW, MINIMUM, MAXIMUM, EQ, NE, LT, LE, GT, GE, AND, OR, SELECT, CAST
+    SILU, NOT, ADD, SUB, MUL, DIV, POW, MINIMUM, MAXIMUM, EQ, NE, LT, LE, GT, GE, AND, OR, IF_ELSE, CAST
 };
 
 // A copy of these for each lane would be slow to compile, and crowd the instruction cache.
@@ -71,7 +71,7 @@ DEVICE Pack<WORD> apply_as(int function, int from, int to, const Pack<WORD> &x, 
     return Pack<WORD>::encode(to, a);
 }
 
-// Any function but SELECT, of operands of the type `from`. Those with one operand ignore `y`.
+// Any function but IF_ELSE, of operands of the type `from`. Those with one operand ignore `y`.
 template <int WORD> DEVICE Pack<WORD> apply(int function, int from, int to, const Pack<WORD> &x, const Pack<WORD> &y) {
     if constexpr (WORD == 8) if (from == F64) return apply_as<double>(function, from, to, x, y);
     return from <= BF16 ? apply_as<float>(function, from, to, x, y) : apply_as<i64>(function, from, to, x, y);

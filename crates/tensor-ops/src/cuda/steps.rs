@@ -11,7 +11,7 @@ const MAX_TERMS: usize = Formula::MAX_TERMS;
 const FUNCTIONS: [Pointwise; 36] = [
     Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid,
     Gelu, GeluTanh, Silu, Not, Add, Sub, Mul, Div, Pow, Minimum, Maximum, Eq, Ne, Lt, Le, Gt, Ge,
-    And, Or, Select,
+    And, Or, IfElse,
 ];
 
 // These two mirror the structs of their names in `map.cuh`.

@@ -13,7 +13,7 @@ fn every_family(table: &Tensor<f32>) -> Result<Tensor<f32>> {
     let mut x = gather(table, 0, div(&picks, maximum(&picks, 1)?)?)?;
     scatter_add_assign(&mut x, 0, &picks, table)?;
     add_assign(&mut x, row * 0.5)?;
-    let x = layer_norm(select(gt(&x, 0.0)?, gelu(&x)?, -1.0)?, row, table.select(0, 3)?, 1e-5)?;
+    let x = layer_norm(if_else(gt(&x, 0.0)?, gelu(&x)?, -1.0)?, row, table.select(0, 3)?, 1e-5)?;
     let x = rotary(&x, table.slice(1, ..2)?, table.slice(1, 4..)?, Pairing::Interleaved)?;
     let x = concat(&[Attention::new(&x, &x, &x).run()?, rms_norm(&x, row, 1e-5)?], 0)?;
     mean(softmax(clamp((1.0 - &x / 3.0).eval()?, 0.5, 2.0)?, 1)?, 0)

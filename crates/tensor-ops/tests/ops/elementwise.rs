@@ -214,8 +214,8 @@ fn select_passes_bits_through() {
                     assert!(result.iter().enumerate().all(fits), "{isa}, {} {shape:?}", T::DTYPE);
                 }
             };
-            check(&|out| select_into(condition, a, b, out), &|i| [ones[i], others[i]]);
-            check(&|out| select_into(condition, scalar, a, out), &|i| [scalar, ones[i]]);
+            check(&|out| if_else_into(condition, a, b, out), &|i| [ones[i], others[i]]);
+            check(&|out| if_else_into(condition, scalar, a, out), &|i| [scalar, ones[i]]);
         }
     }
     each_float!(each);
@@ -225,7 +225,7 @@ fn select_passes_bits_through() {
     let signalling = [f16::from_bits(0x7c01)];
     let (yes, x) =
         (View::from_slice([], &[true]).unwrap(), View::from_slice([1], &signalling).unwrap());
-    assert_eq!(select(yes, x, 0.0).unwrap().as_slice().unwrap()[0].to_bits(), 0x7c01);
+    assert_eq!(if_else(yes, x, 0.0).unwrap().as_slice().unwrap()[0].to_bits(), 0x7c01);
 }
 
 #[test]

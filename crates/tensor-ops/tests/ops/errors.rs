@@ -30,7 +30,7 @@ fn every_op_refuses_a_destination_of_another_shape() {
         (softmax_into(x, 0, &mut *out), "softmax", "[2, 3]"),
         (mean_into(x, 0, &mut *out), "mean", "[3]"),
         (clamp_into(x, 0.0, 1.0, &mut *out), "clamp", "[2, 3]"),
-        (select_into(filled::<bool>(&[3]), 0.0, x, &mut *out), "select", "[2, 3]"),
+        (if_else_into(filled::<bool>(&[3]), 0.0, x, &mut *out), "if_else", "[2, 3]"),
         (cast_into(filled::<u8>(&[1]), &mut *out), "cast", "[1]"),
         ((x + row * 2.0).eval_into(&mut *out), "add", "[2, 3]"),
         (sum_into(x, .., &mut *out), "sum", "[]"),

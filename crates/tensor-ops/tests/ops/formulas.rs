@@ -19,7 +19,7 @@ const TYPES: [DType; 9] = {
 const FUNCTIONS: [Pointwise; 36] = [
     Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid,
     Gelu, GeluTanh, Silu, Not, Add, Sub, Mul, Div, Pow, Minimum, Maximum, Eq, Ne, Lt, Le, Gt, Ge,
-    And, Or, Select,
+    And, Or, IfElse,
 ];
 
 fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
@@ -44,7 +44,7 @@ fn random_formula(rng: &mut Rng) -> Result<Formula> {
                 continue;
             }
             1 => Cast(dtype(rng)),
-            2..7 => pick(rng, &[Add, Sub, Mul, Select]),
+            2..7 => pick(rng, &[Add, Sub, Mul, IfElse]),
             _ => pick(rng, &FUNCTIONS),
         };
         if function != Div || formula.dtype(operands[0]).is_float() {

@@ -34,19 +34,19 @@ impl Rule<'_, '_> {
             (None, true) => Some(earlier()?),
             (mask, false) => mask,
         };
-        let only = |x: Value| allowed.map_or(Ok(x), |allowed| f.select(allowed, x, 0.0));
+        let only = |x: Value| allowed.map_or(Ok(x), |allowed| f.if_else(allowed, x, 0.0));
         let any = |flags: Value| f.gt(f.reduce_last(Sum, f.cast(flags, DType::U32)?)?, 0);
         // Padding may hold NaN, which a weight of zero would not hide. Causality alone hides no key.
         let seen = mask.and(allowed).map(|allowed| any(f.t(allowed)?)).transpose()?;
-        let [k, v] = [k, v].map(|x| seen.map_or(Ok(x), |seen| f.select(seen, x, 0.0)));
+        let [k, v] = [k, v].map(|x| seen.map_or(Ok(x), |seen| f.if_else(seen, x, 0.0)));
         let (k, v) = (k?, v?);
 
         let mut scores = f.mul(f.matmul(q, f.t(k)?)?, scale)?;
         if let Some(allowed) = allowed {
             // A query with no key would get NaN from a softmax of nothing but -inf.
             let hidden =
-                f.select(any(allowed)?, f.full((), f.dtype(q)?, f64::NEG_INFINITY)?, 0.0)?;
-            scores = f.select(allowed, scores, hidden)?;
+                f.if_else(any(allowed)?, f.full((), f.dtype(q)?, f64::NEG_INFINITY)?, 0.0)?;
+            scores = f.if_else(allowed, scores, hidden)?;
         }
         let weights = only(f.softmax(scores, f.shape(scores)?.len() - 1)?)?;
         let for_v = f.matmul(f.t(weights)?, g)?;

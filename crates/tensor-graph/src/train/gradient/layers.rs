@@ -46,13 +46,13 @@ impl Rule<'_, '_> {
                 // The product of the others, without dividing by zero. With one other zero it is that
                 // zero times the rest, which a second derivative needs.
                 let is_zero = f.eq(x, 0.0)?;
-                let (nonzero, zero) = (f.select(is_zero, 1.0, x)?, f.select(is_zero, x, 0.0)?);
+                let (nonzero, zero) = (f.if_else(is_zero, 1.0, x)?, f.if_else(is_zero, x, 0.0)?);
                 let others = |x: Value| f.sub(total(x)?, x);
                 let zeros = others(f.cast(is_zero, dtype)?)?;
-                let factor = f.select(
+                let factor = f.if_else(
                     f.eq(zeros, 0.0)?,
                     1.0,
-                    f.select(f.eq(zeros, 1.0)?, others(zero)?, 0.0)?,
+                    f.if_else(f.eq(zeros, 1.0)?, others(zero)?, 0.0)?,
                 )?;
                 f.mul(f.mul(g, factor)?, f.div(f.reduce_keeping(Product, nonzero, axes)?, nonzero)?)
             }

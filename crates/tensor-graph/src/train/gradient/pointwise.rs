@@ -17,7 +17,7 @@ impl Rule<'_, '_> {
             Pointwise::Cast(_) => vec![g],
             Pointwise::Neg => vec![f.neg(g)?],
             // From the result, so that the operand need not be kept, and can be fused away.
-            Pointwise::Relu => vec![f.select(f.gt(y, 0.0)?, g, 0.0)?],
+            Pointwise::Relu => vec![f.if_else(f.gt(y, 0.0)?, g, 0.0)?],
             Pointwise::Log => vec![f.div(g, a)?],
             Pointwise::Add => vec![g, g],
             Pointwise::Sub => vec![g, f.neg(g)?],
@@ -27,17 +27,17 @@ impl Rule<'_, '_> {
                 // 0^0 is 1 for every base, and 0^b is 0 for every b above 0.
                 let is_zero = f.eq(a, 0.0)?;
                 let flat = f.and(is_zero, f.eq(b, 0.0)?)?;
-                let slope = f.mul(b, f.pow(a, f.select(flat, 1.0, f.sub(b, 1.0)?)?)?)?;
-                let log = f.log(f.select(is_zero, 1.0, a)?)?;
-                vec![f.mul(g, slope)?, f.mul(f.mul(g, f.select(is_zero, 0.0, y)?)?, log)?]
+                let slope = f.mul(b, f.pow(a, f.if_else(flat, 1.0, f.sub(b, 1.0)?)?)?)?;
+                let log = f.log(f.if_else(is_zero, 1.0, a)?)?;
+                vec![f.mul(g, slope)?, f.mul(f.mul(g, f.if_else(is_zero, 0.0, y)?)?, log)?]
             }
             Pointwise::Minimum | Pointwise::Maximum => {
                 // A tie is shared equally.
-                let each = f.select(f.eq(a, b)?, f.mul(g, 0.5)?, g)?;
-                vec![f.select(f.eq(a, y)?, each, 0.0)?, f.select(f.eq(b, y)?, each, 0.0)?]
+                let each = f.if_else(f.eq(a, b)?, f.mul(g, 0.5)?, g)?;
+                vec![f.if_else(f.eq(a, y)?, each, 0.0)?, f.if_else(f.eq(b, y)?, each, 0.0)?]
             }
-            Pointwise::Select => {
-                return Ok(vec![None, Some(f.select(a, g, 0.0)?), Some(f.select(a, 0.0, g)?)]);
+            Pointwise::IfElse => {
+                return Ok(vec![None, Some(f.if_else(a, g, 0.0)?), Some(f.if_else(a, 0.0, g)?)]);
             }
             _ => vec![f.mul(g, self.slope(function)?)?],
         };

@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use tensor_core::{AnyTensor, Result};
 use tensor_io::{Npy, Safetensors};
+use tensor_testkit::mutants;
 
 use crate::heap::in_small_blocks;
 use crate::{cpu, forge};
@@ -35,25 +34,10 @@ const TOKENS: &[&[u8]] = &[
     b"\xff\xff\xff\xff\xff\xff\xff\xff",
 ];
 
-fn mutate(bytes: &mut Vec<u8>, random: &mut StdRng) {
-    let at = random.random_range(0..=bytes.len());
-    let token = TOKENS[random.random_range(0..TOKENS.len())];
-    let end = bytes.len().min(at + token.len());
-    match random.random_range(0..8) {
-        0 => drop(bytes.drain(at..end)),
-        1 => drop(bytes.splice(at..at, token.iter().copied())),
-        2 => bytes.truncate(at),
-        3 | 4 => bytes[at..end].iter_mut().for_each(|byte| *byte ^= 1 << random.random_range(0..8)),
-        _ => bytes[at..end].copy_from_slice(&token[..end - at]),
-    }
-}
-
 /// Gives `load` damaged copies of `good`, under this name, and `check` whatever it accepts.
 fn sweep<R>(path: &Path, good: &[u8], load: impl Fn() -> Result<R>, check: impl Fn(&[u8], R)) {
-    let (mut random, mut accepted) = (StdRng::seed_from_u64(1), 0);
-    for _ in 0..ROUNDS {
-        let mut bytes = good.to_vec();
-        (0..random.random_range(1..=2)).for_each(|_| mutate(&mut bytes, &mut random));
+    let mut accepted = 0;
+    for bytes in mutants(good, TOKENS).take(ROUNDS) {
         // Some file systems flush a file that is emptied and written again.
         _ = fs::remove_file(path);
         fs::write(path, &bytes).unwrap();

@@ -158,12 +158,14 @@ fn the_search_finds_packings_that_leave_no_hole() -> Result<()> {
 }
 
 #[test]
-fn the_deepest_search_fits_a_threads_default_stack() -> Result<()> {
+fn the_deepest_search_fits_a_small_stack() -> Result<()> {
     let mut blocks = tiled(&mut Rng::seed_from_u64(3), 24, 1000);
     let capacity = 1000 + 2000 - blocks.len();
     blocks.resize(2000, Block::new(0..24, 1));
     assert!(Placement::new(blocks.clone(), &Greedy, None)?.bytes() > capacity);
-    Placement::new(blocks, &Search::default(), Some(capacity))?.check_fits(capacity)
+    let search =
+        move || Placement::new(blocks, &Search::default(), Some(capacity))?.check_fits(capacity);
+    std::thread::Builder::new().stack_size(128 << 10).spawn(search).unwrap().join().unwrap()
 }
 
 #[test]

@@ -46,6 +46,22 @@ enum Move {
     DeadEnd(usize),
 }
 
+/// What the search does next.
+enum Next {
+    /// Places blocks that form one group.
+    Solve(Vec<Item>),
+    Return(Outcome),
+}
+
+/// A decision that waits for the outcome of what follows it. There can be one for each block, which is
+/// too many for a thread's stack.
+enum Waiting {
+    /// `chosen` lies at its least offset, and the others are being placed.
+    Choice { key: u64, items: Vec<Item>, chosen: Item },
+    /// One of several groups is being placed.
+    Part { key: u64, blocks: Vec<u32>, later: std::vec::IntoIter<Vec<Item>> },
+}
+
 /// The most states of either kind that are remembered.
 const MEMORY: usize = 1 << 20;
 /// The dead ends after which the shortest runs start again.
@@ -60,6 +76,7 @@ pub(super) struct Fit<'a> {
     work_limit: u64,
     dead_ends_left: u64,
     runs: u64,
+    waiting: Vec<Waiting>,
     /// The order in which this run tries the blocks.
     rank: Vec<f32>,
     /// How often each section has been a dead end, which draws the search to it sooner.
@@ -107,6 +124,7 @@ impl<'a> Fit<'a> {
             work_limit: 0,
             dead_ends_left: 0,
             runs: 0,
+            waiting: Vec::new(),
             rank: Vec::new(),
             blame: vec![0.0; sections],
             impossible: HashSet::new(),
@@ -149,8 +167,48 @@ impl<'a> Fit<'a> {
         self.rank = self.group.spans.iter().enumerate().map(score).collect();
     }
 
-    /// Places blocks that may fall into several groups.
-    fn solve_apart(&mut self, items: Vec<Item>) -> Outcome {
+    /// Places blocks that form one group.
+    fn solve(&mut self, items: Vec<Item>) -> Outcome {
+        let mut next = Next::Solve(items);
+        loop {
+            next = match next {
+                Next::Solve(items) => match fingerprint(&items) {
+                    key if self.impossible.contains(&key) => Next::Return(Outcome::Impossible),
+                    key => self.choose(key, items),
+                },
+                Next::Return(outcome) => match self.waiting.pop() {
+                    Some(decision) => self.resume(decision, outcome),
+                    None => return outcome,
+                },
+            };
+        }
+    }
+
+    fn resume(&mut self, decision: Waiting, outcome: Outcome) -> Next {
+        match (decision, outcome) {
+            (Waiting::Choice { key, mut items, chosen }, Outcome::Impossible) => {
+                self.raise(&mut items, chosen);
+                self.choose(key, items)
+            }
+            (Waiting::Choice { chosen, .. }, _) => {
+                self.offsets[chosen.block as usize] = chosen.least;
+                Next::Return(outcome)
+            }
+            (Waiting::Part { key, blocks, later }, Outcome::Fits) => {
+                if self.remembered < MEMORY {
+                    self.remembered += blocks.len();
+                    let places =
+                        blocks.into_iter().map(|block| (block, self.offsets[block as usize]));
+                    self.solved.insert(key, places.collect());
+                }
+                self.next_part(later)
+            }
+            (Waiting::Part { .. }, _) => Next::Return(outcome),
+        }
+    }
+
+    /// Starts on blocks that may fall into several groups.
+    fn split(&mut self, items: Vec<Item>) -> Next {
         let mut bridged = vec![0u16; self.group.sections];
         for item in &items {
             bridged[usize::from(item.first)] = bridged[usize::from(item.first)].max(item.end);
@@ -164,7 +222,7 @@ impl<'a> Fit<'a> {
             *entry = parts;
         }
         if parts <= 1 {
-            return if parts == 0 { Outcome::Fits } else { self.solve(items) };
+            return if parts == 0 { Next::Return(Outcome::Fits) } else { Next::Solve(items) };
         }
         let mut groups = vec![Vec::new(); parts.into()];
         for item in items {
@@ -176,36 +234,28 @@ impl<'a> Fit<'a> {
                 return self.dead_end(section);
             }
         }
-        for group in groups {
-            let (key, blocks) =
-                (fingerprint(&group), Vec::from_iter(group.iter().map(|x| x.block)));
-            if let Some(known) = self.solved.get(&key) {
-                known.iter().for_each(|&(block, offset)| self.offsets[block as usize] = offset);
-                continue;
-            }
-            match self.solve(group) {
-                Outcome::Fits if self.remembered < MEMORY => {
-                    self.remembered += blocks.len();
-                    let places =
-                        blocks.into_iter().map(|block| (block, self.offsets[block as usize]));
-                    self.solved.insert(key, places.collect());
-                }
-                Outcome::Fits => {}
-                failed => return failed,
-            }
-        }
-        Outcome::Fits
+        self.next_part(groups.into_iter())
     }
 
-    /// Places blocks that form one group. It recurses once for each block.
-    fn solve(&mut self, mut items: Vec<Item>) -> Outcome {
-        let key = fingerprint(&items);
-        if self.impossible.contains(&key) {
-            return Outcome::Impossible;
+    /// Starts on the first of the groups that has not been solved before.
+    fn next_part(&mut self, mut later: std::vec::IntoIter<Vec<Item>>) -> Next {
+        while let Some(group) = later.next() {
+            let key = fingerprint(&group);
+            let Some(known) = self.solved.get(&key) else {
+                let blocks = group.iter().map(|x| x.block).collect();
+                self.waiting.push(Waiting::Part { key, blocks, later });
+                return Next::Solve(group);
+            };
+            known.iter().for_each(|&(block, offset)| self.offsets[block as usize] = offset);
         }
+        Next::Return(Outcome::Fits)
+    }
+
+    /// Lays down one block of a group, whose first state had the fingerprint `key`.
+    fn choose(&mut self, key: u64, mut items: Vec<Item>) -> Next {
         loop {
             if self.work >= self.work_limit || self.dead_ends_left == 0 {
-                return Outcome::GaveUp;
+                return Next::Return(Outcome::GaveUp);
             }
             let index = match self.next_move(&mut items) {
                 Move::Try(index) => index,
@@ -225,28 +275,27 @@ impl<'a> Fit<'a> {
                 for item in others.iter_mut().filter(|item| item.meets(&chosen)) {
                     (item.rest, item.least) = (item.rest.max(top), item.least.max(top));
                 }
-                match self.solve_apart(others) {
-                    Outcome::Impossible => {}
-                    outcome => {
-                        self.offsets[chosen.block as usize] = chosen.least;
-                        return outcome;
-                    }
-                }
+                self.waiting.push(Waiting::Choice { key, items, chosen });
+                return self.split(others);
             }
-            // It rests on a block that is not placed yet. So does its twin, if it has one.
-            let supports = items.iter().filter(|x| x.block != chosen.block && x.meets(&chosen));
-            let raised = supports.map(|x| x.least + x.bytes).min().unwrap_or(self.capacity);
-            let shape = |x: &Item| (x.first, x.end, x.bytes, x.rest, x.least);
-            for item in items.iter_mut().filter(|item| shape(item) == shape(&chosen)) {
-                item.least = raised.min(self.capacity);
-            }
+            self.raise(&mut items, chosen);
         }
     }
 
-    fn dead_end(&mut self, section: usize) -> Outcome {
+    /// `chosen` rests on a block that is not placed yet. So does its twin, if it has one.
+    fn raise(&self, items: &mut [Item], chosen: Item) {
+        let supports = items.iter().filter(|x| x.block != chosen.block && x.meets(&chosen));
+        let raised = supports.map(|x| x.least + x.bytes).min().unwrap_or(self.capacity);
+        let shape = |x: &Item| (x.first, x.end, x.bytes, x.rest, x.least);
+        for item in items.iter_mut().filter(|item| shape(item) == shape(&chosen)) {
+            item.least = raised.min(self.capacity);
+        }
+    }
+
+    fn dead_end(&mut self, section: usize) -> Next {
         self.blame[section] += 1.0;
         self.dead_ends_left = self.dead_ends_left.saturating_sub(1);
-        Outcome::Impossible
+        Next::Return(Outcome::Impossible)
     }
 
     /// Checks the bounds, and picks the block to decide on next.

@@ -10,7 +10,7 @@ use crate::block::{Block, peak};
 use fit::{Fit, Outcome};
 use group::{Group, groups};
 
-/// The search recurses once for each block of a group, with a copy of those that are left.
+/// For each block of a group, the search keeps a copy of those that are left.
 const MOST_BLOCKS: usize = 2000;
 /// One unit of effort, in visits of a block to a section. It needs at most 2 MiB of those copies.
 const UNIT: u64 = 1_000_000;

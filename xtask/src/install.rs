@@ -21,7 +21,7 @@ pub enum Source {
     CondaForgeWindows,
 }
 
-/// As [`ensure`], but a failure to install is an error.
+/// As [`ensure()`], but a failure to install is an error.
 pub fn require(folder: &Path, source: Source, packages: &[&str]) -> Result<()> {
     ensure(folder, source, packages)?;
     if let Ok(reason) = fs::read_to_string(folder.join("missing.txt")) {

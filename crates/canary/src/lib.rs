@@ -26,20 +26,25 @@ fn reads_unwritten_memory() {
 #[test]
 #[ignore = "a deliberate fault, for ThreadSanitizer to report"]
 fn races() {
-    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+    use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
     static mut SHARED: u64 = 0;
     // It keeps the two writes apart in time, and orders nothing.
-    let written = AtomicBool::new(false);
-    let write = || unsafe { black_box(&raw mut SHARED).write(1) };
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            write();
-            written.store(true, Relaxed);
-        });
-        while !written.load(Relaxed) {
+    let writes = AtomicU8::new(0);
+    let wait_for = |count| {
+        while writes.load(Relaxed) < count {
             std::thread::yield_now();
         }
-        write();
+    };
+    let write = |turn| {
+        wait_for(turn);
+        unsafe { black_box(&raw mut SHARED).write(1) };
+        writes.store(turn + 1, Relaxed);
+        // The end of a thread would order its write before what the other does next.
+        wait_for(2);
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| write(0));
+        write(1);
     });
 }
 

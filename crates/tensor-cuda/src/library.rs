@@ -1,6 +1,7 @@
 //! Finding NVIDIA's libraries before cudarc does, since it panics at a missing library or symbol.
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 
 use cudarc::driver::sys::CUDA_VERSION;
@@ -41,7 +42,7 @@ impl Library {
         for name in self.stems.iter().flat_map(|stem| file_names(stem)) {
             // SAFETY: it is the library that cudarc is about to load, and it is never unloaded.
             match unsafe { libloading::Library::new(&name) } {
-                Ok(library) => return self.check_symbols(&name, Box::leak(Box::new(library))),
+                Ok(library) => return self.check_symbols(&name, &ManuallyDrop::new(library)),
                 Err(error) => broken = broken.or_else(|| load_failure(&name, &error)),
             }
         }

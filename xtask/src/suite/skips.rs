@@ -86,7 +86,9 @@ const SKIPS: &[Skip] = &[
             "tensor-conformance/suite graphs::",
             "tensor-conformance/suite threads::",
             "tensor-graph/graph a_context_that_offloads_is_usable_after_a_failure",
+            "tensor-graph/train threads_offload_and_resuming_change_no_byte",
             "tensor-rand/rand recorded::",
+            "tensor-testkit/sweeps training_from_compilation_onward",
         ],
     },
     Skip {

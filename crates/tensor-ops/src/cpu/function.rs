@@ -53,8 +53,12 @@ macro_rules! floats {
         match $function {
             Neg => scalars!($simd, $t, |a| -a),
             Abs => scalars!($simd, $t, |a| a.abs()),
-            // Adding zero keeps NaN, and clears the sign of a zero.
-            Sign => scalars!($simd, $t, |a| if a.abs() > 0.0 { a.signum() } else { a + 0.0 }),
+            // Adding zero keeps NaN, and clears the sign of a zero. One test of `|a| > 0` would become
+            // an instruction that valgrind gets wrong for NaN.
+            Sign => scalars!($simd, $t, |a| {
+                let unless_negative = if a > 0.0 { 1.0 } else { a + 0.0 };
+                if a < 0.0 { -1.0 } else { unless_negative }
+            }),
             Floor => scalars!($simd, $t, |a| a.floor()),
             Ceil => scalars!($simd, $t, |a| a.ceil()),
             Round => scalars!($simd, $t, |a| a.round_ties_even()),

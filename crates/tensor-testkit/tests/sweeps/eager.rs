@@ -6,26 +6,27 @@ use tensor_testkit::{Failures, Sweep};
 
 use crate::{bits, expect, wave};
 
-/// Large enough to need scratch. The packed weights move on to the second device.
+/// The left operand must be copied, whichever way round the product is taken, and is large enough for that
+/// to need scratch on every instruction set. The packed weights move on to the second device.
 fn products(sweep: &Sweep, device: &Device) -> Failures {
     sweep.run(|trial| {
-        let shapes: [&[usize]; 3] = [&[100, 100], &[90, 100], &[90]];
+        let shapes: [&[usize]; 3] = [&[100, 100], &[100, 90], &[90]];
         let [a, b, bias] = shapes.map(|shape| trial.stage("operands", |_| wave(device, shape)));
-        let plain = trial.stage("plain", |_| matmul(&a, b.t()));
+        let plain = trial.stage("plain", |_| matmul(a.t(), &b));
         let mut into = trial.stage("operands", |_| wave(device, &[90, 100]));
-        trial.stage("into", |_| matmul_into(&a, b.t(), into.view_mut().t()));
+        trial.stage("into", |_| matmul_into(a.t(), &b, into.view_mut().t()));
 
-        let fused = || Matmul::new(&a, b.t()).bias(&bias).activation(Activation::Relu);
+        let fused = || Matmul::new(a.t(), &b).bias(&bias).activation(Activation::Relu);
         let plan = trial.stage("plan", |_| fused().plan());
         let mut scratch = trial.stage("scratch", |_| Scratch::new(device, plan.scratch_bytes()));
         let planned = trial
-            .stage("planned", |_| plan.bind(&a, b.t()).bias(&bias).scratch(&mut scratch).run());
+            .stage("planned", |_| plan.bind(a.t(), &b).bias(&bias).scratch(&mut scratch).run());
 
-        let weights = trial.stage("pack", |_| PackedWeights::new(b.t()));
-        let packed = trial.stage("packed", |_| matmul(&a, &weights));
+        let weights = trial.stage("pack", |_| PackedWeights::new(&b));
+        let packed = trial.stage("packed", |_| matmul(a.t(), &weights));
         let weights = trial.stage("move", |_| weights.to_device(&sweep.second));
         let a = trial.stage("move", |_| a.to_device(&sweep.second));
-        let moved = trial.stage("packed", |_| matmul(&a, &weights));
+        let moved = trial.stage("packed", |_| matmul(a.t(), &weights));
 
         let results = [plain.view(), into.t(), planned.view(), packed.view(), moved.view()];
         Ok(results.map(|result| trial.stage("read", |_| bits(result))))

@@ -69,12 +69,10 @@ fn from_bytes(device: &Device, dtype: DType, bytes: &[u8]) -> Result<AnyTensor> 
 
 /// Fails unless the limit of `device` leaves room for `bytes`. Idle scratch would make way.
 fn check_room(device: &Device, bytes: usize) -> Result<()> {
+    let Some(limit) = device.memory_limit() else { return Ok(()) };
     let stats = device.stats();
     let held = stats.live_bytes.saturating_sub(stats.kept_scratch_bytes);
-    match device.memory_limit() {
-        Some(limit) if bytes > limit.saturating_sub(held) => device.out_of_memory(bytes),
-        _ => Ok(()),
-    }
+    if bytes > limit.saturating_sub(held) { device.out_of_memory(bytes) } else { Ok(()) }
 }
 
 /// A list on the host that grows as items arrive, while the device has room for what they become.

@@ -1,10 +1,9 @@
 //! Our side of the encoder's race: one run, in a process of its own.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use tensor_core::{Cpu, Device, Tensor};
 use tensor_graph::{AdamW, Compiler, Offload, Training};
@@ -77,7 +76,7 @@ impl Encoder {
             losses.push(trainer.step()?.get::<f32>("loss")?.get([])?.to_string());
         }
         let rate = self.steps as f64 / start.elapsed().as_secs_f64();
-        let peak = peak_rss_mib().context("cannot read the peak RSS, which needs Linux")?;
+        let peak = proc_memory::peak_rss()? as f64 / f64::from(1 << 20);
         if self.profile {
             println!("{}\n{}", program.program(), trainer.profile_step()?);
         }
@@ -90,10 +89,4 @@ impl Encoder {
         );
         Ok(())
     }
-}
-
-fn peak_rss_mib() -> Option<f64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let mut words = status.split_whitespace().skip_while(|&word| word != "VmHWM:");
-    Some(words.nth(1)?.parse::<f64>().ok()? / 1024.0)
 }

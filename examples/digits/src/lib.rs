@@ -6,10 +6,12 @@
 mod data;
 mod learner;
 mod network;
-// Numbers and sizes are spelled as they are for the planner's example.
+// Text is decoded, and numbers and sizes are spelled, as they are for the planner's example.
 #[path = "../../../crates/tensor-pool/examples/plan/number.rs"]
 mod number;
 mod table;
+#[path = "../../../crates/tensor-pool/examples/plan/text.rs"]
+mod text;
 pub mod wheel;
 
 pub use data::{Digit, Digits};

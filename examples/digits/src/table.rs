@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 
 use crate::data::{CLASSES, DARKEST, Digit, PIXELS};
 use crate::number;
+use crate::text::decode;
 
 const LABEL_NAMES: [&str; 5] = ["label", "target", "class", "digit", "y"];
 
@@ -26,7 +26,7 @@ struct Columns {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Digit>> {
-    let text = decode(bytes)?;
+    let (text, _) = decode(bytes)?;
     let rows = rows(&text);
     // Titles and the header come before the first row that is mostly numbers.
     let Some(start) = rows.iter().position(Row::is_image) else {
@@ -37,17 +37,6 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Digit>> {
     let cells = rows[start..].iter().flat_map(|row| row.cells.iter().copied());
     let decimal = number::decimal_mark(cells, None);
     rows[start..].iter().map(|row| columns.read(row, decimal)).collect()
-}
-
-/// Only numbers matter, so text in an old code page may be garbled.
-fn decode(bytes: &[u8]) -> Result<String> {
-    ensure!(!bytes.starts_with(b"PK\x03\x04"), "this is a workbook or an archive: save it as CSV");
-    let unless_marked = match bytes.iter().take(2).position(|&byte| byte == 0) {
-        Some(0) => UTF_16BE,
-        Some(_) => UTF_16LE,
-        None => UTF_8,
-    };
-    Ok(unless_marked.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The rows that hold anything.
@@ -189,6 +178,24 @@ mod tests {
                 assert_eq!(parse(bytes).expect(&text), digits(), "{text}");
             }
         }
+    }
+
+    #[test]
+    fn a_mutated_table_is_refused_or_has_values_in_range() {
+        let words =
+            [",", ";", "\n", "\r", "\"", " ", "17", "-", ".5", "e9", "label", "\0", "\u{feff}"];
+        let names = String::from_iter((0..PIXELS).map(|i| format!("p{i},")));
+        let mut counts = [0; 2];
+        for input in [plain(), format!("{names}label\n{}", plain())] {
+            for mutant in tensor_testkit::mutants(input.as_bytes(), &words).take(1000) {
+                let outcome = parse(&mutant);
+                counts[usize::from(outcome.is_ok())] += 1;
+                for Digit { pixels, label } in outcome.unwrap_or_default() {
+                    assert!(usize::from(label) < CLASSES && pixels.iter().all(|&x| x <= DARKEST));
+                }
+            }
+        }
+        assert!(counts.iter().all(|&count| count > 100), "refused, read: {counts:?}");
     }
 
     #[test]

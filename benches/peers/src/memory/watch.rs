@@ -3,10 +3,11 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, OnceLock};
-use std::time::{Duration, Instant};
 use std::{fs, thread};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use proc_memory::{field, peak_rss};
 
 use super::shapes::Shape;
 use super::{CALLERS, MIB, Run};
@@ -49,7 +50,7 @@ pub fn watch<'a>(
         let (start, mut samples) = (Instant::now(), vec![(0.0, 0)]);
         loop {
             let last = finished.load(Relaxed) == CALLERS;
-            let growth = field("/proc/self/status", "VmHWM:")?.saturating_sub(before);
+            let growth = peak_rss()?.saturating_sub(before);
             let progress = done.load(Relaxed) as f64 / CALLERS as f64;
             if last || progress - samples[samples.len() - 1].0 >= shapes.len() as f64 / 200.0 {
                 samples.push((progress, growth));
@@ -69,7 +70,7 @@ pub fn watch<'a>(
         gate.wait();
         let before = field("/proc/self/status", "VmRSS:");
         gate.wait();
-        let sampled = before.and_then(sample_until_finished);
+        let sampled = before.map_err(Into::into).and_then(sample_until_finished);
         if sampled.is_err() {
             stopped.get_or_init(String::new);
         }
@@ -101,12 +102,4 @@ fn spare_bytes() -> Result<usize> {
     let limits =
         container.iter().filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok());
     Ok(limits.fold(field("/proc/meminfo", "MemAvailable:")?, usize::min))
-}
-
-/// The bytes on the line that starts with `name`, in one of Linux's files of KiB.
-fn field(path: &str, name: &str) -> Result<usize> {
-    let text = fs::read_to_string(path)
-        .with_context(|| format!("the memory benchmark needs Linux's {path}"))?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
-    Ok(value.with_context(|| format!("{path} has no {name}"))?.parse::<usize>()? * 1024)
 }

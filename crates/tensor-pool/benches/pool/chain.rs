@@ -107,9 +107,7 @@ pub fn child(folder: &str, part: usize) -> Outcome {
     let trained = hash(&chain, &mut pool)?;
     assert_ne!(trained, untrained, "training changes the weights");
 
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.split_whitespace().skip_while(|&word| word != "VmHWM:").nth(1);
-    let peak = peak.ok_or("/proc/self/status has no VmHWM")?.parse::<u64>()? << 10;
+    let peak = proc_memory::peak_rss()? as u64;
     let bytes = [peak, plan.bytes() as u64, plan.bytes_out(), plan.bytes_in()];
     let [peak, arena, out, back] = bytes.map(|bytes| bytes as f64 / f64::from(1 << 20));
     println!("{peak} {arena} {out} {back} {} {trained}", median(times));

@@ -9,6 +9,7 @@ mod problem;
 mod sheet;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::fs;
 use std::io::{self, Write};

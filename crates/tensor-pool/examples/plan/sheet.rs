@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::Encoding;
+
+use crate::text::decode;
 
 pub struct Row {
     /// The line that it starts on, from 1.
@@ -31,7 +33,6 @@ impl Sheet {
     /// The header is the first row that has all of `names`.
     pub fn read(bytes: &[u8], names: &[&str]) -> Result<Sheet> {
         let (text, encoding) = decode(bytes)?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         ensure!(!text.trim().is_empty(), "the file is empty");
         let first = text.lines().next().unwrap_or("").trim_matches('"').to_ascii_lowercase();
         let separators = match first.strip_prefix("sep=").map(str::as_bytes) {
@@ -64,24 +65,6 @@ impl Sheet {
 
 pub fn is_named(cell: &str, name: &str) -> bool {
     cell.trim().eq_ignore_ascii_case(name)
-}
-
-fn decode(bytes: &[u8]) -> Result<(Cow<'_, str>, &'static Encoding)> {
-    let workbook = bytes.starts_with(b"PK\x03\x04") || bytes.starts_with(b"\xd0\xcf\x11\xe0");
-    ensure!(!workbook, "this is a workbook or an archive: save the sheet as CSV");
-    let guess = match bytes {
-        [_, 0, ..] => UTF_16LE,
-        [0, _, ..] => UTF_16BE,
-        _ if str::from_utf8(bytes).is_ok() => UTF_8,
-        _ => WINDOWS_1252,
-    };
-    // A byte-order mark overrules the guess.
-    let (text, encoding, damaged) = guess.decode(bytes);
-    if damaged {
-        let line = 1 + text.chars().take_while(|&c| c != '\u{fffd}').filter(|&c| c == '\n').count();
-        bail!("line {line}: the text is not valid {}", encoding.name());
-    }
-    Ok((text, encoding.output_encoding()))
 }
 
 /// The rows that hold anything, and apart from them a last one that ends inside a quote.

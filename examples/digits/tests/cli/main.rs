@@ -158,7 +158,7 @@ fn bad_options_and_bad_data_are_explained() {
         ("--data one", "one: there is one image"),
         ("--data cut.csv", "cut.csv: line 20, column 65: the row has 64 of 65 cells"),
         ("--data cut.gz", "cut.gz: cannot unpack the gzip"),
-        ("--data book.xlsx", "save it as CSV"),
+        ("--data book.xlsx", "save the sheet as CSV"),
         ("--threads 0", "--threads"),
         ("--epochs many", "--epochs"),
         ("--budget 1X", "the units are"),

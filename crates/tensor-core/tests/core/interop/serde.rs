@@ -6,6 +6,7 @@ use serde::de::DeserializeSeed;
 use serde::{Deserialize, Serialize};
 use tensor_core::backend::DeviceKind;
 use tensor_core::{AnyTensor, DType, Device, Element, Result, Tensor, View, bf16, f16};
+use tensor_testkit::mutants;
 
 use super::{calls, card};
 use crate::{cpu, limited, seeded};
@@ -208,20 +209,14 @@ fn bytes_that_do_not_fit_their_header_are_an_error() {
 
 #[test]
 fn damaged_input_gives_an_error_or_a_whole_tensor_within_the_limit() -> Result<()> {
-    let (device, rng) = (limited(64), &mut seeded(7));
+    let device = limited(64);
     let tensor = Tensor::from_fn(&cpu(1), [2, 3], |i| i[1] > 0)?;
     let (originals, mut read) = ([compact(&tensor), json(&tensor).into_bytes()], [0; 2]);
-    for format in (0..2).cycle().take(10_000) {
-        let mut bytes = originals[format].clone();
-        for _ in 0..rng.random_range(1..4) {
-            let (at, from) = (rng.random_range(0..bytes.len()), rng.random_range(0..bytes.len()));
-            match rng.random_range(0..4) {
-                0 => bytes[at] = rng.random(),
-                1 => bytes[at] = bytes[from],
-                2 => _ = bytes.splice(at..at, vec![[b'9', 0xff][from % 2]; from]),
-                _ => _ = bytes.remove(at),
-            }
-        }
+    let words: [&[u8]; 7] = [b"0", b"\x01", b",", b"]", b"true", &[b'9'; 19], &[0xff; 9]];
+    let variants = |format: usize| {
+        mutants(&originals[format], &words).take(5000).map(move |bytes| (format, bytes))
+    };
+    for (format, bytes) in variants(0).chain(variants(1)) {
         let seed = AnyTensor::deserialize_seed(&device);
         let outcome = match format {
             0 => seed.deserialize(&mut postcard::Deserializer::from_bytes(&bytes)).ok(),

@@ -28,7 +28,7 @@ pub fn rustdoc(args: impl Iterator<Item = OsString>) -> Result<()> {
     process::run(Command::new("rustdoc").args(args).env("RUSTC_BOOTSTRAP", "1"))
 }
 
-/// The command that writes what [`check`] and [`write`] read.
+/// The command that writes what [`check`] and [`write()`] read.
 pub fn describe(workspace: &Workspace) -> Result<Command> {
     let mut doc = workspace.cargo_on_all("doc", "--no-deps --lib");
     doc.env("RUSTDOC", std::env::current_exe()?).env(AS_RUSTDOC, "1");
@@ -110,7 +110,10 @@ fn read_api(path: &Path) -> Result<Api> {
         if is_silent(&index[item.id().0.to_string()]) {
             api.silent.insert(line.clone());
         }
-        api.listing += &(line + "\n");
+        // Such a line must never be new in a trait that users implement.
+        let is_required = parent["inner"]["trait"].is_object()
+            && index[item.id().0.to_string()]["inner"]["function"]["has_body"] == false;
+        api.listing += &(line + if is_required { " // required\n" } else { "\n" });
     }
     Ok(api)
 }
@@ -123,12 +126,13 @@ fn shorten(line: &str) -> String {
         let mut names = Vec::from_iter(piece.split("::"));
         let first_type = names.iter().position(|name| name.starts_with(char::is_uppercase));
         if let Some(first_type) = first_type.filter(|_| !names[0].is_empty()) {
-            let is_backend = names[..first_type].contains(&"backend");
+            // These modules have types with the same names as others.
+            let kept = ["backend", "io"].into_iter().find(|x| names[..first_type].contains(x));
             let is_ours_or_standard = names[0].starts_with("tensor_")
                 || ["core", "alloc", "std"].contains(&names[0])
                 || first_type == 0;
             names.drain(usize::from(!is_ours_or_standard)..first_type);
-            names.splice(..0, is_backend.then_some("backend"));
+            names.splice(..0, kept);
         }
         short += &names.join("::");
     }

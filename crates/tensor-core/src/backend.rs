@@ -21,7 +21,8 @@ use crate::{DType, Device, Result};
 ///   valid with some valid value. Nothing else is written.
 /// - `upload` and `download` have finished with the host's memory when they return. No later call
 ///   on the source of a `receive` can change what it copies.
-/// - Its addresses are those of the memory that `kind` names.
+/// - Its addresses are those of the memory that `kind` names. If other libraries can queue work on
+///   that memory, `synchronize_all` waits for theirs too.
 pub unsafe trait Backend: Any + Send + Sync {
     /// What errors call this device, such as `cuda:0`.
     fn name(&self) -> String;
@@ -81,8 +82,8 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// Waits for all the work that the device has been given. Fails if the device reports a fault.
     fn synchronize(&self) -> Result<()>;
 
-    /// As `synchronize`, but also for the work that other libraries have queued on the hardware.
-    #[doc(hidden)]
+    /// As `synchronize`, but also for the work that other libraries have queued on the hardware,
+    /// and fails as that does. It is called before memory that DLPack exported is freed.
     fn synchronize_all(&self) -> Result<()> {
         self.synchronize()
     }

@@ -1,6 +1,6 @@
 //! The one error type of all the tensor crates.
 
-use std::fmt;
+use std::{fmt, io};
 
 /// The result of anything in the tensor crates that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,7 +27,7 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The value has not been written yet.
     Unwritten,
-    /// A file could not be read or written.
+    /// A file could not be read or written. [`Error::io_kind`] may say why.
     Io,
     /// A file does not hold what its format requires.
     Format,
@@ -46,13 +46,20 @@ pub struct Error(Box<Details>);
 #[error("{message}")]
 struct Details {
     kind: ErrorKind,
+    io_kind: Option<io::ErrorKind>,
     message: String,
 }
 
 impl Error {
     /// An error with this message. Backends and custom ops make theirs here.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error(Box::new(Details { kind, message: message.into() }))
+        Error(Box::new(Details { kind, io_kind: None, message: message.into() }))
+    }
+
+    /// An error of the kind [`ErrorKind::Io`], with the system's reason.
+    #[doc(hidden)]
+    pub fn io(reason: io::ErrorKind, message: String) -> Error {
+        Error(Box::new(Details { kind: ErrorKind::Io, io_kind: Some(reason), message }))
     }
 
     /// What went wrong.
@@ -60,11 +67,23 @@ impl Error {
         self.0.kind
     }
 
+    /// Why a file could not be read or written, such as `NotFound` or `StorageFull`, if the system has
+    /// a name for it.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.0.io_kind
+    }
+
     /// The same error, after a few words on where it happened.
     #[doc(hidden)]
     #[cold]
     pub fn within(&self, place: impl fmt::Display) -> Error {
-        Error::new(self.kind(), format!("{place}: {self}"))
+        self.reworded(format!("{place}: {self}"))
+    }
+
+    /// The same error, with another message.
+    #[doc(hidden)]
+    pub fn reworded(&self, message: String) -> Error {
+        Error(Box::new(Details { message, ..*self.0 }))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use tensor_blas::raw::Product;
 use tensor_core::backend::{Layout, RawView};
-use tensor_core::{DType, Device, Error, Result};
+use tensor_core::{DType, Device, Result};
 use tensor_ops::__private::Op;
 use tensor_ops::backend::Formula;
 
@@ -38,7 +38,7 @@ pub(crate) fn result(kind: &Kind, inputs: &[&Type]) -> Result<Type> {
             if notes.is_empty() {
                 error
             } else {
-                Error::new(error.kind(), format!("{error}, where {}", notes.join(" and ")))
+                error.reworded(format!("{error}, where {}", notes.join(" and ")))
             }
         })?;
     let size = |&n: &usize| stand_ins.iter().find(|x| x.1 == n).map_or(Dim::from(n), |x| x.0);

@@ -24,7 +24,7 @@ pub struct Module {
     pub(crate) nodes: Vec<Node>,
     pub(crate) functions: Vec<Definition>,
     function_places: HashMap<String, usize>,
-    leaves: HashMap<Arc<str>, usize>,
+    pub(crate) leaves: HashMap<Arc<str>, usize>,
     pub(crate) store: Arc<Store>,
     /// The number of nodes that draw random numbers.
     #[cfg(feature = "train")]

@@ -264,6 +264,6 @@ impl Node {
     pub fn explain(&self, error: &Error, place: impl fmt::Display) -> Error {
         let message = error.to_string();
         let rest = message.strip_prefix(self.op()).and_then(|rest| rest.strip_prefix(": "));
-        Error::new(error.kind(), format!("{place}: {}", rest.unwrap_or(&message)))
+        error.reworded(format!("{place}: {}", rest.unwrap_or(&message)))
     }
 }

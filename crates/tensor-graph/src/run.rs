@@ -225,7 +225,7 @@ impl Context {
         go().map_err(|error: Error| {
             let warning =
                 if *changed { "; the run may have changed some states already" } else { "" };
-            Error::new(error.kind(), format!("run {name:?}: {error}{warning}"))
+            error.reworded(format!("run {name:?}: {error}{warning}"))
         })?;
         #[cfg(feature = "train")]
         self.generator.clone_from(&generator);

@@ -50,8 +50,10 @@ use std::path::Path;
 use tensor_core::{Error, ErrorKind};
 
 fn io_error(error: io::Error) -> Error {
-    let damaged = error.kind() == io::ErrorKind::InvalidData;
-    Error::new(if damaged { ErrorKind::Format } else { ErrorKind::Io }, error.to_string())
+    match error.kind() {
+        io::ErrorKind::InvalidData => Error::new(ErrorKind::Format, error.to_string()),
+        reason => Error::io(reason, error.to_string()),
+    }
 }
 
 fn in_file(format: &str, path: &Path, error: Error) -> Error {

@@ -74,28 +74,39 @@ unary! {
     gelu_tanh, gelu_tanh_into: GeluTanh for Float;
     /// `x sigmoid(x)`.
     silu, silu_into: Silu for Float;
-    /// `!x`. Fails unless the elements are bool.
-    not, not_into: Not for Element;
 }
 
-/// As [`unary`], with the type of the result, given that the operands hold `T`s.
+/// `!x`. It can fail [as any op can](crate#errors).
+pub fn not(x: impl AsView<Elem = bool>) -> Result<Tensor<bool>> {
+    Chain::of(&Pointwise::Not, &[&x]).allocate::<bool, _>()
+}
+
+/// [`not`] into `to`. Fails as that does, or if `to` has another shape than the result.
+pub fn not_into<D: Destination<Elem = bool>>(
+    x: impl AsView<Elem = bool>,
+    to: D,
+) -> Result<D::Output> {
+    Chain::of(&Pointwise::Not, &[&x]).write::<bool, D>(to)
+}
+
+/// As [`unary`], with the types of the operands' elements and of the result's.
 macro_rules! binary {
-    ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident for $bound:ident -> $result:ty;)+) => {$(
+    ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident for $t:ident $(: $bound:ident)? -> $result:ty;)+) => {$(
         $(#[$doc])+
         ///
         /// Fails if the shapes do not broadcast, or [as any op can](crate#errors).
-        pub fn $op<T: $bound>(a: impl AsView<Elem = T>, b: impl Operand<T>) -> Result<Tensor<$result>> {
-            Chain::of(&Pointwise::$function, &[&a, &b]).allocate::<T, _>()
+        pub fn $op<$($t: $bound)?>(a: impl AsView<Elem = $t>, b: impl Operand<$t>) -> Result<Tensor<$result>> {
+            Chain::of(&Pointwise::$function, &[&a, &b]).allocate::<$t, _>()
         }
 
         #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
         /// Fails as that does, or if `to` has another shape than the result.
-        pub fn $into<T: $bound, D: Destination<Elem = $result>>(
-            a: impl AsView<Elem = T>,
-            b: impl Operand<T>,
+        pub fn $into<$($t: $bound,)? D: Destination<Elem = $result>>(
+            a: impl AsView<Elem = $t>,
+            b: impl Operand<$t>,
             to: D,
         ) -> Result<D::Output> {
-            Chain::of(&Pointwise::$function, &[&a, &b]).write::<T, D>(to)
+            Chain::of(&Pointwise::$function, &[&a, &b]).write::<$t, D>(to)
         }
     )+};
 }
@@ -110,35 +121,35 @@ binary! {
     /// assert_eq!(tensor_ops::add(row, 5)?.as_slice()?, [6, 7]);
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
-    add, add_into: Add for Element -> T;
+    add, add_into: Add for T: Element -> T;
     /// `a - b`.
-    sub, sub_into: Sub for Element -> T;
+    sub, sub_into: Sub for T: Element -> T;
     /// `a * b`.
-    mul, mul_into: Mul for Element -> T;
+    mul, mul_into: Mul for T: Element -> T;
     /// `a / b`. Integers round towards zero, and a zero among their divisors is an error.
-    div, div_into: Div for Element -> T;
+    div, div_into: Div for T: Element -> T;
     /// `a` to the power of `b`, with the special cases of C's `pow`.
-    pow, pow_into: Pow for Float -> T;
+    pow, pow_into: Pow for T: Float -> T;
     /// The lesser of `a` and `b`, or NaN if either is.
-    minimum, minimum_into: Minimum for Element -> T;
+    minimum, minimum_into: Minimum for T: Element -> T;
     /// The greater of `a` and `b`, or NaN if either is.
-    maximum, maximum_into: Maximum for Element -> T;
+    maximum, maximum_into: Maximum for T: Element -> T;
     /// `a == b`, which is false if either is NaN.
-    eq, eq_into: Eq for Element -> bool;
+    eq, eq_into: Eq for T: Element -> bool;
     /// `a != b`, which is true if either is NaN.
-    ne, ne_into: Ne for Element -> bool;
+    ne, ne_into: Ne for T: Element -> bool;
     /// `a < b`, which is false if either is NaN.
-    lt, lt_into: Lt for Element -> bool;
+    lt, lt_into: Lt for T: Element -> bool;
     /// `a <= b`, which is false if either is NaN.
-    le, le_into: Le for Element -> bool;
+    le, le_into: Le for T: Element -> bool;
     /// `a > b`, which is false if either is NaN.
-    gt, gt_into: Gt for Element -> bool;
+    gt, gt_into: Gt for T: Element -> bool;
     /// `a >= b`, which is false if either is NaN.
-    ge, ge_into: Ge for Element -> bool;
-    /// `a && b`. Fails unless the elements are bool.
-    and, and_into: And for Element -> T;
-    /// `a || b`. Fails unless the elements are bool.
-    or, or_into: Or for Element -> T;
+    ge, ge_into: Ge for T: Element -> bool;
+    /// `a && b`.
+    and, and_into: And for bool -> bool;
+    /// `a || b`.
+    or, or_into: Or for bool -> bool;
 }
 
 macro_rules! in_place {

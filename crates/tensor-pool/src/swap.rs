@@ -130,7 +130,7 @@ impl Store {
                         folder.display(),
                         error.kind()
                     );
-                    Error::new(ErrorKind::Io, message)
+                    Error::io(error.kind(), message)
                 })?;
                 let relay = device
                     .as_cpu()
@@ -173,7 +173,7 @@ impl Store {
                 }
             };
             attempt().map_err(|error| {
-                Error::new(ErrorKind::Io, format!("the swap file in {}: {error}", folder.display()))
+                Error::io(error.kind(), format!("the swap file in {}: {error}", folder.display()))
             })
         };
         let Some(relay) = relay else { return access(0, job.arena.get(), bytes) };

@@ -44,6 +44,11 @@ cases! {
         right: "let x = fill(Uninit::<f32>::new(&cpu, [2])?, 1.0)?;",
         then: "x.to_vec()?;",
     }
+    logic_on_numbers: E0271 {
+        wrong: "let x = a;",
+        right: "let x = tensor_ops::gt(&a, 0.0)?;",
+        then: "tensor_ops::not(&x)?;",
+    }
     an_uninit_as_an_operand: E0277 {
         wrong: "let x = Uninit::<f32>::new(&cpu, [2])?;",
         right: "let x = fill(Uninit::<f32>::new(&cpu, [2])?, 1.0)?;",

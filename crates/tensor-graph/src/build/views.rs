@@ -1,5 +1,7 @@
 //! Ops that rearrange elements. Most cost nothing in a program.
 
+use std::ops::{Bound, RangeBounds};
+
 use tensor_core::{Result, bail};
 use tensor_ops::__private::Op;
 
@@ -115,18 +117,33 @@ impl Function<'_> {
     }
 
     /// Every `step`th element of a range, from its end if `step` is negative. Fails as
-    /// [`Function::slice`] does, or for a step of zero.
+    /// [`Function::slice`] does, for a step of zero, or if the range has no end and the axis has a
+    /// symbolic size.
     pub fn slice_step(
         &self,
         x: Value,
         axis: usize,
-        range: std::ops::Range<usize>,
+        range: impl RangeBounds<usize>,
         step: isize,
     ) -> Result<Value> {
         if step == 0 {
             bail!(InvalidArgument, "slice: the step is 0 on axis {axis} of {x:?}");
         }
-        let (x, len) = (self.slice(x, axis, range.start, range.end)?, range.len());
+        let size = size_of_axis("slice", &*self.ty("slice", x)?, axis)?;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match (range.end_bound(), size.fixed()) {
+            (Bound::Included(last), _) => last.saturating_add(1),
+            (Bound::Excluded(&end), _) | (Bound::Unbounded, Some(end)) => end,
+            (Bound::Unbounded, None) => bail!(
+                Shape,
+                "slice: a range with a step needs an end, since axis {axis} of {x:?} has the size {size:?}"
+            ),
+        };
+        let (x, len) = (self.slice(x, axis, start, end)?, end.saturating_sub(start));
         let (count, first) =
             (len.div_ceil(step.unsigned_abs()), if step > 0 { 0 } else { len.saturating_sub(1) });
         let step = if count > 1 { step as i64 } else { 1 };

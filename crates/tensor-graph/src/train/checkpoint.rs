@@ -64,7 +64,7 @@ impl Trainer {
         self.torn = true;
         for (name, node) in states(program) {
             with_element!(node.ty.dtype, T => self.context.write_state::<T>(node.origin, |to| file.load_into(name, to)))
-                .map_err(|error| Error::new(error.kind(), format!("load: {error}; some parameters may have changed already")))?;
+                .map_err(|error| error.reworded(format!("load: {error}; some parameters may have changed already")))?;
         }
         (self.steps, self.context.generator, self.torn) = (steps, generator, false);
         Ok(())

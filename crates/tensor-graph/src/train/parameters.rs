@@ -297,9 +297,13 @@ impl Scope<'_> {
     }
 
     /// Adds a parameter with these values, which are transferred if they are in another memory space.
-    /// Fails if the name is taken, or if that transfer fails.
-    pub fn insert<T: Float>(&mut self, name: &str, tensor: Tensor<T>) -> Result<()> {
+    /// Fails if the name is taken, if the elements are not floats, or if that transfer fails.
+    pub fn insert(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<()> {
+        let tensor = tensor.into();
         self.add(name, |store| {
+            if !tensor.dtype().is_float() {
+                bail!(DType, "the elements are {}, and must be floats", tensor.dtype());
+            }
             if tensor.device().shares_memory_with(&store.device) {
                 Ok(tensor)
             } else {
@@ -312,22 +316,22 @@ impl Scope<'_> {
         if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) }
     }
 
-    fn add<T: Float>(
+    fn add<R: Into<AnyTensor>>(
         &mut self,
         name: &str,
-        make: impl FnOnce(&mut Parameters) -> Result<Tensor<T>>,
+        make: impl FnOnce(&mut Parameters) -> Result<R>,
     ) -> Result<()> {
         let (name, store) = (self.path(name), &mut *self.store);
         store.check_free("parameter", &name)?;
         let tensor =
-            make(store).map_err(|error| error.within(format_args!("parameter {name:?}")))?;
+            make(store).map_err(|error| error.within(format_args!("parameter {name:?}")))?.into();
         store.catalog.names.insert(name.clone(), store.tensors.len());
         store.catalog.entries.push(Entry {
             name,
-            ty: Type::new(T::DTYPE, tensor.shape()),
+            ty: Type::new(tensor.dtype(), tensor.shape()),
             frozen: false,
         });
-        store.tensors.push(tensor.into());
+        store.tensors.push(tensor);
         Ok(())
     }
 }

@@ -88,7 +88,8 @@ impl Training {
     /// Adds the backward pass and the updates to a clone of the module, and compiles that. Of the store,
     /// it reads only the names, types and shapes, and which are frozen.
     ///
-    /// Fails if a setting is out of range, if the store does not fit the module, if the loss depends on no
+    /// Fails if a setting is out of range, if the store does not fit the module, if a name in either is
+    /// `__metadata__` or starts with `optimizer.`, if the loss depends on no
     /// parameter that can change, if the function has another value as its output `loss` or, with
     /// clipping, an output `gradient_norm`, or as [`Function::gradients`]
     /// and [`Compiler::compile`] do.
@@ -118,6 +119,14 @@ impl Training {
         let parameters = (0..catalog.entries.len())
             .map(|index| module.parameter(store, index))
             .collect::<Result<Vec<_>>>()?;
+        // Checkpoints need these, and later optimisers may need more of them.
+        let is_reserved = |name: &&str| name.starts_with("optimizer.") || *name == "__metadata__";
+        if let Some(name) = module.leaves.keys().map(|name| &**name).filter(is_reserved).min() {
+            bail!(
+                InvalidArgument,
+                "training: the name {name:?} is reserved, as are `__metadata__` and all that start with `optimizer.`"
+            );
+        }
         parameters.iter().for_each(|parameter| module.nodes[parameter.index].kind = Kind::State);
         let free = parameters.iter().zip(&catalog.entries).filter(|(_, entry)| !entry.frozen);
         let (values, names): (Vec<Value>, Vec<&str>) =

@@ -104,6 +104,11 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
         OutOfBounds,
         r#"node %6 (slice) of "f", on f32 [2, 3]: shape [2, 3] has no axis 2"#,
     );
+    fails(
+        f.not(a),
+        tensor_core::ErrorKind::DType,
+        r#"node %6 (not) of "f", on f32 [2, 3]: the elements are f32, and must be bool"#,
+    );
     fails(f.slice_step(a, 0, 0..2, 0), InvalidArgument, "slice: the step is 0 on axis 0 of %0");
     fails(
         f.select(a, 0, 2),
@@ -427,5 +432,16 @@ fn an_op_on_constants_that_fails_is_found_when_compiling() -> Result<()> {
         OutOfBounds,
         "compile: node %2 (gather): index 5 is not in axis 0 of [1]",
     );
+    Ok(())
+}
+
+#[test]
+fn a_step_needs_an_end_on_an_axis_of_symbolic_size() -> Result<()> {
+    let mut module = Module::new();
+    let f = module.function("f")?;
+    let x = f.placeholder::<f32>("x", [Dim::symbol("n", 8)?])?;
+    let message = "slice: a range with a step needs an end, since axis 0 of %0 has the size n";
+    fails(f.slice_step(x, 0, .., 2), Shape, message);
+    assert_eq!(f.shape(f.slice_step(x, 0, ..5, 2)?)?, [Dim::from(3)]);
     Ok(())
 }

@@ -5,9 +5,15 @@
 
 /// The eager twin of a node, whose leading inputs are views of one element type `T`.
 macro_rules! eager {
+    (@typed with_bool, $dtype:expr, $t:ident => $body:expr) => {
+        tensor_core::match_dtype!($dtype, $t => $body; Bool bool)
+    };
+    (@typed $with:ident, $dtype:expr, $t:ident => $body:expr) => {
+        tensor_core::$with!($dtype, $t => $body)
+    };
     ($with:ident, |$env:pat_param, $all:ident; $($x:ident),+| $body:expr) => {
         move |$env: &Env, $all: &[&AnyTensor]| -> Result<AnyTensor> {
-            tensor_core::$with!($all[0].dtype(), T => {
+            eager!(@typed $with, $all[0].dtype(), T => {
                 let mut views = $all.iter().map(|x| x.view::<T>());
                 $(let $x = views.next().unwrap()?;)+
                 Ok($body.into())

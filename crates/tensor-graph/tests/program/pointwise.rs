@@ -75,8 +75,8 @@ impl Builder<'_> {
                     eager!(with_element, |_, all; a, b| tensor_ops::if_else(all[2].view()?, a, b)?);
                 self.add(value, &[a, b, condition], twin)
             }
-            5..12 if dtype == DType::Bool => one_of!(self, with_element, [x]; not),
-            _ if dtype == DType::Bool => one_of!(self, with_element, [a, b]; and or),
+            5..12 if dtype == DType::Bool => one_of!(self, with_bool, [x]; not),
+            _ if dtype == DType::Bool => one_of!(self, with_bool, [a, b]; and or),
             5 => {
                 let most = self.scalar(dtype)?;
                 self.clamp(x, y, most)

@@ -94,7 +94,13 @@ impl Builder<'_> {
             (9, Some(size)) if size.fixed().is_some() => {
                 let range = self.rng.random_range(0..=size.bound().min(1))..size.bound();
                 let step = self.choose(&[-3, -2, -1, 1, 2, 3]);
-                let value = self.f.slice_step(value, axis, range.clone(), step)?;
+                let value = match (range.start, range.end) {
+                    (0, end @ 1..) => self.f.slice_step(value, axis, ..=end - 1, step)?,
+                    (start, end) if self.f.shape(value)?[axis].fixed() == Some(end) => {
+                        self.f.slice_step(value, axis, start.., step)?
+                    }
+                    _ => self.f.slice_step(value, axis, range.clone(), step)?,
+                };
                 let twin = eager!(with_element, |_, all; x| x.slice_step(axis, range.clone(), step)?.to_tensor()?);
                 self.add(value, &[x], twin)
             }

@@ -1,9 +1,10 @@
 //! What is refused while a training is being built.
 
 use tensor_core::ErrorKind::{DType as Elements, InvalidArgument, Shape, Unsupported};
-use tensor_core::{DType, Result};
+use tensor_core::{AnyTensor, DType, Result, Tensor};
 use tensor_graph::{
-    AdamW, Call, Compiler, CustomOp, Function, Module, Optimizer, Sgd, Training, Type, Value,
+    AdamW, Call, Compiler, CustomOp, Function, Module, Optimizer, Parameters, Sgd, Training, Type,
+    Value,
 };
 
 use crate::store::scalars;
@@ -218,5 +219,35 @@ fn clipping_does_not_replace_an_output_that_has_its_name() -> Result<()> {
     let message =
         r#"clip_norm: it adds the output "gradient_norm", and "f" already has one of that name"#;
     fails(training.clip_norm(1.0).compile(&module, &store, &cpu(1)), InvalidArgument, message);
+    Ok(())
+}
+
+#[test]
+fn the_names_that_checkpoints_need_are_refused_before_training() -> Result<()> {
+    let device = cpu(1);
+    for (parameter, input) in [("optimizer.lr", "x"), ("__metadata__", "x"), ("w", "optimizer.x")] {
+        let (mut store, mut module) = (Parameters::new(&device, 1), Module::new());
+        store.scope("").full(parameter, [], 1.0f32)?;
+        let f = module.function("f")?;
+        let w = f.parameter(&store, parameter)?;
+        let loss = f.mul(w, f.placeholder::<f32>(input, ())?)?;
+        let name = if input == "x" { parameter } else { input };
+        let message = format!(
+            "training: the name {name:?} is reserved, as are `__metadata__` and all that start with `optimizer.`"
+        );
+        let training = Training::new("f", loss, Sgd::new(0.1));
+        fails(training.compile(&module, &store, &device), InvalidArgument, &message);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_store_takes_a_tensor_whose_type_is_a_value_if_that_is_a_float() -> Result<()> {
+    let device = cpu(1);
+    let mut store = Parameters::new(&device, 1);
+    store.scope("").insert("w", AnyTensor::from(Tensor::from_slice(&device, [1], &[2.5f64])?))?;
+    assert_eq!(store.get::<f64>("w")?.to_vec()?, [2.5]);
+    let refused = store.scope("").insert("n", Tensor::from_slice(&device, [1], &[2i32])?);
+    fails(refused, Elements, "parameter \"n\": the elements are i32, and must be floats");
     Ok(())
 }

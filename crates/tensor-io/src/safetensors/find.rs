@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use tensor_core::{Result, bail};
+use tensor_core::{Error, Result, bail};
 
 use super::index::index_of;
 use super::shards::stem_of_shard;
@@ -33,7 +33,10 @@ fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
         ending(".safetensors").into_iter().partition(|name| stem_of_shard(name).is_some());
     match (&[ending(".safetensors.index.json"), whole].concat()[..], &shards[..]) {
         ([only], _) => Ok(folder.join(only)),
-        ([], []) => bail!(Io, "this is a folder, with no .safetensors file or index in it"),
+        ([], []) => {
+            let message = "this is a folder, with no .safetensors file or index in it";
+            Err(Error::io(std::io::ErrorKind::NotFound, message.into()))
+        }
         ([], [shard, ..]) => bail!(Io, "this folder has shards such as {shard:?}, but no index"),
         (all, _) => {
             bail!(InvalidArgument, "this folder has several checkpoints: name one of {all:?}")

@@ -144,5 +144,8 @@ fn element_type(dtype: Dtype) -> Option<DType> {
 }
 
 pub(super) fn format_error(error: serde_json::Error) -> Error {
-    Error::new(if error.is_io() { ErrorKind::Io } else { ErrorKind::Format }, error.to_string())
+    match error.io_error_kind() {
+        Some(reason) => Error::io(reason, error.to_string()),
+        None => Error::new(ErrorKind::Format, error.to_string()),
+    }
 }

@@ -62,6 +62,8 @@ fn a_missing_file_or_a_folder_is_named() {
     for (_, open) in READERS {
         assert_fails(open(&folder.path().join("gone")), ErrorKind::Io, &[name, "gone"]);
         assert_fails(open(folder.path()), ErrorKind::Io, &[name, "is a folder"]);
+        let reason = open(&folder.path().join("gone")).unwrap_err().io_kind();
+        assert_eq!(reason, Some(std::io::ErrorKind::NotFound));
     }
 }
 

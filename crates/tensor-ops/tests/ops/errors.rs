@@ -125,7 +125,7 @@ fn work_memory_that_cannot_be_had_is_an_error_that_writes_nothing() {
 
 #[test]
 fn an_op_names_the_element_types_that_it_takes() {
-    let (flags, x) = (&filled::<bool>(&[2]), &floats(&[2]));
+    let flags = &filled::<bool>(&[2]);
     for (result, op) in [
         (neg(flags).map(drop), "neg"),
         (clamp(flags, false, true).map(drop), "clamp"),
@@ -137,8 +137,6 @@ fn an_op_names_the_element_types_that_it_takes() {
     ] {
         fails(result, DType, &format!("{op}: the elements are bool, and must be numbers"));
     }
-    fails(not(x), DType, "not: the elements are f32, and must be bool");
-    fails(or(x, 1.0), DType, "or: the elements are f32, and must be bool");
 }
 
 #[test]

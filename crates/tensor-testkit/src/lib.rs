@@ -9,7 +9,7 @@
 //! - It panics when it frees an allocation whose guard bytes have changed.
 //! - Its [`Probe`] counts calls and makes them fail. A failing call spoils its destination.
 //!
-//! A [`Sweep`] makes each call of a scenario fail in turn, and [`mutants`] feeds a parser.
+//! A [`Sweep`] makes each call of a scenario fail in turn, and [`mutants()`] feeds a parser.
 //!
 //! ```
 //! use tensor_core::{ErrorKind, Tensor};

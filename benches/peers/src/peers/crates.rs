@@ -18,6 +18,14 @@ pub struct MatrixMultiply;
 /// [`Peer::matmul`], and the operands must have the type that it was made for.
 type Multiply = unsafe fn(&Product, usize, usize);
 
+impl Product {
+    /// The strides of B as `[k, n]`.
+    fn b_strides(&self) -> [isize; 2] {
+        let [_, k, n] = self.case.sizes.map(|size| size as isize);
+        if self.case.form == Form::Transposed { [1, k] } else { [n, 1] }
+    }
+}
+
 /// The three, by name.
 pub fn load(threads: usize) -> [(&'static str, anyhow::Result<Box<dyn Peer>>); 3] {
     let pool = start_rayon(threads);

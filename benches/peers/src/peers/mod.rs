@@ -18,7 +18,7 @@ use anyhow::Result;
 
 pub use library::check_installed;
 
-use crate::cases::{Case, Form};
+use crate::cases::Case;
 
 /// The operands of a case. Each is packed and row-major, with the matrices of a batch one after
 /// another. B's are `[n, k]` in the transposed form, and `[k, n]` otherwise.
@@ -42,12 +42,6 @@ impl Product {
             self.b.cast::<T>().wrapping_add(index * k * n),
             self.c.cast::<T>().wrapping_add(index * m * n),
         )
-    }
-
-    /// The strides of B as `[k, n]`.
-    fn b_strides(&self) -> [isize; 2] {
-        let [_, k, n] = self.case.sizes.map(|size| size as isize);
-        if self.case.form == Form::Transposed { [1, k] } else { [n, 1] }
     }
 }
 

@@ -153,17 +153,8 @@ impl Layout {
     #[doc(hidden)]
     pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>, step: isize) -> Result<Moved> {
         let size = self.size("slice", axis)?;
-        // Wide enough for `..=usize::MAX`.
-        let start = match range.start_bound() {
-            Bound::Included(&i) => i as u128,
-            Bound::Excluded(&i) => i as u128 + 1,
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&i) => i as u128 + 1,
-            Bound::Excluded(&i) => i as u128,
-            Bound::Unbounded => size as u128,
-        };
+        let (start, end) = range_ends(range);
+        let end = end.unwrap_or(size as u128);
         if start > end || end > size as u128 {
             let shape = self.shape();
             bail!(OutOfBounds, "slice: {start}..{end} is not a range in axis {axis} of {shape:?}");
@@ -298,6 +289,22 @@ impl fmt::Debug for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} with strides {:?}", self.shape(), self.strides())
     }
+}
+
+/// The first index of a range and, if it has an end, the one after its last. They are wide enough for
+/// `..=usize::MAX`.
+pub fn range_ends(range: impl RangeBounds<usize>) -> (u128, Option<u128>) {
+    let start = match range.start_bound() {
+        Bound::Included(&i) => i as u128,
+        Bound::Excluded(&i) => i as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&i) => Some(i as u128 + 1),
+        Bound::Excluded(&i) => Some(i as u128),
+        Bound::Unbounded => None,
+    };
+    (start, end)
 }
 
 /// The packed layout of the shape that `a` and `b` broadcast to, by NumPy's rules.

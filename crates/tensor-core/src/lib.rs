@@ -79,7 +79,7 @@ pub mod __private {
     pub use crate::element::Scalar;
     pub use crate::error::{Bytes, formatted};
     pub use crate::expr::{Node, Operator, Tree};
-    pub use crate::layout::broadcast_shapes;
+    pub use crate::layout::{broadcast_shapes, range_ends};
     pub use crate::scratch::Lease;
     pub use crate::walk::{Run, Runs, Walk};
 }

@@ -1,7 +1,8 @@
 //! Ops that rearrange elements. Most cost nothing in a program.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 
+use tensor_core::__private::range_ends;
 use tensor_core::{Result, bail};
 use tensor_ops::__private::Op;
 
@@ -130,19 +131,14 @@ impl Function<'_> {
             bail!(InvalidArgument, "slice: the step is 0 on axis {axis} of {x:?}");
         }
         let size = size_of_axis("slice", &*self.ty("slice", x)?, axis)?;
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start,
-            Bound::Excluded(before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match (range.end_bound(), size.fixed()) {
-            (Bound::Included(last), _) => last.saturating_add(1),
-            (Bound::Excluded(&end), _) | (Bound::Unbounded, Some(end)) => end,
-            (Bound::Unbounded, None) => bail!(
+        let (start, end) = range_ends(range);
+        let Some(end) = end.or(size.fixed().map(|size| size as u128)) else {
+            bail!(
                 Shape,
                 "slice: a range with a step needs an end, since axis {axis} of {x:?} has the size {size:?}"
-            ),
+            );
         };
+        let [start, end] = [start, end].map(|i| usize::try_from(i).unwrap_or(usize::MAX));
         let (x, len) = (self.slice(x, axis, start, end)?, end.saturating_sub(start));
         let (count, first) =
             (len.div_ceil(step.unsigned_abs()), if step > 0 { 0 } else { len.saturating_sub(1) });

@@ -48,8 +48,8 @@ enum Move {
 
 /// What the search does next.
 enum Next {
-    /// Places blocks that form one group.
-    Solve(Vec<Item>),
+    /// Places blocks that form one group, and have this fingerprint.
+    Solve(u64, Vec<Item>),
     Return(Outcome),
 }
 
@@ -169,13 +169,13 @@ impl<'a> Fit<'a> {
 
     /// Places blocks that form one group.
     fn solve(&mut self, items: Vec<Item>) -> Outcome {
-        let mut next = Next::Solve(items);
+        let mut next = Next::Solve(fingerprint(&items), items);
         loop {
             next = match next {
-                Next::Solve(items) => match fingerprint(&items) {
-                    key if self.impossible.contains(&key) => Next::Return(Outcome::Impossible),
-                    key => self.choose(key, items),
-                },
+                Next::Solve(key, _) if self.impossible.contains(&key) => {
+                    Next::Return(Outcome::Impossible)
+                }
+                Next::Solve(key, items) => self.choose(key, items),
                 Next::Return(outcome) => match self.waiting.pop() {
                     Some(decision) => self.resume(decision, outcome),
                     None => return outcome,
@@ -222,7 +222,11 @@ impl<'a> Fit<'a> {
             *entry = parts;
         }
         if parts <= 1 {
-            return if parts == 0 { Next::Return(Outcome::Fits) } else { Next::Solve(items) };
+            return if parts == 0 {
+                Next::Return(Outcome::Fits)
+            } else {
+                Next::Solve(fingerprint(&items), items)
+            };
         }
         let mut groups = vec![Vec::new(); parts.into()];
         for item in items {
@@ -244,7 +248,7 @@ impl<'a> Fit<'a> {
             let Some(known) = self.solved.get(&key) else {
                 let blocks = group.iter().map(|x| x.block).collect();
                 self.waiting.push(Waiting::Part { key, blocks, later });
-                return Next::Solve(group);
+                return Next::Solve(key, group);
             };
             known.iter().for_each(|&(block, offset)| self.offsets[block as usize] = offset);
         }

@@ -197,7 +197,7 @@ fn pow_is_within_2_ulps_and_has_the_special_cases_of_c() {
 }
 
 #[test]
-fn select_passes_bits_through() {
+fn if_else_passes_bits_through() {
     fn each<T: Element + Operand<T>>() {
         let rng = &mut seeded(20);
         for shape in shapes(rng, 12) {

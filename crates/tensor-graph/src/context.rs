@@ -7,9 +7,9 @@ use tensor_core::backend::Layout;
 use tensor_core::{AsView, Destination, Element, Result, UninitView, View, ViewMut, bail};
 use tensor_pool::{Handle, Offload, Pool};
 
+use crate::frame::{Frame, SetSizes};
 use crate::lower::Leaf;
 use crate::node::{Kind, Node};
-use crate::run::{Frame, SetSizes};
 use crate::{Dim, Program, Value};
 
 /// Runs a [`Program`]'s functions in one arena, which is all that it ever allocates on the device.

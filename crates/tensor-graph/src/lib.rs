@@ -28,6 +28,7 @@ mod constant;
 mod context;
 mod custom;
 mod dim;
+mod frame;
 mod geometry;
 mod graph;
 mod infer;

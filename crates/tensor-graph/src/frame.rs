@@ -1,0 +1,146 @@
+//! The sizes and layouts that one run gives a function, and running a step with them.
+
+use std::collections::BTreeMap;
+
+use tensor_core::__private::SendPtr;
+use tensor_core::backend::{Layout, RawView, Work};
+use tensor_core::{Result, bail};
+
+use crate::dim::{Sizes, Symbol};
+use crate::geometry::Located;
+use crate::kernel::{self, Operands};
+use crate::lower::{Leaf, Memory, Place, Routine, Step};
+use crate::node::MAX_INPUTS;
+use crate::program::Inner;
+
+pub(crate) type SetSizes = BTreeMap<&'static Symbol, Option<usize>>;
+
+/// One function's numbers, for the sizes of its last run.
+pub(crate) struct Frame {
+    sizes: Sizes,
+    /// One for each of the function's geometries, or none if they are not for `sizes`.
+    located: Vec<Located>,
+    /// The seed of the run's random draws, and the first of their streams.
+    #[cfg(feature = "train")]
+    pub draws: [u64; 2],
+}
+
+impl Frame {
+    pub fn new(routine: &Routine) -> Frame {
+        Frame {
+            sizes: routine.symbols.clone(),
+            located: Vec::with_capacity(routine.geometries.len()),
+            #[cfg(feature = "train")]
+            draws: [0; 2],
+        }
+    }
+
+    /// Takes the sizes from the bindings, and checks all that depends on them.
+    pub fn measure(
+        &mut self,
+        routine: &Routine,
+        leaves: &[Leaf],
+        bound: &[Option<Layout>],
+        set: &SetSizes,
+    ) -> Result<()> {
+        if let Some(&leaf) = routine.placeholders.iter().find(|&&leaf| bound[leaf].is_none()) {
+            bail!(Unwritten, "{} is not bound", leaves[leaf].node.title());
+        }
+        let given = |leaf: usize| bound[leaf].as_ref().map_or(&[][..], Layout::shape);
+        let axes = |&leaf: &usize| {
+            leaves[leaf]
+                .node
+                .ty
+                .shape
+                .iter()
+                .zip(given(leaf))
+                .map(move |(dim, &size)| (leaf, *dim, size))
+        };
+        let axes = || routine.placeholders.iter().flat_map(axes);
+        for (symbol, size) in &mut self.sizes.0 {
+            let shown =
+                axes().find(|(_, dim, _)| dim.as_symbol() == Some(symbol)).map(|axis| axis.2);
+            let Some(now) = shown.or_else(|| set[symbol]) else {
+                bail!(
+                    Unwritten,
+                    "no placeholder gives the size of {}: use `set_size`",
+                    symbol.name
+                );
+            };
+            if std::mem::replace(size, now) != now {
+                self.located.clear();
+            }
+        }
+        let sizes = &self.sizes;
+        if let Some((leaf, ..)) = axes().find(|&(_, dim, size)| sizes.of(dim) != size as i64) {
+            let node = &leaves[leaf].node;
+            bail!(
+                Shape,
+                "{} is {} and is bound to {:?}, but {sizes}",
+                node.title(),
+                node.ty,
+                given(leaf)
+            );
+        }
+        if let Some((_, problem)) = routine.limits.iter().find(|(dim, _)| sizes.of(*dim) < 0) {
+            bail!(OutOfBounds, "{problem}, with {sizes}");
+        }
+        for (geometry, room) in &routine.geometries[self.located.len()..] {
+            self.located.push(geometry.locate(sizes, *room)?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn view<'a>(
+        &'a self,
+        place: Place,
+        program: &'a Inner,
+        addresses: &[SendPtr<u8>],
+    ) -> RawView<'a> {
+        let base = match place.memory {
+            Memory::Buffer(buffer) => addresses[buffer].get(),
+            Memory::Constant(slot) => program.constants[slot].parts().0.ptr(),
+        };
+        kernel::view(base, place.dtype, &self.located[place.geometry], &program.device)
+    }
+
+    /// # Safety
+    /// The frame has been measured, the steps before this one have succeeded, and `addresses` has the
+    /// buffers that the pool lent for it.
+    pub unsafe fn run(
+        &self,
+        step: &Step,
+        program: &Inner,
+        addresses: &[SendPtr<u8>],
+        work: Work<'_>,
+    ) -> Result<()> {
+        let view = |place: &Place| self.view(*place, program, addresses);
+        #[cfg(feature = "train")]
+        if let crate::node::Kind::Random { keeps, number } = step.node.kind {
+            let mut generator = tensor_rand::Generator::with_stream(
+                self.draws[0],
+                self.draws[1].wrapping_add(number),
+            );
+            // SAFETY: the caller's promise, and the node's elements are bools.
+            return generator
+                .fill(unsafe { kernel::writable::<bool>(view(&step.outputs[0])) }, keeps)
+                .map(drop);
+        }
+        let mut views =
+            [view(&step.outputs[0]); MAX_INPUTS + tensor_ops::backend::Formula::MAX_OUTPUTS];
+        views
+            .iter_mut()
+            .zip(step.inputs.iter().chain(&step.outputs))
+            .for_each(|(to, place)| *to = view(place));
+        let (inputs, rest) = views.split_at(step.inputs.len());
+        let operands = Operands {
+            inputs,
+            outputs: &rest[..step.outputs.len()],
+            packing: step.packing(&program.constants),
+        };
+        // SAFETY: the caller's promise. Each input is a constant, a binding, a state or an earlier
+        // result, and `measure` found each place within its memory and each slice in bounds.
+        unsafe { kernel::run(&step.node, operands, work, &self.sizes) }
+    }
+}

@@ -266,6 +266,10 @@ impl VectorU32 for U32 {
         Self(detected!(_mm512_mask_blend_epi32(_mm512_cmplt_epi32_mask(self.0, b.0), y.0, x.0)))
     }
     #[inline(always)]
+    fn min_halves(self, b: Self) -> Self {
+        Self(detected!(_mm512_min_epi16(self.0, b.0)))
+    }
+    #[inline(always)]
     fn mul_wide(self, b: u32) -> [Self; 2] {
         let [front, back] = self.zip(self);
         let b = Self::splat(b).0;

@@ -1,7 +1,7 @@
 //! What the processor offers.
 
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// An instruction set that the CPU kernels can use. Later variants are the more capable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -15,16 +15,30 @@ pub enum Isa {
     Avx2,
     /// AVX-512 F, BW, DQ and VL.
     Avx512,
-    /// AVX-512 with its bf16 dot product, which treats denormals as zero.
+    /// AVX-512 with its bf16 dot product.
     Avx512Bf16,
 }
 
 const ALL: [Isa; 5] = [Isa::Portable, Isa::Neon, Isa::Avx2, Isa::Avx512, Isa::Avx512Bf16];
 
-/// For each set, the best one that is no more capable and that this processor runs.
-static AT_MOST: LazyLock<[Isa; 5]> = LazyLock::new(|| {
-    ALL.map(|cap| Isa::available().filter(|&isa| isa <= cap).last().unwrap_or(Isa::Portable))
-});
+const UNKNOWN: usize = usize::MAX;
+
+/// What `find` gives, kept in `place`. Unlike a `LazyLock` it makes no thread wait for another, which
+/// a forked child would do for ever.
+#[inline(always)]
+fn remembered(place: &AtomicUsize, find: impl FnOnce() -> usize) -> usize {
+    #[cold]
+    #[inline(never)]
+    fn fill(place: &AtomicUsize, find: impl FnOnce() -> usize) -> usize {
+        let found = find();
+        place.store(found, Relaxed);
+        found
+    }
+    match place.load(Relaxed) {
+        UNKNOWN => fill(place, find),
+        known => known,
+    }
+}
 
 impl Isa {
     /// The most capable set that this processor runs.
@@ -37,10 +51,13 @@ impl Isa {
         ALL.into_iter().filter(|isa| isa.is_available())
     }
 
+    /// The best set that is no more capable than this one, and that this processor runs.
     #[doc(hidden)]
     #[inline]
     pub fn at_most(self) -> Isa {
-        AT_MOST[self as usize]
+        static AT_MOST: [AtomicUsize; 5] = [const { AtomicUsize::new(UNKNOWN) }; 5];
+        let best = || Isa::available().filter(|&isa| isa <= self).last().unwrap_or(Isa::Portable);
+        ALL[remembered(&AT_MOST[self as usize], || best() as usize)]
     }
 
     fn is_available(self) -> bool {
@@ -82,7 +99,8 @@ impl fmt::Display for Isa {
 /// The size of one core's second-level cache, or 512 KiB where the processor does not say.
 #[inline]
 pub fn l2_cache_bytes() -> usize {
-    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+    static BYTES: AtomicUsize = AtomicUsize::new(UNKNOWN);
+    remembered(&BYTES, || {
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::x86_64::__cpuid;
@@ -95,8 +113,7 @@ pub fn l2_cache_bytes() -> usize {
             }
         }
         512 << 10
-    });
-    *BYTES
+    })
 }
 
 macro_rules! prefetcher {

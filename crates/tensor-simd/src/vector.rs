@@ -231,15 +231,24 @@ pub trait VectorF32: Vector<Elem = f32> {
         unsafe { chosen.shr(16).store_u16(to.cast()) }
     }
 
-    /// Adds to each lane the dot product of the pairs of bf16 in that lane of `a` and `b`.
+    /// Adds to each lane the dot product of the pairs of bf16 in that lane of `a` and `b`, the upper
+    /// halves first. As in AVX-512's instruction, denormal inputs and sums count as zero.
     ///
     /// # Safety
     /// The call is inside [`Simd::vectorize_bf16`].
     #[inline(always)]
     unsafe fn dot_bf16(self, a: Self, b: Self) -> Self {
-        let (a, b, upper) = (a.to_bits(), b.to_bits(), Self::Bits::splat(0xffff_0000));
-        let odd = Self::from_bits(a & upper).mul_add(Self::from_bits(b & upper), self);
-        Self::from_bits(a.shl(16)).mul_add(Self::from_bits(b.shl(16)), odd)
+        let flush =
+            |x: Self| x.abs().select_lt(Self::splat(f32::MIN_POSITIVE), x * Self::zero(), x);
+        let step = |sum, (a, b)| flush(flush(a).mul_add(flush(b), sum));
+        a.widen_pairs().into_iter().zip(b.widen_pairs()).fold(flush(self), step)
+    }
+
+    /// The upper and the lower bf16 of each lane, as f32.
+    #[inline(always)]
+    fn widen_pairs(self) -> [Self; 2] {
+        let bits = self.to_bits();
+        [Self::from_bits(bits & Self::Bits::splat(0xffff_0000)), Self::from_bits(bits.shl(16))]
     }
 
     /// `self * b + c`, rounded once on every set: slowly, where the processor cannot.
@@ -282,6 +291,14 @@ pub trait VectorU32:
     fn unzip(self, b: Self) -> [Self; 2];
     /// The reverse: in each group of four lanes, `[a0, b0, a1, b1]` and `[a2, b2, a3, b3]`.
     fn zip(self, b: Self) -> [Self; 2];
+
+    /// The lesser of each two 16-bit halves, comparing as i16.
+    #[inline(always)]
+    fn min_halves(self, b: Self) -> Self {
+        let upper = self.select_lt(b, self, b) & Self::splat(0xffff_0000);
+        let lower = self.shl(16).select_lt(b.shl(16), self, b) & Self::splat(0xffff);
+        upper | lower
+    }
 
     /// Widens `LANES` u16.
     ///

@@ -36,6 +36,8 @@ fn integer_operations_match_scalars() {
             assert_words("shr", x.shr(bits), |i| a(i) >> bits);
             let chosen = |i| if (a(i) as i32) < b(i) as i32 { c(i) } else { a(i) };
             assert_words("select_lt", x.select_lt(y, z, x), chosen);
+            let half = |i, by: u32| ((a(i) >> by) as i16).min((b(i) >> by) as i16) as u16 as u32;
+            assert_words("min_halves", x.min_halves(y), |i| half(i, 16) << 16 | half(i, 0));
 
             let floats = S::F32::from_bits(x);
             assert_lanes("from_bits", floats, |i| f32::from_bits(a(i)));

@@ -1,7 +1,7 @@
 //! The kernels that a device supplies. [`tensor_core::Cpu`] implements them, and another backend
 //! hands over its own with [`Kernels::insert`](tensor_core::backend::Kernels::insert).
 
-use tensor_core::backend::RawView;
+use tensor_core::backend::{RawView, Work};
 use tensor_core::{DType, Device, MAX_RANK, Result};
 
 use crate::Activation;
@@ -58,6 +58,9 @@ pub struct Problem<'a> {
     pub tf32: bool,
 }
 
+/// Runs a kernel's call as the write of a destination.
+pub(crate) type Write<'a> = dyn FnMut(&dyn Fn() -> Result<()>) -> Result<()> + 'a;
+
 /// The kernels of `tensor-blas`.
 ///
 /// # Safety
@@ -84,6 +87,23 @@ pub unsafe trait BlasKernels: Send + Sync {
     /// The operands are written, in this device's memory. `c` overlaps neither itself nor anything
     /// else. `scratch` is exclusive, aligned to 64, and as big as `scratch_bytes` said.
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()>;
+
+    /// Takes scratch from `work`, and only then hands `write` the call that computes the product.
+    /// Fails if the scratch cannot be had, or as `write` does.
+    ///
+    /// # Safety
+    /// As for [`matmul`](Self::matmul).
+    #[doc(hidden)]
+    unsafe fn matmul_in(
+        &self,
+        problem: &Problem<'_>,
+        mut work: Work<'_>,
+        write: &mut Write<'_>,
+    ) -> Result<()> {
+        let scratch = work.take(self.scratch_bytes(problem)?)?;
+        // SAFETY: the caller's promise, and the scratch is as big as was asked.
+        write(&|| unsafe { self.matmul(problem, scratch.ptr()) })
+    }
 
     /// The size of a `[k, n]` matrix once packed, or `None` if that overflows.
     fn packed_bytes(&self, dtype: DType, shape: [usize; 2]) -> Option<usize>;

@@ -2,9 +2,10 @@
 
 use std::any::{Any, TypeId};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, MutexGuard};
 
 use lru::LruCache;
+use tensor_core::__private::Lock;
 use tensor_core::{DType, Device, Result};
 
 use crate::Activation;
@@ -22,7 +23,7 @@ use crate::backend::{BATCH_RANK, Operand, Problem};
 /// assert_eq!(PlanCache::of(&device).stats().capacity, 64);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
-pub struct PlanCache(Mutex<State>);
+pub struct PlanCache(Lock<State>);
 
 struct State {
     plans: LruCache<Key, Entry>,
@@ -65,10 +66,7 @@ type Form = (DType, [isize; 2], [isize; BATCH_RANK]);
 impl PlanCache {
     /// The cache of `device`. Its capacity starts at 1,024 plans.
     pub fn of(device: &Device) -> &PlanCache {
-        device.attachments().get_or_init(|| {
-            let stats = CacheStats { capacity: 1024, ..CacheStats::default() };
-            PlanCache(Mutex::new(State { plans: LruCache::unbounded(), stats }))
-        })
+        device.attachments().get_or_init(|| PlanCache(Lock::default()))
     }
 
     /// Sets the most plans that it holds, and evicts any beyond that. With zero it keeps none.
@@ -142,7 +140,14 @@ impl PlanCache {
 
     /// No code of a backend's runs under the lock, so poison cannot mean a broken state.
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
+    }
+}
+
+impl Default for State {
+    fn default() -> State {
+        let stats = CacheStats { capacity: 1024, ..CacheStats::default() };
+        State { plans: LruCache::unbounded(), stats }
     }
 }
 

@@ -1,10 +1,9 @@
 //! One product with its types erased: the checks, which are the same on every device, then the call.
 
-use tensor_core::__private::Lease;
-use tensor_core::backend::{Layout, RawView};
+use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::{DType, Destination, Device, MAX_RANK, Result, Scratch, bail};
 
-use crate::backend::{BATCH_RANK, Operand, Problem, kernels};
+use crate::backend::{BATCH_RANK, Operand, Problem, Write, kernels};
 use crate::cpu::Small;
 use crate::{Activation, Plan};
 
@@ -202,23 +201,20 @@ impl<'a> Call<'a> {
         let problem = self.problem(&self.shapes()?, c, c.device())?;
         let kernels = kernels("matmul", c.device())?;
         let Some(problem) = &problem else { return write(&|| Ok(())) };
-        let needed = kernels.scratch_bytes(problem)?;
-        let lease = Lease::new(c.device(), if lent.is_some() { 0 } else { needed })?;
-        let scratch = match lent {
-            Some(lent) if lent.bytes() < needed => {
-                let (a, b, has) = (self.a.shape(), self.b.shape(), lent.bytes());
-                bail!(
-                    InvalidArgument,
-                    "matmul: {a:?} x {b:?} needs {needed} bytes of scratch, and got {has}"
-                );
-            }
-            Some(lent) => lent.as_mut_ptr(),
-            None => lease.ptr(),
+        let Some(lent) = lent else {
+            // SAFETY: the problem passed its checks, and `c` is a destination's.
+            return unsafe { kernels.matmul_in(problem, Work::of(c.device()), write) };
         };
+        let (needed, has, scratch) =
+            (kernels.scratch_bytes(problem)?, lent.bytes(), lent.as_mut_ptr());
+        if has < needed {
+            let (a, b) = (self.a.shape(), self.b.shape());
+            bail!(
+                InvalidArgument,
+                "matmul: {a:?} x {b:?} needs {needed} bytes of scratch, and got {has}"
+            );
+        }
         // SAFETY: the problem passed its checks, `c` is a destination's, and the scratch is enough.
         write(&|| unsafe { kernels.matmul(problem, scratch) })
     }
 }
-
-/// Runs a kernel's call as the write of a destination.
-type Write<'a> = dyn FnMut(&dyn Fn() -> Result<()>) -> Result<()> + 'a;

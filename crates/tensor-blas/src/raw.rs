@@ -47,15 +47,14 @@ impl<'a> Product<'a> {
     ///
     /// # Safety
     /// The operands are written and stay unchanged. `c` is exclusive, and apart from them.
-    pub unsafe fn run(&self, c: RawView<'_>, mut work: Work<'_>) -> Result<()> {
+    pub unsafe fn run(&self, c: RawView<'_>, work: Work<'_>) -> Result<()> {
         // SAFETY: the caller's promise. Either path makes every check, and the scratch is enough.
         self.call(|call| unsafe {
             if let Some(small) = Small::new(call, c, c.device()) {
                 return small.run(call, c);
             }
             with_problem(call, c, |kernels, problem| {
-                let scratch = work.take(kernels.scratch_bytes(problem)?)?;
-                kernels.matmul(problem, scratch.ptr())
+                kernels.matmul_in(problem, work, &mut |kernel| kernel())
             })
         })
     }

@@ -1,11 +1,12 @@
 //! State that sibling crates keep for each device.
 
 use std::any::Any;
-use std::sync::OnceLock;
+
+use crate::fork::OnceBox;
 
 /// At most one value of each type. The list only grows, so reading it takes no lock.
 #[derive(Default)]
-pub struct Attachments(OnceLock<Box<(Box<dyn Any + Send + Sync>, Attachments)>>);
+pub struct Attachments(OnceBox<(Box<dyn Any + Send + Sync>, Attachments)>);
 
 impl Attachments {
     /// The value of this type, if there is one.
@@ -18,8 +19,7 @@ impl Attachments {
     /// The value of this type, which `make` supplies if there is none. It must hold no handle to
     /// the device, which could then never be dropped.
     pub fn get_or_init<T: Any + Send + Sync>(&self, make: impl Fn() -> T) -> &T {
-        let (value, rest) =
-            &**self.0.get_or_init(|| Box::new((Box::new(make()), Attachments::default())));
+        let (value, rest) = self.0.get_or_init(|| (Box::new(make()), Attachments::default()));
         value.downcast_ref().unwrap_or_else(|| rest.get_or_init(make))
     }
 }

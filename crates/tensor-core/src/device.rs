@@ -3,14 +3,15 @@
 use std::any::Any;
 use std::fmt;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, LazyLock};
 
 use crate::attachments::Attachments;
 use crate::backend::{Backend, DeviceKind, Kernels};
 use crate::error::Bytes;
-use crate::scratch::{Block, KeptBlocks};
+use crate::fork::{OnceBox, Process};
+use crate::kept::{Block, Borrower, KeptBlocks};
 use crate::{Cpu, ErrorKind, Result, bail};
 
 /// Where tensors live and ops run. A clone is another handle to the same device.
@@ -28,6 +29,7 @@ struct Inner {
     limit: Option<usize>,
     counters: Counters,
     kept: KeptBlocks,
+    made_in: Process,
 }
 
 enum Engine {
@@ -71,15 +73,15 @@ pub struct Stats {
 }
 
 impl Device {
-    /// The process-wide CPU device: a thread for each core, and no limit. For other settings, or
-    /// for counters that nothing else moves, use [`Cpu::builder`].
+    /// The process-wide CPU device: the [default threads](crate::CpuBuilder::threads), and no limit.
+    /// For other settings, or for counters that nothing else moves, use [`Cpu::builder`].
     pub fn cpu() -> Device {
         Device::host().clone()
     }
 
     pub(crate) fn host() -> &'static Device {
-        static HOST: LazyLock<Device> = LazyLock::new(|| Device::from_cpu(Cpu::standard(), None));
-        &HOST
+        static HOST: OnceBox<Device> = OnceBox::new();
+        HOST.get_or_init(|| Device::from_cpu(Cpu::standard(), None))
     }
 
     /// A device with a memory space of its own, which refuses to hold more than `memory_limit` bytes.
@@ -96,7 +98,8 @@ impl Device {
     fn new(engine: Engine, limit: Option<usize>) -> Device {
         let name = engine.backend().name();
         let (attachments, counters, kept) = Default::default();
-        Device(Arc::new(Inner { attachments, engine, name, limit, counters, kept }))
+        let made_in = Process::current();
+        Device(Arc::new(Inner { attachments, engine, name, limit, counters, kept, made_in }))
     }
 
     /// The CPU's settings, if this is a CPU device.
@@ -198,8 +201,20 @@ impl Device {
         self.0.engine.backend()
     }
 
-    pub(crate) fn kept(&self) -> &KeptBlocks {
-        &self.0.kept
+    /// A block of at least `bytes`, which is not zero: an idle one, or else a new one.
+    pub(crate) fn lend(&self, borrower: Borrower, bytes: usize) -> Result<Block> {
+        // What a lent block has to spare cannot make way for an allocation, as an idle block can.
+        let slack = self.0.limit.map_or(usize::MAX, |limit| limit / 16);
+        match self.0.kept.take(borrower, bytes, slack, &self.0.free_kept()) {
+            Some(block) => Ok(block),
+            None => Ok(Block { memory: self.allocate(bytes)?, bytes }),
+        }
+    }
+
+    /// # Safety
+    /// [`Device::lend`] on this device returned the block, and nothing uses it after this call.
+    pub(crate) unsafe fn take_back(&self, borrower: Borrower, block: Block) {
+        self.0.kept.keep(borrower, block, &self.0.free_kept());
     }
 
     /// Allocates and counts `bytes`, which is not zero.
@@ -218,10 +233,17 @@ impl Device {
             }
             obtain().inspect_err(|_| _ = counters.reserved.fetch_sub(bytes, Relaxed))
         };
+        let (kept, freed_before) = (&self.0.kept, self.0.kept.freed());
         let obtained = match attempt() {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.0.kept.bytes() > 0 => {
-                self.trim();
-                attempt()
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => {
+                // Another thread may be the one that frees the scratch, which makes room all the same.
+                kept.clear(&self.0.free_kept(), || {
+                    if kept.freed() == freed_before {
+                        return Err(error);
+                    }
+                    self.memory().trim();
+                    attempt()
+                })
             }
             result => result,
         }?;
@@ -251,13 +273,6 @@ impl Device {
     pub(crate) unsafe fn free(&self, memory: NonNull<u8>, bytes: usize) {
         // SAFETY: the caller's promise.
         unsafe { self.0.free(memory, bytes) }
-    }
-
-    /// # Safety
-    /// The block came from this device, and is lent to nobody.
-    pub(crate) unsafe fn free_block(&self, block: Block) {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.free_block(block) }
     }
 
     /// Stops counting bytes that `admit` counted.
@@ -291,11 +306,10 @@ impl Inner {
         self.release(bytes);
     }
 
-    /// # Safety
-    /// As for [`Device::free_block`].
-    unsafe fn free_block(&self, block: Block) {
-        // SAFETY: the caller's promise.
-        unsafe {
+    /// How [`KeptBlocks`], and nothing else, frees a block.
+    fn free_kept(&self) -> impl Fn(Block) {
+        // SAFETY: a kept block came from this device and is lent to nobody.
+        |block| unsafe {
             if let Engine::Cpu(_) = self.engine {
                 crate::cpu::release_pages(block.memory, block.bytes);
             }
@@ -309,16 +323,19 @@ impl Inner {
     }
 
     fn trim(&self) {
-        for block in self.kept.take_all() {
-            // SAFETY: a kept block came from this device and is lent to nobody.
-            unsafe { self.free_block(block) };
-        }
+        self.kept.clear(&self.free_kept(), || ());
         self.engine.backend().trim();
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
+        if self.made_in.is_ancestor() && matches!(self.engine.backend().kind(), DeviceKind::Cuda(_))
+        {
+            // NVIDIA's libraries cannot be called in a forked child, even to free what the parent made.
+            let engine = std::mem::replace(&mut self.engine, Engine::Cpu(Cpu::standard()));
+            return std::mem::forget((engine, std::mem::take(&mut self.attachments)));
+        }
         self.trim();
     }
 }

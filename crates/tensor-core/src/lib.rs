@@ -41,8 +41,10 @@ mod display;
 mod element;
 mod error;
 mod expr;
+mod fork;
 mod interop;
 mod iter;
+mod kept;
 mod layout;
 mod readable;
 mod scratch;
@@ -74,13 +76,14 @@ pub use view_mut::ViewMut;
 /// What the sibling crates need. They pin this crate's exact version; it may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::cpu::{SendPtr, release_free_pages};
+    pub use crate::cpu::{SendPtr, Team, release_free_pages};
     pub use crate::destination::Witness;
     pub use crate::element::Scalar;
     pub use crate::error::{Bytes, formatted};
     pub use crate::expr::{Node, Operator, Tree};
+    pub use crate::fork::{Lock, OnceBox, Process};
     pub use crate::layout::{broadcast_shapes, range_ends};
-    pub use crate::scratch::Lease;
+    pub use crate::scratch::{Lease, TeamLease};
     pub use crate::walk::{Run, Runs, Walk};
 }
 

@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::backend::Layout;
 use crate::buffer::{Buffer, NOWHERE};
-use crate::cpu::SendPtr;
-use crate::{Device, Element, Result, UninitView, bail};
+use crate::cpu::{SendPtr, Team};
+use crate::kept::{Block, Borrower};
+use crate::{Cpu, Device, Element, Result, UninitView, bail};
 
 /// Reusable work memory on a device. Ops borrow it exclusively, and nothing can read it directly.
 ///
@@ -105,49 +105,6 @@ impl<'a> Windows<'a> {
     }
 }
 
-/// An allocation that its device counts, without a handle to it: the device itself keeps these.
-#[derive(Debug)]
-pub(crate) struct Block {
-    pub(crate) memory: NonNull<u8>,
-    pub(crate) bytes: usize,
-}
-
-// SAFETY: a block owns plain bytes.
-unsafe impl Send for Block {}
-
-/// A device's idle scratch: at most a block for each core, the smallest first.
-#[derive(Debug, Default)]
-pub(crate) struct KeptBlocks(Mutex<Vec<Block>>);
-
-impl KeptBlocks {
-    fn lock(&self) -> MutexGuard<'_, Vec<Block>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.lock().iter().map(|block| block.bytes).sum()
-    }
-
-    pub(crate) fn take_all(&self) -> Vec<Block> {
-        std::mem::take(&mut self.lock())
-    }
-
-    /// The smallest block that holds `bytes`, or else one to free in exchange for a bigger one.
-    fn take(&self, bytes: usize) -> Option<Block> {
-        let mut blocks = self.lock();
-        let fit = blocks.iter().position(|block| block.bytes >= bytes).unwrap_or(0);
-        (fit < blocks.len()).then(|| blocks.remove(fit))
-    }
-
-    /// Keeps `block`, and returns the smallest if there are then too many.
-    fn keep(&self, block: Block) -> Option<Block> {
-        let mut blocks = self.lock();
-        let place = blocks.partition_point(|kept| kept.bytes < block.bytes);
-        blocks.insert(place, block);
-        (blocks.len() > crate::cpu::cores()).then(|| blocks.remove(0))
-    }
-}
-
 /// Where a kernel gets its work memory: from what its caller lent, or else from the device, which
 /// counts it. A copy starts again from where the original was, so only one of the two may be in use.
 #[derive(Clone, Copy, Debug)]
@@ -177,8 +134,29 @@ impl<'a> Work<'a> {
     /// rounded up to 64. Fails if too little is left, or if the device is out of memory.
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Result<Lease> {
+        self.take_for(Borrower::Caller, bytes)
+    }
+
+    /// Up to `width` threads of `cpu`, with `bytes` for each, which is a multiple of 64. A caller
+    /// that gets no helpers takes no memory for them. Fails as [`Work::take`] does.
+    #[doc(hidden)]
+    #[inline]
+    pub fn take_team<'c>(
+        &mut self,
+        cpu: &'c Cpu,
+        width: usize,
+        bytes: usize,
+    ) -> Result<TeamLease<'c>> {
+        let team = cpu.team(width);
+        let borrower = if team.width() > 1 { Borrower::Team } else { Borrower::Caller };
+        let lease = self.take_for(borrower, bytes.saturating_mul(team.width()))?;
+        Ok(TeamLease { lease, team, bytes })
+    }
+
+    #[inline]
+    fn take_for(&mut self, borrower: Borrower, bytes: usize) -> Result<Lease> {
         let Some((ptr, left)) = self.lent.as_mut().filter(|_| bytes > 0) else {
-            return Lease::new(self.device, bytes);
+            return Lease::borrow(self.device, borrower, bytes);
         };
         if bytes > *left {
             bail!(OutOfMemory, "a kernel needs {bytes} bytes of work memory, and {left} were lent");
@@ -193,7 +171,7 @@ impl<'a> Work<'a> {
 #[derive(Debug)]
 pub struct Lease {
     ptr: SendPtr<u8>,
-    owned: Option<(Block, Device)>,
+    owned: Option<(Block, Borrower, Device)>,
 }
 
 impl Lease {
@@ -201,21 +179,17 @@ impl Lease {
     #[doc(hidden)]
     #[inline]
     pub fn new(device: &Device, bytes: usize) -> Result<Lease> {
+        Lease::borrow(device, Borrower::Caller, bytes)
+    }
+
+    #[inline]
+    fn borrow(device: &Device, borrower: Borrower, bytes: usize) -> Result<Lease> {
         if bytes == 0 {
             return Ok(Lease { ptr: SendPtr::new(NOWHERE.as_ptr()), owned: None });
         }
-        let block = Lease::borrow(device, bytes)?;
-        Ok(Lease { ptr: SendPtr::new(block.memory.as_ptr()), owned: Some((block, device.clone())) })
-    }
-
-    fn borrow(device: &Device, bytes: usize) -> Result<Block> {
-        match device.kept().take(bytes) {
-            Some(block) if block.bytes >= bytes => return Ok(block),
-            // SAFETY: a kept block came from this device and is lent to nobody.
-            Some(small) => unsafe { device.free_block(small) },
-            None => {}
-        }
-        Ok(Block { memory: device.allocate(bytes)?, bytes })
+        let block = device.lend(borrower, bytes)?;
+        let ptr = SendPtr::new(block.memory.as_ptr());
+        Ok(Lease { ptr, owned: Some((block, borrower, device.clone())) })
     }
 
     /// The address on the device.
@@ -228,11 +202,34 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if let Some((block, device)) = self.owned.take()
-            && let Some(extra) = device.kept().keep(block)
-        {
-            // SAFETY: a kept block came from this device and is lent to nobody.
-            unsafe { device.free_block(extra) };
+        if let Some((block, borrower, device)) = self.owned.take() {
+            // SAFETY: this device lent the block, and the lease has ended.
+            unsafe { device.take_back(borrower, block) };
         }
+    }
+}
+
+/// The threads of one op, each with work memory of its own, from [`Work::take_team`].
+#[derive(Debug)]
+pub struct TeamLease<'a> {
+    /// First, so that the block is idle again before the next team can form and ask for it.
+    lease: Lease,
+    team: Team<'a>,
+    bytes: usize,
+}
+
+impl TeamLease<'_> {
+    /// The number of threads, the caller's included.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.team.width()
+    }
+
+    /// Calls `task(index, memory)` once for each index below `tasks`. Calls that run at the same time
+    /// have disjoint memory.
+    #[inline]
+    pub fn run(&self, tasks: usize, task: impl Fn(usize, *mut u8) + Sync) {
+        let (first, bytes) = (self.lease.ptr, self.bytes);
+        self.team.run(tasks, &|index, slot| task(index, first.get().wrapping_add(slot * bytes)));
     }
 }

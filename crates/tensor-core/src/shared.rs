@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::MutexGuard;
 
 use crate::backend::{Layout, RawView};
 use crate::buffer::Buffer;
+use crate::fork::{Lock, Process};
 use crate::sealed::Sealed;
 use crate::{AnyTensor, Destination, Device, Element, Result, Tensor, View, ViewMut, bail, copy};
 
@@ -37,7 +38,7 @@ pub struct SharedTensor<T: Element> {
     layout: Layout,
     /// At most one for each memory space. Through `&self` they are only added and made current, so a
     /// view's memory is neither freed nor written while it lives.
-    copies: Mutex<Vec<Replica>>,
+    copies: Lock<Vec<Replica>>,
     element: PhantomData<T>,
 }
 
@@ -61,7 +62,7 @@ impl<T: Element> SharedTensor<T> {
     pub fn new(shape: impl AsRef<[usize]>) -> Result<Self> {
         let layout = Layout::contiguous(shape.as_ref())?;
         layout.bytes(T::DTYPE)?;
-        Ok(SharedTensor { layout, copies: Mutex::default(), element: PhantomData })
+        Ok(SharedTensor { layout, copies: Lock::default(), element: PhantomData })
     }
 
     /// The size of each axis.
@@ -111,7 +112,7 @@ impl<T: Element> SharedTensor<T> {
     /// Dropping it unused, or an op that refuses it, leaves the value as it was. If the op starts
     /// and then fails, this copy is stale; where it was the only current one, the value is gone.
     pub fn write_only<'a>(&'a mut self, device: &'a Device) -> Result<WriteOnly<'a, T>> {
-        let copies = self.copies.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let copies = self.copies.get_mut();
         let index = position(copies, device).unwrap_or(copies.len());
         if index == copies.len() {
             let buffer = Buffer::new(device, self.layout.bytes(T::DTYPE)?)?;
@@ -154,12 +155,12 @@ impl<T: Element> SharedTensor<T> {
             unsafe { copy::carry(self.raw(&source.buffer), self.raw(&buffer)) }?;
             copies.push(Replica { buffer, current: true });
         }
-        Ok(SharedTensor { copies: Mutex::new(copies), ..*self })
+        Ok(SharedTensor { copies: Lock::new(copies), ..*self })
     }
 
     /// Each change to the copies is whole before anything that could panic, so poison means nothing.
     fn lock(&self) -> MutexGuard<'_, Vec<Replica>> {
-        self.copies.lock().unwrap_or_else(PoisonError::into_inner)
+        self.copies.lock()
     }
 
     fn raw<'a>(&'a self, buffer: &'a Buffer) -> RawView<'a> {
@@ -175,9 +176,11 @@ impl<T: Element> SharedTensor<T> {
         // From the host it is one crossing, and from another device it may be two.
         let current = copies.iter().filter(|copy| copy.current).map(|copy| &copy.buffer);
         let Some(source) = current.min_by_key(|buffer| buffer.device().as_cpu().is_none()) else {
+            let forked = Process::current().is_child();
+            let fork = if forked { ", or another thread was using it at the fork" } else { "" };
             bail!(
                 Unwritten,
-                "{op}: the shared {} {:?} has no value: it has had no write, or its last one failed",
+                "{op}: the shared {} {:?} has no value: it has had no write, or its last one failed{fork}",
                 T::DTYPE,
                 self.shape()
             );
@@ -200,7 +203,7 @@ impl<T: Element> SharedTensor<T> {
 impl<T: Element> From<Tensor<T>> for SharedTensor<T> {
     fn from(tensor: Tensor<T>) -> Self {
         let AnyTensor { buffer, layout, .. } = tensor.into();
-        let copies = Mutex::new(vec![Replica { buffer, current: true }]);
+        let copies = Lock::new(vec![Replica { buffer, current: true }]);
         SharedTensor { layout, copies, element: PhantomData }
     }
 }

@@ -17,13 +17,15 @@ use crate::{Properties, compile, properties};
 /// The process-wide device of a card, with no limit. For a limit, or for a stream and counters that
 /// nothing else uses, see [`Cuda::builder`].
 ///
-/// Fails if the driver is missing or older than CUDA 12, if there is no such card, or after a
-/// sticky error. NVRTC and cuBLASLt are looked for by the first op that needs them.
+/// Fails if the driver is missing or older than CUDA 12, if there is no such card, after a sticky
+/// error, or in a child that was forked after CUDA was used. NVRTC and cuBLASLt are looked for by the
+/// first op that needs them.
 pub fn device(ordinal: usize) -> Result<Device> {
     static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
+    check_healthy("open")?;
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(device) = open.get(&ordinal) {
-        return check_healthy("open").map(|()| device.clone());
+        return Ok(device.clone());
     }
     let device = Cuda::builder().ordinal(ordinal).build()?;
     Ok(open.entry(ordinal).or_insert(device).clone())

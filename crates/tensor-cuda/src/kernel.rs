@@ -150,6 +150,7 @@ impl Cuda {
         source: &'static Source,
         name: &'static str,
     ) -> Result<CUfunction> {
+        crate::queue::check_process(op)?;
         let key = ptr::from_ref(source).addr();
         let modules = self.kernels.0.read().unwrap_or_else(PoisonError::into_inner);
         if let Some(function) = modules.get(&key).and_then(|module| module.functions.get(name)) {

@@ -30,6 +30,7 @@ impl Library {
 
     /// Fails, naming `op`, unless cudarc can call every one of the functions.
     pub fn require(&self, op: &str) -> Result<()> {
+        crate::queue::check_process(op)?;
         match self.found.get_or_init(|| self.find()) {
             Ok(()) => Ok(()),
             Err(why) => bail!(Backend, "{op}: {why}. {}", self.remedy),

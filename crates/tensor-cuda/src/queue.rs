@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaContext, CudaStream, DriverError};
+use tensor_core::__private::{OnceBox, Process};
 use tensor_core::{Error, ErrorKind, Result, bail};
 
 /// The codes after which `cuda.h` says that the context is lost. They are numbers because cudarc
@@ -14,8 +15,22 @@ const OUT_OF_MEMORY: u32 = 2;
 /// The first sticky error in the process.
 static FAULT: OnceLock<String> = OnceLock::new();
 
-/// Fails if there has been a sticky error.
+/// Fails in a child that was forked after the first call. NVIDIA's libraries do not work there, and
+/// a thread of the parent may have held any lock, so this comes before every lock and every call.
+pub(crate) fn check_process(op: &str) -> Result<()> {
+    static FIRST_USER: OnceBox<Process> = OnceBox::new();
+    if FIRST_USER.get_or_init(Process::current).is_ancestor() {
+        bail!(
+            Unsupported,
+            "{op}: CUDA cannot be used in a child that was forked after its parent used it: fork first, or start a new program"
+        );
+    }
+    Ok(())
+}
+
+/// Fails as [`check_process`] does, or if there has been a sticky error.
 pub(crate) fn check_healthy(op: &str) -> Result<()> {
+    check_process(op)?;
     match FAULT.get() {
         Some(fault) => bail!(Backend, "{op}: {fault}. The process must restart to use CUDA again"),
         None => Ok(()),

@@ -8,7 +8,7 @@ use cudarc::driver::{CudaEvent, DriverError, result};
 use tensor_core::__private::SendPtr;
 use tensor_core::{Device, ErrorKind, Result};
 
-use crate::queue::Queue;
+use crate::queue::{Queue, check_process};
 
 /// The least transfer that goes through pinned memory.
 const STAGED: usize = 1 << 20;
@@ -93,7 +93,9 @@ impl Staging {
     }
 
     pub fn release(&self) {
-        *self.lock() = None;
+        if check_process("trim").is_ok() {
+            *self.lock() = None;
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<[Pinned; 2]>> {
@@ -109,6 +111,7 @@ impl Staging {
         if bytes < STAGED {
             return Ok(None);
         }
+        check_process("transfer")?;
         let mut buffers = self.lock();
         if buffers.is_none() {
             match Pinned::new(queue).and_then(|first| Ok([first, Pinned::new(queue)?])) {

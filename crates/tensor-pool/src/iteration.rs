@@ -77,6 +77,7 @@ impl<'a> Iteration<'a> {
     /// Fails for a step that is past or does not exist. It also fails if a tensor that must make
     /// room cannot be offloaded; then nothing is lost, and the call can be repeated.
     pub fn step(&mut self, step: usize) -> Result<Step<'_>> {
+        self.pool.check_process()?;
         let steps = self.pool.plan.requests().steps();
         if !(self.step..steps).contains(&step) {
             bail!(

@@ -46,6 +46,8 @@ impl Pool {
     /// Allocates the arena and, if the plan offloads anything, makes room for that and starts a thread
     /// to move it. Fails if either device is out of memory, if the two are one, or if the file or the
     /// thread cannot be made.
+    ///
+    /// A forked child can drop a pool that offloads, but gets an error from any use of it.
     pub fn with_offload(device: &Device, plan: &Plan, to: Offload) -> Result<Pool> {
         if plan.offload_bytes() == 0 {
             return Pool::new(device, plan);
@@ -128,6 +130,7 @@ impl Pool {
     }
 
     fn lend(&mut self, window: Window, access: Access) -> Result<Loan<'_>> {
+        self.check_process()?;
         let (plan, op, tensor) = (self.plan.clone(), access.name(), window.tensor);
         let request = plan.requests().get(op, &window)?;
         if request.lifespan != Lifespan::Persistent {
@@ -152,6 +155,12 @@ impl Pool {
         }
         // SAFETY: the tensor has a place and no job, and the loan borrows the pool exclusively.
         unsafe { Loan::new(&self.slots[tensor], self.arena.device(), request, window, access) }
+    }
+
+    /// Fails in a forked child if the pool offloads. Every call that may move a tensor begins here.
+    #[inline]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.mover.as_ref().map_or(Ok(()), Mover::check_process)
     }
 
     fn address(&mut self, stay: usize) -> *mut u8 {
@@ -180,6 +189,7 @@ impl Pool {
 
     /// Empties the arena of all but the persistent tensors that never leave it.
     pub(crate) fn settle(&mut self) -> Result<()> {
+        self.check_process()?;
         for tensor in self.unsettled.clone() {
             if self.plan.0.schedule.homes[tensor].swap.is_some() && self.slots[tensor].has_place() {
                 // A save from an earlier call may have failed long ago, so it gets another try.

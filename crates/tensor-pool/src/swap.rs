@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use tensor_core::__private::SendPtr;
+use tensor_core::__private::{Process, SendPtr};
 use tensor_core::backend::Layout;
 use tensor_core::{Device, Error, ErrorKind, Result, Scratch, UninitView, View, bail};
 
@@ -47,6 +47,8 @@ enum Store {
 pub(crate) struct Mover {
     shared: Arc<(Mutex<Board>, Condvar)>,
     thread: Option<JoinHandle<()>>,
+    /// The process that has the thread.
+    process: Process,
 }
 
 struct Board {
@@ -79,9 +81,22 @@ impl Mover {
             }
         };
         match thread::Builder::new().name("tensor-offload".into()).spawn(work) {
-            Ok(thread) => Ok(Mover { shared, thread: Some(thread) }),
+            Ok(thread) => Ok(Mover { shared, thread: Some(thread), process: Process::current() }),
             Err(error) => bail!(Backend, "pool: cannot start the thread that offloads: {error}"),
         }
+    }
+
+    /// Fails in a forked child, which must start and finish no job. It lacks the thread, and shares
+    /// the file with its parent, whose values it would overwrite.
+    #[inline]
+    pub fn check_process(&self) -> Result<()> {
+        if self.process.is_ancestor() {
+            bail!(
+                Unsupported,
+                "pool: it offloads, so it cannot be used in a forked child: make it after the fork"
+            );
+        }
+        Ok(())
     }
 
     /// # Safety
@@ -110,6 +125,10 @@ fn wait_until(
 
 impl Drop for Mover {
     fn drop(&mut self) {
+        if self.process.is_ancestor() {
+            // The thread does not exist here, and may have held the lock at the fork.
+            return std::mem::forget((self.thread.take(), self.shared.clone()));
+        }
         wait_until(&self.shared, |_| true).closed = true;
         self.shared.1.notify_all();
         _ = self.thread.take().map(JoinHandle::join);

@@ -3,8 +3,9 @@
 //! Tasks split the batch, the rows and the columns, never the sums, and the strategy is chosen
 //! before they are cut. So the bits of the result do not depend on the number of threads.
 
-use tensor_core::__private::SendPtr;
-use tensor_core::Cpu;
+use tensor_core::__private::TeamLease;
+use tensor_core::backend::Work;
+use tensor_core::{Cpu, Result};
 
 use super::blocks;
 use super::kernels::KernelSet;
@@ -58,20 +59,25 @@ impl Batch {
         self.threads * self.strategy.lent_bytes()
     }
 
+    /// The threads that are free to work on it, each with its scratch.
+    #[inline]
+    pub fn team<'a>(&self, cpu: &'a Cpu, mut work: Work<'_>) -> Result<TeamLease<'a>> {
+        work.take_team(cpu, self.threads, self.strategy.lent_bytes())
+    }
+
     /// # Safety
-    /// As for [`BlasKernels::matmul`](crate::backend::BlasKernels::matmul).
-    pub unsafe fn run(&self, cpu: &Cpu, scratch: *mut u8) {
+    /// As for [`BlasKernels::matmul`](crate::backend::BlasKernels::matmul), and `team` is from
+    /// [`Batch::team`].
+    pub unsafe fn run(&self, team: &TeamLease<'_>) {
         let Batch { products, strategy, .. } = self;
         let (walk, [m, _, n]) = (products.walk(), products.first.sizes);
-        let [rows, columns] = strategy.task_size([m, n], walk.count(), self.threads);
+        let [rows, columns] = strategy.task_size([m, n], walk.count(), team.width());
         let (across, parts) = (n.div_ceil(columns), m.div_ceil(rows) * n.div_ceil(columns));
         // Small products go out several at a time.
-        let group = if parts == 1 { walk.count().div_ceil(8 * self.threads) } else { 1 };
-        let scratch = SendPtr::new(scratch);
-        cpu.parallel(self.threads, walk.count().div_ceil(group) * parts, &|task, slot| {
+        let group = if parts == 1 { walk.count().div_ceil(8 * team.width()) } else { 1 };
+        team.run(walk.count().div_ceil(group) * parts, |task, scratch| {
             let (first, part) = (task / parts * group, task % parts);
             let (row, column) = (part / across * rows, part % across * columns);
-            let scratch = scratch.get().wrapping_add(slot * strategy.lent_bytes());
             for index in first..walk.count().min(first + group) {
                 let one = products.get(&walk, index);
                 let part = [row..m.min(row + rows), column..n.min(column + columns)];

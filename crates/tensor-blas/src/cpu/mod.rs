@@ -17,10 +17,10 @@ mod small;
 mod strategy;
 mod vector;
 
-use tensor_core::backend::RawView;
+use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, DType, Result, with_float};
 
-use crate::backend::{BlasKernels, Problem};
+use crate::backend::{BlasKernels, Problem, Write};
 use batch::Batch;
 use kernels::KernelSet;
 
@@ -52,11 +52,28 @@ unsafe impl BlasKernels for Cpu {
     }
 
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
+        let batch = Batch::new(KernelSet::of(self.isa()), self.threads(), problem);
         // SAFETY: the same contract, and `scratch_bytes` measured this same batch.
         unsafe {
-            Batch::new(KernelSet::of(self.isa()), self.threads(), problem).run(self, scratch)
-        };
+            let work = Work::lent(problem.device, scratch, batch.scratch_bytes());
+            batch.run(&batch.team(self, work)?);
+        }
         Ok(())
+    }
+
+    unsafe fn matmul_in(
+        &self,
+        problem: &Problem<'_>,
+        work: Work<'_>,
+        write: &mut Write<'_>,
+    ) -> Result<()> {
+        let batch = Batch::new(KernelSet::of(self.isa()), self.threads(), problem);
+        let team = batch.team(self, work)?;
+        write(&|| {
+            // SAFETY: the same contract, and the team is this batch's.
+            unsafe { batch.run(&team) };
+            Ok(())
+        })
     }
 
     fn packed_bytes(&self, dtype: DType, [k, n]: [usize; 2]) -> Option<usize> {

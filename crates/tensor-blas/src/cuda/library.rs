@@ -75,11 +75,12 @@ struct Plan {
 
 impl Library {
     pub fn of<'a>(cuda: &Cuda, device: &'a Device) -> Result<&'a Library> {
+        // In a forked child this fails, so that no lock of the parent's is waited for.
+        CUBLASLT.require("matmul")?;
         let slot = device.attachments().get_or_init(OnceLock::<Library>::new);
         if let Some(library) = slot.get() {
             return Ok(library);
         }
-        CUBLASLT.require("matmul")?;
         let handle = Owned(call(cuda, |_| result::create_handle())?, sys::cublasLtDestroy);
         Ok(slot.get_or_init(|| Library { handle, context: cuda.stream().context().clone() }))
     }

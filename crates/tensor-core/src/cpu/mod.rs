@@ -2,33 +2,29 @@
 
 mod convert;
 mod copy;
+mod cores;
 mod memory;
 mod pool;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use crate::{Device, Isa, Result, bail};
+pub(crate) use cores::cores;
 pub use memory::release_free_pages;
 pub(crate) use memory::release_pages;
 use pool::Pool;
+pub use pool::Team;
 
 const MAX_THREADS: usize = 4096;
-
-/// The number of threads that the process can run at once.
-pub(crate) fn cores() -> usize {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}
 
 /// The threads and instruction set of a CPU device.
 ///
 /// The calling thread is one of the threads. The others start when an op first needs them, spin
 /// briefly after each op, then sleep, and end with the device. When several threads call ops on one
 /// device, each does its own work and the helpers join in only while there are fewer callers than
-/// threads, so callers neither wait for one another nor oversubscribe the machine.
+/// threads, so callers neither wait for one another nor oversubscribe the machine. A forked child
+/// starts threads of its own in the same way.
 pub struct Cpu {
     isa: Isa,
     pool: Pool,
@@ -44,7 +40,11 @@ pub struct CpuBuilder {
 }
 
 impl CpuBuilder {
-    /// The most threads that one op uses, the caller's included. The default is one for each core.
+    /// The most threads that one op uses, the caller's included.
+    ///
+    /// The default is `OMP_NUM_THREADS`, if that holds a positive number, or else one for each core
+    /// that the main thread may use. Those threads run on the main thread's cores. With a number from
+    /// this method, they run on the cores of the thread whose op starts them.
     pub fn threads(self, threads: usize) -> Self {
         CpuBuilder { threads: Some(threads), ..self }
     }
@@ -62,12 +62,11 @@ impl CpuBuilder {
 
     /// Makes a device that counts by itself. Fails unless the threads number from 1 to 4,096.
     pub fn build(self) -> Result<Device> {
-        let threads = self.threads.unwrap_or(cores().min(MAX_THREADS));
-        if !(1..=MAX_THREADS).contains(&threads) {
+        if let Some(threads) = self.threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
             bail!(InvalidArgument, "cpu: {threads} threads: it takes from 1 to {MAX_THREADS}");
         }
         let isa = self.max_isa.map_or_else(Isa::best, Isa::at_most);
-        Ok(Device::from_cpu(Cpu { isa, pool: Pool::new(threads) }, self.memory_limit))
+        Ok(Device::from_cpu(Cpu { isa, pool: Pool::new(self.threads) }, self.memory_limit))
     }
 }
 
@@ -78,7 +77,7 @@ impl Cpu {
     }
 
     pub(crate) fn standard() -> Cpu {
-        Cpu { isa: Isa::best(), pool: Pool::new(cores().min(MAX_THREADS)) }
+        Cpu { isa: Isa::best(), pool: Pool::new(None) }
     }
 
     /// The most threads that one op uses.
@@ -104,9 +103,16 @@ impl Cpu {
     #[doc(hidden)]
     #[inline]
     pub fn parallel(&self, width: usize, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
-        match width.min(tasks).min(self.threads()) {
-            0 | 1 => (0..tasks).for_each(|index| task(index, 0)),
-            width => self.pool.run(width, tasks, task),
+        self.team(width.min(tasks)).run(tasks, task);
+    }
+
+    /// The calling thread, and as many helpers as are free, up to `width` threads in all.
+    #[doc(hidden)]
+    #[inline]
+    pub fn team(&self, width: usize) -> Team<'_> {
+        match width.min(self.threads()) {
+            0 | 1 => Team::ALONE,
+            width => self.pool.team(width),
         }
     }
 

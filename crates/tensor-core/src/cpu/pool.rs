@@ -7,12 +7,16 @@
 
 use std::any::Any;
 use std::cell::UnsafeCell;
+use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use super::{MAX_THREADS, cores};
+use crate::fork::{Lock, OnceBox, Process};
 
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
@@ -26,13 +30,25 @@ const JOB_SHIFT: u32 = 32;
 const SPINS: u32 = 512;
 /// How long an idle helper stays awake. Waking one takes tens of microseconds.
 const AWAKE: Duration = Duration::from_micros(250);
+/// How long a forked child waits for its helpers. `std` takes a lock as a thread starts or ends, so
+/// after a fork at such a moment no thread ever starts, and the caller works alone.
+const START_IN_CHILD: Duration = Duration::from_secs(2);
 
 pub(super) struct Pool {
     threads: usize,
-    started: OnceLock<Started>,
+    /// Whether the helpers move to the main thread's cores, which their number was taken from.
+    follows_main_thread: bool,
+    /// The helpers of the first process that needed any.
+    started: OnceBox<Started>,
+    /// Held while helpers start, so that callers that come together start one set.
+    starting: Lock<()>,
 }
 
+/// The helpers of one process.
 struct Started {
+    process: Process,
+    /// Those of the next forked descendant that needed any.
+    in_child: OnceBox<Started>,
     shared: Arc<Shared>,
     /// The helper of slot `i + 1`. Fewer than planned if the system refused some.
     helpers: Vec<JoinHandle<()>>,
@@ -78,8 +94,14 @@ struct Job {
 unsafe impl Sync for Board {}
 
 impl Pool {
-    pub(super) fn new(threads: usize) -> Pool {
-        Pool { threads, started: OnceLock::new() }
+    /// With `None`, it has the default number of threads.
+    pub(super) fn new(threads: Option<usize>) -> Pool {
+        Pool {
+            threads: threads.unwrap_or_else(|| cores::default_threads().min(MAX_THREADS)),
+            follows_main_thread: threads.is_none(),
+            started: OnceBox::new(),
+            starting: Lock::default(),
+        }
     }
 
     #[inline]
@@ -91,39 +113,115 @@ impl Pool {
         self.started();
     }
 
+    /// This process's helpers, which it starts if there are none.
     fn started(&self) -> &Started {
-        self.started.get_or_init(|| {
-            let shared = Arc::new(Shared {
-                board: Line(Board { state: 0.into(), job: None.into(), stop: false.into() }),
-                gate: Line::default(),
-                next: (0..self.threads).map(|_| Line::default()).collect(),
-                asleep: (0..self.threads).map(|_| false.into()).collect(),
-                running: 0.into(),
-                panic: Mutex::new(None),
-            });
-            let spawn = |slot| {
-                let shared = Arc::clone(&shared);
-                let builder = thread::Builder::new().name(format!("tensor-{slot}"));
-                builder.spawn(move || shared.help(slot)).ok()
-            };
-            let helpers: Vec<_> = (1..self.threads).map_while(spawn).collect();
-            // A thread allocates as it starts, and that must be over before a planned run begins.
-            wait_until(|| shared.running.load(Acquire) == helpers.len());
-            Started { shared, helpers }
-        })
+        let mut place = &self.started;
+        while let Some(started) = place.get() {
+            if !started.process.is_ancestor() {
+                return started;
+            }
+            place = &started.in_child;
+        }
+        let _alone = self.starting.lock();
+        place.get_or_init(|| self.spawn())
     }
 
-    /// `width` is at least 2, and at most `tasks` and the number of threads.
-    pub(super) fn run(&self, width: usize, tasks: usize, task: &Task<'_>) {
-        let Started { shared, helpers } = self.started();
-        let (board, gate) = (&shared.board.0, &shared.gate.0);
-        let others = gate.callers.fetch_add(1, Relaxed);
-        let _leave = Leave(&gate.callers);
-        let width = width.min((helpers.len() + 1).saturating_sub(others));
-        if width < 2 || gate.owned.swap(true, Acquire) {
-            return (0..tasks).for_each(|index| task(index, 0));
-        }
+    #[cold]
+    fn spawn(&self) -> Started {
+        let shared = Arc::new(Shared {
+            board: Line(Board { state: 0.into(), job: None.into(), stop: false.into() }),
+            gate: Line::default(),
+            next: (0..self.threads).map(|_| Line::default()).collect(),
+            asleep: (0..self.threads).map(|_| false.into()).collect(),
+            running: 0.into(),
+            panic: Mutex::new(None),
+        });
+        let spawn = |slot| {
+            let (shared, follows) = (Arc::clone(&shared), self.follows_main_thread);
+            let life = move || {
+                if follows {
+                    cores::follow_main_thread();
+                }
+                shared.help(slot);
+            };
+            thread::Builder::new().name(format!("tensor-{slot}")).spawn(life).ok()
+        };
+        let helpers: Vec<_> = (1..self.threads).map_while(spawn).collect();
+        // A thread allocates as it starts, and that must be over before a planned run begins.
+        let (process, since) = (Process::current(), Instant::now());
+        wait_until(|| {
+            shared.running.load(Acquire) == helpers.len()
+                || process.is_child() && since.elapsed() > START_IN_CHILD
+        });
+        Started { process, in_child: OnceBox::new(), shared, helpers }
+    }
 
+    /// `width` is at least 2, and at most the number of threads.
+    pub(super) fn team(&self, width: usize) -> Team<'_> {
+        let started = self.started();
+        let gate = &started.shared.gate.0;
+        let others = gate.callers.fetch_add(1, Relaxed);
+        let width = width.min((started.helpers.len() + 1).saturating_sub(others));
+        let width = if width < 2 || gate.owned.swap(true, Acquire) { 1 } else { width };
+        Team { caller_of: Some(started), width, one_job: PhantomData }
+    }
+}
+
+/// The threads that one op has to itself: its caller and, if the width is over 1, the pool's helpers.
+/// An op that knows their number before it starts can take work memory for them alone.
+pub struct Team<'a> {
+    /// The pool that counts this thread among its callers.
+    caller_of: Option<&'a Started>,
+    width: usize,
+    /// Neither a task nor another thread can reach the team, so it runs one job at a time.
+    one_job: PhantomData<*const ()>,
+}
+
+impl Team<'_> {
+    pub(super) const ALONE: Self = Team { caller_of: None, width: 1, one_job: PhantomData };
+
+    /// The number of threads, the caller's included.
+    #[inline]
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// Calls `task(index, slot)` once for each index below `tasks`. Calls that run at the same time
+    /// have different slots, all below the width.
+    #[inline]
+    pub fn run(&self, tasks: usize, task: &(dyn Fn(usize, usize) + Sync)) {
+        match (self.caller_of, self.width.min(tasks)) {
+            (Some(started), width @ 2..) => started.run(width, tasks, task),
+            _ => (0..tasks).for_each(|index| task(index, 0)),
+        }
+    }
+}
+
+impl Drop for Team<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(started) = self.caller_of {
+            let gate = &started.shared.gate.0;
+            if self.width > 1 {
+                gate.owned.store(false, Release);
+            }
+            gate.callers.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl std::fmt::Debug for Team<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Team").field("width", &self.width).finish()
+    }
+}
+
+impl Started {
+    /// The calling thread owns the helpers. `width` is at least 2, and at most `tasks` and the number
+    /// of threads.
+    fn run(&self, width: usize, tasks: usize, task: &Task<'_>) {
+        let Started { shared, helpers, .. } = self;
+        let board = &shared.board.0;
         // SAFETY: only the lifetime changes. Helpers use the task from inside the job alone, and
         // this function does not return or unwind until it is closed and they have all left.
         let task = unsafe { std::mem::transmute::<&Task<'_>, &'static Task<'static>>(task) };
@@ -146,18 +244,9 @@ impl Pool {
             wait_until(|| board.state.load(Acquire) & INSIDE == 0);
         }
         let panicked = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
-        gate.owned.store(false, Release);
         if let Some(payload) = panicked {
             panic::resume_unwind(payload);
         }
-    }
-}
-
-struct Leave<'a>(&'a AtomicUsize);
-
-impl Drop for Leave<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -237,8 +326,16 @@ fn wait_until(done: impl Fn() -> bool) {
 
 impl Drop for Started {
     fn drop(&mut self) {
+        if self.process.is_ancestor() {
+            // The threads do not exist here, and the system may have given their handles to others.
+            return std::mem::forget(std::mem::take(&mut self.helpers));
+        }
         self.shared.board.0.stop.store(true, SeqCst);
         self.helpers.iter().for_each(|helper| helper.thread().unpark());
+        if self.shared.running.load(Acquire) < self.helpers.len() {
+            // One that has not started may never do so: see `START_IN_CHILD`.
+            return;
+        }
         for helper in self.helpers.drain(..) {
             // A helper catches every task's panic, so there is nothing to report.
             let _ = helper.join();

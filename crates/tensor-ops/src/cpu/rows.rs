@@ -1,6 +1,6 @@
 //! Sharing out the rows along one axis among threads.
 
-use tensor_core::__private::{SendPtr, Walk};
+use tensor_core::__private::Walk;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, MAX_RANK, Result};
 
@@ -114,16 +114,14 @@ impl Rows {
         let threads = (count / per_task).clamp(1, cpu.threads());
         let packed = self.along == [1, 1];
         let spare_bytes = if packed { 0 } else { spare_bytes(x, len) };
-        let lease = work.take(threads.saturating_mul(spare_bytes))?;
-        let spares = SendPtr::new(lease.ptr());
-        cpu.parallel(threads, count.div_ceil(per_task), &|task, slot| {
-            let (mut stage, lent) = (Stage::new(), spares.get().wrapping_add(slot * spare_bytes));
+        work.take_team(cpu, threads, spare_bytes)?.run(count.div_ceil(per_task), |task, lent| {
+            let mut stage = Stage::new();
             let spare = if spare_bytes == 0 { stage.ptr() } else { lent };
             for run in self.walk.runs(task * per_task..count.min((task + 1) * per_task)) {
                 for i in 0..run.len as isize {
                     let from = Line::of(x, run.offsets[0] + i * self.across[0], self.along[0]);
                     let to = Line::of(out, run.offsets[1] + i * self.across[1], self.along[1]);
-                    // SAFETY: the caller's promise. No other task has this row, or this slot's spare.
+                    // SAFETY: the caller's promise. No other task has this row, or this spare.
                     unsafe {
                         let from = from.read(len, spare);
                         to.write(len, spare, |to| row(from, to));

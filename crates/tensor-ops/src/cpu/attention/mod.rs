@@ -9,7 +9,7 @@ mod weights;
 use std::ops::Range;
 
 use tensor_blas::serial::{self, Matrix};
-use tensor_core::__private::{SendPtr, Walk};
+use tensor_core::__private::Walk;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, DType, Isa, MAX_RANK, Result, bail, with_float};
 use tensor_simd::{Lanes, MAX_LANES, Simd, dispatch};
@@ -208,12 +208,11 @@ pub(super) unsafe fn attention(
     let strides = [q.strides(), k.strides(), v.strides(), in_mask, out.strides()];
     let heads = Walk::new(&out.shape()[..batch], strides);
     let blocks = plan.queries.div_ceil(plan.block);
-    let lease = work.take(plan.bytes * plan.threads)?;
-    let memory = SendPtr::new(lease.ptr());
+    let team = work.take_team(cpu, plan.threads, plan.bytes)?;
 
     let run: unsafe fn(&Block<'_>) =
         dispatch!(cpu.isa(), S => with_float!(out.dtype(), T => run::<S, T>));
-    cpu.parallel(plan.threads, heads.count() * blocks, &|task, slot| {
+    team.run(heads.count() * blocks, |task, memory| {
         let (offsets, first) = (heads.offsets(task / blocks), task % blocks * plan.block);
         let matrix = |view: RawView<'_>, offset: isize, row: usize| {
             let strides = [view.strides()[batch], view.strides()[batch + 1]];
@@ -230,9 +229,9 @@ pub(super) unsafe fn attention(
             causal,
             scale,
             out: matrix(out, offsets[4], first),
-            memory: memory.get().wrapping_add(slot * plan.bytes),
+            memory,
         };
-        // SAFETY: the caller's promise. No other task has these queries, or this slot's memory.
+        // SAFETY: the caller's promise. No other task has these queries, or this memory.
         unsafe { run(&block) };
     });
     Ok(())

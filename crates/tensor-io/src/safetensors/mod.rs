@@ -13,8 +13,9 @@ use std::path::Path;
 use tensor_core::Result;
 
 use crate::catalogue::{Catalogue, Place, named_tensors};
-use crate::in_file;
+use crate::pieces::BUFFER_BYTES;
 use crate::span::Span;
+use crate::{in_file, load};
 use header::Header;
 pub use write::{SafetensorsWriter, Slot};
 
@@ -71,6 +72,24 @@ impl Safetensors {
     /// it has the value of the last.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
+    }
+
+    /// Calls `visit` with the bytes that the file holds for a tensor of any type, in order, in pieces
+    /// of at most 256 KiB. The elements are little-endian and row-major.
+    ///
+    /// Fails if there is no such tensor, or if it cannot be read.
+    pub fn read_bytes(&self, name: &str, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let mut left = self.catalogue.find(name)?.1.len();
+        self.catalogue.read(name, |entry, data| {
+            let mut buffer = vec![0; left.min(BUFFER_BYTES as u64) as usize];
+            while left > 0 {
+                let piece = &mut buffer[..left.min(BUFFER_BYTES as u64) as usize];
+                load::read_exact(entry, data, piece)?;
+                left -= piece.len() as u64;
+                visit(piece);
+            }
+            Ok(())
+        })
     }
 }
 

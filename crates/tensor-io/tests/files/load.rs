@@ -158,3 +158,13 @@ fn a_file_that_shrinks_after_opening_is_an_error() {
     assert_fails(file.load::<i32>("x", &device), ErrorKind::Format, &["\"x\"", "truncated"]);
     assert_eq!(device.stats().live_bytes, 0);
 }
+
+#[test]
+fn the_stored_bytes_of_any_type_come_in_bounded_pieces() {
+    let stored = Vec::from_iter((0..BUFFER + 8).map(|i| (i % 251) as u8));
+    let (_path, file) = write(&[("z", Dtype::C64, &[stored.len() / 8], &stored)]);
+    let mut pieces = Vec::new();
+    file.read_bytes("z", |piece| pieces.push(piece.to_vec())).unwrap();
+    assert_eq!(pieces, [&stored[..BUFFER], &stored[BUFFER..]]);
+    assert_fails(file.read_bytes("y", |_| ()), ErrorKind::InvalidArgument, &["\"y\""]);
+}

@@ -1,6 +1,7 @@
 //! Work memory: the caller's, and the blocks that a device lends to unplanned ops.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::backend::Layout;
@@ -56,17 +57,29 @@ impl Scratch {
     #[doc(hidden)]
     pub fn zeroed_on_host(device: &Device, bytes: usize) -> Result<Scratch> {
         const PIECE: usize = 2 << 20;
-        let scratch = Scratch::new(device, bytes)?;
+        let mut scratch = Scratch::new(device, bytes)?;
         for start in (0..if device.as_cpu().is_some() { bytes } else { 0 }).step_by(PIECE) {
             let len = PIECE.min(bytes - start);
-            // SAFETY: these bytes are new host memory. A page that is released reads as zeros.
-            unsafe {
-                let piece = NonNull::new_unchecked(scratch.0.ptr().add(start));
-                piece.write_bytes(0, len);
-                crate::cpu::release_pages(piece, len);
-            }
+            // SAFETY: these bytes are new host memory.
+            unsafe { scratch.0.ptr().add(start).write_bytes(0, len) };
+            // A page that is released reads as zeros.
+            scratch.release_pages(start..start + len);
         }
         Ok(scratch)
+    }
+
+    /// On a CPU device, gives the whole pages among `bytes` back to the system until they are next
+    /// used. What they held is lost, but bytes that were written still count as written.
+    #[doc(hidden)]
+    pub fn release_pages(&mut self, bytes: Range<usize>) {
+        let bytes = bytes.start..bytes.end.min(self.bytes());
+        if self.device().as_cpu().is_some() && !bytes.is_empty() {
+            // SAFETY: the range is inside this host memory, which is borrowed exclusively.
+            unsafe {
+                let start = NonNull::new_unchecked(self.0.ptr().add(bytes.start));
+                crate::cpu::release_pages(start, bytes.len());
+            }
+        }
     }
 
     /// Starts lending windows from the beginning.

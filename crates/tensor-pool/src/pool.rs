@@ -129,6 +129,29 @@ impl Pool {
         Ok(unsafe { self.lend(tensor.0, Access::Write)?.destination() })
     }
 
+    /// On a CPU device, gives the arena's idle pages back to the system: all but those that hold a
+    /// persistent tensor's value, or a tensor that is being moved. The arena stays reserved and counted,
+    /// and a page comes back when it is next written.
+    #[doc(hidden)]
+    pub fn release_idle_pages(&mut self) {
+        let arena = self.arena.as_mut_ptr().addr();
+        let mut in_use = Vec::new();
+        for (slot, request) in self.slots.iter_mut().zip(&self.plan.0.requests.tensors) {
+            let has_value = request.lifespan == Lifespan::Persistent && *slot.loaded.get_mut();
+            if (has_value || slot.moving.is_some()) && request.bytes > 0 {
+                let start = slot.address.get().addr() - arena;
+                in_use.push(start..start + request.bytes);
+            }
+        }
+        in_use.sort_unstable_by_key(|bytes| bytes.start);
+        let mut idle_from = 0;
+        for bytes in in_use {
+            self.arena.release_pages(idle_from..bytes.start);
+            idle_from = idle_from.max(bytes.end);
+        }
+        self.arena.release_pages(idle_from..self.arena.bytes());
+    }
+
     fn lend(&mut self, window: Window, access: Access) -> Result<Loan<'_>> {
         self.check_process()?;
         let (plan, op, tensor) = (self.plan.clone(), access.name(), window.tensor);

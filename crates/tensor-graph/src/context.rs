@@ -7,7 +7,7 @@ use tensor_core::backend::Layout;
 use tensor_core::{AsView, Destination, Element, Result, UninitView, View, ViewMut, bail};
 use tensor_pool::{Handle, Offload, Pool};
 
-use crate::frame::{Frame, SetSizes};
+use crate::frame::{self, Frame, SetSizes};
 use crate::lower::Leaf;
 use crate::node::{Kind, Node};
 use crate::{Dim, Program, Value};
@@ -50,12 +50,11 @@ impl Context {
         // Starting them allocates, and even a binding's copy may be the first to need them.
         device.as_cpu().inspect(|cpu| cpu.start_threads());
         let code = &program.0.code;
-        let symbols = code.functions.iter().flat_map(|function| &function.symbols.0);
         Ok(Context {
             program: program.clone(),
             pool,
             bound: vec![None; code.leaves.len()],
-            set: symbols.map(|&(symbol, _)| (symbol, None)).collect(),
+            set: frame::no_sizes(code),
             frames: code.functions.iter().map(Frame::new).collect(),
             addresses: vec![SendPtr::new(std::ptr::null_mut()); code.buffers.len()],
             changed: false,
@@ -155,8 +154,15 @@ impl Context {
         }
     }
 
-    /// Sets every state to zeros again, as for a new request. Fails if the device or offloading does.
+    /// Makes it as a new context is, for another request: every state is zeros, no placeholder is bound,
+    /// no size is set, and dropout's generator starts again from the seed 0. It allocates nothing.
+    ///
+    /// Fails if the device or offloading does, and can then be called again.
     pub fn reset(&mut self) -> Result<()> {
+        self.bound.fill(None);
+        self.set.values_mut().for_each(|size| *size = None);
+        #[cfg(feature = "train")]
+        self.generator.clone_from(&tensor_rand::Generator::new(0));
         self.zero_states(|_| true)
     }
 

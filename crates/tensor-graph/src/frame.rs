@@ -9,11 +9,17 @@ use tensor_core::{Result, bail};
 use crate::dim::{Sizes, Symbol};
 use crate::geometry::Located;
 use crate::kernel::{self, Operands};
-use crate::lower::{Leaf, Memory, Place, Routine, Step};
+use crate::lower::{Code, Leaf, Memory, Place, Routine, Step};
 use crate::node::MAX_INPUTS;
 use crate::program::Inner;
 
 pub(crate) type SetSizes = BTreeMap<&'static Symbol, Option<usize>>;
+
+/// An empty entry for each symbol of a program, so that setting its size allocates nothing.
+pub(crate) fn no_sizes(code: &Code) -> SetSizes {
+    let symbols = code.functions.iter().flat_map(|function| &function.symbols.0);
+    symbols.map(|&(symbol, _)| (symbol, None)).collect()
+}
 
 /// One function's numbers, for the sizes of its last run.
 pub(crate) struct Frame {

@@ -1,7 +1,7 @@
 //! Values that last from one run to the next.
 
 use tensor_core::{Result, View};
-use tensor_graph::{Compiler, Module};
+use tensor_graph::{Compiler, Context, Dim, Module};
 use tensor_testkit::TestDevice;
 
 use crate::decoder::Decoder;
@@ -44,9 +44,34 @@ fn each_context_has_its_own_states_which_the_caller_can_set() -> Result<()> {
     View::from_slice([2], &[7.0f32, 8.0])?.transfer_into(b.state_mut(sum)?)?;
     assert_eq!(call(&mut b, "f", x, &[1.0, 1.0])?, [7.0, 8.0]);
     b.reset()?;
-    b.run("f")?;
     assert_eq!(a.state::<f32>(sum)?.to_vec()?, [2.0, 4.0]);
-    assert_eq!(b.state::<f32>(sum)?.to_vec()?, [1.0, 1.0], "the binding outlasts a reset");
+    assert_eq!(b.state::<f32>(sum)?.to_vec()?, [0.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_context_that_was_reset_answers_every_call_as_a_new_one_does() -> Result<()> {
+    let at = Dim::symbol("at", 2)?;
+    let (module, x) = module_of([Dim::symbol("len", 32)?], |f, x| {
+        let log = f.state::<f32>("log", [40])?;
+        #[cfg(feature = "train")]
+        let x = f.dropout(x, 0.5)?;
+        let next = f.write_slice(log, 0, at, x)?;
+        f.assign(log, next).map(|()| next)
+    })?;
+    let answers = |context: &mut Context| {
+        let unbound = context.run("f").map(drop).map_err(|error| error.to_string());
+        let sizeless = call(context, "f", x, &[1.0; 20]).map_err(|error| error.to_string());
+        context.set_size(at, 1)?;
+        assert!(unbound.is_err() && sizeless.is_err());
+        Result::<_>::Ok((unbound, sizeless, context.run("f")?.get::<f32>("y")?.to_vec()?))
+    };
+    let program = module.compile(&cpu(1))?;
+    let mut used = program.context()?;
+    used.set_size(at, 2)?;
+    call(&mut used, "f", x, &[7.0; 32])?;
+    used.reset()?;
+    assert_eq!(answers(&mut used)?, answers(&mut program.context()?)?);
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::install::Source::{self, CondaForge, Prefix, Target};
 use crate::workspace::Workspace;
-use crate::{install, process};
+use crate::{install, pip, process};
 
 /// The peers that are not crates: the folder where the benchmark looks, and what goes there.
 const PEERS: [(&str, Source, &[&str]); 4] = [
@@ -58,7 +58,7 @@ pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
         install::ensure(&peers.join("onnxruntime"), Source::Python, ONNX_RUNTIME)?;
         build(process::cargo(&workspace.root, "build --release --package embed"))?;
         command.arg("--embed-program").arg(program("embed"));
-        command.args(install::python().map(|python| format!("--python={python}")));
+        command.args(pip::python().map(|python| format!("--python={python}")));
     }
     process::run(command.arg("--peers").arg(peers).args(args))
 }
@@ -78,7 +78,14 @@ fn train(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     if !args.iter().any(needs_none) && command.get_args().next().is_none_or(is_race) {
         let folder = workspace.target.join("peers").join("pytorch");
         match install::require(&folder, CondaForge, PYTORCH) {
-            Ok(()) => _ = command.arg("--python").arg(folder.join("bin/python")),
+            Ok(()) => {
+                command.arg("--python").arg(folder.join("bin/python"));
+                // Packages of the user's own Python would hide those that were just installed.
+                command
+                    .env("PYTHONNOUSERSITE", "1")
+                    .env_remove("PYTHONPATH")
+                    .env_remove("PYTHONHOME");
+            }
             Err(error) => eprintln!("{error:#}; or name a Python that has PyTorch with --python"),
         }
     }

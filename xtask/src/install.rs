@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::pip;
 use crate::process::{capture, run, works};
 
 #[derive(Clone, Copy)]
@@ -76,15 +77,10 @@ fn installer(source: Source) -> Result<Command> {
     }
 }
 
-/// The Python whose pip installs packages.
-pub fn python() -> Option<&'static str> {
-    let has_pip = |python: &&str| works(Command::new(python).args(["-m", "pip", "--version"]));
-    ["python3", "python"].into_iter().find(has_pip)
-}
-
 fn pip(options: &[&str]) -> Result<Command> {
-    let mut pip = Command::new(python().context("it is on PyPI: put a Python with pip on PATH")?);
-    pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+    let python = pip::python().context("it is on PyPI: put a Python with pip on PATH")?;
+    let mut pip = pip::command(python);
+    pip.args(["install", "--quiet", "--disable-pip-version-check"]);
     // Otherwise pip would skip, or uninstall, a copy that the user's Python has.
     pip.args(["--ignore-installed", "--only-binary=:all:"]).args(options);
     Ok(pip)

@@ -3,12 +3,14 @@
 
 #![forbid(unsafe_code)]
 
+mod cache;
 mod data;
 mod learner;
 mod network;
 // Text is decoded, and numbers and sizes are spelled, as they are for the planner's example.
 #[path = "../../../crates/tensor-pool/examples/plan/number.rs"]
 mod number;
+mod pip;
 mod table;
 #[path = "../../../crates/tensor-pool/examples/plan/text.rs"]
 mod text;

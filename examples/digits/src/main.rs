@@ -32,9 +32,12 @@ struct Arguments {
     /// Threads on the CPU [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
-    /// The most memory to train in, such as 1200000 or 1.2MiB; the rest goes to a temporary file
+    /// The most memory to train in, such as 1200000 or 1.2MiB; the rest goes to a file
     #[arg(long, value_name = "BYTES", value_parser = digits::parse_bytes)]
     budget: Option<usize>,
+    /// A folder on a disk, for what does not fit the budget [default: the cache folder]
+    #[arg(long, value_name = "DIR", requires = "budget")]
+    offload: Option<PathBuf>,
     /// Save here after each epoch, and resume if the file exists
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
@@ -62,7 +65,8 @@ fn run(arguments: &Arguments) -> Result<()> {
     let resumed = checkpoint.map(existing).transpose()?.flatten();
     let digits = read_digits(arguments.data.as_deref())?;
 
-    let mut learner = Learner::new(&digits, &device, arguments.seed, arguments.budget)?;
+    let offload = arguments.offload.as_deref();
+    let mut learner = Learner::new(&digits, &device, arguments.seed, arguments.budget, offload)?;
     let [arena, offloaded] = learner.bytes();
     note(format_args!("memory: {arena} bytes on {device}, and {offloaded} offloaded to a file"));
     if let Some(path) = resumed {

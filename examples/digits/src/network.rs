@@ -1,10 +1,15 @@
 //! The 64-256-256-10 network, and how it is trained.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use tensor_core::Device;
-use tensor_graph::{AdamW, Compiler, Dim, Function, Module, Parameters, Trainer, Training, Value};
+use tensor_graph::{
+    AdamW, Compiler, Dim, Function, Module, Offload, Parameters, Trainer, Training, Value,
+};
 use tensor_rand::Uniform;
 
+use crate::cache;
 use crate::data::{CLASSES, PIXELS};
 
 pub const BATCH: usize = 64;
@@ -27,7 +32,12 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(device: &Device, seed: u64, budget: Option<usize>) -> Result<Network> {
+    pub fn new(
+        device: &Device,
+        seed: u64,
+        budget: Option<usize>,
+        offload: Option<&Path>,
+    ) -> Result<Network> {
         let (store, mut module) = (parameters(device, seed)?, Module::new());
         let rows = Dim::symbol("rows", BATCH)?;
         let pixels = module.placeholder::<f32>("pixels", (rows, PIXELS))?;
@@ -46,11 +56,18 @@ impl Network {
         let plan = program.program().memory_plan();
         let trainer = match plan.offload_bytes() {
             0 => program.start(store)?,
-            _ => program
-                .start_with_offload(store, tensor_graph::Offload::Folder(std::env::temp_dir()))?,
+            _ => program.start_with_offload(store, offload_folder(offload)?)?,
         };
         Ok(Network { trainer, pixels, labels, origin, bytes: [plan.bytes(), plan.offload_bytes()] })
     }
+}
+
+/// The default is the cache folder, since the temporary folder is often kept in memory.
+fn offload_folder(chosen: Option<&Path>) -> Result<Offload> {
+    Ok(Offload::Folder(match chosen {
+        Some(folder) => folder.into(),
+        None => cache::folder().context("--offload must name a folder on a disk")?,
+    }))
 }
 
 /// Drawn from the distribution that PyTorch's `Linear` uses.

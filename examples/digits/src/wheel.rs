@@ -5,42 +5,38 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use etcetera::BaseStrategy;
 
-use crate::Digits;
+use crate::{Digits, cache, pip};
 
 const MEMBER: &str = "sklearn/datasets/data/digits.csv.gz";
 const EXTRACT: &str = "import sys, zipfile; \
     sys.stdout.buffer.write(zipfile.ZipFile(sys.argv[1]).read(sys.argv[2]))";
 
 /// The path of the cached file, and its images. If it is missing or damaged, this calls
-/// `before_download` and fetches it.
+/// `before_download` and fetches it. Fails if the cache cannot be written, or if pip fails.
 pub fn cached(before_download: impl FnOnce(&Path)) -> Result<(PathBuf, Digits)> {
-    let cache =
-        etcetera::choose_base_strategy().context("there is no cache folder: pass --data")?;
-    let folder = cache.cache_dir().join("tensor");
+    let advice =
+        || format!("cannot fetch the digits; --data can name a copy of scikit-learn's {MEMBER}");
+    let folder = cache::folder().with_context(advice)?;
     let path = folder.join("digits.csv.gz");
     if let Ok(digits) = Digits::read(&path) {
         return Ok((path, digits));
     }
     before_download(&path);
-    let digits = download(&folder, &path).with_context(|| {
-        format!("cannot fetch the digits; --data can name a copy of scikit-learn's {MEMBER}")
-    })?;
+    let digits = download(&folder, &path).with_context(advice)?;
     Ok((path, digits))
 }
 
 fn download(folder: &Path, path: &Path) -> Result<Digits> {
-    let has_pip = |name: &&str| capture(Command::new(name).args(["-m", "pip", "-V"])).is_ok();
-    let python = ["python3", "python"].into_iter().find(has_pip);
-    let python = python.context("there is no Python with pip on PATH")?;
+    let python = pip::python().context("there is no Python with pip on PATH")?;
     // In the cache's own folder, so that the file can be renamed into place.
-    let work = fs::create_dir_all(folder)
-        .and_then(|()| tempfile::tempdir_in(folder))
+    let work = tempfile::tempdir_in(folder)
         .with_context(|| format!("cannot write in {}", folder.display()))?;
 
-    let mut pip = Command::new(python);
-    pip.args(["-m", "pip", "download", "--quiet", "--disable-pip-version-check", "--no-deps"]);
+    let mut pip = pip::command(python);
+    // Hashes guard what is installed, and nothing is.
+    pip.env("PIP_REQUIRE_HASHES", "0");
+    pip.args(["download", "--quiet", "--disable-pip-version-check", "--no-deps"]);
     pip.args(["--only-binary=:all:", "scikit-learn", "--dest"]);
     capture(pip.arg(work.path())).context("pip")?;
     let wheel = fs::read_dir(work.path())?.next().context("pip saved no wheel")??.path();

@@ -17,9 +17,10 @@ static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 fn an_epoch_allocates_nothing_with_or_without_offload() -> Result<()> {
     // Two whole batches and a short one.
     let digits = Digits::parse(synthetic::csv(200).as_bytes())?;
+    let folder = tempfile::tempdir()?;
     for (threads, budget) in [(1, None), (2, None), (1, Some(1_200_000))] {
         let (cpu, mut heap) = (Cpu::builder().threads(threads).build()?, Region::new(HEAP));
-        let mut learner = Learner::new(&digits, &cpu, 1, budget)?;
+        let mut learner = Learner::new(&digits, &cpu, 1, budget, Some(folder.path()))?;
         let [arena, offloaded] = learner.bytes();
         assert_eq!((cpu.stats().live_bytes, offloaded > 0), (arena, budget.is_some()));
         // Threads allocate as they start.

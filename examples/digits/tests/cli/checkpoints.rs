@@ -56,7 +56,7 @@ fn runs_that_are_killed_at_random_moments_end_as_one_that_never_stopped() {
     assert!(last.notes.contains("resuming from killed"));
     assert!(folder.read("killed") == folder.trained(EPOCHS));
     if cfg!(target_os = "linux") {
-        assert_eq!(folder.names("."), ["data.csv", "killed"]);
+        assert_eq!(folder.names("."), ["data.csv", "killed", "tensor"]);
     }
 }
 

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_digits");
 
-/// The working and temporary folder of a run. `data.csv` makes two whole batches and a short one.
+/// The working and cache folder of a run. `data.csv` makes two whole batches and a short one.
 struct Folder(TempDir);
 
 struct Printed {
@@ -56,7 +56,8 @@ impl Folder {
 
     fn command(&self, options: &str) -> Command {
         let mut command = Command::new(PROGRAM);
-        command.current_dir(self.0.path()).env("TMPDIR", self.0.path());
+        command.current_dir(self.0.path());
+        command.env("XDG_CACHE_HOME", self.0.path()).env("LOCALAPPDATA", self.0.path());
         command.args(options.split_whitespace());
         if !options.contains("--data") {
             command.args(["--data", "data.csv"]);
@@ -145,6 +146,26 @@ fn a_budget_that_is_too_small_names_the_least_that_works() {
 }
 
 #[test]
+fn offloading_goes_to_the_cache_or_the_named_folder_and_never_to_the_temporary_one() {
+    let folder = Folder::new();
+    let offloading = |options: &str| {
+        let mut command = folder.command(&format!("--epochs 1 --budget 1200000 {options}"));
+        command.envs(["TMPDIR", "TMP"].map(|name| (name, folder.path("absent"))));
+        command
+    };
+    succeed(&mut offloading(""));
+    assert!(folder.names("tensor").is_empty());
+
+    // A file in the cache folder's place stops only a run that has to write there.
+    fs::remove_dir(folder.path("tensor")).unwrap();
+    folder.write("tensor", "");
+    assert!(fail(&mut offloading("")).contains("--offload"));
+    assert!(fail(&mut offloading("--offload nowhere")).contains("nowhere"));
+    succeed(&mut offloading("--offload ."));
+    succeed(&mut folder.command("--epochs 1 --budget 1GiB"));
+}
+
+#[test]
 fn bad_options_and_bad_data_are_explained() {
     let (folder, text) = (Folder::new(), synthetic::csv(20));
     folder.write("empty", "");
@@ -162,6 +183,7 @@ fn bad_options_and_bad_data_are_explained() {
         ("--threads 0", "--threads"),
         ("--epochs many", "--epochs"),
         ("--budget 1X", "the units are"),
+        ("--offload .", "--budget"),
         ("--device gpu", "is not a device"),
         ("--device cuda:0 --threads 2", "--threads is for the CPU"),
         ("--checkpoint .", "is not a file"),

@@ -6,6 +6,9 @@ unique() {
   awk 'NF && !seen[$0]++'
 }
 
+# `python -c` imports from the current folder first. This line takes that folder off its path.
+skip_current_folder='import sys; sys.path = [folder for folder in sys.path if folder]'
+
 pythons() {
   local python
   for python in "${PYTHON:-}" $(type -ap python3 python) "${CONDA_PREFIX:-/opt/conda}/bin/python"; do
@@ -17,8 +20,8 @@ pythons() {
 python_folders() {
   local python
   pythons | while read -r python; do
-    timeout 20 "$python" -c '
-import glob, os, sys
+    timeout 20 "$python" -c "$skip_current_folder"'
+import glob, os
 for folder in sys.path:
     print("\n".join(sorted(glob.glob(os.path.join(glob.escape(folder), "nvidia", "*")))))
 print(sys.prefix)' </dev/null 2>/dev/null
@@ -104,7 +107,7 @@ find_sanitizer() {
 find_torch() {
   local python
   pythons | while read -r python; do
-    if timeout 60 "$python" -c "import torch; torch.ones(1, device='$1').item()" </dev/null >/dev/null 2>&1; then
+    if timeout 60 "$python" -c "$skip_current_folder; import torch; torch.ones(1, device='$1').item()" </dev/null >/dev/null 2>&1; then
       echo "$python"
       break
     fi

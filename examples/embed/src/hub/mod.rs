@@ -1,7 +1,14 @@
 //! Fetches a model from the Hugging Face Hub, once, into the cache that Python's tools use.
+//!
+//! The `hf-hub` crate (0.5) cannot take this module's place. Its blocking client has no timeout and no
+//! way to set one, so a stalled server hangs it. It checks no checksum, and appends the whole file to
+//! a partial one if the server ignores a range. Its temporary name is shared by all runs, its lock is
+//! not Python's and gives up after five seconds, and it never retries the first request.
 
 mod cache;
 mod client;
+mod endpoint;
+mod retry;
 
 use std::{env, path::PathBuf};
 
@@ -11,6 +18,7 @@ use cache::Cache;
 use client::Client;
 
 /// Returns a folder that holds `files` of `repo`. If the cache has them all, no request is made.
+/// Fails if the server or the cache does, or if a download is needed in offline mode.
 pub fn fetch(repo: &str, files: &[&str]) -> Result<PathBuf> {
     let cache = Cache::from_env(repo)?;
     if let Some(folder) = cache.main_snapshot()
@@ -25,7 +33,7 @@ pub fn fetch(repo: &str, files: &[&str]) -> Result<PathBuf> {
     let mut revision = String::from("main");
     for file in files {
         let remote = client.describe(&revision, file)?;
-        cache.store(&remote, file, |blob| client.download(&remote, file, blob))?;
+        cache.store(&remote, file, |part| client.download(&remote, file, part))?;
         revision = remote.commit;
     }
     cache.set_main(&revision).with_context(|| cache.root().display().to_string())?;
@@ -37,8 +45,10 @@ fn offline() -> bool {
         .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
 }
 
+/// A value that is not Unicode still counts as set, so that a mirror never gives way to the public Hub.
 fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into())
 }
 
 /// Commits and etags become file names, so they must not hold separators or dots.

@@ -12,12 +12,15 @@ const BLOCK: usize = 64;
 const SHOWN_CHARS: usize = 72;
 
 /// Prints each text, and under it the closest other one with their cosine similarity.
-pub fn show(texts: &[&str], embeddings: &Tensor<f32>, device: &Device) -> Result<()> {
+pub fn show(texts: &[&str], mut embeddings: Tensor<f32>, device: &Device) -> Result<()> {
     if texts.len() == 1 {
         note!("one text has no closest: give more, or save its embedding with --out");
         return Ok(());
     }
-    let closest = find(embeddings, device)?;
+    // Not every model gives rows of length 1, and only the products of those are cosines.
+    let width = embeddings.shape()[1];
+    embeddings.as_mut_slice()?.chunks_mut(width).for_each(embed::normalise);
+    let closest = find(&embeddings, device)?;
     match print(texts, &closest) {
         // The reader has seen enough, as `head` has.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -1,20 +1,19 @@
 //! The sizes and options of a BERT encoder, from `config.json`.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
-use serde_json::Value;
 
-/// Texts are cut at this many tokens, special ones included, as sentence-transformers cuts them
-/// for all-MiniLM-L6-v2.
-const MAX_TOKENS: usize = 256;
+use crate::{Recipe, text};
 
 /// A checked configuration: no size is zero, and the heads divide the hidden size.
 #[derive(Debug, Clone, Copy)]
 pub struct Config {
     /// The number of token ids.
     pub vocabulary: usize,
+    /// What is done around the encoder. [`Config::read`] gives the default.
+    pub recipe: Recipe,
     pub(crate) hidden: usize,
     pub(crate) heads: usize,
     pub(crate) intermediate: usize,
@@ -31,6 +30,12 @@ pub(crate) enum Activation {
     GeluTanh,
     Relu,
     Silu,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object of the encoder's sizes and options")]
+struct Kind {
+    model_type: Option<String>,
 }
 
 /// The fields as the file spells them. Absent options take the defaults of `transformers`.
@@ -52,19 +57,18 @@ struct Fields {
 impl Config {
     /// Fails, naming the path, unless the file describes an encoder that this program can run.
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&crate::text::decode(fs::read(path)?)?);
-        read().with_context(|| path.display().to_string())
+        text::read(path, Self::parse)
     }
 
     /// The most tokens that one text may have.
     pub fn max_tokens(&self) -> usize {
-        self.positions.min(MAX_TOKENS)
+        self.positions.min(self.recipe.max_tokens)
     }
 
     fn parse(json: &str) -> Result<Self> {
         // Other architectures name their sizes differently, so the type is the first thing to say.
-        if let Some(kind) = serde_json::from_str::<Value>(json)?.get("model_type") {
-            ensure!(kind == "bert", "model_type is {kind}, and only \"bert\" is supported");
+        if let Kind { model_type: Some(kind) } = serde_json::from_str(json)? {
+            ensure!(kind == "bert", "model_type is {kind:?}, and only \"bert\" is supported");
         }
         let fields: Fields = serde_json::from_str(json)?;
         if let Some(kind) = fields.position_embedding_type.filter(|kind| kind != "absolute") {
@@ -74,6 +78,7 @@ impl Config {
 
         let config = Self {
             vocabulary: size("vocab_size", fields.vocab_size)?,
+            recipe: Recipe::default(),
             hidden: size("hidden_size", fields.hidden_size)?,
             heads: size("num_attention_heads", fields.num_attention_heads)?,
             intermediate: size("intermediate_size", fields.intermediate_size)?,

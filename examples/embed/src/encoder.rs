@@ -7,7 +7,7 @@ use tensor_core::{Device, View, ViewMut};
 use tensor_graph::{Context, Program, Value};
 
 use crate::config::Config;
-use crate::graph::{self, FUNCTION, IDS, MEAN};
+use crate::graph::{self, FUNCTION, IDS, POOLED};
 
 /// One program for texts of every length, with the one copy of the weights.
 #[derive(Debug)]
@@ -15,6 +15,7 @@ pub struct Model {
     program: Program,
     ids: Value,
     width: usize,
+    normalise: bool,
 }
 
 impl Model {
@@ -24,8 +25,10 @@ impl Model {
     pub fn read(path: &Path, config: Config, device: &Device) -> Result<Self> {
         let module = graph::build(path, config, device)?;
         let ids = module.find(IDS)?;
+        let (width, normalise) =
+            (config.hidden * config.recipe.pooling().count(), config.recipe.normalise);
         // Consuming the module frees each matrix as soon as it is packed.
-        Ok(Self { program: module.into_program(device)?, ids, width: config.hidden })
+        Ok(Self { program: module.into_program(device)?, ids, width, normalise })
     }
 
     /// The number of elements in an embedding.
@@ -45,7 +48,7 @@ impl Model {
         } else {
             self.program.to_device(device)?.context()?
         };
-        Ok(Encoder { context, ids: self.ids })
+        Ok(Encoder { context, ids: self.ids, normalise: self.normalise })
     }
 }
 
@@ -54,23 +57,28 @@ impl Model {
 pub struct Encoder {
     context: Context,
     ids: Value,
+    normalise: bool,
 }
 
 impl Encoder {
-    /// Writes the unit-length embedding of one text.
+    /// Writes the embedding of one text. Fails if the device does, or if the result is not finite.
     pub fn embed(&mut self, ids: &[u32], embedding: &mut [f32]) -> Result<()> {
         self.context.bind(self.ids, View::from_slice([ids.len()], ids)?)?;
-        let mean = self.context.run(FUNCTION)?.get::<f32>(MEAN)?;
-        mean.transfer_into(ViewMut::from_slice([embedding.len()], embedding)?)?;
-        normalise(embedding)
+        let pooled = self.context.run(FUNCTION)?.get::<f32>(POOLED)?;
+        pooled.transfer_into(ViewMut::from_slice([embedding.len()], embedding)?)?;
+        let finite = embedding.iter().all(|x| x.is_finite());
+        ensure!(finite, "the embedding is not finite: the model's weights are damaged");
+        if self.normalise {
+            normalise(embedding);
+        }
+        Ok(())
     }
 }
 
-fn normalise(vector: &mut [f32]) -> Result<()> {
+/// Scales a vector to length 1.
+pub fn normalise(vector: &mut [f32]) {
     let length = vector.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();
-    ensure!(length.is_finite(), "the embedding is not finite: the model's weights are damaged");
     // A vector of zeros stays one.
     let length = length.max(f64::MIN_POSITIVE);
     vector.iter_mut().for_each(|x| *x = (f64::from(*x) / length) as f32);
-    Ok(())
 }

@@ -1,8 +1,9 @@
-//! Finding the model's three files.
+//! Finding the model's three files, and its recipe.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use embed::Recipe;
 use tensor_core::ErrorKind;
 
 use crate::hub;
@@ -14,6 +15,7 @@ pub const WEIGHTS: &str = "model.safetensors";
 const FILES: [&str; 3] = [CONFIG, TOKENIZER, WEIGHTS];
 
 pub struct ModelFiles {
+    pub recipe: Recipe,
     folder: PathBuf,
     downloaded: bool,
 }
@@ -25,7 +27,8 @@ impl ModelFiles {
         if let Some(folder) = folder {
             let shown = folder.display();
             ensure!(folder.is_dir(), "--model {shown}: this is not a folder with {files}");
-            return Ok(Self { folder: folder.into(), downloaded: false });
+            let (recipe, folder) = Recipe::read(folder)?;
+            return Ok(Self { recipe, folder, downloaded: false });
         }
         let folder = hub::fetch(REPO, &FILES).map_err(|error| {
             anyhow!(
@@ -33,7 +36,8 @@ impl ModelFiles {
                  To work without it, pass --model DIR, a folder with {files}."
             )
         })?;
-        Ok(Self { folder, downloaded: true })
+        // This model's recipe is known. Its files are not read, since Python may have fetched only some.
+        Ok(Self { recipe: Recipe::default(), folder, downloaded: true })
     }
 
     /// Calls `read` with a file's path. If a cached file is at fault, the error says how to mend it.

@@ -1,19 +1,20 @@
-//! The forward pass of BERT, with mean pooling.
+//! The forward pass of BERT, and its pooling.
 
 use std::path::Path;
 
 use anyhow::Result;
-use tensor_core::Device;
+use tensor_core::{Device, Tensor};
 use tensor_graph::{Attention, Dim, Function, Module, Value};
 
 use crate::config::{Activation, Config};
+use crate::recipe::Pooling;
 use crate::weights::Weights;
 
 /// The placeholder: the u32 tokens of one text.
 pub const IDS: &str = "ids";
 pub const FUNCTION: &str = "encode";
-/// The output: the mean of the last layer over the tokens.
-pub const MEAN: &str = "mean";
+/// The output: the last layer, pooled over the tokens.
+pub const POOLED: &str = "pooled";
 
 /// Describes the encoder, with the weights in the file at `path` as its constants on `device`.
 pub fn build(path: &Path, config: Config, device: &Device) -> Result<Module> {
@@ -27,7 +28,13 @@ pub fn build(path: &Path, config: Config, device: &Device) -> Result<Module> {
         x = bert.feed_forward(bert.attend(x, &layer)?, &layer)?;
     }
     bert.weights.check_no_more_layers(config.layers)?;
-    bert.f.output(MEAN, bert.f.mean(x, 0)?)?;
+    let parts =
+        config.recipe.pooling().enumerate().map(|(index, mode)| bert.pool(x, mode, index, device));
+    let pooled = match &parts.collect::<Result<Vec<_>>>()?[..] {
+        &[only] => only,
+        parts => bert.f.concat(parts, 0)?,
+    };
+    bert.f.output(POOLED, pooled)?;
     Ok(module)
 }
 
@@ -83,6 +90,31 @@ impl Bert<'_> {
         }?;
         let output = format!("{layer}.output");
         self.norm(f.add(self.dense(wide, &output, intermediate, hidden)?, x)?, &output)
+    }
+
+    /// One row made of the tokens' rows. `index` is the mode's place among those that are joined.
+    fn pool(&self, x: Value, mode: Pooling, index: usize, device: &Device) -> Result<Value> {
+        let (f, tokens) = (&self.f, self.tokens);
+        // A column of 1, 2, 3 and so on, whose last element is the number of tokens.
+        let ranks = || {
+            let most = tokens.bound();
+            let all = Vec::from_iter((1..=most).map(|rank| rank as f32));
+            let all = Tensor::from_slice(device, [most, 1], &all)?;
+            f.slice(f.constant(&format!("pooling.{index}.ranks"), all)?, 0, 0, tokens)
+        };
+        Ok(match mode {
+            Pooling::Cls => f.select(x, 0, 0),
+            Pooling::Max => f.max(x, 0),
+            Pooling::Mean => f.mean(x, 0),
+            Pooling::MeanSqrtLen => {
+                f.div(f.sum(x, 0)?, f.sqrt(f.select(ranks()?, 0, tokens - 1)?)?)
+            }
+            Pooling::WeightedMean => {
+                let ranks = ranks()?;
+                f.div(f.sum(f.mul(x, ranks)?, 0)?, f.sum(ranks, 0)?)
+            }
+            Pooling::LastToken => f.select(x, 0, tokens - 1),
+        }?)
     }
 
     fn dense(&self, x: Value, part: &str, inputs: usize, outputs: usize) -> Result<Value> {

@@ -6,8 +6,10 @@
 mod config;
 mod encoder;
 mod graph;
+mod recipe;
 pub mod text;
 mod weights;
 
 pub use config::Config;
-pub use encoder::{Encoder, Model};
+pub use encoder::{Encoder, Model, normalise};
+pub use recipe::Recipe;

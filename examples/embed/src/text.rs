@@ -1,9 +1,17 @@
 //! Turns the bytes of a text file into lines, whichever system saved it.
 
-use anyhow::{Result, anyhow, bail};
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail};
 
 const ADVICE: &str = "save the text as UTF-8, or as UTF-16 with a byte-order mark";
 const MARK: char = '\u{feff}';
+
+/// Calls `parse` with the text of a file. Fails, naming the path, if reading, [`decode`] or `parse` does.
+pub fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let read = || parse(&decode(fs::read(path)?)?);
+    read().with_context(|| path.display().to_string())
+}
 
 /// Decodes UTF-8, or UTF-16 that starts with a byte-order mark, and drops the mark. Anything else
 /// is an error that gives the line: a guess at a legacy encoding would silently embed other words.

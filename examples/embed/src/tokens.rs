@@ -1,10 +1,11 @@
 //! Text to token ids, with the model's `tokenizer.json`.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::{fs, path::Path};
+use std::path::Path;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Error, Result, anyhow, ensure};
 use embed::{Config, text};
+use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{Encoding, PostProcessor, TruncationDirection};
 
 /// How much of a long text is tokenised at first, in bytes.
@@ -44,8 +45,7 @@ fn without_panic<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
 impl Tokenizer {
     /// Fails, naming the path, if the file is no tokenizer or does not fit the model.
     pub fn read(path: &Path, config: &Config) -> Result<Self> {
-        let read = || without_panic(|| Self::parse(&text::decode(fs::read(path)?)?, config));
-        read().with_context(|| path.display().to_string())
+        text::read(path, |json| without_panic(|| Self::parse(json, config)))
     }
 
     fn parse(json: &str, config: &Config) -> Result<Self> {
@@ -54,13 +54,21 @@ impl Tokenizer {
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(Error::from_boxed)?;
         // MiniLM's file asks for padding and truncation to 128 tokens.
         inner.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
+        if config.recipe.lowercase {
+            let steps = [Lowercase.into()].into_iter().chain(inner.get_normalizer().cloned());
+            let steps = Sequence::new(steps.collect());
+            inner.with_normalizer(Some(steps)).map_err(Error::from_boxed)?;
+        }
 
         let (tokens, rows) = (inner.get_vocab_size(false), config.vocabulary);
         ensure!(tokens <= rows, "it has {tokens} tokens, but config.json has vocab_size {rows}");
         let special = inner.get_post_processor().map_or(0, |post| post.added_tokens(false));
         ensure!(special > 0, "it does not add the [CLS] and [SEP] tokens that BERT expects");
         let limit = config.max_tokens();
-        ensure!(special < limit, "its {special} special tokens fill the model's {limit} positions");
+        ensure!(
+            special < limit,
+            "its {special} special tokens fill the {limit} positions that a text may use"
+        );
         let tokenizer = Self { inner, room: limit - special };
         // A character that no vocabulary has brings out the unknown token beside the special ones.
         let trial = tokenizer.encode("a \u{1f9ab}")?.ids;

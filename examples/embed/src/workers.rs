@@ -21,14 +21,14 @@ pub fn embed_all(
     workers: usize,
     worker_device: impl Fn() -> tensor_core::Result<Device> + Sync,
 ) -> Result<(Tensor<f32>, Duration)> {
-    let hidden = model.width();
+    let width = model.width();
     let new_encoder = || model.encoder(&worker_device()?);
     let mut first = new_encoder()?;
-    first.embed(&texts[0].ids, &mut vec![0.0; hidden]).context("text 1")?;
+    first.embed(&texts[0].ids, &mut vec![0.0; width]).context("text 1")?;
 
     let started = Instant::now();
-    let mut embeddings = zeros(&Device::cpu(), [texts.len(), hidden])?;
-    let rows = embeddings.as_mut_slice()?.chunks_mut(hidden);
+    let mut embeddings = zeros(&Device::cpu(), [texts.len(), width])?;
+    let rows = embeddings.as_mut_slice()?.chunks_mut(width);
     // The first failure takes the queue away, which stops the other workers.
     let queue = Mutex::new(Some(texts.iter().zip(rows).enumerate()));
     let lock = || queue.lock().unwrap_or_else(PoisonError::into_inner);

@@ -1,5 +1,6 @@
 //! The tiny model on a CUDA device.
 
+use crate::recipe::assert_every_pooling_matches;
 use crate::results::words;
 use crate::tiny::Model;
 use crate::{assert_close, embeddings, reference, with_model};
@@ -19,4 +20,10 @@ fn each_line_matches_the_f64_reference_with_the_same_bits_for_any_workers() {
         assert_close(row, &reference::embed(&model, text), &format!("{} words", text.len()));
     }
     assert_eq!(alone, together);
+}
+
+#[test]
+#[ignore = "needs a CUDA device; `cargo xtask test --cuda-sim` and `--gpu` run it"]
+fn every_pooling_matches_the_f64_reference() {
+    assert_every_pooling_matches("cuda:0");
 }

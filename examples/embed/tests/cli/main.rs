@@ -5,6 +5,7 @@ mod cuda;
 mod download;
 mod mock_hub;
 mod real_model;
+mod recipe;
 mod reference;
 mod results;
 mod tiny;

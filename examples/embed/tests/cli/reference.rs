@@ -4,8 +4,13 @@ use crate::tiny::{EPSILON, HEADS, HIDDEN, LAYERS, Model, VOCABULARY};
 
 type Rows = Vec<Vec<f64>>;
 
-/// The embedding of these tokens between `[CLS]` and `[SEP]`.
+/// The embedding of these tokens by a model with no recipe.
 pub fn embed(model: &Model, tokens: &[&str]) -> Vec<f64> {
+    unit(&pool(&encode(model, tokens), "mean"))
+}
+
+/// The last layer's rows for these tokens between `[CLS]` and `[SEP]`.
+pub fn encode(model: &Model, tokens: &[&str]) -> Rows {
     let table = |name| rows(model, &format!("embeddings.{name}_embeddings.weight"));
     let (words, positions, types) = (table("word"), table("position"), table("token_type"));
     let id = |token| VOCABULARY.iter().position(|known| known == token).unwrap();
@@ -22,8 +27,29 @@ pub fn embed(model: &Model, tokens: &[&str]) -> Vec<f64> {
         up.iter_mut().flatten().for_each(|x| *x *= (1.0 + libm::erf(*x / 2f64.sqrt())) / 2.0);
         x = add_and_norm(model, &at("output"), &x, &linear(model, &at("output.dense"), &up));
     }
-    let sum = x.into_iter().reduce(|a, b| add(&a, &b)).unwrap();
-    sum.iter().map(|x| x / dot(&sum, &sum).sqrt()).collect()
+    x
+}
+
+/// Makes one row of many. `mode` is the name that sentence-transformers gives the way.
+pub fn pool(x: &Rows, mode: &str) -> Vec<f64> {
+    let count = x.len() as f64;
+    let of_column = |column: Vec<f64>| match mode {
+        "cls" => column[0],
+        "lasttoken" => column[x.len() - 1],
+        "max" => column.into_iter().reduce(f64::max).unwrap(),
+        "mean" => column.iter().sum::<f64>() / count,
+        "mean_sqrt_len_tokens" => column.iter().sum::<f64>() / count.sqrt(),
+        "weightedmean" => {
+            let weighted = column.iter().zip(1..).map(|(x, rank)| x * f64::from(rank));
+            weighted.sum::<f64>() / (count * (count + 1.0) / 2.0)
+        }
+        _ => panic!("{mode} is no way to pool"),
+    };
+    (0..HIDDEN).map(|i| of_column(x.iter().map(|row| row[i]).collect())).collect()
+}
+
+pub fn unit(vector: &[f64]) -> Vec<f64> {
+    vector.iter().map(|x| x / dot(vector, vector).sqrt()).collect()
 }
 
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {

@@ -9,6 +9,7 @@ use crate::graph::Graph;
 use crate::lower::Lowering;
 use crate::node::Kind;
 use crate::passes::{chains, common, dead, epilogues, fold, in_place, recompute, views};
+use crate::preconditions::Preconditions;
 use crate::{Module, Pass, Program};
 
 /// The settings for compiling. [`Module::compile`] uses the defaults.
@@ -82,21 +83,22 @@ impl Compiler {
                     node.title()
                 );
             }
+            let preconditions = Preconditions::of(&graph, &lowering.code);
+            dead::run(&mut graph, &preconditions, self.runs(Pass::DeadNodes));
             for pass in Pass::ALL.iter().filter(|&&pass| self.runs(pass)) {
                 match pass {
-                    Pass::DeadNodes => dead::run(&mut graph),
                     Pass::CommonSubexpressions => common::run(&mut graph),
                     Pass::FoldConstants => fold::run(&mut graph, &store)?,
                     Pass::Recompute => recompute::run(&mut graph),
                     Pass::FuseEpilogues => epilogues::run(&mut graph),
                     Pass::FuseChains => chains::run(&mut graph)?,
-                    // These choose how the graph is lowered, which happens either way.
-                    Pass::Views | Pass::InPlace | Pass::PackWeights => {}
+                    // These have work to do even when they are off.
+                    Pass::DeadNodes | Pass::Views | Pass::InPlace | Pass::PackWeights => {}
                 }
             }
             let geometries = views::run(&mut graph, self.runs(Pass::Views));
             let homes = in_place::run(&graph, &geometries, self.runs(Pass::InPlace));
-            lowering.add(&graph, &geometries, &homes)?;
+            lowering.add(&graph, preconditions, &geometries, &homes)?;
         }
         lowering.hold_states()?;
         let Lowering { code, constants, .. } = lowering;

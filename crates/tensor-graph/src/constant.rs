@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use tensor_blas::PackedWeights;
+use tensor_core::__private::Lock;
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{AnyTensor, Device, Result};
 use twox_hash::XxHash3_128;
@@ -49,6 +50,12 @@ impl Constant {
     }
 }
 
+impl PartialEq for Constant {
+    fn eq(&self, other: &Constant) -> bool {
+        self.key == other.key
+    }
+}
+
 impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.key)
@@ -60,7 +67,7 @@ impl fmt::Debug for Constant {
 /// Keys are 128-bit hashes under a seed that is drawn for each store.
 pub(crate) struct Store {
     seed: u64,
-    index: Mutex<Index>,
+    index: Lock<Index>,
 }
 
 #[derive(Default)]
@@ -72,7 +79,7 @@ struct Index {
 
 impl Default for Store {
     fn default() -> Store {
-        Store { seed: RandomState::new().hash_one(0), index: Mutex::default() }
+        Store { seed: RandomState::new().hash_one(0), index: Lock::default() }
     }
 }
 
@@ -100,7 +107,7 @@ impl Store {
 
     /// The constant in the memory of `device`.
     pub fn on(&self, constant: &Arc<Constant>, device: &Device) -> Result<Arc<Constant>> {
-        if let Some(found) = self.lock().find(constant.key, device) {
+        if let Some(found) = self.index.lock().find(constant.key, device) {
             return Ok(found);
         }
         let data = match &constant.data {
@@ -121,7 +128,7 @@ impl Store {
         device: &Device,
     ) -> Result<Arc<Constant>> {
         let key = self.hash(format!("packed {source:?} {layout:?} {offset}").as_bytes());
-        if let Some(found) = self.lock().find(key, device) {
+        if let Some(found) = self.index.lock().find(key, device) {
             return Ok(found);
         }
         let here = self.on(source, device)?;
@@ -141,7 +148,7 @@ impl Store {
         if let Data::Plain(tensor) = &mut data {
             tensor.return_pages_on_drop();
         }
-        let (new, mut index) = (Arc::new(Constant { key, data }), self.lock());
+        let (new, mut index) = (Arc::new(Constant { key, data }), self.index.lock());
         if let Some(found) = index.find(key, new.device()) {
             return found;
         }
@@ -153,10 +160,6 @@ impl Store {
         copies.retain(|copy| copy.strong_count() > 0);
         copies.push(Arc::downgrade(&new));
         new
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Index> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

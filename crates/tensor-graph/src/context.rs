@@ -123,7 +123,7 @@ impl Context {
                 symbol.bound
             );
         }
-        if let Some(set) = self.set.get_mut(symbol) {
+        if let Some(set) = self.set.get_mut(&symbol) {
             *set = Some(size);
         }
         Ok(())

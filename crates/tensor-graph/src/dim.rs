@@ -1,19 +1,23 @@
 //! Sizes that are known only when a function runs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::hash::Hash;
 use std::ops::{Add, Mul, Sub};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, PoisonError};
 
 use tensor_core::{Result, bail};
+
+use crate::expression::{Expression, MAX_DEGREE, MAX_NUMBERS, MAX_TERMS, Symbol, Term};
 
 /// The size of an axis: a number, a symbol with an upper bound, or sums and products of those.
 ///
 /// Two sizes match only if they are the same expression, so `len` is neither 1 nor `other_len`,
-/// whatever a run makes of them. The process keeps a few bytes for each distinct expression.
-/// One that could overflow an `i64` within the bounds is an error where it is used.
+/// whatever a run makes of them.
+///
+/// Multiplied out, a size has at most 64 terms, each of at most 16 symbols, and at most 20 different
+/// numbers among its factors and its symbols' bounds. A size past those limits, or one that could overflow
+/// an `i64` within the bounds, is an error where it is used. The process keeps each name and each form of
+/// expression that it has seen, but none of their numbers.
 ///
 /// ```
 /// use tensor_graph::Dim;
@@ -29,33 +33,23 @@ pub struct Dim(Repr);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Repr {
     Fixed(i64),
-    /// In order, with no two alike and no zero factor. At least one has a symbol. Within the bounds, no
-    /// term or partial sum overflows: the checks that keep a run in its memory rely on exact values.
-    Terms(&'static Vec<Term>),
-    /// What overflowed, or came from something that did. Its number makes it equal to no other.
-    Overflow(u64),
+    /// Its terms are in order, with no two alike and no zero factor. At least one has a symbol. Within the
+    /// bounds, no term or partial sum overflows: the checks that keep a run in its memory rely on exact
+    /// values.
+    Symbolic(Expression),
+    /// What could not be worked out, or came from such a size. Its number makes it equal to no other.
+    Invalid(Flaw, u64),
 }
 
-/// A product of symbols, in order, and its factor.
-type Term = (Vec<&'static Symbol>, i64);
-
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Symbol {
-    pub name: String,
-    pub bound: usize,
+/// Why a size could not be worked out.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Flaw {
+    Overflow,
+    TooLong,
 }
 
-type Table<T> = LazyLock<Mutex<HashSet<&'static T>>>;
-
-/// Keeping each value once is what lets a `Dim` be `Copy`.
-fn intern<T: Eq + Hash>(table: &Table<T>, value: T) -> &'static T {
-    let mut table = table.lock().unwrap_or_else(PoisonError::into_inner);
-    table.get(&value).copied().unwrap_or_else(|| {
-        let kept: &'static T = Box::leak(Box::new(value));
-        table.insert(kept);
-        kept
-    })
-}
+/// A size multiplied out.
+type Terms = std::result::Result<Vec<Term>, Flaw>;
 
 impl Dim {
     pub(crate) const ZERO: Dim = Dim(Repr::Fixed(0));
@@ -66,7 +60,6 @@ impl Dim {
     ///
     /// Fails if the bound is zero or cannot be addressed.
     pub fn symbol(name: &str, bound: usize) -> Result<Dim> {
-        static SYMBOLS: Table<Symbol> = LazyLock::new(Mutex::default);
         if !(1..=isize::MAX as usize).contains(&bound) {
             bail!(
                 InvalidArgument,
@@ -74,7 +67,7 @@ impl Dim {
                 isize::MAX
             );
         }
-        Ok(Dim::sum(Some(vec![(vec![intern(&SYMBOLS, Symbol { name: name.into(), bound })], 1)])))
+        Ok(Dim::sum(Ok(vec![Term { factor: 1, symbols: vec![Symbol::new(name, bound)] }])))
     }
 
     /// The number, if it has no symbol and is not negative.
@@ -85,16 +78,36 @@ impl Dim {
     /// A number that it never exceeds.
     pub fn bound(self) -> usize {
         let most = usize::try_from(self.range().1.max(0)).ok();
-        most.filter(|_| !self.overflows()).unwrap_or(usize::MAX)
+        most.filter(|_| self.is_valid()).unwrap_or(usize::MAX)
     }
 
-    pub(crate) fn overflows(self) -> bool {
-        matches!(self.0, Repr::Overflow(_))
+    /// Whether it neither overflows nor is too long.
+    pub(crate) fn is_valid(&self) -> bool {
+        !matches!(self.0, Repr::Invalid(..))
     }
 
-    fn overflow() -> Dim {
+    /// Fails unless it is valid. The message calls it `what`.
+    pub(crate) fn check(&self, what: fmt::Arguments<'_>) -> Result<()> {
+        if let Repr::Invalid(Flaw::Overflow, _) = self.0 {
+            bail!(Overflow, "{what} does not fit in 64 bits");
+        }
+        self.check_length(what)
+    }
+
+    /// Fails if it is too long. The message calls it `what`.
+    pub(crate) fn check_length(&self, what: fmt::Arguments<'_>) -> Result<()> {
+        if let Repr::Invalid(Flaw::TooLong, _) = self.0 {
+            bail!(
+                Unsupported,
+                "{what} is too long: multiplied out, a size has at most {MAX_TERMS} terms, {MAX_DEGREE} symbols in a term, and {MAX_NUMBERS} different factors and bounds"
+            );
+        }
+        Ok(())
+    }
+
+    fn invalid(flaw: Flaw) -> Dim {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        Dim(Repr::Overflow(COUNT.fetch_add(1, Relaxed)))
+        Dim(Repr::Invalid(flaw, COUNT.fetch_add(1, Relaxed)))
     }
 
     pub(crate) fn of(number: i64) -> Dim {
@@ -106,83 +119,85 @@ impl Dim {
     }
 
     /// Numbers that it is never below, and never above.
-    pub(crate) fn range(self) -> (i64, i64) {
-        match self.0 {
-            Repr::Fixed(number) => (number, number),
-            Repr::Terms(terms) => range(terms).expect("`sum` has checked it"),
-            Repr::Overflow(_) => (i64::MIN, i64::MIN),
+    pub(crate) fn range(&self) -> (i64, i64) {
+        match &self.0 {
+            Repr::Fixed(number) => (*number, *number),
+            Repr::Symbolic(expression) => expression.range().expect("`sum` has checked it"),
+            Repr::Invalid(..) => (i64::MIN, i64::MIN),
         }
     }
 
-    /// No size is over its bound. An overflow is negative, so that every check of a run refuses it.
+    /// No size is over its bound. An invalid one is negative, so that every check of a run refuses it.
     #[inline]
-    pub(crate) fn value(self, size: impl Fn(&'static Symbol) -> usize) -> i64 {
-        let product = |(symbols, factor): &Term| {
-            symbols.iter().fold(*factor, |all, symbol| all * size(symbol) as i64)
-        };
-        match self.0 {
-            Repr::Fixed(number) => number,
-            Repr::Terms(terms) => terms.iter().map(product).sum(),
-            Repr::Overflow(_) => i64::MIN,
+    fn value(&self, size: impl Fn(Symbol) -> usize) -> i64 {
+        match &self.0 {
+            Repr::Fixed(number) => *number,
+            Repr::Symbolic(expression) => expression
+                .terms()
+                .map(|(factor, symbols)| symbols.fold(factor, |all, x| all * size(x) as i64))
+                .sum(),
+            Repr::Invalid(..) => i64::MIN,
         }
     }
 
-    /// With repeats.
-    pub(crate) fn symbols(self) -> impl Iterator<Item = &'static Symbol> {
-        let terms = if let Repr::Terms(terms) = self.0 { &terms[..] } else { &[] };
-        terms.iter().flat_map(|(symbols, _)| symbols.iter().copied())
+    #[inline]
+    fn expression(&self) -> Option<&Expression> {
+        if let Repr::Symbolic(expression) = &self.0 { Some(expression) } else { None }
+    }
+
+    /// Its symbols, with repeats.
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.expression().into_iter().flat_map(Expression::terms).flat_map(|(_, symbols)| symbols)
     }
 
     /// The symbol, if it is nothing more.
-    pub(crate) fn as_symbol(self) -> Option<&'static Symbol> {
-        match self.0 {
-            Repr::Terms(terms) if terms.len() == 1 && terms[0].0.len() == 1 && terms[0].1 == 1 => {
-                Some(terms[0].0[0])
-            }
-            _ => None,
-        }
+    #[inline]
+    pub(crate) fn as_symbol(&self) -> Option<Symbol> {
+        self.expression()?.as_symbol()
     }
 
     pub(crate) fn product(sizes: &[Dim]) -> Dim {
         sizes.iter().fold(Dim::ONE, |all, &size| all * size)
     }
 
-    fn terms(self) -> Option<Vec<Term>> {
-        match self.0 {
-            Repr::Fixed(number) => Some(vec![(Vec::new(), number)]),
-            Repr::Terms(terms) => Some(terms.clone()),
-            Repr::Overflow(_) => None,
+    fn terms(&self) -> Terms {
+        match &self.0 {
+            Repr::Fixed(number) => Ok(vec![Term { factor: *number, symbols: Vec::new() }]),
+            Repr::Symbolic(expression) => Ok(expression
+                .terms()
+                .map(|(factor, symbols)| Term { factor, symbols: symbols.collect() })
+                .collect()),
+            Repr::Invalid(flaw, _) => Err(*flaw),
         }
     }
 
-    /// `None` stands for terms that have overflowed already.
-    fn sum(terms: Option<Vec<Term>>) -> Dim {
-        static SUMS: Table<Vec<Term>> = LazyLock::new(Mutex::default);
+    /// Puts the terms in order, and joins those that are alike.
+    fn sum(terms: Terms) -> Dim {
         let exact = || {
             let mut factors = BTreeMap::new();
-            for (mut symbols, factor) in terms? {
+            for Term { factor, mut symbols } in terms? {
                 symbols.sort();
                 let total = factors.entry(symbols).or_insert(0i64);
-                *total = total.checked_add(factor)?;
+                *total = total.checked_add(factor).ok_or(Flaw::Overflow)?;
             }
-            let terms = Vec::from_iter(factors.into_iter().filter(|&(_, factor)| factor != 0));
-            match &terms[..] {
-                [] => Some(Dim::ZERO),
-                [(symbols, number)] if symbols.is_empty() => Some(Dim::of(*number)),
-                _ => range(&terms).map(|_| Dim(Repr::Terms(intern(&SUMS, terms)))),
+            let terms = factors.into_iter().map(|(symbols, factor)| Term { factor, symbols });
+            match &Vec::from_iter(terms.filter(|term| term.factor != 0))[..] {
+                [] => Ok(Dim::ZERO),
+                [term] if term.symbols.is_empty() => Ok(Dim::of(term.factor)),
+                terms => {
+                    let expression = Expression::new(terms).ok_or(Flaw::TooLong)?;
+                    expression.range().ok_or(Flaw::Overflow)?;
+                    Ok(Dim(Repr::Symbolic(expression)))
+                }
             }
         };
-        exact().unwrap_or_else(Dim::overflow)
+        exact().unwrap_or_else(Dim::invalid)
     }
-}
 
-/// What every partial sum of the terms lies between, unless that overflows. Any number comes first.
-fn range(terms: &[Term]) -> Option<(i64, i64)> {
-    terms.iter().try_fold((0i64, 0i64), |(least, most), (symbols, factor)| {
-        let far = symbols.iter().try_fold(*factor, |all, x| all.checked_mul(x.bound as i64))?;
-        let near = if symbols.is_empty() { far } else { 0 };
-        Some((least.checked_add(near.min(far))?, most.checked_add(near.max(far))?))
-    })
+    /// The result of checked arithmetic on two numbers.
+    fn checked(number: Option<i64>) -> Dim {
+        number.map_or_else(|| Dim::invalid(Flaw::Overflow), Dim::of)
+    }
 }
 
 impl From<usize> for Dim {
@@ -195,11 +210,14 @@ impl<D: Into<Dim>> Add<D> for Dim {
     type Output = Dim;
 
     fn add(self, other: D) -> Dim {
-        match (self, other.into()) {
-            (Dim(Repr::Fixed(a)), Dim(Repr::Fixed(b))) => {
-                a.checked_add(b).map_or_else(Dim::overflow, Dim::of)
-            }
-            (a, b) => Dim::sum(a.terms().zip(b.terms()).map(|(a, b)| [a, b].concat())),
+        let other = other.into();
+        match (&self.0, &other.0) {
+            (Repr::Fixed(a), Repr::Fixed(b)) => Dim::checked(a.checked_add(*b)),
+            (Repr::Fixed(0), _) => other,
+            (_, Repr::Fixed(0)) => self,
+            _ => Dim::sum(
+                self.terms().and_then(|a| Ok(a.into_iter().chain(other.terms()?).collect())),
+            ),
         }
     }
 }
@@ -218,27 +236,37 @@ impl<D: Into<Dim>> Mul<D> for Dim {
 
     fn mul(self, other: D) -> Dim {
         let other = other.into();
-        if let (Repr::Fixed(a), Repr::Fixed(b)) = (self.0, other.0) {
-            return a.checked_mul(b).map_or_else(Dim::overflow, Dim::of);
+        let times = |a: &Term, b: &Term| {
+            let factor = a.factor.checked_mul(b.factor).ok_or(Flaw::Overflow)?;
+            Ok(Term { factor, symbols: [&a.symbols[..], &b.symbols].concat() })
+        };
+        match (&self.0, &other.0) {
+            (Repr::Fixed(a), Repr::Fixed(b)) => Dim::checked(a.checked_mul(*b)),
+            (Repr::Fixed(1), _) => other,
+            (_, Repr::Fixed(1)) => self,
+            _ => Dim::sum(self.terms().and_then(|left| {
+                let right = other.terms()?;
+                left.iter().flat_map(|a| right.iter().map(move |b| times(a, b))).collect()
+            })),
         }
-        let times = |a: &Term, b: &Term| Some(([&a.0[..], &b.0].concat(), a.1.checked_mul(b.1)?));
-        Dim::sum(self.terms().zip(other.terms()).and_then(|(left, right)| {
-            left.iter().flat_map(|a| right.iter().map(move |b| times(a, b))).collect()
-        }))
     }
 }
 
 impl fmt::Display for Dim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(mut terms) = self.terms() else { return f.write_str("<overflow>") };
-        terms.sort_by_key(|(symbols, factor)| (*factor < 0, symbols.is_empty()));
-        for (index, (symbols, factor)) in terms.iter().enumerate() {
+        let mut terms = match self.terms() {
+            Ok(terms) => terms,
+            Err(Flaw::Overflow) => return f.write_str("<overflow>"),
+            Err(Flaw::TooLong) => return f.write_str("<too long>"),
+        };
+        terms.sort_by_key(|term| (term.factor < 0, term.symbols.is_empty()));
+        for (index, Term { factor, symbols }) in terms.iter().enumerate() {
             f.write_str(
                 [["", "-"], [" + ", " - "]][usize::from(index > 0)][usize::from(*factor < 0)],
             )?;
             let number = (factor.unsigned_abs() != 1 || symbols.is_empty())
                 .then(|| factor.unsigned_abs().to_string());
-            let parts = number.into_iter().chain(symbols.iter().map(|symbol| symbol.name.clone()));
+            let parts = number.into_iter().chain(symbols.iter().map(|symbol| symbol.name.into()));
             f.write_str(&Vec::from_iter(parts).join("*"))?;
         }
         Ok(())
@@ -308,21 +336,28 @@ tuples!(A B C D E F G H);
 
 /// The value of each symbol in one run.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Sizes(pub Vec<(&'static Symbol, usize)>);
+pub(crate) struct Sizes(pub Vec<(Symbol, usize)>);
 
 impl Sizes {
     /// A symbol that it lacks counts as zero.
     #[inline]
-    pub fn of(&self, dim: Dim) -> i64 {
-        dim.value(|symbol| {
-            self.0.iter().find(|(known, _)| std::ptr::eq(*known, symbol)).map_or(0, |x| x.1)
-        })
+    pub fn of(&self, dim: &Dim) -> i64 {
+        dim.value(|symbol| self.get(symbol).unwrap_or(0))
+    }
+
+    /// Whether it has every symbol of `dim`.
+    pub fn covers(&self, dim: &Dim) -> bool {
+        dim.symbols().all(|symbol| self.get(symbol).is_some())
+    }
+
+    #[inline]
+    fn get(&self, symbol: Symbol) -> Option<usize> {
+        self.0.iter().find(|(known, _)| *known == symbol).map(|&(_, size)| size)
     }
 
     /// The distinct symbols of `dims`, each at its bound.
-    pub fn at_bounds(dims: impl IntoIterator<Item = Dim>) -> Sizes {
-        let symbols =
-            std::collections::BTreeSet::from_iter(dims.into_iter().flat_map(Dim::symbols));
+    pub fn at_bounds<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Sizes {
+        let symbols = BTreeSet::from_iter(dims.into_iter().flat_map(Dim::symbols));
         Sizes(symbols.into_iter().map(|symbol| (symbol, symbol.bound)).collect())
     }
 }

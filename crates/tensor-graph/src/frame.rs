@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 
 use tensor_core::__private::SendPtr;
 use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::{Result, bail};
+use tensor_core::{Error, Result, bail};
 
-use crate::dim::{Sizes, Symbol};
+use crate::dim::Sizes;
+use crate::expression::Symbol;
 use crate::geometry::Located;
 use crate::kernel::{self, Operands};
 use crate::lower::{Code, Leaf, Memory, Place, Routine, Step};
 use crate::node::MAX_INPUTS;
+use crate::preconditions::{Limit, Preconditions};
 use crate::program::Inner;
 
-pub(crate) type SetSizes = BTreeMap<&'static Symbol, Option<usize>>;
+pub(crate) type SetSizes = BTreeMap<Symbol, Option<usize>>;
 
 /// An empty entry for each symbol of a program, so that setting its size allocates nothing.
 pub(crate) fn no_sizes(code: &Code) -> SetSizes {
-    let symbols = code.functions.iter().flat_map(|function| &function.symbols.0);
-    symbols.map(|&(symbol, _)| (symbol, None)).collect()
+    let symbols = code.functions.iter().flat_map(|function| function.preconditions.symbols.keys());
+    symbols.map(|&symbol| (symbol, None)).collect()
 }
 
 /// One function's numbers, for the sizes of its last run.
@@ -34,7 +36,7 @@ pub(crate) struct Frame {
 impl Frame {
     pub fn new(routine: &Routine) -> Frame {
         Frame {
-            sizes: routine.symbols.clone(),
+            sizes: Sizes(Vec::with_capacity(routine.preconditions.symbols.len())),
             located: Vec::with_capacity(routine.geometries.len()),
             #[cfg(feature = "train")]
             draws: [0; 2],
@@ -49,36 +51,42 @@ impl Frame {
         bound: &[Option<Layout>],
         set: &SetSizes,
     ) -> Result<()> {
-        if let Some(&leaf) = routine.placeholders.iter().find(|&&leaf| bound[leaf].is_none()) {
+        let Preconditions { placeholders, symbols, limits } = &routine.preconditions;
+        let is_missing = |&&(leaf, required): &&(usize, bool)| required && bound[leaf].is_none();
+        if let Some(&(leaf, _)) = placeholders.iter().find(is_missing) {
             bail!(Unwritten, "{} is not bound", leaves[leaf].node.title());
         }
         let given = |leaf: usize| bound[leaf].as_ref().map_or(&[][..], Layout::shape);
-        let axes = |&leaf: &usize| {
-            leaves[leaf]
-                .node
-                .ty
-                .shape
-                .iter()
-                .zip(given(leaf))
-                .map(move |(dim, &size)| (leaf, *dim, size))
+        let axes = |&(leaf, _): &(usize, bool)| {
+            let shape = &leaves[leaf].node.ty.shape;
+            shape.iter().zip(given(leaf)).map(move |(dim, &size)| (leaf, dim, size))
         };
-        let axes = || routine.placeholders.iter().flat_map(axes);
-        for (symbol, size) in &mut self.sizes.0 {
+        let axes = || placeholders.iter().flat_map(axes);
+        let mut count = 0;
+        for (&symbol, &required) in symbols {
             let shown =
                 axes().find(|(_, dim, _)| dim.as_symbol() == Some(symbol)).map(|axis| axis.2);
-            let Some(now) = shown.or_else(|| set[symbol]) else {
-                bail!(
+            let size = match shown.or_else(|| set[&symbol]) {
+                Some(size) => size,
+                None if !required => continue,
+                None => bail!(
                     Unwritten,
                     "no placeholder gives the size of {}: use `set_size`",
                     symbol.name
-                );
+                ),
             };
-            if std::mem::replace(size, now) != now {
+            if self.sizes.0.get(count) != Some(&(symbol, size)) {
                 self.located.clear();
+                self.sizes.0.truncate(count);
+                self.sizes.0.push((symbol, size));
             }
+            count += 1;
         }
+        self.sizes.0.truncate(count);
         let sizes = &self.sizes;
-        if let Some((leaf, ..)) = axes().find(|&(_, dim, size)| sizes.of(dim) != size as i64) {
+        if let Some((leaf, ..)) =
+            axes().find(|&(_, dim, size)| sizes.of(dim) != size as i64 && sizes.covers(dim))
+        {
             let node = &leaves[leaf].node;
             bail!(
                 Shape,
@@ -88,8 +96,10 @@ impl Frame {
                 given(leaf)
             );
         }
-        if let Some((_, problem)) = routine.limits.iter().find(|(dim, _)| sizes.of(*dim) < 0) {
-            bail!(OutOfBounds, "{problem}, with {sizes}");
+        for Limit { size, allowed, kind, problem } in limits {
+            if !allowed.contains(&sizes.of(size)) && sizes.covers(size) {
+                return Err(Error::new(*kind, format!("{problem}, with {sizes}")));
+            }
         }
         for (geometry, room) in &routine.geometries[self.located.len()..] {
             self.located.push(geometry.locate(sizes, *room)?);

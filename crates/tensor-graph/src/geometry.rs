@@ -79,19 +79,30 @@ impl Geometry {
             old = i;
         }
         strides.resize(shape.len(), Dim::ZERO);
-        Some(Geometry::new(shape, strides, self.offset))
+        Some(Geometry::new(shape, strides, self.offset)).filter(Geometry::is_valid)
     }
 
-    pub fn dims(&self) -> impl Iterator<Item = Dim> {
-        self.shape.iter().chain(&self.strides).copied().chain([self.offset])
+    pub fn dims(&self) -> impl Iterator<Item = &Dim> {
+        self.shape.iter().chain(&self.strides).chain([&self.offset])
+    }
+
+    /// Whether no stride or offset overflows or is too long.
+    pub fn is_valid(&self) -> bool {
+        self.dims().all(Dim::is_valid)
+    }
+
+    /// Fails unless it is valid.
+    pub fn check(&self) -> Result<()> {
+        let shape = &self.shape;
+        self.dims().try_for_each(|dim| dim.check(format_args!("a stride or offset in {shape:?}")))
     }
 
     /// The numbers for one run. Fails unless every element is among the first `room` of the memory.
     pub fn locate(&self, sizes: &Sizes, room: usize) -> Result<Located> {
         let (mut shape, mut strides, offset) =
-            ([0; MAX_RANK], [0; MAX_RANK], sizes.of(self.offset));
+            ([0; MAX_RANK], [0; MAX_RANK], sizes.of(&self.offset));
         let (mut lowest, mut highest) = (offset, offset);
-        for (axis, (&size, &stride)) in self.shape.iter().zip(&self.strides).enumerate() {
+        for (axis, (size, stride)) in self.shape.iter().zip(&self.strides).enumerate() {
             let (number, stride) = (sizes.of(size), sizes.of(stride));
             if number < 0 {
                 bail!(Shape, "the size {size} is {number}, with {sizes}");

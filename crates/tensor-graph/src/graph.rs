@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use tensor_ops::__private::Op;
+use tensor_ops::backend::{Pointwise, Reduction};
+
 use crate::Value;
 use crate::module::{Definition, Module};
-use crate::node::Node;
+use crate::node::{Kind, Node};
 
 /// Its nodes run in their order.
 pub(crate) struct Graph {
@@ -13,7 +16,7 @@ pub(crate) struct Graph {
     pub outputs: Vec<(String, usize)>,
     /// A state of the module, and its next value.
     pub assignments: Vec<(Value, usize)>,
-    /// Nodes that nothing needs, which stay unless the pass for dead nodes runs.
+    /// Nodes that no output or assignment needs. They stay until the pass for dead nodes drops them.
     pub idle: Vec<usize>,
 }
 
@@ -57,6 +60,26 @@ impl Graph {
         graph.nodes.iter_mut().flat_map(|node| &mut node.inputs).for_each(renumber);
         graph.roots_mut().for_each(renumber);
         graph
+    }
+
+    /// For each node, whether an output or an assignment needs it.
+    pub fn needed(&self) -> Vec<bool> {
+        let outputs = self.outputs.iter().map(|output| output.1);
+        reachable(&self.nodes, outputs.chain(self.assignments.iter().map(|x| x.1)))
+    }
+
+    /// Whether one of its nodes can fail in a run whose preconditions hold, on a device that works.
+    pub fn can_fail(&self, node: &Node) -> bool {
+        match node.kind {
+            Kind::Op(Op::Gather { .. } | Op::ScatterAdd { .. }) | Kind::Custom(_) => true,
+            Kind::Pointwise(Pointwise::Div) => !node.ty.dtype.is_float(),
+            // The others have no result for no elements.
+            Kind::Op(Op::Reduce { reduction, .. }) => {
+                !matches!(reduction, Reduction::Sum | Reduction::Mean | Reduction::Product)
+                    && self.nodes[node.inputs[0]].ty.shape.iter().any(|size| size.range().0 <= 0)
+            }
+            _ => false,
+        }
     }
 
     pub fn roots(&self) -> impl Iterator<Item = usize> {

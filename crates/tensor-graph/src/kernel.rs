@@ -1,6 +1,7 @@
 //! Running one node, by the kernel of its eager op.
 
 use tensor_blas::raw::Product;
+use tensor_core::__private::Scalar;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{DType, Device, Element, Result, UninitView, View, with_element};
 use tensor_ops::__private::Op;
@@ -112,11 +113,10 @@ pub(crate) unsafe fn run(
             Kind::Matmul(epilogue) => product(epilogue, operands).run(out, work),
             Kind::Copy => copy(inputs[0], out),
             Kind::WriteSlice(slice) => write_slice(*slice, inputs, out, sizes),
-            Kind::Literal(value) => {
-                with_element!(out.dtype(), T => tensor_fill::fill(writable(out), T::from_scalar(*value)).map(drop))
-            }
+            Kind::Literal(value) => fill(out, *value),
+            Kind::Size(size) => fill(out, Scalar::Int(sizes.of(size))),
             Kind::Positions(first) => {
-                let first = sizes.of(*first);
+                let first = sizes.of(first);
                 let end = first.saturating_add(out.layout().len() as i64);
                 tensor_fill::arange_into(first, end, 1, writable::<i64>(out)).map(drop)
             }
@@ -124,6 +124,13 @@ pub(crate) unsafe fn run(
             other => unreachable!("{other:?} is not a step"),
         })
     }
+}
+
+/// # Safety
+/// `out` is exclusive.
+unsafe fn fill(out: RawView<'_>, value: Scalar) -> Result<()> {
+    // SAFETY: the caller's promise, and `T` is the type of its elements.
+    with_element!(out.dtype(), T => tensor_fill::fill(unsafe { writable(out) }, T::from_scalar(value)).map(drop))
 }
 
 /// # Safety
@@ -146,7 +153,7 @@ unsafe fn write_slice(
     let strides = &mut strides[..out.shape().len()];
     strides.copy_from_slice(out.strides());
     strides[axis] *= step as isize;
-    let offset = sizes.of(first) as isize * out.strides()[axis];
+    let offset = sizes.of(&first) as isize * out.strides()[axis];
     let place = (tensor_core::backend::Layout::strided(part.shape(), strides)?, offset);
     // SAFETY: the caller's promise. An input that starts where the output does is the output.
     unsafe {

@@ -1,17 +1,17 @@
 //! From optimised graphs to steps over buffers, which are the same for every device.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use tensor_core::{DType, Result};
 
-use crate::dim::Sizes;
 use crate::geometry::{Geometry, Located};
 use crate::graph::Graph;
-use crate::node::{Kind, Node, View};
+use crate::node::{Kind, Node};
 use crate::passes::in_place::Home;
 use crate::passes::pack::Wanted;
+use crate::preconditions::Preconditions;
 use crate::sketch::Sketch;
-use crate::{Dim, Module, Value};
+use crate::{Module, Value};
 
 #[derive(Default)]
 pub(crate) struct Code {
@@ -42,12 +42,7 @@ pub(crate) struct Routine {
     pub outputs: Vec<(String, Place)>,
     /// Each with the elements that its memory has room for.
     pub geometries: Vec<(Geometry, usize)>,
-    /// Sizes that no run may make negative, each with its node and what that needs.
-    pub limits: Vec<(Dim, String)>,
-    /// The symbols that a run needs.
-    pub symbols: Sizes,
-    /// The leaves that a run needs bound.
-    pub placeholders: Vec<usize>,
+    pub preconditions: Preconditions,
     /// Whether a run draws random numbers.
     #[cfg(feature = "train")]
     pub draws: bool,
@@ -109,7 +104,13 @@ impl Lowering {
         }
     }
 
-    pub fn add(&mut self, graph: &Graph, geometries: &[Geometry], homes: &[Home]) -> Result<()> {
+    pub fn add(
+        &mut self,
+        graph: &Graph,
+        preconditions: Preconditions,
+        geometries: &[Geometry],
+        homes: &[Home],
+    ) -> Result<()> {
         let (routine, buffers, known) = Default::default();
         let mut draft = Draft { graph, geometries, routine, buffers, known };
         let mut notes = HashMap::new();
@@ -156,25 +157,14 @@ impl Lowering {
             draft.routine.outputs.push((name.clone(), place));
         }
 
-        let placeholders = graph.nodes.iter().filter(|node| matches!(node.kind, Kind::Placeholder));
-        let mut routine = Routine {
+        self.code.functions.push(Routine {
             name: graph.name.clone(),
-            limits: limits(graph),
+            preconditions,
             #[cfg(feature = "train")]
             draws: graph.nodes.iter().any(|node| matches!(node.kind, Kind::Random { .. })),
-            placeholders: placeholders.filter_map(|node| self.code.leaf(node.origin)).collect(),
             sketch: Sketch::of(graph, |index| notes.remove(&index)),
             ..draft.routine
-        };
-        let settings = graph.nodes.iter().filter_map(|node| match node.kind {
-            Kind::Positions(first) => Some(first),
-            Kind::WriteSlice(slice) | Kind::View(View::Slice(slice)) => Some(slice.first),
-            _ => None,
         });
-        routine.symbols = Sizes::at_bounds(
-            graph.nodes.iter().flat_map(|x| x.ty.shape.iter().copied()).chain(settings),
-        );
-        self.code.functions.push(routine);
         Ok(())
     }
 
@@ -204,7 +194,7 @@ impl Lowering {
             if let Home::Node(first) = home { Some(&draft.graph.nodes[first].kind) } else { None };
         let (memory, room) = match owner {
             Some(Kind::Constant(constant)) => {
-                let wanted = Wanted::new(constant, &geometry, reader.filter(|_| self.packs))?;
+                let wanted = Wanted::new(constant, &geometry, reader.filter(|_| self.packs));
                 if wanted.is_packed() {
                     geometry = Geometry::packed(&geometry.shape);
                 }
@@ -252,33 +242,4 @@ impl Lowering {
         }
         Ok(buffer)
     }
-}
-
-/// The sizes and the slices that depend on the symbols for being valid.
-fn limits(graph: &Graph) -> Vec<(Dim, String)> {
-    let (mut limits, mut seen) = (Vec::new(), HashSet::new());
-    for node in &graph.nodes {
-        let input = |number: usize| &graph.nodes[node.inputs[number]].ty.shape;
-        let mut need = |dim: Dim, what: &dyn Fn() -> String| {
-            if dim.range().0 < 0 && seen.insert(dim) {
-                limits.push((dim, format!("{}: {}", node.title(), what())));
-            }
-        };
-        let sliced = match node.kind {
-            Kind::View(View::Slice(slice)) => Some((slice, node.ty.shape[slice.axis])),
-            Kind::WriteSlice(slice) => Some((slice, input(1)[slice.axis])),
-            _ => None,
-        };
-        if let Some((slice, count)) = sliced {
-            let (axis, first, shape) = (slice.axis, slice.first, input(0));
-            let outside =
-                || format!("{count} elements from {first} are not within axis {axis} of {shape:?}");
-            slice.margins(count, shape[axis]).into_iter().for_each(|margin| need(margin, &outside));
-        }
-        node.ty
-            .shape
-            .iter()
-            .for_each(|&size| need(size, &|| format!("the size {size} is negative")));
-    }
-    limits
 }

@@ -74,7 +74,7 @@ impl Module {
     }
 
     /// Adds an input, which each context binds for itself. Fails if a placeholder, a constant or a
-    /// state has the name already, or if the size overflows.
+    /// state has the name already, or if a size overflows or is too long.
     pub fn placeholder<T: Element>(&mut self, name: &str, shape: impl IntoShape) -> Result<Value> {
         self.leaf(name, Kind::Placeholder, Type::new(T::DTYPE, shape))
     }
@@ -209,7 +209,7 @@ impl Module {
         }
         let name: Arc<str> = name.into();
         node.name = Some(name.clone());
-        node.ty.bytes().map_err(|error| error.within(node.title()))?;
+        node.ty.check().map_err(|error| error.within(node.title()))?;
         self.leaves.insert(name, self.nodes.len());
         Ok(self.push(node))
     }
@@ -260,9 +260,8 @@ impl Node {
 /// Whether they have the same values, names, constants and functions, as a module and its new clone do.
 impl PartialEq for Module {
     fn eq(&self, other: &Module) -> bool {
-        let same = |(a, b): (&Node, &Node)| {
-            (a.origin, &a.name, a.signature()) == (b.origin, &b.name, b.signature())
-        };
+        let same =
+            |(a, b): (&Node, &Node)| (a.origin, &a.name) == (b.origin, &b.name) && a.computes_as(b);
         self.functions == other.functions
             && self.nodes.len() == other.nodes.len()
             && self.nodes.iter().zip(&other.nodes).all(same)

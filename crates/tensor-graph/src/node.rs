@@ -1,6 +1,7 @@
 //! What a graph is made of.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use tensor_blas::Activation;
@@ -11,6 +12,8 @@ use tensor_ops::__private::Op;
 use tensor_ops::backend::{Formula, Pointwise};
 
 use crate::constant::Constant;
+use crate::expression::Symbol;
+use crate::geometry::Geometry;
 use crate::{CustomOp, Dim, IntoShape};
 
 /// The most inputs that one node has.
@@ -60,8 +63,8 @@ impl Type {
 
     /// The packed layout with each size at its bound.
     pub(crate) fn largest(&self) -> Result<Layout> {
-        if self.shape.iter().any(|size| size.overflows()) {
-            bail!(Overflow, "a size in {:?} does not fit in 64 bits", self.shape);
+        for size in &self.shape {
+            size.check(format_args!("a size in {:?}", self.shape))?;
         }
         if let Some(size) = self.shape.iter().find(|size| size.range().1 < 0) {
             bail!(Shape, "the size {size} in {:?} is negative", self.shape);
@@ -72,6 +75,12 @@ impl Type {
     /// The most bytes that it takes. Fails if it has too many axes, or that overflows.
     pub(crate) fn bytes(&self) -> Result<usize> {
         self.largest()?.bytes(self.dtype)
+    }
+
+    /// Fails unless a node can have this type: as `bytes` does, or for strides that cannot be expressed.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.bytes()?;
+        self.fixed_shape().map_or_else(|| Geometry::packed(&self.shape).check(), |_| Ok(()))
     }
 }
 
@@ -99,7 +108,7 @@ pub(crate) struct Node {
 }
 
 /// Every kind is a pure function of its inputs, within one run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     Placeholder,
     /// Its value at the start of the run.
@@ -116,6 +125,8 @@ pub(crate) enum Kind {
     },
     /// It has no axes.
     Literal(Scalar),
+    /// A symbolic size as a scalar. A run is refused unless the node's type holds it.
+    Size(Dim),
     /// i64, counting up from this.
     Positions(Dim),
     View(View),
@@ -172,9 +183,27 @@ impl Epilogue {
 #[derive(Clone)]
 pub(crate) struct Custom(pub Arc<dyn CustomOp>);
 
+/// Nothing says whether two ops compute the same, so each equals only itself.
+impl PartialEq for Custom {
+    fn eq(&self, other: &Custom) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 impl fmt::Debug for Custom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {:p}", self.0.name(), Arc::as_ptr(&self.0).cast::<()>())
+        f.write_str(self.0.name())
+    }
+}
+
+/// The whole numbers that are taken as scalars of this type. A float rounds, so it takes them all.
+pub(crate) fn whole_numbers(dtype: DType) -> RangeInclusive<i64> {
+    match dtype {
+        DType::Bool => 0..=1,
+        DType::U8 => 0..=u8::MAX.into(),
+        DType::U32 => 0..=u32::MAX.into(),
+        DType::I32 => i32::MIN.into()..=i32::MAX.into(),
+        _ => i64::MIN..=i64::MAX,
     }
 }
 
@@ -215,14 +244,29 @@ impl Node {
         }
     }
 
-    /// Equal for two nodes exactly if they compute the same from the same inputs.
-    pub fn signature(&self) -> String {
-        match &self.kind {
-            Kind::Placeholder | Kind::State | Kind::Parameter => {
-                format!("leaf {}", self.origin.stamp)
+    /// Whether the two, in one list of nodes, are sure to have the same bits.
+    pub fn computes_as(&self, other: &Node) -> bool {
+        let is_same_op = match (&self.kind, &other.kind) {
+            (Kind::Placeholder | Kind::State | Kind::Parameter, _) => {
+                self.origin == other.origin && self.kind == other.kind
             }
-            kind => format!("{kind:?}"),
-        }
+            // `==` would join the two zeros, and keep a NaN from itself.
+            (Kind::Literal(Scalar::Float(a)), Kind::Literal(Scalar::Float(b))) => {
+                a.to_bits() == b.to_bits()
+            }
+            (a, b) => a == b,
+        };
+        is_same_op && self.inputs == other.inputs && self.ty == other.ty
+    }
+
+    /// The symbols in its shape and its settings, with repeats.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        let setting = match &self.kind {
+            Kind::Size(size) | Kind::Positions(size) => Some(size),
+            Kind::WriteSlice(slice) | Kind::View(View::Slice(slice)) => Some(&slice.first),
+            _ => None,
+        };
+        self.ty.shape.iter().chain(setting).flat_map(Dim::symbols)
     }
 
     /// The name of its op.
@@ -235,7 +279,7 @@ impl Node {
             #[cfg(feature = "train")]
             Kind::Random { .. } => "random",
             Kind::View(View::Detached) => "detach",
-            Kind::Literal(_) => "scalar",
+            Kind::Literal(_) | Kind::Size(_) => "scalar",
             Kind::Positions(_) => "positions",
             Kind::View(View::Same) | Kind::Copy => "copy",
             Kind::View(View::Reshape) => "reshape",

@@ -64,6 +64,7 @@ fn expression(node: &Node, mut operands: Vec<String>) -> String {
     let settings = match &node.kind {
         Kind::Fused(formula) => return spell(formula, &operands),
         Kind::Literal(value) => return number(*value),
+        Kind::Size(size) => return size.to_string(),
         Kind::Matmul(epilogue) => {
             let mut text = format!("matmul({}, {})", operands[0], operands[1]);
             text += &if epilogue.scale == 1.0 {

@@ -160,7 +160,7 @@ impl<'m> Function<'m> {
             if inputs.len() > MAX_INPUTS {
                 bail!(Unsupported, "it has {} inputs, and the most is {MAX_INPUTS}", inputs.len());
             }
-            result(&types).and_then(|ty| ty.bytes().map(|_| ty))
+            result(&types).and_then(|ty| ty.check().map(|()| ty))
         };
         node.ty = checked().map_err(|error| {
             let operands = Vec::from_iter(types.iter().map(|ty| ty.to_string())).join(" and ");

@@ -4,7 +4,7 @@ use tensor_core::__private::Scalar;
 use tensor_core::{DType, Element, Result, bail, with_element};
 use tensor_ops::backend::Pointwise;
 
-use crate::node::Kind;
+use crate::node::{Kind, whole_numbers};
 use crate::{Dim, Function, IntoShape, Type, Value};
 
 /// A [`Value`], or a scalar that takes the element type of the op's other operands: a number, a bool
@@ -186,7 +186,8 @@ impl Function<'_> {
     pub fn positions(&self, first: impl Into<Dim>, count: impl Into<Dim>) -> Result<Value> {
         let (first, count) = (first.into(), count.into());
         self.add_node(Kind::Positions(first), &[], |_| {
-            if (first + count).overflows() {
+            (first + count).check_length(format_args!("the last number"))?;
+            if !(first + count).is_valid() {
                 bail!(Overflow, "{count} numbers from {first} do not fit in 64 bits");
             }
             Ok(Type::new(DType::I64, [count]))
@@ -211,9 +212,7 @@ impl Function<'_> {
     fn value_of(&self, operand: Operand, dtype: DType) -> Result<Value> {
         let scalar = match operand.0 {
             Source::Value(value) => return Ok(value),
-            Source::Size(size) => {
-                return self.cast(self.reshape(self.positions(size, 1)?, ())?, dtype);
-            }
+            Source::Size(size) => return self.size_as(size, dtype),
             Source::Scalar(scalar) => scalar,
         };
         let held = with_element!(dtype, T => T::from_scalar(scalar).to_scalar());
@@ -222,6 +221,18 @@ impl Function<'_> {
                 || matches!((held, scalar), (Scalar::Int(a), Scalar::Float(b)) if a as f64 == b);
             if !exact && !dtype.is_float() {
                 bail!(DType, "{dtype} cannot hold {}", f64::from_scalar(scalar));
+            }
+            Ok(Type::new(dtype, ()))
+        })
+    }
+
+    /// Fails if the type cannot hold the size whatever the symbols are. Each run checks the rest.
+    fn size_as(&self, size: Dim, dtype: DType) -> Result<Value> {
+        self.add_node(Kind::Size(size), &[], |_| {
+            size.check(format_args!("the size"))?;
+            let ((least, most), held) = (size.range(), whole_numbers(dtype));
+            if most < *held.start() || least > *held.end() {
+                bail!(DType, "{dtype} cannot hold {size}");
             }
             Ok(Type::new(dtype, ()))
         })

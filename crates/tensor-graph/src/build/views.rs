@@ -6,6 +6,7 @@ use tensor_core::__private::range_ends;
 use tensor_core::{Result, bail};
 use tensor_ops::__private::Op;
 
+use crate::geometry::Geometry;
 use crate::node::{Kind, MAX_INPUTS, Slice, View};
 use crate::{Dim, Function, IntoShape, Type, Value};
 
@@ -16,10 +17,13 @@ fn size_of_axis(op: &str, ty: &Type, axis: usize) -> Result<Dim> {
     }
 }
 
-/// Fails if the slice is outside `ty` whatever the symbols are. Each run checks the rest.
+/// Fails if the slice is outside `ty` whatever the symbols are, or if its offset cannot be expressed.
+/// Each run checks the rest.
 fn check_slice(op: &str, slice: Slice, count: Dim, ty: &Type) -> Result<()> {
     let size = size_of_axis(op, ty, slice.axis)?;
-    if slice.margins(count, size).iter().any(|margin| margin.range().1 < 0) {
+    let margins = slice.margins(count, size);
+    margins.iter().try_for_each(|x| x.check_length(format_args!("{op}: an end of the slice")))?;
+    if margins.iter().any(|margin| margin.range().1 < 0) {
         let Slice { axis, first, .. } = slice;
         bail!(
             OutOfBounds,
@@ -27,7 +31,7 @@ fn check_slice(op: &str, slice: Slice, count: Dim, ty: &Type) -> Result<()> {
             ty.shape
         );
     }
-    Ok(())
+    Geometry::packed(&ty.shape).slice(slice, &ty.shape).check()
 }
 
 /// Ops that rearrange elements.
@@ -44,6 +48,9 @@ impl Function<'_> {
         let shape = shape.into_shape();
         self.view(View::Reshape, x, |ty| {
             let (old, new) = (Dim::product(&ty.shape), Dim::product(&shape));
+            for count in [old, new] {
+                count.check_length(format_args!("the number of elements in {shape:?}"))?;
+            }
             if old != new {
                 bail!(Shape, "{:?} has {old} elements and {shape:?} has {new}", ty.shape);
             }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tensor_core::__private::Scalar;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{AnyTensor, Destination, Device, Result, Scratch, Uninit, with_element};
 
@@ -130,7 +131,15 @@ fn evaluate(
     let tensor: AnyTensor = with_element!(node.ty.dtype, T => unsafe {
         Uninit::<T>::new(device, layout.shape())?.write_with(write)?.into()
     });
-    // A custom op is known by its address, which another may get later, so its node counts too.
-    let stamp = matches!(node.kind, Kind::Custom(_)).then_some(node.origin.stamp);
-    Ok(store.adopt_as(tensor, || format!("{} {stamp:?} {operands:?}", node.signature())))
+    Ok(store.adopt_as(tensor, || recipe(node, operands)))
+}
+
+/// Text that is the same for two results only if their elements are. Every size here is a number, so the
+/// settings print exactly, but for a NaN's bits and for what a custom op holds.
+fn recipe(node: &Node, operands: &[Known]) -> String {
+    match &node.kind {
+        Kind::Literal(Scalar::Float(value)) => format!("bits {}", value.to_bits()),
+        Kind::Custom(_) => format!("custom {} {operands:?}", node.origin.stamp),
+        kind => format!("{kind:?} {operands:?}"),
+    }
 }

@@ -11,10 +11,14 @@ pub(crate) mod recompute;
 pub(crate) mod views;
 
 /// An optimisation. A [`Compiler`](crate::Compiler) runs them all unless it is told otherwise.
+///
+/// The choice of passes changes neither which runs fail nor their errors, and changes a result only by
+/// how it is rounded. An op on constants that fails is reported as soon as it is folded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Pass {
-    /// Drops the nodes that no output or assignment needs.
+    /// Drops the nodes that no output or assignment needs. Even without it, a program drops those that
+    /// could fail, draw random numbers, or need a further binding or size.
     DeadNodes,
     /// Computes once what is written twice.
     CommonSubexpressions,

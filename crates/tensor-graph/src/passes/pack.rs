@@ -17,21 +17,15 @@ pub(crate) struct Wanted {
 
 impl Wanted {
     /// The form in which `reader` takes a view of `source` as this input.
-    pub fn new(
-        source: &Arc<Constant>,
-        view: &Geometry,
-        reader: Option<(&Node, usize)>,
-    ) -> Result<Wanted> {
+    pub fn new(source: &Arc<Constant>, view: &Geometry, reader: Option<(&Node, usize)>) -> Wanted {
         let packs = matches!(reader, Some((Node { kind: Kind::Matmul(_), .. }, 1)))
             && view.shape.len() == 2
             && view.dims().all(|dim| dim.signed().is_some());
         let room = source.parts().0.layout().len();
-        let matrix = packs.then(|| view.locate(&Sizes::default(), room)).transpose()?;
+        // A view that is out of bounds is left for the run to refuse.
+        let matrix = packs.then(|| view.locate(&Sizes::default(), room).ok()).flatten();
         // Packing would spell a broadcast out.
-        Ok(Wanted {
-            source: source.clone(),
-            matrix: matrix.filter(|(layout, _)| layout.len() <= room),
-        })
+        Wanted { source: source.clone(), matrix: matrix.filter(|(layout, _)| layout.len() <= room) }
     }
 
     pub fn is_packed(&self) -> bool {

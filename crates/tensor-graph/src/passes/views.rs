@@ -18,7 +18,10 @@ pub(crate) fn run(graph: &mut Graph, enabled: bool) -> Vec<Geometry> {
         if let Kind::View(view) = &node.kind {
             let source = node.inputs[0];
             let attempt = |source: usize, all: &[Geometry]| all[source].view(view, &node.ty.shape);
-            if attempt(source, &all).is_none() && !rearrange(graph, &mut all, source, &used_once) {
+            // The builder has checked that the view of a packed source is valid.
+            if !attempt(source, &all).is_some_and(|view| view.is_valid())
+                && !rearrange(graph, &mut all, source, &used_once)
+            {
                 node.inputs[0] = copy(graph, &mut all, source);
             }
             geometry = attempt(node.inputs[0], &all).unwrap_or(geometry);

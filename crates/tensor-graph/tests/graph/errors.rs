@@ -381,11 +381,11 @@ fn a_size_that_overflows_is_refused_even_if_its_terms_cancel() -> Result<()> {
 
     // The row is 0 and fits, but its offset in elements does not.
     let c = Dim::symbol("c", 1)?;
-    f.output("y", f.select(x, 0, b * (1 << 60) + c * ((1 << 60) + 1) - a * ((1 << 61) + 1))?)?;
-    let mut context = module.compile(&cpu(1))?.context()?;
-    context.bind(x, counting(&cpu(1), &[2, 4], 0)?)?;
-    [a, b, c].into_iter().try_for_each(|symbol| context.set_size(symbol, 1))?;
-    assert_eq!(context.run("f").unwrap_err().kind(), OutOfBounds);
+    fails(
+        f.select(x, 0, b * (1 << 60) + c * ((1 << 60) + 1) - a * ((1 << 61) + 1)),
+        Overflow,
+        r#"node %4 (slice) of "f", on f32 [2*a, 4]: a stride or offset in [2*a, 4] does not fit in 64 bits"#,
+    );
     Ok(())
 }
 

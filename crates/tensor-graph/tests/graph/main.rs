@@ -12,6 +12,7 @@ mod passes;
 mod program;
 mod random;
 mod sharing;
+mod sizes;
 mod states;
 
 use tensor_core::{Cpu, Device, Result, Tensor, View};

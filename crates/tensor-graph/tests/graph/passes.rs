@@ -55,6 +55,57 @@ fn common_subexpressions_run_once_and_different_ones_stay_apart() -> Result<()> 
 }
 
 #[test]
+fn nodes_that_only_print_alike_stay_apart() -> Result<()> {
+    let (short, long) = (Dim::symbol("n", 2)?, Dim::symbol("n", 3)?);
+    let (module, x) = module_of([1], |f, _| {
+        let counted = [short, long].map(|n| f.cast(f.positions(n, 1)?, DType::F32));
+        let scalars = [short, long].map(|n| f.full([1], DType::F32, n));
+        let nans = [f32::NAN, -f32::NAN].map(|nan| f.full([1], DType::F32, nan));
+        f.concat(&[counted, scalars, nans].into_iter().flatten().collect::<Result<Vec<_>>>()?, 0)
+    })?;
+    for program in programs(&module, Pass::CommonSubexpressions)? {
+        let mut context = program.context()?;
+        context.set_size(short, 1)?;
+        context.set_size(long, 3)?;
+        let got = call(&mut context, "f", x, &[0.0])?;
+        assert_eq!(got[..4], [1.0, 3.0, 1.0, 3.0]);
+        assert_ne!(got[4].is_sign_negative(), got[5].is_sign_negative());
+    }
+    Ok(())
+}
+
+#[cfg(feature = "train")]
+#[test]
+fn a_dropout_that_nothing_needs_never_moves_the_generator() -> Result<()> {
+    let (mut module, x) = module_of([64], |f, x| f.dropout(x, 0.5).map(|_| x))?;
+    let f = module.function("noisy")?;
+    f.output("y", f.dropout(x, 0.5)?)?;
+    let [with, without] = programs(&module, Pass::DeadNodes)?.map(|program| {
+        let mut context = program.context()?;
+        call(&mut context, "f", x, &[1.0; 64])?;
+        call(&mut context, "noisy", x, &[1.0; 64])
+    });
+    assert_eq!(with?, without?);
+    Ok(())
+}
+
+#[test]
+fn weights_that_no_size_puts_in_bounds_fail_the_run_whether_or_not_they_are_packed() -> Result<()> {
+    let rows = Dim::symbol("rows", 8)?;
+    let (module, x) = module_of([2], |f, x| {
+        let w = f.constant("w", counting(&cpu(1), &[4, 2], 0)?)?;
+        f.matmul(x, f.slice(f.slice(w, 0, 0, rows)?, 0, 5, 7)?)
+    })?;
+    let [with, without] = programs(&module, Pass::PackWeights)?.map(|program| {
+        let mut context = program.context()?;
+        context.set_size(rows, 8)?;
+        call(&mut context, "f", x, &[1.0; 2])
+    });
+    assert_eq!(with.unwrap_err().to_string(), without.unwrap_err().to_string());
+    Ok(())
+}
+
+#[test]
 fn constants_are_folded_unless_that_takes_more_memory() -> Result<()> {
     let (module, x) = module_of([4], |f, x| {
         let w = f.constant("w", counting(&cpu(1), &[64, 4], 0)?)?;

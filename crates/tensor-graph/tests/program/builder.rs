@@ -70,6 +70,9 @@ impl<'a> Builder<'a> {
             let id = this.pick(&TYPES, 0)?;
             this.output(id)?;
         }
+        let first = this.next();
+        this.roots.traps = this.traps()?;
+        this.twin.nodes[first..].iter_mut().for_each(|node| node.is_private = true);
         Ok(this.roots)
     }
 
@@ -247,14 +250,16 @@ impl<'a> Builder<'a> {
         self.push(value, &[], Source::State)
     }
 
+    pub fn placeholder(&mut self, dtype: DType, shape: &[Dim]) -> Result<usize> {
+        let name = format!("x{}", self.next());
+        let value = with_element!(dtype, T => self.f.placeholder::<T>(&name, shape)?);
+        self.push(value, &[], Source::Placeholder)
+    }
+
     /// A placeholder, a constant or a view of one.
     pub fn leaf(&mut self, dtype: DType, shape: &[Dim]) -> Result<usize> {
-        let name = format!("x{}", self.next());
         let id = match self.rng.random_range(0..10) {
-            0..4 => {
-                let value = with_element!(dtype, T => self.f.placeholder::<T>(&name, shape)?);
-                self.push(value, &[], Source::Placeholder)?
-            }
+            0..4 => self.placeholder(dtype, shape)?,
             4 | 5 if shape.len() > 1 => {
                 let mut turned = shape.to_vec();
                 turned[shape.len() - 2..].reverse();
@@ -268,18 +273,18 @@ impl<'a> Builder<'a> {
                 let twin = eager!(with_element, |env, all; x| x.broadcast_to(env.shape(&shape))?.to_tensor()?);
                 self.add(value, &[x], twin)?
             }
-            _ => self.constant(&name, dtype, shape)?,
+            _ => self.constant(dtype, shape)?,
         };
         self.offer(id);
         Ok(id)
     }
 
     /// The shape is cut out of a larger one if it has symbols, and sometimes if not.
-    fn constant(&mut self, name: &str, dtype: DType, shape: &[Dim]) -> Result<usize> {
+    pub fn constant(&mut self, dtype: DType, shape: &[Dim]) -> Result<usize> {
         let margin = usize::from(self.chance(0.2));
         let whole = Vec::from_iter(shape.iter().map(|size| size.bound() + margin));
         let tensor = random_tensor(&mut self.rng, self.home, dtype, &whole)?;
-        let value = self.f.constant(name, tensor.try_clone()?)?;
+        let value = self.f.constant(&format!("x{}", self.next()), tensor.try_clone()?)?;
         let mut id = self.add(value, &[], move |env, _| tensor.to_device(&env.device))?;
         for (axis, &size) in shape.iter().enumerate().filter(|x| *x.1 != whole[x.0].into()) {
             id = self.slice(id, axis, margin.into(), size + margin)?;

@@ -25,6 +25,7 @@ macro_rules! eager {
 mod builder;
 mod layers;
 mod pointwise;
+mod sizes;
 mod views;
 
 use std::collections::HashMap;
@@ -35,6 +36,7 @@ use tensor_core::{AnyTensor, DType, Device, Element, Result, Tensor, with_elemen
 use tensor_graph::{Compiler, Context, Dim, Module, Operand, Outputs, Program, Value};
 
 use builder::Builder;
+use sizes::{Traps, starts};
 
 const BOUNDS: [usize; 2] = [5, 3];
 
@@ -58,6 +60,7 @@ fn evaluate(size: Dim, [a, b]: [usize; 2]) -> i64 {
 struct Env {
     device: Device,
     sizes: [usize; 2],
+    starts: [usize; 2],
 }
 
 impl Env {
@@ -98,6 +101,7 @@ struct Node {
 struct Roots {
     outputs: Vec<usize>,
     assignments: HashMap<usize, usize>,
+    traps: Traps,
 }
 
 /// A module, and the same functions as eager calls.
@@ -117,14 +121,16 @@ pub struct Request {
     function: usize,
     name: String,
     sizes: [usize; 2],
-    symbols: [Dim; 2],
+    starts: [usize; 2],
+    /// What `set_size` is told.
+    settings: Vec<(Dim, usize)>,
     bindings: Vec<(Value, AnyTensor)>,
 }
 
 impl Request {
     /// It allocates only if the context does.
     pub fn run<'a>(&self, context: &'a mut Context) -> Result<Outputs<'a>> {
-        for (symbol, size) in self.symbols.into_iter().zip(self.sizes) {
+        for &(symbol, size) in &self.settings {
             context.set_size(symbol, size)?;
         }
         for (value, tensor) in &self.bindings {
@@ -222,8 +228,10 @@ impl Twins {
                 0..3 => [BOUNDS[i], 0, 1][(run + turns[i]) % 3],
                 _ => rng.random_range(1..=BOUNDS[i]),
             });
-            let (env, function) =
-                (Env { device: device.clone(), sizes }, run % self.functions.len());
+            let function = run % self.functions.len();
+            let traps = &self.functions[function].traps;
+            let env = Env { device: device.clone(), sizes, starts: traps.valid_starts(run) };
+            let settings = symbols().into_iter().zip(traps.stale(sizes));
             let mut bindings = Vec::new();
             for node in self.nodes.iter().filter(|node| matches!(node.source, Source::Placeholder))
             {
@@ -234,7 +242,8 @@ impl Twins {
                 function,
                 name: format!("f{function}"),
                 sizes,
-                symbols: symbols(),
+                starts: env.starts,
+                settings: settings.chain(starts().into_iter().zip(env.starts)).collect(),
                 bindings,
             })
         };
@@ -260,7 +269,8 @@ impl Twins {
         request: &Request,
         states: &mut HashMap<usize, AnyTensor>,
     ) -> Result<Option<String>> {
-        let env = Env { device: context.program().device().clone(), sizes: request.sizes };
+        let Request { sizes, starts, .. } = *request;
+        let env = Env { device: context.program().device().clone(), sizes, starts };
         let outputs = request.run(context)?;
         let output = |id: usize| -> Result<AnyTensor> {
             with_element!(self.nodes[id].dtype, T => Ok(outputs.get::<T>(&id.to_string())?.to_tensor()?.into()))
@@ -307,6 +317,10 @@ impl Twins {
             if let Some(problem) = difference(&output(id)?, &all[&id])? {
                 return Ok(Some(format!("output {id}: {problem}")));
             }
+        }
+        // The states are compared afterwards, so these runs must leave them alone.
+        if let Some(problem) = roots.traps.unrefused(context, request)? {
+            return Ok(Some(problem));
         }
         for (&state, next) in &roots.assignments {
             states.insert(state, all[next].try_clone()?);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use tensor_core::{AnyTensor, Device, Error, ErrorKind, Result, with_element};
 
 use crate::load::{self, Cast};
+use crate::source::Source;
 use crate::{Entry, in_file, in_tensor};
 
 /// Where a tensor's elements are.
@@ -13,7 +14,7 @@ pub(crate) trait Place {
     /// What errors call the format.
     const FORMAT: &str;
 
-    fn path(&self) -> &Path;
+    fn source(&self) -> &Source;
 
     /// A reader that starts at the first element.
     fn data(&self) -> Result<impl Read>;
@@ -51,8 +52,9 @@ impl<P: Place> Catalogue<P> {
         action: impl FnOnce(&Entry, &mut dyn Read) -> Result<R>,
     ) -> Result<R> {
         let (entry, place) = self.find(name)?;
-        let result = place.data().and_then(|mut data| action(entry, &mut data));
-        result.map_err(|error| in_file(P::FORMAT, place.path(), in_tensor(name, error)))
+        let source = place.source();
+        let result = source.while_unchanged(|| action(entry, &mut place.data()?));
+        result.map_err(|error| in_file(P::FORMAT, source.path(), in_tensor(name, error)))
     }
 
     pub(crate) fn load_any(&self, name: &str, device: &Device) -> Result<AnyTensor> {
@@ -91,7 +93,8 @@ macro_rules! named_tensors {
                 }
 
                 /// Loads a tensor. Fails if it is missing or damaged, if its elements are not `T`,
-                /// if it has more than 8 axes, or if the device is out of memory.
+                /// if it has more than 8 axes, if the file has changed since it was opened, or if the
+                /// device is out of memory.
                 pub fn load<T: Element>(&self, name: &str, device: &Device) -> Result<Tensor<T>> {
                     let cast = Cast::Never;
                     self.catalogue.read(name, |entry, data| new_tensor(entry, data, device, cast))
@@ -110,7 +113,8 @@ macro_rules! named_tensors {
                 }
 
                 /// As [`load`](Self::load), [casting](Element::cast) each element to `T` as it is
-                /// read. Fails if the file's type is one that tensors cannot hold.
+                /// read. The file may also hold any other integers or 8-bit floats. Fails, naming the
+                /// element, if one is outside the range of `T`.
                 pub fn convert<T: Element>(
                     &self,
                     name: &str,

@@ -2,11 +2,17 @@
 
 use tensor_core::{DType, Result, bail};
 
+use crate::stored::Stored;
+
+/// The most axes that a header may give a tensor, which is NumPy's own limit.
+pub(crate) const MAX_AXES: usize = 64;
+
 /// What a file's header says of one tensor.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub(crate) name: String,
-    pub(crate) dtype: Option<DType>,
+    /// `None` for a type that cannot be loaded at all.
+    pub(crate) stored: Option<Stored>,
     pub(crate) dtype_name: String,
     pub(crate) shape: Vec<usize>,
     pub(crate) big_endian: bool,
@@ -19,9 +25,13 @@ impl Entry {
         &self.name
     }
 
-    /// The element type, or `None` for one that tensors cannot hold.
+    /// The element type, or `None` for one that tensors cannot hold. `convert` loads those too, if
+    /// they are integers or 8-bit floats.
     pub fn dtype(&self) -> Option<DType> {
-        self.dtype
+        match self.stored {
+            Some(Stored::Element(dtype)) => Some(dtype),
+            _ => None,
+        }
     }
 
     /// The element type as the format's own tools name it: `F32` or `F8_E4M3` in safetensors, and
@@ -37,9 +47,12 @@ impl Entry {
 
     /// The element type. Fails if tensors cannot hold it.
     pub(crate) fn supported_dtype(&self) -> Result<DType> {
-        match self.dtype {
-            Some(dtype) => Ok(dtype),
-            None => bail!(DType, "its element type, {}, is not supported", self.dtype_name),
+        let name = &self.dtype_name;
+        match self.stored {
+            Some(Stored::Element(dtype)) => Ok(dtype),
+            Some(Stored::Void2) => bail!(DType, "it holds {name}, which loads only as bf16"),
+            Some(_) => bail!(DType, "it holds {name}, which tensors lack: load it with `convert`"),
+            None => bail!(DType, "its element type, {name}, is not supported"),
         }
     }
 

@@ -28,6 +28,7 @@ compile_error!("tensor-io moves elements as they lie in memory, and the files ar
 mod borrowed;
 mod catalogue;
 mod entry;
+mod fit;
 mod load;
 mod npy;
 #[cfg(feature = "npz")]
@@ -36,7 +37,9 @@ mod pieces;
 mod recognise;
 mod replace;
 mod safetensors;
+mod source;
 mod span;
+mod stored;
 
 pub use entry::Entry;
 pub use npy::{Npy, load_npy, save_npy, write_npy};
@@ -61,5 +64,10 @@ fn in_file(format: &str, path: &Path, error: Error) -> Error {
 }
 
 fn in_tensor(name: &str, error: Error) -> Error {
-    error.within(format_args!("tensor {name:?}"))
+    error.within(format_args!("tensor {:?}", clipped(name)))
+}
+
+/// As much of a file's text as an error shows.
+fn clipped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(500)]
 }

@@ -6,7 +6,8 @@ use tensor_core::backend::{Backend, Layout, RawView};
 use tensor_core::{DType, Destination, Device, Element, Result, Scratch, Tensor, Uninit, bail};
 
 use crate::pieces::{BUFFER_BYTES, for_each_piece};
-use crate::{Entry, io_error};
+use crate::stored::Stored;
+use crate::{Entry, fit, io_error};
 
 /// Whether a load may change the element type.
 #[derive(Clone, Copy)]
@@ -15,13 +16,16 @@ pub(crate) enum Cast {
     AsNeeded,
 }
 
-/// The entry's element type, if it can be loaded as `wanted`.
-pub(crate) fn source_type(entry: &Entry, wanted: DType, cast: Cast) -> Result<DType> {
-    let dtype = entry.supported_dtype()?;
-    if dtype != wanted && matches!(cast, Cast::Never) {
-        bail!(DType, "it holds {dtype}, not {wanted}: `convert` casts as it loads");
+/// How the entry's elements are stored, if they can be loaded as `wanted`.
+pub(crate) fn source_type(entry: &Entry, wanted: DType, cast: Cast) -> Result<Stored> {
+    match (entry.stored, cast) {
+        (Some(Stored::Void2), _) if wanted == DType::Bf16 => Ok(Stored::Element(wanted)),
+        (Some(stored), Cast::AsNeeded) if !matches!(stored, Stored::Void2) => Ok(stored),
+        _ => match entry.supported_dtype()? {
+            dtype if dtype == wanted => Ok(Stored::Element(dtype)),
+            dtype => bail!(DType, "it holds {dtype}, not {wanted}: `convert` casts as it loads"),
+        },
     }
-    Ok(dtype)
 }
 
 /// A new tensor of the elements that `data` starts with.
@@ -43,13 +47,13 @@ pub(crate) fn into<D: Destination>(
     to: D,
     cast: Cast,
 ) -> Result<D::Output> {
-    let dtype = source_type(entry, D::Elem::DTYPE, cast)?;
+    let stored = source_type(entry, D::Elem::DTYPE, cast)?;
     let (shape, wanted) = (entry.shape(), to.target().shape());
     if shape != wanted {
         bail!(Shape, "its shape is {shape:?}, and the destination's is {wanted:?}");
     }
     // SAFETY: a destination is exclusive.
-    let kernel = |to: RawView<'_>| unsafe { fill(entry, dtype, data, to) };
+    let kernel = |to: RawView<'_>| unsafe { fill(entry, stored, data, to) };
     if to.target().device().as_cpu().is_some() {
         // SAFETY: `fill` reads no element, writes only valid ones, and all on success.
         return unsafe { to.write_with(kernel) };
@@ -58,16 +62,17 @@ pub(crate) fn into<D: Destination>(
     unsafe { Uninit::new(&Device::cpu(), shape)?.write_with(kernel) }?.transfer_into(to)
 }
 
-/// Writes every element of `to`, which is on the host, from the `dtype` elements in `data`. It reads
+/// Writes every element of `to`, which is on the host, from the `stored` elements in `data`. It reads
 /// none of `to`, and leaves no invalid value there even if it fails.
 ///
 /// # Safety
 /// `to` is writable, does not overlap itself, and nothing else uses it during the call.
-unsafe fn fill(entry: &Entry, dtype: DType, data: &mut dyn Read, to: RawView<'_>) -> Result<()> {
+unsafe fn fill(entry: &Entry, stored: Stored, data: &mut dyn Read, to: RawView<'_>) -> Result<()> {
     let cpu = to.device().as_cpu().expect("only host memory is passed");
     // Column-major order is the row-major order of the reversed axes.
     let reversed = to.layout().permute(&Vec::from_iter((0..to.shape().len()).rev()))?;
     let to = if entry.column_major { to.with_layout(&reversed) } else { to };
+    let dtype = stored.decoded_type(to.dtype());
     // Any bytes are a valid value of every type but bool.
     let direct = dtype == to.dtype() && dtype != DType::Bool && to.layout().is_contiguous();
     let buffer_bytes = if direct { 0 } else { to.layout().bytes(dtype)?.min(BUFFER_BYTES) };
@@ -82,19 +87,20 @@ unsafe fn fill(entry: &Entry, dtype: DType, data: &mut dyn Read, to: RawView<'_>
             ptr.write_bytes(0, len);
             std::slice::from_raw_parts_mut(ptr, len)
         };
-        read_exact(entry, data, bytes)?;
-        if dtype == DType::Bool
-            && let Some(at) = bytes.iter().position(|&byte| byte > 1)
-        {
-            bail!(Format, "element {} is {}, and a bool is 0 or 1", done + at, bytes[at]);
-        }
-        match dtype.size() {
-            2 if entry.big_endian => swap_bytes::<2>(bytes),
-            4 if entry.big_endian => swap_bytes::<4>(bytes),
-            8 if entry.big_endian => swap_bytes::<8>(bytes),
+        let raw = &mut bytes[..piece.layout().len() * stored.size()];
+        read_exact(entry, data, raw)?;
+        match stored.size() {
+            2 if entry.big_endian => swap_bytes::<2>(raw),
+            4 if entry.big_endian => swap_bytes::<4>(raw),
+            8 if entry.big_endian => swap_bytes::<8>(raw),
             _ => {}
         }
-        done += len;
+        if let Some((at, value)) = fit::first_misfit(raw, stored, to.dtype()) {
+            let (index, wanted) = (index_of(entry, done + at), to.dtype());
+            bail!(DType, "element {index:?} is {value}, which is outside the range of {wanted}");
+        }
+        stored.decode(bytes, to.dtype());
+        done += piece.layout().len();
         if direct {
             return Ok(());
         }
@@ -103,6 +109,17 @@ unsafe fn fill(entry: &Entry, dtype: DType, data: &mut dyn Read, to: RawView<'_>
         // rest is the caller's promise.
         unsafe { cpu.copy(RawView::new(ptr, dtype, &layout, to.device()), piece) }
     })
+}
+
+/// The index of the element that has `before` others before it in the file.
+fn index_of(entry: &Entry, mut before: usize) -> Vec<usize> {
+    let rank = entry.shape.len();
+    let mut index = vec![0; rank];
+    for step in 0..rank {
+        let axis = if entry.column_major { step } else { rank - 1 - step };
+        (index[axis], before) = (before % entry.shape[axis], before / entry.shape[axis]);
+    }
+    index
 }
 
 fn swap_bytes<const SIZE: usize>(bytes: &mut [u8]) {

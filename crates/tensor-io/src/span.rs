@@ -1,36 +1,29 @@
 //! A range of an open file, which any number of threads can read at once.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use tensor_core::{Result, bail};
+use tensor_core::Result;
 
 use crate::io_error;
+use crate::source::Source;
 
 /// Reading one uses it up, so each reader takes a clone.
 #[derive(Clone, Debug)]
 pub(crate) struct Span {
-    file: Arc<(PathBuf, Mutex<File>)>,
-    range: Range<u64>,
+    source: Arc<Source>,
+    /// Counts from the start of the file.
+    pub(crate) range: Range<u64>,
 }
 
 impl Span {
-    /// The whole of a regular file.
-    pub(crate) fn open(path: &Path) -> Result<Span> {
-        // Asked before opening, which for a pipe waits for a writer.
-        if length(path)?.is_none() {
-            bail!(Io, "not a regular file, and this format cannot be read from a stream");
-        }
-        let file = File::open(path).map_err(io_error)?;
-        let range = 0..file.metadata().map_err(io_error)?.len();
-        Ok(Span { file: Arc::new((path.into(), Mutex::new(file))), range })
+    pub(crate) fn whole(source: Source) -> Span {
+        Span { range: 0..source.len(), source: Arc::new(source) }
     }
 
-    pub(crate) fn path(&self) -> &Path {
-        &self.file.0
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
     }
 
     /// The bytes that have not been read yet.
@@ -41,27 +34,17 @@ impl Span {
     /// What it has of `range`, which counts from its start.
     pub(crate) fn part(&self, range: Range<u64>) -> Span {
         let [start, end] = [range.start, range.end].map(|at| self.range.start + at.min(self.len()));
-        Span { file: self.file.clone(), range: start..end.max(start) }
+        Span { source: self.source.clone(), range: start..end.max(start) }
     }
 }
 
 impl Read for Span {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let mut file = self.file.1.lock().unwrap_or_else(PoisonError::into_inner);
-        file.seek(SeekFrom::Start(self.range.start))?;
-        let count = (&mut *file).take(self.len()).read(bytes)?;
+        let most = self.len().min(bytes.len() as u64) as usize;
+        let count = self.source.read_at(self.range.start, &mut bytes[..most])?;
         self.range.start += count as u64;
         Ok(count)
     }
-}
-
-/// The size of a regular file, or `None` for a pipe or a device. Fails for a folder.
-pub(crate) fn length(path: &Path) -> Result<Option<u64>> {
-    let metadata = fs::metadata(path).map_err(io_error)?;
-    if metadata.is_dir() {
-        bail!(Io, "this is a folder, not a file");
-    }
-    Ok(metadata.is_file().then_some(metadata.len()))
 }
 
 /// The next `most` bytes, or as many as there are. Only those that arrive cost memory.

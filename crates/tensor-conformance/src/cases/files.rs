@@ -1,13 +1,14 @@
 //! Files go to and from a device.
 
 use tensor_core::{Result, Tensor};
-use tensor_io::{Safetensors, write_npy};
+use tensor_io::{Npy, Safetensors, write_npy};
 
 use crate::target::{Target, host};
 
 cases! {
     Nothing => [
         a_file_loads_and_converts_onto_the_device,
+        a_value_that_the_type_cannot_hold_never_reaches_the_device,
         a_view_on_the_device_is_saved_as_one_on_the_host_is,
     ];
 }
@@ -26,6 +27,16 @@ fn a_file_loads_and_converts_onto_the_device(target: Target) -> Result<()> {
     file.load_into("w", w.view_mut().t())?;
     assert_eq!(w.to_vec()?, [1, 3, 2, 4]);
     assert_eq!(file.convert::<f32>("w", &device)?.to_vec()?, [1.0, 2.0, 3.0, 4.0]);
+    Ok(())
+}
+
+fn a_value_that_the_type_cannot_hold_never_reaches_the_device(target: Target) -> Result<()> {
+    let mut file = Vec::new();
+    write_npy(&mut file, &Tensor::from_slice(&host(), [2], &[1i64, 256])?)?;
+    let mut bytes = Tensor::from_slice(&target.open()?, [2], &[7u8; 2])?;
+    let refused = Npy::from_reader(&file[..])?.convert_into(&mut bytes).unwrap_err();
+    assert!(refused.to_string().contains("[1] is 256"), "{refused}");
+    assert_eq!(bytes.get([1])?, 7);
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use tensor_core::{Device, Result, Tensor};
 
 use crate::pieces::BUFFER_BYTES;
+use crate::stored::Stored;
 use crate::{Entry, load};
 
 /// One part in this many is read ahead.
@@ -21,9 +22,14 @@ pub(super) struct Ahead {
 
 impl Ahead {
     /// Reads whole blocks only, so nothing of a small tensor.
-    pub(super) fn read(entry: &Entry, data: &mut dyn Read, device: &Device) -> Result<Ahead> {
+    pub(super) fn read(
+        entry: &Entry,
+        stored: Stored,
+        data: &mut dyn Read,
+        device: &Device,
+    ) -> Result<Ahead> {
         let host = if device.as_cpu().is_some() { device } else { &Device::cpu() };
-        let claimed = entry.bytes(8 * entry.supported_dtype()?.size())?;
+        let claimed = entry.bytes(8 * stored.size())?;
         let mut ahead = Ahead::default();
         for _ in 0..claimed / SHARE / BUFFER_BYTES as u128 {
             let mut block = Tensor::from_vec(host, [BUFFER_BYTES], vec![0; BUFFER_BYTES])?;

@@ -6,25 +6,29 @@ use tensor_core::backend::Layout;
 use tensor_core::{DType, Error, ErrorKind, Result, bail};
 
 use super::literal::Literals;
-use crate::Entry;
+use crate::entry::{Entry, MAX_AXES};
 use crate::recognise::{NPY_MAGIC, other_format};
 use crate::span::read_up_to;
+use crate::stored::Stored;
 
 /// A hundred times what NumPy reads by default.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// NumPy's own limit.
-const MAX_AXES: usize = 64;
 
 /// Each type's code, after its byte order.
-const TYPES: [(DType, &str); 8] = [
-    (DType::F16, "f2"),
-    (DType::F32, "f4"),
-    (DType::F64, "f8"),
-    (DType::I32, "i4"),
-    (DType::I64, "i8"),
-    (DType::U8, "u1"),
-    (DType::U32, "u4"),
-    (DType::Bool, "b1"),
+const TYPES: [(Stored, &str); 13] = [
+    (Stored::Element(DType::F16), "f2"),
+    (Stored::Element(DType::F32), "f4"),
+    (Stored::Element(DType::F64), "f8"),
+    (Stored::Element(DType::I32), "i4"),
+    (Stored::Element(DType::I64), "i8"),
+    (Stored::Element(DType::U8), "u1"),
+    (Stored::Element(DType::U32), "u4"),
+    (Stored::Element(DType::Bool), "b1"),
+    (Stored::I8, "i1"),
+    (Stored::I16, "i2"),
+    (Stored::U16, "u2"),
+    (Stored::U64, "u8"),
+    (Stored::Void2, "V2"),
 ];
 
 pub(crate) struct Header {
@@ -68,8 +72,8 @@ impl Header {
 
     /// The bytes that a file of `file_bytes` has after the elements. Fails if it is too short for them.
     pub(crate) fn spare_bytes(&self, file_bytes: u64) -> Result<u64> {
-        let Some(dtype) = self.entry.dtype else { return Ok(0) };
-        let needed = self.entry.bytes(8 * dtype.size())?;
+        let Some(stored) = self.entry.stored else { return Ok(0) };
+        let needed = self.entry.bytes(8 * stored.size())?;
         let left = file_bytes.saturating_sub(self.bytes);
         if needed > left.into() {
             let claimed = self.entry.type_and_shape();
@@ -104,7 +108,7 @@ fn parse(text: &[u8]) -> Result<Entry> {
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(&descr);
     Ok(Entry {
         name: String::new(),
-        dtype: TYPES.iter().find(|known| known.1 == code).map(|known| known.0),
+        stored: TYPES.iter().find(|known| known.1 == code).map(|known| known.0),
         dtype_name: numpy_name(code).unwrap_or_else(|| descr.clone()),
         shape,
         big_endian: descr.starts_with('>'),
@@ -159,7 +163,7 @@ fn numpy_name(code: &str) -> Option<String> {
 
 /// The version 1.0 header of little-endian elements in row-major order.
 pub(crate) fn make(dtype: DType, layout: &Layout) -> Result<Vec<u8>> {
-    let Some((_, code)) = TYPES.iter().find(|known| known.0 == dtype) else {
+    let Some((_, code)) = TYPES.iter().find(|known| known.0 == Stored::Element(dtype)) else {
         bail!(DType, "NumPy has no {dtype} type: convert the tensor to f32 first");
     };
     let order = if dtype.size() == 1 { '|' } else { '<' };

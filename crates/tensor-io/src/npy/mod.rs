@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use tensor_core::{AnyTensor, Destination, Device, Element, Error, Result, Tensor, with_element};
 
 use crate::load::{self, Cast};
-use crate::{Entry, in_file, io_error, span};
+use crate::source::{self, Source};
+use crate::{Entry, in_file, io_error};
 use ahead::Ahead;
 use header::Header;
 pub use write::{save_npy, write_npy};
@@ -45,8 +46,8 @@ pub struct Npy<R = File> {
     reader: R,
     path: Option<PathBuf>,
     entry: Entry,
-    /// Whether the reader is known to hold all that the entry claims.
-    measured: bool,
+    /// The regular file behind the reader, which is known to hold all that the entry claims.
+    source: Option<Source>,
 }
 
 impl Npy {
@@ -60,13 +61,15 @@ impl Npy {
     }
 
     fn read_header(path: &Path) -> Result<Npy> {
-        let measured = span::length(path)?.is_some();
+        let is_regular = source::is_regular(path)?;
         let mut reader = File::open(path).map_err(io_error)?;
+        let source = is_regular.then(|| Source::of(path, reader.try_clone()?));
+        let source = source.transpose().map_err(io_error)?;
         let header = Header::read(&mut reader)?;
-        if measured {
-            header.spare_bytes(reader.metadata().map_err(io_error)?.len())?;
+        if let Some(source) = &source {
+            header.spare_bytes(source.len())?;
         }
-        Ok(Npy { reader, path: Some(path.into()), entry: header.entry, measured })
+        Ok(Npy { reader, path: Some(path.into()), entry: header.entry, source })
     }
 }
 
@@ -80,7 +83,7 @@ impl<R: Read> Npy<R> {
     /// Fails if the reader does, if it is of another format, or if the header is malformed or over 1 MiB.
     pub fn from_reader(mut reader: R) -> Result<Npy<R>> {
         let header = Header::read(&mut reader).map_err(|error| named(None, error))?;
-        Ok(Npy { reader, path: None, entry: header.entry, measured: false })
+        Ok(Npy { reader, path: None, entry: header.entry, source: None })
     }
 
     /// The array's element type and shape.
@@ -89,7 +92,7 @@ impl<R: Read> Npy<R> {
     }
 
     /// Loads the array. Fails if it is truncated, if its elements are not `T`, if it has more than
-    /// 8 axes, if a bool is neither 0 nor 1, or if the device is out of memory.
+    /// 8 axes, if the file has changed since it was opened, or if the device is out of memory.
     pub fn load<T: Element>(self, device: &Device) -> Result<Tensor<T>> {
         self.new_tensor(device, Cast::Never)
     }
@@ -108,8 +111,8 @@ impl<R: Read> Npy<R> {
         self.read(|entry, data| load::into(entry, data, to, Cast::Never))
     }
 
-    /// As [`load`](Self::load), [casting](Element::cast) each element to `T` as it is read. Fails if
-    /// the file's type is one that tensors cannot hold.
+    /// As [`load`](Self::load), [casting](Element::cast) each element to `T` as it is read. The file
+    /// may also hold any other integers. Fails, naming the element, if one is outside the range of `T`.
     pub fn convert<T: Element>(self, device: &Device) -> Result<Tensor<T>> {
         self.new_tensor(device, Cast::AsNeeded)
     }
@@ -121,16 +124,22 @@ impl<R: Read> Npy<R> {
     }
 
     fn new_tensor<T: Element>(self, device: &Device, cast: Cast) -> Result<Tensor<T>> {
-        let measured = self.measured;
+        let measured = self.source.is_some();
         self.read(|entry, data| {
-            load::source_type(entry, T::DTYPE, cast)?;
-            let ahead = if measured { Ahead::default() } else { Ahead::read(entry, data, device)? };
+            let stored = load::source_type(entry, T::DTYPE, cast)?;
+            let ahead =
+                if measured { Ahead::default() } else { Ahead::read(entry, stored, data, device)? };
             load::new_tensor(entry, &mut ahead.chain(data), device, cast)
         })
     }
 
     fn read<O>(mut self, action: impl FnOnce(&Entry, &mut dyn Read) -> Result<O>) -> Result<O> {
-        action(&self.entry, &mut self.reader).map_err(|error| named(self.path.as_deref(), error))
+        let read = || action(&self.entry, &mut self.reader);
+        let result = match &self.source {
+            Some(source) => source.while_unchanged(read),
+            None => read(),
+        };
+        result.map_err(|error| named(self.path.as_deref(), error))
     }
 }
 

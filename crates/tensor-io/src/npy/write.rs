@@ -13,8 +13,8 @@ use crate::{in_file, io_error};
 /// Saves a tensor or view of any strides, on any device, as a row-major `.npy` file.
 ///
 /// A regular file is written beside its place and then renamed, so a failure leaves an existing one
-/// as it was. It keeps its permissions, and a symbolic link to it stays a link. A pipe, a device or
-/// a name such as `/dev/stdout` is written directly.
+/// as it was. It keeps its permissions. A symbolic link to a file is replaced, and its target is left
+/// alone. A pipe, a device or a name such as `/dev/stdout` is written directly.
 ///
 /// Fails, naming the path, if that cannot be written, or for bf16, which NumPy does not have.
 ///

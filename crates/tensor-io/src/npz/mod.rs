@@ -11,6 +11,7 @@ use tensor_core::{Result, bail};
 
 use crate::catalogue::{Catalogue, Place, named_tensors};
 use crate::npy::header::Header;
+use crate::source::Source;
 use crate::span::Span;
 use crate::{Entry, in_file, in_tensor, io_error};
 use member::Member;
@@ -64,7 +65,9 @@ fn read_headers(path: &Path) -> Result<Vec<(Entry, Array)>> {
         let header = read_header(&member).map_err(|error| in_tensor(&name, error))?;
         Ok((Entry { name, ..header.entry }, Array { member, header_bytes: header.bytes }))
     };
-    directory::arrays(&Span::open(path)?)?.into_iter().map(with_header).collect()
+    let file = Span::whole(Source::open(path)?);
+    file.source()
+        .while_unchanged(|| directory::arrays(&file)?.into_iter().map(with_header).collect())
 }
 
 fn read_header(member: &Member) -> Result<Header> {
@@ -79,8 +82,8 @@ fn read_header(member: &Member) -> Result<Header> {
 impl Place for Array {
     const FORMAT: &str = FORMAT;
 
-    fn path(&self) -> &Path {
-        self.member.packed.path()
+    fn source(&self) -> &Source {
+        self.member.packed.source()
     }
 
     fn data(&self) -> Result<impl Read> {

@@ -1,120 +1,138 @@
 //! Writes a file so that a failure or a kill leaves the old one as it was.
 
-#[cfg(target_os = "linux")]
+mod lock;
 mod nameless;
+mod rights;
+mod save_id;
+mod stream;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use tensor_core::{Result, bail};
+use tensor_core::{Error, Result};
 
 use crate::io_error;
+pub(crate) use lock::Lock;
+pub(crate) use rights::Rights;
+pub(crate) use save_id::SaveId;
+pub(crate) use stream::is_stream;
 
-/// As many as Linux follows.
-const MAX_LINKS: usize = 40;
-
-type Contents<'a> = &'a mut dyn FnMut(&mut File) -> Result<()>;
+pub(crate) type Contents<'a> = &'a mut dyn FnMut(&mut File) -> Result<()>;
 
 /// Gives `path` the contents that `write` produces.
 pub(crate) fn replace(path: &Path, write: Contents<'_>) -> Result<()> {
-    let old = match fs::metadata(path) {
-        Ok(old) => Some(old),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        Err(error) => return Err(io_error(error)),
-    };
-    let open = |append| File::options().write(true).append(append).open(path).map_err(io_error);
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return write(&mut open(false)?);
+    if is_stream(path) {
+        return write(&mut stream::open(path).map_err(io_error)?);
     }
-    let Some(target) = follow_links(path)? else {
-        // The shell has already emptied the file for `>`, and for `>>` it must not be emptied.
-        return write(&mut open(true)?);
-    };
-    if old.is_some() {
-        // A rename needs no right to the file, but one that is read-only is meant to stay.
-        open(false)?;
-    }
-    create(&target, old.as_ref(), write)
+    Draft::write(path, &Rights::to_replace([path.into()])?, write)?.commit()
 }
 
-/// Puts a new file at `target` once `write` has filled it. It has the rights of `model`, or else
-/// those that any new file would get.
-pub(crate) fn create(target: &Path, model: Option<&Metadata>, write: Contents<'_>) -> Result<()> {
-    let fill = &mut |file: &mut File| {
-        model.inspect(|model| copy_rights(model, file));
-        write(file)?;
-        file.sync_all().map_err(io_error)
-    };
-    // Nobody else may open it before it has the model's rights.
-    let mode = if model.is_some() { 0o600 } else { 0o666 };
-    create_unseen(target, mode, fill)?;
-    sync_folder(folder_of(target));
-    Ok(())
+/// A whole file on the disk that has not yet taken its place. Dropping it removes it.
+pub(crate) struct Draft<'a> {
+    file: File,
+    target: &'a Path,
+    rights: &'a Rights,
+    /// The id whose draft this is, or `None` if the file has no name.
+    id: Option<SaveId>,
 }
 
-fn create_unseen(target: &Path, mode: u32, fill: Contents<'_>) -> Result<()> {
-    #[cfg(target_os = "linux")]
-    if let Some(mut file) = nameless::create(folder_of(target), mode) {
-        fill(&mut file)?;
-        return nameless::persist(file, target).map_err(io_error);
+impl<'a> Draft<'a> {
+    pub(crate) fn write(target: &'a Path, rights: &'a Rights, write: Contents<'_>) -> Result<Self> {
+        let mut draft = match nameless::create(folder_of(target), rights.first_mode()) {
+            Some(file) => Draft { file, target, rights, id: None },
+            None => Draft::named(target, rights)?,
+        };
+        fill(&mut draft.file, rights, write)?;
+        Ok(draft)
     }
-    create_under_random_name(target, mode, fill)
+
+    fn named(target: &'a Path, rights: &'a Rights) -> Result<Self> {
+        let id = SaveId::claim(target, rights, |_| true)?;
+        Ok(Draft { file: create_new(id.draft(), rights)?, target, rights, id: Some(id) })
+    }
+
+    /// Puts the file in the place of whatever is at the target, a symbolic link included.
+    pub(crate) fn commit(self) -> Result<()> {
+        let Draft { file, target, rights, mut id } = self;
+        // A link cannot replace a file, so that takes a name of its own for a moment.
+        if id.is_none() && nameless::link(&file, target).is_err() {
+            let id = id.insert(SaveId::claim(target, rights, |_| true)?);
+            nameless::link(&file, id.draft()).map_err(io_error)?;
+        }
+        drop(file);
+        match id {
+            // On Windows too, this replaces a file that a reader has open.
+            Some(id) => fs::rename(id.draft(), target).map_err(io_error)?,
+            None => SaveId::clear_abandoned(target),
+        }
+        sync_folder(folder_of(target));
+        Ok(())
+    }
 }
 
-fn create_under_random_name(target: &Path, mode: u32, fill: Contents<'_>) -> Result<()> {
-    let (folder, mut options) = (folder_of(target), File::options());
-    options.write(true).create_new(true);
+/// Writes and syncs a file under a name that is free. The caller removes it after a failure.
+pub(crate) fn create(path: &Path, rights: &Rights, write: Contents<'_>) -> Result<()> {
+    fill(&mut create_new(path, rights)?, rights, write)
+}
+
+fn create_new(path: &Path, rights: &Rights) -> Result<File> {
+    let mut options = File::options();
+    let _mode = rights.first_mode();
     #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
-    #[cfg(not(unix))]
-    let _ = mode;
-    let new = tempfile::Builder::new().make_in(folder, |path| options.open(path));
-    let mut new = new.map_err(|error| {
-        io_error(error).within(format_args!("cannot create a file in {}", folder.display()))
-    })?;
-    fill(new.as_file_mut())?;
-    new.persist(target).map(drop).map_err(|failed| io_error(failed.error))
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, _mode);
+    options.write(true).create_new(true).open(path).map_err(|error| cannot_create(path, error))
+}
+
+fn cannot_create(path: &Path, error: io::Error) -> Error {
+    io_error(error).within(format_args!("cannot create a file in {}", folder_of(path).display()))
+}
+
+fn fill(file: &mut File, rights: &Rights, write: Contents<'_>) -> Result<()> {
+    rights.give_to(file);
+    write(file)?;
+    sync(file).map_err(io_error)
+}
+
+/// Makes a file outlast a loss of power, as far as its file system can.
+fn sync(file: &File) -> io::Result<()> {
+    let result = file.sync_all();
+    // On macOS that was a full sync, which an SMB share refuses although it has the plain one.
+    #[cfg(unix)]
+    let result = {
+        use rustix::io::Errno;
+        let refusals = [Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOTTY, Errno::INVAL, Errno::NOSYS];
+        match result.as_ref().err().and_then(Errno::from_io_error) {
+            Some(errno) if refusals.contains(&errno) => match rustix::fs::fsync(file) {
+                Err(errno) if !refusals.contains(&errno) => Err(errno.into()),
+                _ => Ok(()),
+            },
+            _ => result,
+        }
+    };
+    result
 }
 
 /// Makes the folder's names outlast a loss of power, where the system can.
-fn sync_folder(folder: &Path) {
-    _ = File::open(folder).and_then(|folder| folder.sync_all());
-}
-
-/// Where the links from `path` end, whether or not a file is there. `None` if they name an open
-/// descriptor, as `/dev/stdout` does: its owner would not see a file that took its place.
-fn follow_links(path: &Path) -> Result<Option<PathBuf>> {
-    let mut path = path.to_path_buf();
-    for _ in 0..=MAX_LINKS {
-        let folder = folder_of(&path);
-        let holds_descriptors = |real: PathBuf| {
-            real.ends_with("fd") && (real.starts_with("/proc") || real.starts_with("/dev/fd"))
-        };
-        if folder.canonicalize().is_ok_and(holds_descriptors) {
-            return Ok(None);
-        }
-        match fs::read_link(&path) {
-            Ok(next) => path = folder.join(next),
-            Err(_) => return Ok(Some(path)),
-        }
-    }
-    bail!(Io, "more than {MAX_LINKS} symbolic links in a row")
+pub(crate) fn sync_folder(folder: &Path) {
+    _ = File::open(folder).and_then(|folder| sync(&folder));
 }
 
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// Only root can give a file away, and some file systems have no owners or modes.
-fn copy_rights(model: &Metadata, file: &File) {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::{MetadataExt, fchown};
-        _ = fchown(file, None, Some(model.gid()));
-        _ = fchown(file, Some(model.uid()), None);
-    }
-    _ = file.set_permissions(model.permissions());
+/// Whether the name is taken, if only by a broken link.
+pub(crate) fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// The hidden name of a file that serves the saves to `target`. Long names are cut to fit any file
+/// system, and targets that then have one name share their locks, which does no harm.
+fn beside(target: &Path, ending: &str) -> PathBuf {
+    let name = target.file_name().unwrap_or_default().to_string_lossy();
+    folder_of(target)
+        .join(format!(".{}.tensor-io-{ending}", &name[..name.floor_char_boundary(100)]))
 }
 
 #[cfg(test)]
@@ -125,18 +143,29 @@ mod tests {
 
     /// Linux does not come this way, unless its file system is an unusual one.
     #[test]
-    fn a_file_under_a_random_name_replaces_the_old_one_or_is_removed() {
+    fn named_drafts_replace_an_open_file_or_are_removed() {
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("out");
+        let (path, rights) = (folder.path().join("out"), Rights::default());
         fs::write(&path, "old").unwrap();
-        for (succeeds, expected) in [(false, "old"), (true, "new")] {
-            let result = create_under_random_name(&path, 0o666, &mut |file| {
-                file.write_all(b"new").unwrap();
-                if succeeds { Ok(()) } else { bail!(Io, "the disk is full") }
-            });
-            assert_eq!(result.is_ok(), succeeds);
-            assert_eq!(fs::read_to_string(&path).unwrap(), expected);
-            assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
-        }
+        let reader = File::open(&path).unwrap();
+        let [kept, dropped] = ["kept", "dropped"].map(|text| {
+            let mut draft = Draft::named(&path, &rights).unwrap();
+            draft.file.write_all(text.as_bytes()).unwrap();
+            draft
+        });
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        kept.commit().unwrap();
+        drop(dropped);
+        assert_eq!(fs::read_to_string(&path).unwrap(), "kept");
+        assert_eq!(io::read_to_string(reader).unwrap(), "old");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[cfg(unix)]
+    #[test]
+    fn a_file_that_refuses_to_be_synced_does_not_fail_a_save() {
+        let pipe = File::from(std::os::fd::OwnedFd::from(io::pipe().unwrap().1));
+        assert!(pipe.sync_all().is_err());
+        sync(&pipe).unwrap();
     }
 }

@@ -1,43 +1,55 @@
 //! Finds the file or the index that a path stands for.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use tensor_core::{Error, Result, bail};
 
-use super::index::index_of;
-use super::shards::stem_of_shard;
+use super::names::{EXTENSION, Names, ShardName, stem_of_index};
 use crate::io_error;
+use crate::replace::is_taken;
 
 /// What `transformers` calls a model's weights.
 const USUAL_NAME: &str = "model.safetensors";
 
 pub(super) fn checkpoint(path: &Path) -> Result<PathBuf> {
     if !path.is_dir() {
-        return Ok(whole_or_index(path).unwrap_or_else(|| path.into()));
+        return Ok(in_any_layout(path).unwrap_or_else(|| path.into()));
     }
-    whole_or_index(&path.join(USUAL_NAME)).map_or_else(|| only_checkpoint(path), Ok)
+    in_any_layout(&path.join(USUAL_NAME)).map_or_else(|| only_checkpoint(path), Ok)
 }
 
-/// A whole file comes before an index, as in `transformers`. A broken link counts, to be reported.
-fn whole_or_index(path: &Path) -> Option<PathBuf> {
-    [path.into(), index_of(path)].into_iter().find(|path| path.symlink_metadata().is_ok())
+/// The path itself, or else another name of its checkpoint. A broken link counts, to be reported.
+fn in_any_layout(path: &Path) -> Option<PathBuf> {
+    let others = match Names::of(path) {
+        Some(names) => names.entrances().cloned().collect(),
+        None => vec![path.with_added_extension("index.json")],
+    };
+    std::iter::once(path.into()).chain(others).find(|path| is_taken(path))
 }
 
 fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
-    let mut names = names_in(folder)?;
+    let (mut plain, mut variants, mut shard) = (BTreeSet::new(), BTreeSet::new(), None);
     // macOS keeps a file's attributes in `._NAME` on disks that have no place for them.
-    names.retain(|name| !name.starts_with('.'));
-    let ending = |end| Vec::from_iter(names.iter().filter(|name| name.ends_with(end)));
-    let (shards, whole): (Vec<_>, Vec<_>) =
-        ending(".safetensors").into_iter().partition(|name| stem_of_shard(name).is_some());
-    match (&[ending(".safetensors.index.json"), whole].concat()[..], &shards[..]) {
-        ([only], _) => Ok(folder.join(only)),
-        ([], []) => {
+    for name in names_in(folder)?.into_iter().filter(|name| !name.starts_with('.')) {
+        match stem_of_index(&name) {
+            Some(stem) if name.ends_with(".safetensors.index.json") => {
+                _ = plain.insert(stem + EXTENSION)
+            }
+            Some(stem) => _ = variants.insert(stem + EXTENSION),
+            None if ShardName::parse(&name).is_some() => shard = shard.or(Some(name)),
+            None if name.ends_with(EXTENSION) => _ = plain.insert(name),
+            None => {}
+        }
+    }
+    match (&Vec::from_iter(if plain.is_empty() { variants } else { plain })[..], shard) {
+        ([only], _) => Ok(in_any_layout(&folder.join(only)).unwrap_or_else(|| folder.join(only))),
+        ([], None) => {
             let message = "this is a folder, with no .safetensors file or index in it";
             Err(Error::io(std::io::ErrorKind::NotFound, message.into()))
         }
-        ([], [shard, ..]) => bail!(Io, "this folder has shards such as {shard:?}, but no index"),
+        ([], Some(shard)) => bail!(Io, "this folder has shards such as {shard:?}, but no index"),
         (all, _) => {
             bail!(InvalidArgument, "this folder has several checkpoints: name one of {all:?}")
         }

@@ -1,9 +1,13 @@
 //! Loads tensors from a safetensors file or its shards, one at a time.
 
+mod checkpoint;
 mod find;
 mod header;
 mod index;
-mod shards;
+mod json;
+mod names;
+mod open;
+mod table;
 mod write;
 
 use std::collections::BTreeMap;
@@ -13,10 +17,10 @@ use std::path::Path;
 use tensor_core::Result;
 
 use crate::catalogue::{Catalogue, Place, named_tensors};
+use crate::load;
 use crate::pieces::BUFFER_BYTES;
+use crate::source::Source;
 use crate::span::Span;
-use crate::{in_file, load};
-use header::Header;
 pub use write::{SafetensorsWriter, Slot};
 
 const FORMAT: &str = "safetensors";
@@ -52,8 +56,10 @@ impl Safetensors {
     /// |---|---|
     /// | a file whose name ends in `.json` | the shards that this index lists |
     /// | any other file | that file |
-    /// | nothing, but `PATH.index.json` exists | that index |
+    /// | nothing | the checkpoint's other layout: the index for a whole file's name, and the reverse |
     /// | a folder | its `model.safetensors`, as above, or else its only checkpoint |
+    ///
+    /// While the path is being saved to, this opens the old checkpoint or the new one, and takes no lock.
     ///
     /// Fails if a file is missing, truncated or of another format, if a header is malformed or over
     /// 100 MB, or if its tensors do not cover the rest of the file exactly. Fails if an index and its
@@ -61,9 +67,7 @@ impl Safetensors {
     /// rank fails only when it is loaded.
     pub fn open(path: impl AsRef<Path>) -> Result<Safetensors> {
         let path = path.as_ref();
-        let file = find::checkpoint(path).map_err(|error| in_file(FORMAT, path, error))?;
-        let read = if index::is_index(&file) { index::read_shards } else { Header::read };
-        let header = read(&file).map_err(|error| in_file(FORMAT, &file, error))?;
+        let header = open::headers(path)?;
         let catalogue = Catalogue::new(path, header.tensors);
         Ok(Safetensors { catalogue, metadata: header.metadata })
     }
@@ -77,7 +81,8 @@ impl Safetensors {
     /// Calls `visit` with the bytes that the file holds for a tensor of any type, in order, in pieces
     /// of at most 256 KiB. The elements are little-endian and row-major.
     ///
-    /// Fails if there is no such tensor, or if it cannot be read.
+    /// Fails if there is no such tensor, or if it cannot be read, or if the file has changed since it
+    /// was opened.
     pub fn read_bytes(&self, name: &str, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let mut left = self.catalogue.find(name)?.1.len();
         self.catalogue.read(name, |entry, data| {
@@ -98,8 +103,8 @@ named_tensors!(Safetensors);
 impl Place for Span {
     const FORMAT: &str = FORMAT;
 
-    fn path(&self) -> &Path {
-        self.path()
+    fn source(&self) -> &Source {
+        self.source()
     }
 
     fn data(&self) -> Result<impl Read> {

@@ -3,18 +3,21 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
 use serde_json::{Map, json};
 use tensor_core::backend::Layout;
 use tensor_core::{AnyTensor, AsView, DType, Element, Result, View, bail};
+use twox_hash::XxHash3_128;
 
 use super::FORMAT;
-use super::header::{MAX_HEADER_BYTES, METADATA};
-use super::shards::Checkpoint;
+use super::checkpoint::Checkpoint;
+use super::header::{MAX_HEADER_BYTES, MAX_METADATA_KEYS, METADATA, SHARD_ID};
+use super::names::{Names, is_index};
 use crate::borrowed::Borrowed;
-use crate::replace::replace;
+use crate::pieces::BUFFER_BYTES;
+use crate::replace::{is_stream, replace};
 use crate::{in_file, in_tensor, io_error};
 
 /// Describes a safetensors file, and then saves it. The same contents always give the same bytes.
@@ -32,7 +35,7 @@ use crate::{in_file, in_tensor, io_error};
 /// SafetensorsWriter::new().add("weight", &weight)?.add("turned", weight.t())?.save(&path)?;
 ///
 /// let mut writer = SafetensorsWriter::new();
-/// writer.declare("weight", DType::F64, [1, 2])?.metadata("format", "pt");
+/// writer.declare("weight", DType::F64, [1, 2])?.metadata("source", "converted");
 /// writer.save_with(&path, |_name, slot| slot.write(weight.convert::<f64>()?))?;
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
@@ -110,7 +113,8 @@ impl<'a> SafetensorsWriter<'a> {
         Ok(self)
     }
 
-    /// Sets an entry of the free text. Every shard has all of it.
+    /// Sets an entry of the free text. Every shard has all of it. The key `format` is `pt` unless it
+    /// is set here.
     pub fn metadata(&mut self, key: &str, value: &str) -> &mut Self {
         self.metadata.insert(key.into(), value.into());
         self
@@ -120,19 +124,21 @@ impl<'a> SafetensorsWriter<'a> {
     /// elements. A larger tensor has a shard to itself.
     ///
     /// Saving to `model.safetensors` then writes `model-00001-of-00003.safetensors` and so on, and
-    /// `model.safetensors.index.json`; or just that one file, if it all fits. Whichever of these an
-    /// earlier save left are removed afterwards. After a failure or a kill, the path opens either the
-    /// old checkpoint or the new one.
+    /// `model.safetensors.index.json`; or just that one file, if it all fits.
     pub fn max_shard_bytes(&mut self, bytes: u64) -> &mut Self {
         self.max_shard_bytes = Some(bytes);
         self
     }
 
-    /// Saves the tensors that were added. An existing file is replaced as by
-    /// [`save_npy`](crate::save_npy): only once the new one is whole.
+    /// Saves the tensors that were added. The checkpoint at the path, in one file or in shards, is
+    /// replaced as by [`save_npy`](crate::save_npy): only once the new one is whole. A path that ends
+    /// in `.json` names an index, and gets one or more shards beside it. Of saves that overlap, the
+    /// last to finish stays.
     ///
-    /// Fails, naming the path, if that cannot be written, if a tensor was only declared, or if a header
-    /// would be over 100 MB. With a largest shard set, fails unless the path ends in `.safetensors`.
+    /// Fails, naming the path, if that cannot be written, if a tensor was only declared, if a header
+    /// would be over 100 MB or have over 65,534 keys of metadata, or if another save holds the
+    /// checkpoint's lock for a minute. With a largest shard set, fails unless the path ends in
+    /// `.safetensors` or `.json`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_with(path, |_, _| bail!(Unwritten, "it was only declared: use `save_with`"))
     }
@@ -149,16 +155,33 @@ impl<'a> SafetensorsWriter<'a> {
     }
 
     fn save_files(&self, path: &Path, supply: Supply<'_>) -> Result<()> {
-        let checkpoint = self.max_shard_bytes.map(|_| Checkpoint::at(path)).transpose()?;
-        let shards = self.shards();
-        if let (Some(checkpoint), 2..) = (&checkpoint, shards.len()) {
-            let total =
-                self.tensors.values().map(|tensor| tensor.bytes).fold(0, u64::saturating_add);
-            let mut write = |number: usize, file: &mut _| self.write(file, &shards[number], supply);
-            return checkpoint.save(&shards, total, &mut write);
+        if self.metadata.len() > MAX_METADATA_KEYS - 2 {
+            let (count, most) = (self.metadata.len(), MAX_METADATA_KEYS - 2);
+            bail!(Format, "its metadata has {count} keys, and the most is {most}");
         }
-        replace(path, &mut |file| self.write(file, &shards[0], supply))?;
-        checkpoint.map_or(Ok(()), |checkpoint| checkpoint.remove_shards())
+        let (shards, names) = (self.shards(), Names::of(path).filter(|_| !path.is_dir()));
+        if self.max_shard_bytes.is_some() && names.is_none() {
+            bail!(
+                InvalidArgument,
+                "to be saved in shards, it must be a file like model.safetensors"
+            );
+        }
+        let in_shards = shards.len() > 1 || is_index(path);
+        let mut write_whole = |file: &mut File| self.write(file, &shards[0], None, supply);
+        match names {
+            Some(_) if in_shards && is_stream(path) => {
+                bail!(InvalidArgument, "shards cannot be saved to a pipe or a device")
+            }
+            Some(names) if in_shards => {
+                let total =
+                    self.tensors.values().map(|tensor| tensor.bytes).fold(0, u64::saturating_add);
+                Checkpoint::new(names).save_shards(&shards, total, &mut |number, file| {
+                    self.write_shard(file, &shards[number], supply)
+                })
+            }
+            Some(names) if !is_stream(path) => Checkpoint::new(names).save_whole(&mut write_whole),
+            _ => replace(path, &mut write_whole),
+        }
     }
 
     /// The names in each shard, of which there is at least one.
@@ -176,11 +199,34 @@ impl<'a> SafetensorsWriter<'a> {
         shards
     }
 
-    fn write(&self, file: &mut File, names: &[&str], supply: Supply<'_>) -> Result<()> {
-        // The widest elements come first, which aligns every tensor.
+    /// Writes a shard, and gives its id. The id is a hash of the rest of the shard, so that the same
+    /// contents still give the same bytes. It goes into the header last.
+    fn write_shard(&self, file: &mut File, names: &[&str], supply: Supply<'_>) -> Result<String> {
+        let spelled = |hash: u128| format!("{hash:032x}");
+        let mut hashed = Hashed { file, hasher: XxHash3_128::new() };
+        self.write(&mut hashed, names, Some(&spelled(0)), supply)?;
+        let id = spelled(hashed.hasher.finish_128());
+        let header = self.header(&self.in_file_order(names), Some(&id))?;
+        file.rewind().and_then(|()| file.write_all(&header)).map_err(io_error)?;
+        Ok(id)
+    }
+
+    /// The widest elements come first, which aligns every tensor.
+    fn in_file_order<'n>(&self, names: &[&'n str]) -> Vec<(&'n str, &Planned<'a>)> {
         let mut order = Vec::from_iter(names.iter().map(|&name| (name, &self.tensors[name])));
         order.sort_by_key(|(_, tensor)| Reverse(tensor.dtype.size()));
-        file.write_all(&self.header(&order)?).map_err(io_error)?;
+        order
+    }
+
+    fn write(
+        &self,
+        file: &mut dyn Write,
+        names: &[&str],
+        shard_id: Option<&str>,
+        supply: Supply<'_>,
+    ) -> Result<()> {
+        let order = self.in_file_order(names);
+        file.write_all(&self.header(&order, shard_id)?).map_err(io_error)?;
         for (name, tensor) in order {
             let (declared, mut written) = ((tensor.dtype, tensor.layout), false);
             let slot = Slot { file, declared, written: &mut written };
@@ -196,11 +242,13 @@ impl<'a> SafetensorsWriter<'a> {
         Ok(())
     }
 
-    fn header(&self, order: &[(&str, &Planned<'_>)]) -> Result<Vec<u8>> {
+    fn header(&self, order: &[(&str, &Planned<'_>)], shard_id: Option<&str>) -> Result<Vec<u8>> {
         let (mut fields, mut end) = (Map::new(), 0u64);
-        if !self.metadata.is_empty() {
-            fields.insert(METADATA.into(), json!(self.metadata));
-        }
+        // Hugging Face's loaders refuse metadata that has no format.
+        let mut metadata = BTreeMap::from([("format", "pt")]);
+        metadata.extend(self.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        metadata.extend(shard_id.map(|id| (SHARD_ID, id)));
+        fields.insert(METADATA.into(), json!(metadata));
         for &(name, Planned { dtype, layout, bytes, .. }) in order {
             let offsets = [end, end.saturating_add(*bytes)];
             let spelling = dtype.to_string().to_uppercase();
@@ -220,6 +268,25 @@ impl<'a> SafetensorsWriter<'a> {
             );
         }
         Ok([&length.to_le_bytes(), &text[..]].concat())
+    }
+}
+
+/// A file that hashes what is written to it.
+struct Hashed<'a> {
+    file: &'a mut File,
+    hasher: XxHash3_128,
+}
+
+impl Write for Hashed<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // A piece that has just been written is still in the cache.
+        let count = self.file.write(&bytes[..bytes.len().min(BUFFER_BYTES)])?;
+        self.hasher.write(&bytes[..count]);
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

@@ -139,15 +139,11 @@ fn a_request_that_does_not_fit_names_the_path_and_the_tensor() {
 }
 
 #[test]
-fn a_byte_that_is_no_bool_never_reaches_a_tensor() {
-    let mut bytes = vec![1; BUFFER + 10];
-    bytes[BUFFER + 3] = 2;
-    let (_path, file) = write(&[("mask", Dtype::BOOL, &[bytes.len()], &bytes)]);
-    let mut mask = Tensor::from_fn(&cpu(), [bytes.len()], |_| false).unwrap();
-    let parts = ["\"mask\"", "element 262147 is 2"];
-    assert_fails(file.load_into("mask", &mut mask), ErrorKind::Format, &parts);
-    assert!(!mask.get([BUFFER + 3]).unwrap());
-    assert_fails(file.convert::<f32>("mask", &cpu()), ErrorKind::Format, &parts);
+fn any_bool_byte_but_zero_is_true() {
+    let (_path, file) = write(&[("mask", Dtype::BOOL, &[4], &[0, 1, 2, 255])]);
+    let mask = file.load::<bool>("mask", &cpu()).unwrap();
+    assert_eq!(mask.to_vec().unwrap(), [false, true, true, true]);
+    assert_eq!(file.convert::<u8>("mask", &cpu()).unwrap().to_vec().unwrap(), [0, 1, 1, 1]);
 }
 
 #[test]

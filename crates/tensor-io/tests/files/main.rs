@@ -1,8 +1,11 @@
 //! Checks the readers and writers against the `safetensors` and `npyz` crates, and against Python.
 
 mod bad_input;
+mod changed;
+mod convert;
 mod forge;
 mod heap;
+mod json_memory;
 mod load;
 mod malformed;
 mod mutations;
@@ -13,13 +16,18 @@ mod python;
 mod read_npy;
 #[cfg(unix)]
 mod replace;
+#[cfg(unix)]
+mod rights;
+mod saves;
 mod shards;
+mod stored;
 mod write;
 mod write_npy;
 
 use std::fmt::Debug;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use tempfile::NamedTempFile;
 use tensor_core::{Cpu, Device, ErrorKind, Result};
@@ -49,4 +57,28 @@ fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
     let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
     names.sort();
     names
+}
+
+const CHILD_FOLDER: &str = "TENSOR_IO_TEST_FOLDER";
+
+/// Runs the calling test again in a process of its own, where [`child_folder`] gives `folder`.
+fn child(folder: &Path) -> Command {
+    // This name needs no right to the folders above the program.
+    let linux = cfg!(target_os = "linux").then(|| "/proc/self/exe".into());
+    let mut command = Command::new(linux.unwrap_or_else(|| std::env::current_exe().unwrap()));
+    command.args(["--exact", "--nocapture", std::thread::current().name().unwrap()]);
+    command.env(CHILD_FOLDER, folder);
+    command
+}
+
+fn child_folder() -> Option<PathBuf> {
+    std::env::var_os(CHILD_FOLDER).map(PathBuf::from)
+}
+
+#[cfg(unix)]
+#[track_caller]
+fn assert_passes(child: &mut Command) {
+    let output = child.output().unwrap();
+    let [report, errors] = [&output.stdout, &output.stderr].map(|x| String::from_utf8_lossy(x));
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}{errors}");
 }

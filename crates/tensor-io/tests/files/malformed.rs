@@ -65,12 +65,15 @@ fn a_false_entry_is_rejected_by_name() {
         (entry("U8", &[4], [4, 8]), "0..4, belongs to no tensor"),
         (json!({ "dtype": "U8", "shape": [-8], "data_offsets": [0, 8] }), "-8"),
         (json!({ "dtype": "U8", "shape": [8] }), "data_offsets"),
+        (entry("U8", &[1; 65], [0, 1]), "more than 64"),
         (json!(7), "no dtype"),
     ];
     for (entry, message) in cases {
         assert_rejected(&with_header(json!({ "x": entry }), &[0; 8]), &["\"x\"", message]);
     }
     assert_rejected(&with_header(json!({ "__metadata__": { "a": 1 } }), &[]), &["__metadata__"]);
+    let twice = format!(r#"{{"x": {0}, "x": {0}}}"#, entry("U8", &[0], [0, 0]));
+    assert_rejected(&with_header(twice, &[]), &["two tensors are named \"x\""]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::json;
-use tensor_core::{AnyTensor, Result};
+use tensor_core::{AnyTensor, Result, Tensor};
 use tensor_io::{Npy, Safetensors};
 use tensor_testkit::mutants;
 
@@ -83,8 +83,9 @@ fn a_damaged_npy_file_loads_as_its_stream_does() {
         || Npy::open(&path)?.load_any(&device),
         |bytes, tensor| {
             assert!(bytes_of(&tensor) < bytes.len());
-            let streamed = Npy::from_reader(bytes).unwrap().convert::<i64>(&device).unwrap();
-            assert_eq!(streamed, tensor.convert::<i64>().unwrap());
+            let streamed = Npy::from_reader(bytes).unwrap().convert::<f64>(&device).unwrap();
+            let bits = |x: Tensor<f64>| Vec::from_iter(x.iter().unwrap().map(f64::to_bits));
+            assert_eq!(bits(streamed), bits(tensor.convert().unwrap()));
         },
     );
 }

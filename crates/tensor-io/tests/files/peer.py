@@ -69,7 +69,7 @@ def check(folder):
     assert index["metadata"]["total_size"] == sum(array.nbytes for array in ARRAYS.values())
     for name, shard in index["weight_map"].items():
         with safe_open(folder / shard, "np") as file:
-            assert file.metadata() == {"format": "np"}
+            assert file.metadata() == {"format": "np", "tensor_io_shard_id": index["shard_ids"][shard]}
             arrays[name] = file.get_tensor(name)
     check_all(arrays)
 

@@ -138,7 +138,7 @@ fn what_a_tensor_cannot_hold_is_named_with_the_path() {
     let nested = "[".repeat(30_000) + &"]".repeat(30_000);
     for (descr, shape, kind, cause) in [
         ("'<c8'", "(1,)", ErrorKind::DType, "complex64"),
-        ("'>i2'", "(1,)", ErrorKind::DType, "int16"),
+        ("'|V2'", "(1,)", ErrorKind::DType, "void16, which loads only as bf16"),
         ("'<f16'", "(0,)", ErrorKind::DType, "float128"),
         ("'|O'", "(99999999999999,)", ErrorKind::DType, "object"),
         ("'<M8[ns]'", "(1,)", ErrorKind::DType, "datetime64"),
@@ -147,7 +147,6 @@ fn what_a_tensor_cannot_hold_is_named_with_the_path() {
         (&nested, "()", ErrorKind::DType, "structured"),
         ("'|u1'", nine_axes, ErrorKind::Shape, "9 axes, and the most is 8"),
         ("'|u1'", "(0, 9999999999, 9999999999)", ErrorKind::Overflow, "addressed"),
-        ("'|b1'", "(3,)", ErrorKind::Format, "element 2 is 2"),
     ] {
         let file = file_of(&npy(descr, shape, &[0, 1, 2, 3, 4, 5, 6, 7]));
         let (open, parts) = (|| Npy::open(&file).unwrap(), [cause, file.path().to_str().unwrap()]);

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::Read;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{FileExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use tempfile::tempdir;
@@ -69,18 +69,19 @@ fn a_read_only_file_is_replaced_only_by_a_user_who_could_write_it() {
 }
 
 #[test]
-fn links_stay_links_whether_or_not_their_target_exists() {
+fn a_link_is_replaced_and_its_target_is_left_alone() {
     let folder = tempdir().unwrap();
     let at = |name| folder.path().join(name);
-    fs::create_dir(at("sub")).unwrap();
-    symlink("sub/second", at("first")).unwrap();
-    symlink("real.npy", at("sub/second")).unwrap();
-    for _ in 0..2 {
-        save(at("first")).unwrap();
-        assert!(at("first").is_symlink() && at("sub/second").is_symlink());
-        assert_eq!(fs::read(at("sub/real.npy")).unwrap(), expected());
-        fs::write(at("sub/real.npy"), "old").unwrap();
+    fs::write(at("blob"), "shared").unwrap();
+    fs::set_permissions(at("blob"), Permissions::from_mode(0o640)).unwrap();
+    for (link, target) in [("linked", "blob"), ("broken", "gone")] {
+        symlink(target, at(link)).unwrap();
+        save(at(link)).unwrap();
+        assert!(!at(link).is_symlink());
+        assert_eq!(fs::read(at(link)).unwrap(), expected());
     }
+    assert_eq!((fs::read(at("blob")).unwrap(), mode(&at("linked"))), (b"shared".into(), 0o640));
+    assert_eq!(names_in(&folder), ["blob", "broken", "linked"]);
 }
 
 #[test]
@@ -94,7 +95,18 @@ fn a_pipe_is_written_directly() {
 }
 
 #[test]
-fn a_file_named_by_its_descriptor_is_appended_to() {
+fn a_second_save_to_a_descriptor_takes_the_place_of_the_first() {
+    let file = tempfile::tempfile().unwrap();
+    let path = format!("/dev/fd/{}", file.as_raw_fd());
+    save_npy(&path, View::from_slice([100], &[0u8; 100]).unwrap()).unwrap();
+    save(&path).unwrap();
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    assert_eq!(bytes, expected());
+}
+
+#[test]
+fn a_descriptor_that_was_opened_for_appending_is_appended_to() {
     let folder = tempdir().unwrap();
     let (path, link) = (folder.path().join("log"), folder.path().join("stdout"));
     fs::write(&path, "old").unwrap();
@@ -156,17 +168,18 @@ fn a_file_has_no_name_for_a_kill_to_leave_until_it_is_whole() -> Result<()> {
     Ok(())
 }
 
-#[cfg(target_os = "linux")]
 #[test]
-fn the_name_that_a_kill_left_is_removed_unless_a_save_is_using_it() {
+fn the_drafts_of_killed_saves_are_removed_and_that_of_a_running_one_stays() {
     let folder = tempdir().unwrap();
-    let (path, passing) = (folder.path().join("out"), folder.path().join("out.tensor-io-new"));
-    fs::write(&path, "old").unwrap();
-    let other_save = File::create(&passing).unwrap();
-    other_save.lock().unwrap();
-    save(&path).unwrap();
-    assert_eq!((passing.exists(), fs::read(&path).unwrap()), (true, expected()));
-    other_save.unlock().unwrap();
-    save(&path).unwrap();
+    let at = |name: &str| folder.path().join(name);
+    let [running, ..] = [1, 2, 5].map(|id| {
+        fs::write(at(&format!(".out.tensor-io-{id}.new")), "half").unwrap();
+        File::create(at(&format!(".out.tensor-io-{id}.lock"))).unwrap()
+    });
+    running.lock().unwrap();
+    save(at("out")).unwrap();
+    assert_eq!(names_in(&folder), [".out.tensor-io-1.lock", ".out.tensor-io-1.new", "out"]);
+    running.unlock().unwrap();
+    save(at("out")).unwrap();
     assert_eq!(names_in(&folder), ["out"]);
 }

@@ -10,7 +10,7 @@ use tensor_io::{Safetensors, SafetensorsWriter};
 
 use crate::{assert_fails, cpu, forge, names_in};
 
-const INDEX: &str = "model.safetensors.index.json";
+pub const INDEX: &str = "model.safetensors.index.json";
 const SIZES: [(&str, usize); 5] = [("a", 30), ("b", 6), ("c", 4), ("d", 1), ("e", 0)];
 
 /// A shard whose tensors are each one byte: their name.
@@ -37,27 +37,43 @@ fn usual() -> TempDir {
 }
 
 /// The bytes of all its tensors.
-fn contents(path: impl AsRef<Path>) -> Vec<u8> {
+pub fn contents(path: impl AsRef<Path>) -> Vec<u8> {
     let file = Safetensors::open(path).unwrap();
     let load = |name| file.load::<u8>(name, &cpu()).unwrap().to_vec().unwrap();
     file.entries().flat_map(|entry| load(entry.name())).collect()
 }
 
 /// Saves 41 bytes of `value`, and calls `before` with each tensor's name.
-fn save(folder: &Path, most: u64, value: u8, before: impl Fn(&str) -> Result<()>) -> Result<()> {
+pub fn save(
+    folder: &Path,
+    most: u64,
+    value: u8,
+    before: impl Fn(&str) -> Result<()>,
+) -> Result<()> {
+    save_as(&folder.join("model.safetensors"), Some(most), value, before)
+}
+
+pub fn save_as(
+    path: &Path,
+    most: Option<u64>,
+    value: u8,
+    before: impl Fn(&str) -> Result<()>,
+) -> Result<()> {
     let mut writer = SafetensorsWriter::new();
     for (name, size) in SIZES {
         writer.declare(name, DType::U8, [size])?;
     }
-    writer.metadata("format", "pt").max_shard_bytes(most);
-    writer.save_with(folder.join("model.safetensors"), |name, slot| {
+    if let Some(most) = most {
+        writer.max_shard_bytes(most);
+    }
+    writer.save_with(path, |name, slot| {
         before(name)?;
         let size = SIZES.iter().find(|tensor| tensor.0 == name).unwrap().1;
         slot.write(View::from_slice([size], &vec![value; size])?)
     })
 }
 
-fn standard_names(count: usize) -> Vec<String> {
+pub fn standard_names(count: usize) -> Vec<String> {
     if count == 1 {
         return vec!["model.safetensors".into()];
     }
@@ -157,7 +173,7 @@ fn shards_are_filled_in_order_and_indexed_as_transformers_does() -> Result<()> {
     let read = |name: &str| fs::read(folder.path().join(name)).unwrap();
     let map = json!({"a": names[0], "b": names[1], "c": names[1], "d": names[2], "e": names[2]});
     let index: Value = serde_json::from_slice(&read(INDEX)).unwrap();
-    assert_eq!(index, json!({"metadata": {"total_size": 41}, "weight_map": map}));
+    assert_eq!((&index["metadata"], &index["weight_map"]), (&json!({"total_size": 41}), &map));
     for (name, size) in SIZES {
         let bytes = read(map[name].as_str().unwrap());
         let shard = safetensors::SafeTensors::deserialize(&bytes).unwrap();
@@ -209,20 +225,87 @@ fn a_save_clears_up_after_killed_ones_and_leaves_other_files() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn the_index_decides_between_a_base_shard_and_its_patch() {
+    let folder = with_index(json!({"a": "patch", "b": "two", "c": "one"}));
+    let header = json!({"a": {"dtype": "U8", "shape": [], "data_offsets": [0, 1]}});
+    fs::write(folder.path().join("patch"), forge::safetensors(header, b"A")).unwrap();
+    assert_eq!(contents(&folder), b"cAb");
+    let repeated = r#"{"weight_map": {"a": "patch", "c": "one", "a": "one"}}"#;
+    fs::write(folder.path().join(INDEX), repeated).unwrap();
+    assert_eq!(contents(&folder), b"ca");
+}
+
+#[test]
+fn a_variant_is_found_and_replaced_under_each_name_that_hugging_face_gives_it() -> Result<()> {
+    for (index, shard_name) in [
+        ("model.safetensors.index.fp16.json", "model.fp16-00001-of-00001.safetensors"),
+        ("model.safetensors.fp16.index.json", "model-00001-of-00001.fp16.safetensors"),
+    ] {
+        let folder = tempdir().unwrap();
+        let at = |name: &str| folder.path().join(name);
+        fs::write(at(shard_name), shard("v")).unwrap();
+        fs::write(at(index), json!({"weight_map": {"v": shard_name}}).to_string()).unwrap();
+        for name in ["", "model.fp16.safetensors", index] {
+            assert_eq!(contents(at(name)), b"v", "{name}");
+        }
+        fs::write(at("net.safetensors"), shard("n")).unwrap();
+        assert_eq!(contents(&folder), b"n");
+        save_as(&at("model.fp16.safetensors"), Some(30), 7, |_| Ok(()))?;
+        assert_eq!((contents(at(index)), names_in(&folder).len()), (vec![7; 41], 4));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_shard_of_another_save_is_refused_and_equal_saves_have_equal_bytes() -> Result<()> {
+    let [first, same, other] = [1, 1, 2].map(|value| {
+        let folder = tempdir().unwrap();
+        save(folder.path(), 10, value, |_| Ok(())).unwrap();
+        folder
+    });
+    let names = standard_names(3);
+    let read = |folder: &TempDir, name| fs::read(folder.path().join(name)).unwrap();
+    assert!(names.iter().all(|name| read(&first, name) == read(&same, name)));
+    assert!(Safetensors::open(&first)?.metadata().keys().eq(["format"]));
+    fs::write(first.path().join(&names[1]), read(&other, &names[1])).unwrap();
+    assert_fails(Safetensors::open(&first), ErrorKind::Format, &[&names[1], "another save"]);
+    Ok(())
+}
+
 #[cfg(unix)]
 #[test]
-fn new_shards_are_as_private_as_the_checkpoint_that_they_replace() -> Result<()> {
-    use std::os::unix::fs::PermissionsExt;
+fn more_shards_than_descriptors_open_and_are_never_mixed() -> Result<()> {
+    use rustix::process::{Resource, Rlimit, setrlimit};
 
-    let folder = tempdir().unwrap();
-    save(folder.path(), 41, 0, |_| Ok(()))?;
-    let at = |name: &str| folder.path().join(name);
-    fs::set_permissions(at("model.safetensors"), fs::Permissions::from_mode(0o600)).unwrap();
-    for _ in 0..2 {
-        save(folder.path(), 10, 1, |_| Ok(()))?;
-        for name in &standard_names(3)[..3] {
-            assert_eq!(fs::metadata(at(name)).unwrap().permissions().mode() & 0o777, 0o600);
+    let Some(folder) = crate::child_folder() else {
+        crate::assert_passes(&mut crate::child(tempdir().unwrap().path()));
+        return Ok(());
+    };
+    setrlimit(Resource::Nofile, Rlimit { current: Some(24), maximum: Some(24) }).unwrap();
+    let save = |values: &[u8]| {
+        let mut writer = SafetensorsWriter::new();
+        for (at, value) in values.chunks(1).enumerate() {
+            writer.add(&format!("{at:02}"), View::from_slice([1], value)?)?;
         }
-    }
+        writer.max_shard_bytes(1).save(folder.join("model.safetensors"))
+    };
+    let counting = Vec::from_iter(0..60);
+    save(&counting)?;
+    let held = Safetensors::open(&folder)?;
+    assert_eq!(contents(&folder), counting);
+    save(&[99; 60])?;
+    assert_eq!(held.load::<u8>("01", &cpu())?.to_vec()?, [1]);
+    assert_fails(held.load::<u8>("59", &cpu()), ErrorKind::Format, &["00060-of", "has changed"]);
+
+    // As if it had been opened just before a save gave the shards their usual names.
+    let (usual, marked) = ("00060-of-00060.safe", "00060-of-00060.new1.safe");
+    let [from, to] = [usual, marked].map(|name| folder.join(format!("model-{name}tensors")));
+    let index = fs::read_to_string(folder.join(INDEX)).unwrap();
+    fs::write(folder.join(INDEX), index.replace(usual, marked)).unwrap();
+    fs::rename(&from, &to).unwrap();
+    let early = Safetensors::open(&folder)?;
+    fs::rename(&to, &from).unwrap();
+    assert_eq!(early.load::<u8>("59", &cpu())?.to_vec()?, [99]);
     Ok(())
 }

@@ -157,3 +157,27 @@ fn added_tensors_of_several_types_are_saved_without_being_asked_for() -> Result<
     assert_eq!([data("any"), data("late")], [[0, 1, 2, 3, 4, 5]; 2]);
     Ok(())
 }
+
+#[test]
+fn the_format_is_pt_unless_it_is_set() -> Result<()> {
+    let (file, mut writer) = (NamedTempFile::new().unwrap(), SafetensorsWriter::new());
+    let format = |writer: &SafetensorsWriter<'_>| {
+        writer.save(&file).unwrap();
+        let (_, header) = SafeTensors::read_metadata(&fs::read(&file).unwrap()).unwrap();
+        header.metadata().as_ref().unwrap()["format"].clone()
+    };
+    assert_eq!(format(&writer), "pt");
+    assert_eq!(format(writer.metadata("steps", "3")), "pt");
+    assert_eq!(format(writer.metadata("format", "mlx")), "mlx");
+    Ok(())
+}
+
+#[test]
+fn metadata_that_would_not_open_is_not_saved() -> Result<()> {
+    let (file, mut writer) = (NamedTempFile::new().unwrap(), SafetensorsWriter::new());
+    (0..65_534).for_each(|key| _ = writer.metadata(&key.to_string(), ""));
+    writer.save(&file)?;
+    assert_fails(writer.metadata("more", "").save(&file), ErrorKind::Format, &["65535 keys"]);
+    assert_eq!(Safetensors::open(&file)?.metadata().len(), 65_535);
+    Ok(())
+}

@@ -67,8 +67,9 @@ impl Recipe {
         }
         read_if_present(&folder.join("config_sentence_transformers.json"), ModelFile::check)?;
 
-        let modules = read_if_present(&folder.join(MODULES), |list| Modules::check(list, folder))?;
-        let (encoder, pooling) = match modules {
+        let list = Some(folder.join(MODULES)).filter(|path| !is_absent(path));
+        let modules = list.map(|path| text::read(&path, |json| Modules::parse(json, folder)));
+        let (encoder, pooling) = match modules.transpose()? {
             Some(Modules { encoder, pooling, normalise }) => {
                 recipe.normalise = normalise;
                 (encoder, Some(read(&pooling.join("config.json"), PoolingFile::modes)?))
@@ -130,9 +131,11 @@ struct Modules {
 }
 
 impl Modules {
-    fn check(list: Vec<Module>, folder: &Path) -> Result<Self> {
+    fn parse(json: &str, folder: &Path) -> Result<Self> {
         const ORDER: [&str; 3] = ["Transformer", "Pooling", "Normalize"];
         const RULE: &str = "only Transformer, then Pooling, then Normalize or nothing is supported";
+        text::check_json_values(json, 1000).context(RULE)?;
+        let list: Vec<Module> = serde_json::from_str(json)?;
         for (index, Module { class, path }) in list.iter().enumerate() {
             // The classes have moved between the package's modules, but have kept their names.
             let name = class.strip_prefix("sentence_transformers.");

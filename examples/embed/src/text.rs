@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 const ADVICE: &str = "save the text as UTF-8, or as UTF-16 with a byte-order mark";
 const MARK: char = '\u{feff}';
@@ -11,6 +11,14 @@ const MARK: char = '\u{feff}';
 pub fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
     let read = || parse(&decode(fs::read(path)?)?);
     read().with_context(|| path.display().to_string())
+}
+
+/// Fails if `json` has more than about `most` values, each of which may cost a parser hundreds of
+/// bytes. The count is never too low: it takes in the commas and brackets within strings too.
+pub fn check_json_values(json: &str, most: usize) -> Result<()> {
+    let values = json.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    ensure!(values <= most, "it has about {values} values, and the limit is {most}");
+    Ok(())
 }
 
 /// Decodes UTF-8, or UTF-16 that starts with a byte-order mark, and drops the mark. Anything else

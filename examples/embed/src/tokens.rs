@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use embed::{Config, text};
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{Encoding, PostProcessor, TruncationDirection};
@@ -12,6 +12,9 @@ use tokenizers::{Encoding, PostProcessor, TruncationDirection};
 const FIRST_PREFIX: usize = 16 << 10;
 /// A text is cut here even if it has few tokens, as one of blanks or of one endless word has.
 const LAST_PREFIX: usize = 1 << 20;
+/// The JSON values that a file may have for each token, and besides. An added token takes about 9.
+const VALUES_PER_TOKEN: usize = 16;
+const OTHER_VALUES: usize = 4096;
 
 /// The ids of one text, special tokens included. There is at least one.
 pub struct Tokens {
@@ -51,6 +54,10 @@ impl Tokenizer {
     fn parse(json: &str, config: &Config) -> Result<Self> {
         // This gives the line and column of a syntax error, where `tokenizers` may panic.
         serde_json::from_str::<serde::de::IgnoredAny>(json)?;
+        let rows = config.vocabulary;
+        let most = rows.saturating_mul(VALUES_PER_TOKEN).saturating_add(OTHER_VALUES);
+        text::check_json_values(json, most)
+            .with_context(|| format!("it is too large for the vocab_size {rows} of config.json"))?;
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(Error::from_boxed)?;
         // MiniLM's file asks for padding and truncation to 128 tokens.
         inner.with_padding(None).with_truncation(None).map_err(Error::from_boxed)?;
@@ -60,7 +67,7 @@ impl Tokenizer {
             inner.with_normalizer(Some(steps)).map_err(Error::from_boxed)?;
         }
 
-        let (tokens, rows) = (inner.get_vocab_size(false), config.vocabulary);
+        let tokens = inner.get_vocab_size(false);
         ensure!(tokens <= rows, "it has {tokens} tokens, but config.json has vocab_size {rows}");
         let special = inner.get_post_processor().map_or(0, |post| post.added_tokens(false));
         ensure!(special > 0, "it does not add the [CLS] and [SEP] tokens that BERT expects");

@@ -125,6 +125,7 @@ fn a_tokenizer_that_is_json_but_broken_is_named() {
         ("/post_processor", template, "tokenizer.json"),
         ("/post_processor/cls/1", json!(77777), "77777"),
         ("/model/vocab/cat", json!(99999), "99999"),
+        ("/truncation/stride", json!(vec![[0]; 3000]), "too large for the vocab_size 14"),
         ("/model/unk_token", json!("[ABSENT]"), "[UNK]"),
     ];
     for (field, value, message) in cases {

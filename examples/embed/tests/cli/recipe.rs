@@ -164,6 +164,7 @@ fn what_is_not_supported_is_refused_by_name() {
         (MODULES, modules(&[]), "no Transformer"),
         (MODULES, changed("/0/type", "custom.Transformer"), "custom.Transformer"),
         (MODULES, changed("/1/path", "../other"), "../other"),
+        (MODULES, modules(&["Pooling"; 300]), "the limit is 1000"),
         (MODULES, json!({}), "expected a sequence"),
         (POOLING, flags(&[]), "0 pooling modes"),
         (POOLING, json!({ "pooling_mode": "median" }), "median"),

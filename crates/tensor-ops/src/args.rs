@@ -108,6 +108,19 @@ impl GatherArgs<'_> {
         [in_x, in_indices]
     }
 
+    /// Over the indices in row-major order, with the places in `indices` and in `out`.
+    pub(crate) fn places(&self) -> Walk<2> {
+        Walk::new(self.indices.shape(), [self.indices.strides(), &self.out.strides()[self.axis..]])
+    }
+
+    /// Over the slice that one index names, with the places in `x` and in `out`.
+    pub(crate) fn columns(&self) -> Walk<2> {
+        let (rank, mut shape) = (self.out.shape().len(), [1; MAX_RANK]);
+        shape[..rank].copy_from_slice(self.out.shape());
+        shape[self.axis..][..self.indices.shape().len()].fill(1);
+        Walk::unordered(&shape[..rank], [&self.strides()[0], self.out.strides()])
+    }
+
     /// Over `out` in its order in memory, with the places in `out`, `x` and `indices`.
     pub(crate) fn walk(&self) -> Walk<3> {
         let [in_x, in_indices] = self.strides();

@@ -93,8 +93,9 @@ pub enum Kernel<'a> {
     /// The output has the shape of `x` with that of the indices in place of the axis.
     Gather { axis: usize },
     /// The indices, as for a gather from the output, and numbers in the shape that this would give.
-    /// Each is added to the element that it would have come from, in the indices' row-major order.
-    /// The output is written already.
+    /// Each is added to the element that it would have come from, in the indices' row-major order,
+    /// and with the rounding that [`scatter_add`](crate::scatter_add) documents. The output is written
+    /// already.
     ScatterAdd { axis: usize },
     /// Float `q` `[.., queries, d]`, `k` `[.., keys, d]`, `v` `[.., keys, dv]` and perhaps a bool mask
     /// `[.., queries, keys]`, all broadcast to the output's leading axes. `d` and `keys` may be zero.
@@ -106,9 +107,9 @@ pub enum Kernel<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
-    /// For numbers.
+    /// For every type. The output is i64 unless `x` holds floats.
     Sum,
-    /// For numbers.
+    /// As `Sum`.
     Product,
     /// For floats.
     Mean,

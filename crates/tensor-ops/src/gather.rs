@@ -8,6 +8,9 @@ use crate::eager::{Eager, Input};
 use crate::op::Op;
 use crate::operands::{joined, numbers, same_type};
 
+/// The repeats of an index that a scatter-add of floats adds without compensation.
+pub(crate) const PLAIN_REPEATS: usize = 4096;
+
 /// The slices of `x` at `indices` along `axis`, as NumPy's `take`: the shape of `indices` replaces
 /// that axis, and a negative index counts from the end. Fails if there is no such axis, if an index
 /// is out of bounds, or unless the indices are u32, i32 or i64.
@@ -36,9 +39,12 @@ pub fn gather_into<D: Destination>(
     Eager::new(Op::Gather { axis, from_end: true }, &inputs).write(to)
 }
 
-/// `x`, with each of `updates` added to the element that [`gather`] would have taken it from. An
-/// index may repeat: its updates are added in order, so the result is always the same. Fails as
-/// `gather` does, for bool, and unless `updates` has the shape that `gather` would give.
+/// `x`, with each of `updates` added to the element that [`gather`] would have taken it from. Fails
+/// as `gather` does, for bool, and unless `updates` has the shape that `gather` would give.
+///
+/// An index may repeat: its updates are added in order, so the result is always the same. A half
+/// type is added in f32 and rounded once. Past 4,096 repeats the sum is compensated by Kahan's method,
+/// so that its error stops growing.
 ///
 /// ```
 /// # use tensor_core::View;

@@ -11,7 +11,7 @@ use crate::placed::{Form, Placer, Rng, Values, any_shape, pick, run};
 
 cases! {
     Nothing => [
-        repeats_add_in_order for TYPES[..8].iter().copied(),
+        repeats_add_in_order_and_round_once for TYPES[..8].iter().copied(),
         a_bad_index_is_named_and_nothing_is_written,
         a_zero_divisor_is_found_and_nothing_is_written for [DType::I32, DType::I64, DType::U8, DType::U32],
     ];
@@ -20,7 +20,7 @@ cases! {
 /// Of such different sizes that another order gives other bits.
 const UNEVEN: Values = |rng, _| rng.random_range(-1.0..1.0) * rng.random_range(-3.0..4.0f64).exp();
 
-fn repeats_add_in_order(target: Target, dtype: DType) -> Result<()> {
+fn repeats_add_in_order_and_round_once(target: Target, dtype: DType) -> Result<()> {
     let mut placer = Placer::new(target.open()?, dtype);
     // Like the gradients of an embedding and of a cross-entropy, then runs of about 32 repeats.
     let mut problems = vec![
@@ -62,9 +62,10 @@ fn check(placer: &mut Placer, shape: &[usize], axis: usize, of_indices: &[usize]
         *total = if dtype == DType::U8 {
             (*total + update) % 256.0
         } else {
-            rounded(dtype, *total + update)
+            rounded(if dtype.size() == 2 { DType::F32 } else { dtype }, *total + update)
         };
     }
+    want.iter_mut().for_each(|total| *total = rounded(dtype, *total));
     for result in [&to, &x] {
         run(Op::ScatterAdd { axis }, &[&x, &indices, &updates], &[result])?;
         let case = &format!("{updates:?} at {indices:?} along {axis} of {x:?} to {result:?}");

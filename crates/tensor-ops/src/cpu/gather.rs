@@ -1,25 +1,24 @@
-//! Checking integers, and copying or adding to the elements that indices name.
+//! Checking integers, and copying the elements that indices name.
 
-use tensor_core::__private::Walk;
 use tensor_core::backend::RawView;
-use tensor_core::{Cpu, DType, match_dtype, with_float};
-use tensor_simd::Lanes;
+use tensor_core::{Cpu, DType, match_dtype};
 
-use super::function::Function;
-use super::line::{Line, address};
-use super::loops::Io;
+use super::line::Line;
 use crate::args::{GatherArgs, distinct};
-use crate::backend::{Fault, Pointwise};
+use crate::backend::Fault;
 
 /// The elements that are worth a thread.
-const GRAIN: usize = 1 << 16;
+pub(super) const GRAIN: usize = 1 << 16;
 
 /// The place along the axis that an index names.
 ///
 /// # Safety
 /// The indices have a written element at `offset`.
 #[inline(always)]
-unsafe fn index_at(&GatherArgs { x, axis, indices, .. }: &GatherArgs<'_>, offset: isize) -> isize {
+pub(super) unsafe fn index_at(
+    &GatherArgs { x, axis, indices, .. }: &GatherArgs<'_>,
+    offset: isize,
+) -> isize {
     // SAFETY: the caller's promise.
     let index = unsafe {
         match indices.dtype() {
@@ -91,61 +90,4 @@ unsafe fn gather_as<T>(cpu: &Cpu, args: &GatherArgs<'_>) {
             }
         }
     });
-}
-
-/// # Safety
-/// As for [`Kernel::ScatterAdd`](crate::backend::Kernel::ScatterAdd).
-pub(super) unsafe fn scatter_add(cpu: &Cpu, args: &GatherArgs<'_>) {
-    /// The least that is worth a call of the vector loop, and a look at its index from each thread.
-    const ROW: usize = 16;
-    let GatherArgs { x, axis, out: updates, .. } = *args;
-    let ([in_x, in_indices], dtype) = (args.strides(), x.dtype());
-    let walk = Walk::new(updates.shape(), [updates.strides(), &in_x, &in_indices]);
-    if walk.steps() != [1, 1, 0] || walk.axes()[0].0 < ROW {
-        // SAFETY: the caller's promise. Signed integers wrap as unsigned ones do.
-        return unsafe {
-            match dtype {
-                DType::U8 => add_each(args, &walk, u8::wrapping_add),
-                DType::I32 | DType::U32 => add_each(args, &walk, u32::wrapping_add),
-                DType::I64 => add_each(args, &walk, u64::wrapping_add),
-                _ => {
-                    with_float!(dtype, T => add_each(args, &walk, |a: T, b| T::narrow(a.widen() + b.widen())))
-                }
-            }
-        };
-    }
-    // Each index belongs to one task, which adds its rows in order.
-    let add = Function::new(cpu.isa(), Pointwise::Add, dtype, dtype);
-    let tasks = (walk.count() / GRAIN).min(walk.axes()[0].0 / ROW).clamp(1, cpu.threads());
-    cpu.parallel(tasks, tasks, &|task, _| {
-        for run in walk.runs(0..walk.count()) {
-            let [from, to, index] = run.offsets;
-            // SAFETY: the caller's promise: every index is in bounds. No other task has this row.
-            unsafe {
-                let index = index_at(args, index);
-                if tasks == 1 || index as usize % tasks == task {
-                    let (from, to) =
-                        (address(updates, from), address(x, to + index * x.strides()[axis]));
-                    add.call(&Io::new(to, [to, from, from], run.len));
-                }
-            }
-        }
-    });
-}
-
-/// # Safety
-/// As for [`scatter_add`], whose walk this is. `T` has the size and alignment of the elements.
-unsafe fn add_each<T>(args: &GatherArgs<'_>, walk: &Walk<3>, add: impl Fn(T, T) -> T) {
-    let args @ GatherArgs { x, axis, out: updates, .. } = *args;
-    let (steps, stride) = (walk.steps(), x.strides()[axis]);
-    for run in walk.runs(0..walk.count()) {
-        for i in 0..run.len as isize {
-            let [from, to, index] = [0, 1, 2].map(|view| run.offsets[view] + i * steps[view]);
-            // SAFETY: the caller's promise: every index is in bounds.
-            unsafe {
-                let to = x.ptr().cast::<T>().offset(to + index_at(&args, index) * stride);
-                to.write(add(to.read(), updates.ptr().cast::<T>().offset(from).read()));
-            }
-        }
-    }
 }

@@ -12,6 +12,7 @@ mod map;
 mod norm;
 mod reduce;
 mod rows;
+mod scatter;
 mod softmax;
 mod vectors;
 
@@ -38,7 +39,8 @@ unsafe impl OpKernels for Cpu {
             self.start_threads();
         }
         Ok(match Args::of(call) {
-            Args::Map(_) | Args::Gather(_) | Args::ScatterAdd(_) => 0,
+            Args::Map(_) | Args::Gather(_) => 0,
+            Args::ScatterAdd(args) => scatter::work_bytes(&args),
             Args::Reduce(args) => reduce::work_bytes(&args),
             Args::Softmax { args, .. } => rows::work_bytes(self, args.x, args.axis),
             Args::Norm(args) => norm::work_bytes(self, &args),
@@ -55,7 +57,7 @@ unsafe impl OpKernels for Cpu {
                 Args::Softmax { args, log } => softmax::softmax(self, &args, log, work)?,
                 Args::Norm(args) => norm::norm(self, &args, work)?,
                 Args::Gather(args) => gather::gather(self, &args),
-                Args::ScatterAdd(args) => gather::scatter_add(self, &args),
+                Args::ScatterAdd(args) => scatter::scatter_add(self, &args, work)?,
                 Args::Attention(args) => attention::attention(self, &args, work)?,
             }
         }

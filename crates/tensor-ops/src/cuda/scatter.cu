@@ -1,12 +1,15 @@
 // Scatter-add with no atomics. A stable sort brings the repeats of each index together, in their
 // order, and one thread then adds all that goes to an element.
 #include "line.cuh"
+#include "sum.cuh"
 #include "unrolled.cuh"
 
 // The sorted lists that one merge joins.
 constexpr int WAYS = 8;
 // The repeats of an index that make its run a long one.
 constexpr int LONG_RUN = 32;
+// The repeats that are added without compensation, a multiple of any `AHEAD` below.
+constexpr int PLAIN_REPEATS = 4096;
 // The columns of a short run that a thread takes.
 constexpr int COLUMNS = 4;
 
@@ -73,11 +76,6 @@ template <int TYPE> struct Floats {
     typedef typename ComputedIn<TYPE>::Real Value;
 
     static DEVICE Value load(Elements x, i64 at) { return Line<TYPE>{x.ptr, 0, 1}[at]; }
-    static DEVICE Value add(Value total, Value x) {
-        if constexpr (TYPE == F16) return from_f16(to_f16(total + x));
-        else if constexpr (TYPE == BF16) return from_bf16(to_bf16(total + x));
-        else return total + x;
-    }
     static DEVICE void store(Elements x, i64 at, Value total) { Line<TYPE>{x.ptr, 0, 1}.store(at, total); }
 };
 
@@ -85,7 +83,6 @@ struct Integers {
     typedef u64 Value;
 
     static DEVICE u64 load(Elements x, i64 at) { return x.bits(at); }
-    static DEVICE u64 add(u64 total, u64 x) { return total + x; }
     static DEVICE void store(Elements x, i64 at, u64 total) { x.store_bits(at, total); }
 };
 
@@ -109,7 +106,7 @@ template <class Numbers> DEVICE void short_runs(const Scatter &s) {
 #pragma unroll 1
         do {
             i64 offset = list.offsets[i];
-            UNROLLED(c, COLUMNS) totals[c] = Numbers::add(totals[c], Numbers::load(s.updates, offset + at[c][1]));
+            UNROLLED(c, COLUMNS) totals[c] += Numbers::load(s.updates, offset + at[c][1]);
         } while (++i < list.count && list.keys[i] == key);
         UNROLLED(c, COLUMNS) Numbers::store(s.out, key * s.stride + at[c][0], totals[c]);
     }
@@ -138,15 +135,19 @@ template <class Numbers> DEVICE void long_runs(const Scatter &s) {
         if (i + LONG_RUN > list.count || list.keys[i + LONG_RUN - 1] != key) continue;
         i64 end = search(list.keys, i + LONG_RUN, list.count, key + 1);
         Offsets<2> at = s.columns.offsets((u64)task % s.columns.count);
-        Value total = Numbers::load(s.out, key * s.stride + at[0]);
+        RunningSum<Value> sum = {Numbers::load(s.out, key * s.stride + at[0])};
 #pragma unroll 1
-        for (; i < end; i += AHEAD) {
+        for (i64 first = i; i < end; i += AHEAD) {
             int left = end - i < AHEAD ? (int)(end - i) : AHEAD;
             Value terms[AHEAD];
             UNROLLED(j, AHEAD) terms[j] = Numbers::load(s.updates, list.offsets[i + (j < left ? j : 0)] + at[1]);
-            UNROLLED(j, AHEAD) total = j < left ? Numbers::add(total, terms[j]) : total;
+            if constexpr ((Value)0.5 != 0) if (i - first >= PLAIN_REPEATS) {
+                UNROLLED(j, AHEAD) if (j < left) sum.add(terms[j]);
+                continue;
+            }
+            UNROLLED(j, AHEAD) sum.total = j < left ? sum.total + terms[j] : sum.total;
         }
-        Numbers::store(s.out, key * s.stride + at[0], total);
+        Numbers::store(s.out, key * s.stride + at[0], sum.total);
     }
 }
 

@@ -1,8 +1,7 @@
 //! Scatter-add: a stable sort of the indices, then one thread for all that goes to an element.
 
-use tensor_core::__private::Walk;
+use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_core::{MAX_RANK, Result};
 use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS, blocks_for};
 use tensor_cuda::Cuda;
 
@@ -66,17 +65,11 @@ pub(super) unsafe fn scatter_add(
     mut work: Work<'_>,
 ) -> Result<()> {
     let GatherArgs { x: out, axis, indices, out: updates } = *args;
-    let (count, rank) = (indices.layout().len(), updates.shape().len());
+    let count = indices.layout().len();
     if count == 0 {
         return Ok(());
     }
-    let of_indices = axis..axis + indices.shape().len();
-    let places = [indices.strides(), &updates.strides()[of_indices.clone()]];
-    let places = Axes::of(&Walk::new(indices.shape(), places));
-    let (mut shape, [in_out, _]) = ([1; MAX_RANK], args.strides());
-    shape[..rank].copy_from_slice(updates.shape());
-    shape[of_indices].fill(1);
-    let columns = Axes::of(&Walk::unordered(&shape[..rank], [&in_out, updates.strides()]));
+    let (places, columns) = (Axes::of(&args.places()), Axes::of(&args.columns()));
 
     let lease = work.take(work_bytes(args))?;
     let array = |index: usize| lease.ptr().wrapping_add(index * count * size_of::<i64>());
@@ -110,7 +103,8 @@ mod tests {
 
     #[test]
     fn the_kernels_have_the_same_constants() {
-        for (name, value) in [("WAYS", WAYS), ("LONG_RUN", LONG_RUN), ("COLUMNS", COLUMNS)] {
+        let plain = ("PLAIN_REPEATS", crate::gather::PLAIN_REPEATS);
+        for (name, value) in [("WAYS", WAYS), ("LONG_RUN", LONG_RUN), ("COLUMNS", COLUMNS), plain] {
             assert!(include_str!("scatter.cu").contains(&format!("int {name} = {value};")));
         }
     }

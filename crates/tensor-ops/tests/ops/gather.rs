@@ -1,5 +1,5 @@
 use rand::RngExt;
-use tensor_core::{Element, ErrorKind, View, ViewMut, bf16};
+use tensor_core::{Element, ErrorKind, View, ViewMut, bf16, f16};
 use tensor_ops::{gather, gather_into, scatter_add_assign, scatter_add_into};
 
 use crate::harness::{Placed, Rng, any, assert_equal, seeded, shape};
@@ -55,15 +55,20 @@ fn check<T: Element, I: Element>() {
     }
 }
 
-fn check_scatter<T: Element, I: Element>(value: fn(&mut Rng) -> T, plus: fn(T, T) -> T) {
+/// `W` is the type that sums are kept in.
+fn check_scatter<T: Element, I: Element, W: Element>(
+    value: fn(&mut Rng) -> T,
+    plus: fn(W, W) -> W,
+) {
     let rng = &mut seeded(17);
     for Case { shape, axis, indices, gathered, sources } in cases::<I>(rng) {
         let [x, updates] = [&shape, &gathered].map(|shape| Placed::from_fn(rng, shape, value));
         let (x, indices, updates) = (x.view(), indices.view(), updates.view());
-        let mut expected = x.to_vec().unwrap();
+        let mut sums = Vec::from_iter(x.iter().unwrap().map(Element::cast::<W>));
         for (at, update) in sources.into_iter().zip(updates.iter().unwrap()) {
-            expected[at] = plus(expected[at], update);
+            sums[at] = plus(sums[at], update.cast());
         }
+        let expected = Vec::from_iter(sums.into_iter().map(Element::cast::<T>));
         assert_equal(rng, ("scatter_add", &shape), &expected, &|out| {
             scatter_add_into(x, axis, indices, updates, out)
         });
@@ -75,12 +80,13 @@ fn check_scatter<T: Element, I: Element>(value: fn(&mut Rng) -> T, plus: fn(T, T
 }
 
 #[test]
-fn scatter_add_adds_repeated_indices_in_order() {
-    check_scatter::<f32, u32>(|rng| rng.random_range(-9.0..9.0), |a, b| a + b);
-    check_scatter::<f64, i32>(any, |a, b| a + b);
-    check_scatter::<bf16, i64>(|rng| rng.random_range(-3..4).cast(), |a, b| a + b);
-    check_scatter::<u8, i32>(any, u8::wrapping_add);
-    check_scatter::<i64, i64>(any, i64::wrapping_add);
+fn scatter_add_adds_repeated_indices_in_order_and_rounds_a_half_once() {
+    check_scatter::<f32, u32, f32>(|rng| rng.random_range(-9.0..9.0), |a, b| a + b);
+    check_scatter::<f64, i32, f64>(any, |a, b| a + b);
+    check_scatter::<bf16, i64, f32>(any, |a, b| a + b);
+    check_scatter::<f16, i32, f32>(|rng| rng.random_range(-9.0..9.0f64).cast(), |a, b| a + b);
+    check_scatter::<u8, i32, u8>(any, u8::wrapping_add);
+    check_scatter::<i64, i64, i64>(any, i64::wrapping_add);
 }
 
 #[test]

@@ -10,8 +10,8 @@ use crate::{AsView, Element, Tensor, View, ViewMut, bf16, f16};
 
 /// What an elementwise op on `T`s can read: anything that is [`AsView`], an [`Expr`], or a scalar.
 ///
-/// A scalar is a `T`. For the half types it may also be an `f64`, which is rounded to `T` first.
-/// Generic code passes its own scalars with the bound `T: Element + Operand<T>`.
+/// A scalar is a `T`. For the half types it may also be an `f64`, which arithmetic does not round
+/// to `T`: only the result is. Generic code passes its own scalars with the bound `T: Element + Operand<T>`.
 pub trait Operand<T: Element>: Tree {}
 
 /// Arithmetic that has not been done yet, from `+`, `-`, `*` and `/` on a `&Tensor`, a view or another

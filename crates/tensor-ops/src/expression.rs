@@ -156,7 +156,7 @@ pub(crate) fn assign<T: Element>(
 /// A formula with its inputs.
 struct Map<'a> {
     formula: Formula,
-    /// The type of the scalars.
+    /// The type of the elements that scalars are combined with.
     dtype: DType,
     /// Any that the formula lacks repeat the first.
     inputs: Option<[Input<'a>; Formula::MAX_INPUTS]>,
@@ -187,11 +187,29 @@ impl<'a> Map<'a> {
     }
 
     fn apply(&mut self, function: Pointwise, operands: &[&'a dyn Tree]) -> Result<u8> {
+        let scalar = operands.iter().find_map(|operand| match operand.root() {
+            Node::Scalar(Scalar::Float(value)) => Some(value),
+            _ => None,
+        });
+        let wide =
+            scalar.map_or(self.dtype, |scalar| function.type_with_scalar(self.dtype, scalar));
         let mut places = [0; 3];
         for (place, &operand) in places.iter_mut().zip(operands) {
-            *place = self.term(operand)?;
+            *place = match operand.root() {
+                _ if wide == self.dtype => self.term(operand)?,
+                Node::Scalar(Scalar::Float(value)) => self.formula.constant(value, wide)?,
+                _ => self.term(operand).and_then(|narrow| self.cast(narrow, wide))?,
+            };
         }
-        self.formula.apply(function, &places[..operands.len()])
+        let result = self.formula.apply(function, &places[..operands.len()])?;
+        if self.formula.dtype(result) == wide { self.cast(result, self.dtype) } else { Ok(result) }
+    }
+
+    fn cast(&mut self, place: u8, to: DType) -> Result<u8> {
+        match self.formula.dtype(place) == to {
+            true => Ok(place),
+            false => self.formula.apply(Pointwise::Cast(to), &[place]),
+        }
     }
 
     fn term(&mut self, operand: &'a dyn Tree) -> Result<u8> {

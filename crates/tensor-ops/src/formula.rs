@@ -1,6 +1,6 @@
 //! Elementwise functions, and short programs of them that run in one pass.
 
-use tensor_core::{DType, Element, Result, bail, with_element};
+use tensor_core::{DType, Element, Result, bail, with_element, with_float};
 
 /// A function of one element from each operand. The op of the same name says what it computes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -145,6 +145,31 @@ impl Pointwise {
             Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => DType::Bool,
             _ => dtype,
         })
+    }
+}
+
+#[doc(hidden)]
+impl Pointwise {
+    /// The type in which it combines elements of `dtype` with `scalar`. If that is a wider type, the
+    /// elements are cast to it, and a result that is not a bool is cast back.
+    ///
+    /// Arithmetic keeps at least the digits of f32. A comparison rounds the scalar as the elements
+    /// were rounded, so that an element which was set to 0.1 equals 0.1. Neither lets a scalar
+    /// overflow or vanish.
+    pub fn type_with_scalar(self, dtype: DType, scalar: f64) -> DType {
+        use Pointwise::*;
+        let compares = matches!(self, Eq | Ne | Lt | Le | Gt | Ge);
+        if !dtype.is_float() || !(compares || matches!(self, Add | Sub | Mul | Div | Pow)) {
+            return dtype;
+        }
+        let rounded: f64 = with_float!(dtype, T => scalar.cast::<T>().cast());
+        if rounded == scalar || scalar.is_nan() || compares && rounded.is_normal() {
+            dtype
+        } else if (scalar as f32).is_normal() {
+            DType::F32
+        } else {
+            DType::F64
+        }
     }
 }
 

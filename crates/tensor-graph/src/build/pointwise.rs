@@ -7,8 +7,8 @@ use tensor_ops::backend::Pointwise;
 use crate::node::{Kind, whole_numbers};
 use crate::{Dim, Function, IntoShape, Type, Value};
 
-/// A [`Value`], or a scalar that takes the element type of the op's other operands: a number, a bool
-/// or a [`Dim`].
+/// A [`Value`], or a scalar: a number, a bool or a [`Dim`]. The op's other operand decides the element
+/// type. Arithmetic does not round a scalar to a half type: only its result is rounded.
 #[derive(Clone, Copy, Debug)]
 pub struct Operand(Source);
 
@@ -57,8 +57,7 @@ macro_rules! binary {
         /// Fails if the shapes do not broadcast, if the element types differ or the op does not take
         /// them, or if a scalar has no value beside it whose type can hold it.
         pub fn $name(&self, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Value> {
-            let function = Pointwise::$function;
-            self.add_op(Kind::Pointwise(function), &self.alike(function, [a.into(), b.into()])?)
+            self.binary(Pointwise::$function, [a.into(), b.into()])
         }
     )+};
 }
@@ -159,7 +158,9 @@ impl Function<'_> {
         a: impl Into<Operand>,
         b: impl Into<Operand>,
     ) -> Result<Value> {
-        let [a, b] = self.alike(Pointwise::IfElse, [a.into(), b.into()])?;
+        let (a, b) = (a.into(), b.into());
+        let dtype = self.element_type(Pointwise::IfElse, [a, b])?;
+        let (a, b) = (self.value_of(a, dtype)?, self.value_of(b, dtype)?);
         self.add_op(Kind::Pointwise(Pointwise::IfElse), &[condition, a, b])
     }
 
@@ -194,8 +195,26 @@ impl Function<'_> {
         })
     }
 
-    /// Gives any scalar among the operands the type of the value.
-    fn alike(&self, function: Pointwise, operands: [Operand; 2]) -> Result<[Value; 2]> {
+    /// A function of two operands, in a wider type than the value's if a scalar needs one.
+    fn binary(&self, function: Pointwise, operands: [Operand; 2]) -> Result<Value> {
+        let dtype = self.element_type(function, operands)?;
+        let scalar = operands.iter().find_map(|operand| match operand.0 {
+            Source::Value(_) => None,
+            Source::Scalar(scalar) => Some(f64::from_scalar(scalar)),
+            // A size may turn out to be one that neither half type holds, as this is.
+            Source::Size(_) => Some(2049.0),
+        });
+        let wide = scalar.map_or(dtype, |scalar| function.type_with_scalar(dtype, scalar));
+        let [a, b] = operands.map(|operand| match operand.0 {
+            Source::Value(value) if wide != dtype => self.cast(value, wide),
+            _ => self.value_of(operand, wide),
+        });
+        let result = self.add_op(Kind::Pointwise(function), &[a?, b?])?;
+        if self.dtype(result)? == wide { self.cast(result, dtype) } else { Ok(result) }
+    }
+
+    /// The element type of the first operand that is a value.
+    fn element_type(&self, function: Pointwise, operands: [Operand; 2]) -> Result<DType> {
         let ((Source::Value(typed), _) | (_, Source::Value(typed))) =
             (operands[0].0, operands[1].0)
         else {
@@ -205,8 +224,7 @@ impl Function<'_> {
                 function.name()
             );
         };
-        let dtype = self.ty(function.name(), typed)?.dtype;
-        Ok([self.value_of(operands[0], dtype)?, self.value_of(operands[1], dtype)?])
+        Ok(self.ty(function.name(), typed)?.dtype)
     }
 
     fn value_of(&self, operand: Operand, dtype: DType) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use tensor_blas::Activation;
 use tensor_core::__private::Scalar;
+use tensor_core::DType;
 use tensor_ops::backend::Pointwise;
 
 use crate::graph::Graph;
@@ -12,8 +13,11 @@ pub(crate) fn run(graph: &mut Graph) {
     for index in 0..graph.nodes.len() {
         let node = &graph.nodes[index];
         let Kind::Pointwise(function) = node.kind else { continue };
+        let (function, mut operands) = match widened_scaling(graph, &uses, node) {
+            Some(operands) => (Pointwise::Mul, operands),
+            None => (function, node.inputs.clone()),
+        };
         // Of two products, the later moves least.
-        let mut operands = node.inputs.clone();
         operands.sort_unstable_by(|a, b| b.cmp(a));
         let fused = operands.iter().find_map(|&product| {
             let Node { kind: Kind::Matmul(epilogue), inputs, ty, .. } = &graph.nodes[product]
@@ -38,6 +42,20 @@ pub(crate) fn run(graph: &mut Graph) {
         }
     }
     graph.prune();
+}
+
+/// The value and the literal, if `node` ends their multiplication by way of f32, which is how a half
+/// type is scaled. A product applies its scale in f32 too.
+fn widened_scaling(graph: &Graph, uses: &[usize], node: &Node) -> Option<Vec<usize>> {
+    let inputs_of = |index: usize, wanted: Pointwise| {
+        let Node { kind, inputs, .. } = &graph.nodes[index];
+        (matches!(*kind, Kind::Pointwise(f) if f == wanted) && uses[index] == 1).then_some(inputs)
+    };
+    matches!(node.kind, Kind::Pointwise(Pointwise::Cast(DType::F16 | DType::Bf16))).then_some(())?;
+    let factors = inputs_of(node.inputs[0], Pointwise::Mul)?;
+    let literal = *factors.iter().find(|&&x| matches!(graph.nodes[x].kind, Kind::Literal(_)))?;
+    let widened = factors.iter().find_map(|&x| inputs_of(x, Pointwise::Cast(DType::F32)))?;
+    Some(vec![widened[0], literal])
 }
 
 /// The epilogue that also does `function`, and whether the `other` operand becomes an addend.

@@ -1,7 +1,9 @@
 //! Random elementwise ops.
 
 use rand::RngExt;
-use tensor_core::{AnyTensor, DType, Result, with_element};
+use tensor_core::{AnyTensor, DType, Result, bf16, f16, match_dtype, with_element};
+use tensor_graph::Operand;
+use tensor_ops::Eval;
 
 use super::Env;
 use super::builder::{Builder, TYPES};
@@ -16,12 +18,39 @@ macro_rules! one_of {
         $this.add($this.f.$op($this.node($x).value)?, &[$x], eager!($with, |_, all; x| tensor_ops::$op(x)?))
     };
     (@add $this:ident, $with:ident, [$a:ident, $b:ident], $op:ident) => {{
-        let value = $this.f.$op($this.node($a).operand, $this.node($b).operand)?;
+        let value = $this.f.$op($this.rounded($a), $this.rounded($b))?;
         $this.add(value, &[$a, $b], eager!($with, |_, all; a, b| tensor_ops::$op(a, b)?))
     }};
 }
 
 impl Builder<'_> {
+    /// The node as an operand that has its own type's digits, as the eager twin's tensor has.
+    fn rounded(&self, id: usize) -> Operand {
+        let node = self.node(id);
+        if node.dtype.size() == 2 { node.value.into() } else { node.operand }
+    }
+
+    /// Arithmetic of halves with a scalar that is not rounded to their type.
+    fn with_wide_scalar(&mut self, x: usize) -> Result<usize> {
+        let (value, scalar) = (self.node(x).value, self.choose(&[0.1f64, -1.7, 257.0]));
+        macro_rules! both {
+            ($value:expr, |$x:ident| $twin:expr) => {
+                self.add($value?, &[x], move |_, all| {
+                    match_dtype!(all[0].dtype(), T => {
+                        let $x = all[0].view::<T>()?;
+                        Ok($twin.eval()?.into())
+                    }; F16 f16, Bf16 bf16)
+                })
+            };
+        }
+        match self.rng.random_range(0..4) {
+            0 => both!(self.f.add(value, scalar), |x| x + scalar),
+            1 => both!(self.f.sub(scalar, value), |x| scalar - x),
+            2 => both!(self.f.mul(value, scalar), |x| x * scalar),
+            _ => both!(self.f.div(value, scalar), |x| x / scalar),
+        }
+    }
+
     pub fn cast(&mut self, x: usize, dtype: DType) -> Result<usize> {
         let value = self.f.cast(self.node(x).value, dtype)?;
         self.add(
@@ -100,6 +129,7 @@ impl Builder<'_> {
                 // The host may fold it, with other bits than the device's.
                 if self.node(id).is_constant { self.witness(first) } else { Ok(id) }
             }
+            16..19 if dtype.size() == 2 => self.with_wide_scalar(x),
             _ => one_of!(self, with_element, [a, b]; add add sub mul minimum maximum),
         }
     }

@@ -165,6 +165,19 @@ impl Function {
         Function { run, widen, narrow, arity: function.arity() as u8, sizes }
     }
 
+    /// An addition, subtraction or multiplication of halves and one f32, which is the first operand if
+    /// `scalar_first`, and otherwise the second.
+    pub(super) fn with_scalar(
+        isa: Isa,
+        function: Pointwise,
+        half: DType,
+        scalar_first: bool,
+    ) -> Function {
+        let run = dispatch!(isa, S => match_dtype!(half, T =>
+            scalar_arithmetic::<S, T>(function, scalar_first); F16 f16, Bf16 bf16));
+        Function { run, widen: None, narrow: None, arity: 2, sizes: [half.size() as u8; 2] }
+    }
+
     pub(super) fn cast(isa: Isa, from: DType, to: DType) -> Function {
         Function::new(isa, Cast(to), from, to)
     }
@@ -220,6 +233,36 @@ fn arithmetic<S: Simd, T: Lanes>(function: Pointwise) -> Loop {
         Add => vectors!(S, T, |a, b| a + b),
         Sub => vectors!(S, T, |a, b| a - b),
         _ => vectors!(S, T, |a, b| a * b),
+    }
+}
+
+fn scalar_arithmetic<S: Simd, T: Lanes<Real = f32>>(
+    function: Pointwise,
+    scalar_first: bool,
+) -> Loop {
+    macro_rules! operand {
+        ($place:literal is |$scalar:ident, $x:ident| $body:expr) => {
+            // SAFETY: the contract of `Loop`.
+            |io: &Io| unsafe {
+                let scalar = io.from[$place].cast::<f32>().read();
+                by_vector::<S, T, T, 1>(
+                    &Io::new(io.to, [io.from[1 - $place]; 3], io.len),
+                    #[inline(always)]
+                    move |$x, _| {
+                        let $scalar = S::F32::splat(scalar);
+                        $body
+                    },
+                )
+            }
+        };
+    }
+    match (function, scalar_first) {
+        (Add, true) => operand!(0 is |scalar, x| scalar + x),
+        (Add, false) => operand!(1 is |scalar, x| x + scalar),
+        (Sub, true) => operand!(0 is |scalar, x| scalar - x),
+        (Sub, false) => operand!(1 is |scalar, x| x - scalar),
+        (_, true) => operand!(0 is |scalar, x| scalar * x),
+        (_, false) => operand!(1 is |scalar, x| x * scalar),
     }
 }
 

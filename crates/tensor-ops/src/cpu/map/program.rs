@@ -84,8 +84,8 @@ impl Program {
                     _ => true,
                 })
         };
-        for (at, &(term, dtype)) in terms.iter().enumerate().filter(|&(at, _)| last_use[at] > 0) {
-            let size = dtype.size() as u8;
+        for (at, &(_, dtype)) in terms.iter().enumerate().filter(|&(at, _)| last_use[at] > 0) {
+            let (term, size) = (shortcut(terms, at), dtype.size() as u8);
             // SAFETY: the caller's promise; a scalar's operands have been computed.
             values[at] = unsafe {
                 match term {
@@ -109,7 +109,12 @@ impl Program {
                     Term::Apply(pointwise, operands) => {
                         let last = pointwise.arity() - 1;
                         let operands = [0, 1, 2].map(|i| usize::from(operands[last.min(i)]));
-                        let function = Function::new(isa, pointwise, terms[operands[2]].1, dtype);
+                        let function = match operands.map(|operand| terms[operand].1) {
+                            [first, second, _] if last == 1 && first != second => {
+                                Function::with_scalar(isa, pointwise, dtype, first != dtype)
+                            }
+                            [.., from] => Function::new(isa, pointwise, from, dtype),
+                        };
                         let from = operands.map(|operand| values[operand]);
                         if operands.iter().all(|operand| self.filled >> operand & 1 == 1) {
                             let groups = self.scalars.as_mut_ptr();
@@ -268,6 +273,28 @@ fn bits(mut left: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// The term at `at`, or one with the same bits that saves two loops: halves that are widened, combined
+/// with a constant and rounded again become one function of operands of two types.
+#[inline(always)]
+fn shortcut(terms: &[(Term, DType)], at: usize) -> Term {
+    use Pointwise::{Add, Cast, Mul, Sub};
+    let of = |place: u8| terms[usize::from(place)];
+    if let Term::Apply(Cast(half @ (DType::F16 | DType::Bf16)), [wide, ..]) = terms[at].0
+        && let (Term::Apply(function @ (Add | Sub | Mul), [a, b, _]), DType::F32) = of(wide)
+    {
+        match (of(a).0, of(b).0) {
+            (Term::Apply(Cast(_), [x, ..]), Term::Constant(_)) if of(x).1 == half => {
+                return Term::Apply(function, [x, b, 0]);
+            }
+            (Term::Constant(_), Term::Apply(Cast(_), [x, ..])) if of(x).1 == half => {
+                return Term::Apply(function, [a, x, 0]);
+            }
+            _ => {}
+        }
+    }
+    terms[at].0
+}
+
 /// The last use of an output.
 const END: u8 = u8::MAX;
 
@@ -276,8 +303,10 @@ const END: u8 = u8::MAX;
 fn last_uses(formula: &Formula) -> [u8; TERMS] {
     let mut last_use = [0; TERMS];
     formula.outputs().iter().for_each(|&term| last_use[usize::from(term)] = END);
-    for (at, (term, _)) in formula.terms().iter().enumerate().rev() {
-        if let (Term::Apply(function, operands), 1..) = (term, last_use[at]) {
+    for at in (0..formula.terms().len()).rev() {
+        if let (Term::Apply(function, operands), 1..) =
+            (shortcut(formula.terms(), at), last_use[at])
+        {
             for &operand in &operands[..function.arity()] {
                 let last = &mut last_use[usize::from(operand)];
                 *last = (at as u8).max(*last);

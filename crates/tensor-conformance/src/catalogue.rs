@@ -211,8 +211,8 @@ fn for_numbers<T: Number>() -> Vec<Op<T>> {
             let (a, b, c) = (x.matrix::<T>(), x.positive::<T>(), x.row::<T>());
             (&a * a.t() / &b - &c).eval_into(to)
         }),
-        ("sum", |x, to| ops::sum_into(x.of::<T>(&[2, N, 3, N]), [0, 2], to)),
-        ("product", |x, to| ops::product_into(x.of::<T>(&[N, 3, N]), 1, to)),
+        ("sum", |x, to| via(x, to, |to| ops::sum_into(x.of::<T>(&[2, N, 3, N]), [0, 2], to))),
+        ("product", |x, to| via(x, to, |to| ops::product_into(x.of::<T>(&[N, 3, N]), 1, to))),
         ("scatter_add", |x, to| {
             ops::scatter_add_into(x.matrix::<T>(), 0, x.indices(), x.matrix::<T>().t(), to)
         }),

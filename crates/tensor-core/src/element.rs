@@ -72,6 +72,9 @@ pub trait Element:
     /// This type, as a value.
     const DTYPE: DType;
 
+    /// The type of a sum or a product of these: a float type itself, and i64 for integers and bool.
+    type Total: Element;
+
     #[doc(hidden)]
     fn to_scalar(self) -> Scalar;
     #[doc(hidden)]
@@ -87,7 +90,7 @@ pub trait Element:
 }
 
 /// A floating-point element: f32, f64, [`f16`](struct@f16) or [`bf16`].
-pub trait Float: Element {}
+pub trait Float: Element<Total = Self> {}
 
 impl Float for f32 {}
 impl Float for f64 {}
@@ -95,10 +98,17 @@ impl Float for f16 {}
 impl Float for bf16 {}
 
 macro_rules! element {
+    (@total Float) => {
+        Self
+    };
+    (@total Int) => {
+        i64
+    };
     ($t:ty, $dtype:ident, $kind:ident, |$scalar:ident| $from:expr) => {
         impl Sealed for $t {}
         impl Element for $t {
             const DTYPE: DType = DType::$dtype;
+            type Total = element!(@total $kind);
             #[inline]
             fn to_scalar(self) -> Scalar {
                 Scalar::$kind(self.into())

@@ -5,7 +5,7 @@
 //! that one's device.
 //!
 //! Elementwise ops broadcast by NumPy's rules, and after their first operand they also take scalars
-//! and [expressions](Eval). Integers wrap.
+//! and [expressions](Eval). Their integer arithmetic wraps.
 //!
 //! ```
 //! use tensor_core::{Device, Tensor};
@@ -22,8 +22,8 @@
 //! # Errors
 //!
 //! Besides what it lists, an op fails if the destination has another shape than the result, if an
-//! operand is in another memory space, or if the device has no kernel or is out of memory. Arithmetic
-//! on bool is an error.
+//! operand is in another memory space, or if the device has no kernel or is out of memory. Elementwise
+//! arithmetic on bool is an error.
 
 mod args;
 mod attention;

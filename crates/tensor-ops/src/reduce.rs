@@ -8,7 +8,7 @@ use tensor_core::{AsView, DType, Destination, Element, Float, MAX_RANK, Result, 
 use crate::backend::{Kernel, Reduction};
 use crate::eager::{Eager, Input};
 use crate::op::{Launch, Op};
-use crate::operands::{floats, numbers};
+use crate::operands::floats;
 
 mod sealed {
     pub trait Sealed {}
@@ -104,22 +104,23 @@ macro_rules! reductions {
 }
 
 reductions! {
-    /// The sum over `axes`, which are removed. Its error does not grow with their size, and integers
-    /// wrap. The sum of nothing is 0. Fails for bool.
+    /// The sum over `axes`, which are removed. Its error does not grow with their size, and it is
+    /// finite if the exact sum fits. Integers are added as i64, and bools are counted. The sum of
+    /// nothing is 0.
     ///
     /// ```
     /// # use tensor_core::View;
-    /// let x = View::from_slice([2, 1, 2], &[1, 2, 3, 6])?;
-    /// assert_eq!(tensor_ops::sum(x, [0, 1])?.as_slice()?, [4, 8]);
-    /// assert_eq!(tensor_ops::sum(x, ..)?.get([])?, 12);
+    /// let x = View::from_slice([2, 1, 2], &[100u8, 2, 200, 6])?;
+    /// assert_eq!(tensor_ops::sum(x, [0, 1])?.as_slice()?, [300, 8]);
+    /// assert_eq!(tensor_ops::sum(x, ..)?.get([])?, 308i64);
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
-    sum, sum_into: Sum for Element -> T;
-    /// The product over `axes`, which are removed. Integers wrap. The product of nothing is 1. Fails
-    /// for bool.
-    product, product_into: Product for Element -> T;
-    /// The mean over `axes`, which are removed. Its error does not grow with their size. The mean of
-    /// nothing is NaN.
+    sum, sum_into: Sum for Element -> T::Total;
+    /// The product over `axes`, which are removed. No partial product of floats overflows or
+    /// underflows. Integers and bools are multiplied as i64. The product of nothing is 1.
+    product, product_into: Product for Element -> T::Total;
+    /// The mean over `axes`, which are removed. Its error does not grow with their size, and the mean
+    /// of finite values is finite. The mean of nothing is NaN.
     ///
     /// ```
     /// # use tensor_core::View;
@@ -155,7 +156,8 @@ pub(crate) fn result(
     x: RawView<'_>,
 ) -> Result<(DType, Layout)> {
     let (dtype, needs_elements) = match reduction {
-        Reduction::Sum | Reduction::Product => (numbers(op, x.dtype())?, false),
+        Reduction::Sum | Reduction::Product if x.dtype().is_float() => (x.dtype(), false),
+        Reduction::Sum | Reduction::Product => (DType::I64, false),
         Reduction::Mean => (floats(op, x.dtype())?, false),
         Reduction::Max | Reduction::Min => (x.dtype(), true),
         Reduction::Argmax | Reduction::Argmin => (DType::I64, true),

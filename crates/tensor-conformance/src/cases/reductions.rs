@@ -16,7 +16,7 @@ cases! {
 
 fn taking(dtype: DType) -> &'static [Reduction] {
     let all = &[Mean, Sum, Product, Max, Min, Argmax, Argmin];
-    &all[if dtype == DType::Bool { 3 } else { usize::from(!dtype.is_float()) }..]
+    &all[usize::from(!dtype.is_float())..]
 }
 
 /// Values for rows of `len`: products that neither vanish nor overflow, and extremes that tie.
@@ -79,7 +79,11 @@ fn check(
         |reduced: u8| (0..shape.len()).filter(move |i| axes >> i & 1 == reduced).map(|i| shape[i]);
     let (dtype, len, kept) = (placer.dtype, sizes(1).product(), Vec::from_iter(sizes(0)));
     let x = placer.operand(dtype, shape, form, &|rng, _| value(reduction, dtype, len, rng))?;
-    let result = if matches!(reduction, Argmax | Argmin) { DType::I64 } else { dtype };
+    let result = match reduction {
+        Sum | Product if !dtype.is_float() => DType::I64,
+        Argmax | Argmin => DType::I64,
+        _ => dtype,
+    };
     let form = Form::any(&mut placer.rng);
     let to = placer.destination_of(result, &kept, form, &UNWRITTEN)?;
     let (outcome, rows) = (run(Op::Reduce { reduction, axes }, &[&x], &[&to]), rows(&x, axes, &to));
@@ -94,7 +98,7 @@ fn check(
         let (start, combine): (_, fn(i64, i64) -> i64) =
             if reduction == Sum { (0, i64::wrapping_add) } else { (1, i64::wrapping_mul) };
         let exact =
-            |row: &Vec<f64>| wrapped(dtype, row.iter().map(|&x| x as i64).fold(start, combine));
+            |row: &Vec<f64>| wrapped(result, row.iter().map(|&x| x as i64).fold(start, combine));
         assert_same(&to.result_bits(case)?, &Vec::from_iter(rows.iter().map(exact)), case);
     } else {
         let want = Vec::from_iter(rows.iter().map(|row| reference(reduction, dtype, row)));

@@ -71,8 +71,9 @@ impl Function<'_> {
 
     reductions! {
         /// The sum over some axes, which are removed: one, an array of them, or `..` for all.
+        /// Integers and bools give an i64.
         sum Sum;
-        /// The product over some axes.
+        /// The product over some axes. Integers and bools give an i64.
         product Product;
         /// The mean over some axes.
         mean Mean;

@@ -101,7 +101,6 @@ impl Builder<'_> {
             1 if always(count, 1) => reduce!(with_element, min),
             2 if always(count, 1) => reduce!(with_element, argmax),
             3 if always(count, 1) => reduce!(with_element, argmin),
-            _ if dtype == DType::Bool => self.view(x),
             4 if count.bound() <= 6 => reduce!(with_element, product),
             5 if dtype.is_float() => reduce!(with_float, mean),
             _ => reduce!(with_element, sum),

@@ -13,8 +13,9 @@ struct Pass {
     Axes<1> along;
     // Each row is cut into this many parts, whose results go along the result's row.
     i64 parts, divisor;
-    // Where the places of the extremes go, and where an earlier pass put them. Either may be null.
-    i64 *places, *earlier_places;
+    // Where each result's note goes, and where an earlier pass put those of its parts. Either may be
+    // null. A note is an extreme's place, a sum's large terms or the power of two that a product lacks.
+    i64 *notes, *earlier_notes;
     int least;
 };
 
@@ -36,6 +37,12 @@ template <class Value> struct Scattered {
         else return pass.x.real<Value>(at);
     }
 };
+
+// Calls `use(note)` for each part that this thread has read, if the row is an earlier pass's parts.
+template <class Use> DEVICE void each_earlier_note(const Pass &pass, const Row &row, Use use) {
+    if (!pass.earlier_notes) return;
+    row.each<1>([&](i64 i) { return pass.earlier_notes[row.at[0] + i]; }, [&](i64, i64 note) { use(note); });
+}
 
 // `elements(first)` gives the row that starts there.
 template <template <class> class Reduction, int AHEAD, class Reader>

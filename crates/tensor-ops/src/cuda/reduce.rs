@@ -23,7 +23,7 @@ pub(super) static SEARCH: Source =
 
 /// The least that each thread takes of one part of a row.
 const GRAIN: usize = 32;
-/// Room for a part's result, and for its place in the row.
+/// Room for a part's result, and for its note.
 const PART_BYTES: usize = 2 * size_of::<u64>();
 
 /// Mirrors the struct of this name in `reduce.cuh`.
@@ -35,8 +35,8 @@ struct Pass {
     along: Axes<1>,
     parts: usize,
     divisor: usize,
-    places: *mut u8,
-    earlier_places: *mut u8,
+    notes: *mut u8,
+    earlier_notes: *mut u8,
     least: u32,
 }
 
@@ -85,8 +85,8 @@ pub(super) unsafe fn reduce(cuda: &Cuda, args: &ReduceArgs<'_>, mut work: Work<'
         along: Axes::of(&along),
         parts: 1,
         divisor: if reduction == Mean { len } else { 1 },
-        places: if gives_places { out.ptr() } else { null_mut() },
-        earlier_places: null_mut(),
+        notes: if gives_places { out.ptr() } else { null_mut() },
+        earlier_notes: null_mut(),
         least: matches!(reduction, Min | Argmin).into(),
     };
     let parts = (ENOUGH_BLOCKS / whole.rows.groups()).min(len / (whole.rows.team() * GRAIN));
@@ -104,7 +104,7 @@ pub(super) unsafe fn reduce(cuda: &Cuda, args: &ReduceArgs<'_>, mut work: Work<'
         _ => DType::I64,
     };
     let partial = Elements::new(lease.ptr(), wide);
-    let places = if gives_places { lease.ptr().wrapping_add(bytes / 2) } else { null_mut() };
+    let notes = lease.ptr().wrapping_add(bytes / 2);
     // The parts' results are packed, in the walk's order. They replace one operand or the other.
     let with_partial = |operand: usize| {
         starts.axes().iter().scan(parts, move |packed, &(size, mut strides)| {
@@ -113,7 +113,7 @@ pub(super) unsafe fn reduce(cuda: &Cuda, args: &ReduceArgs<'_>, mut work: Work<'
         })
     };
     let rows = Rows::new(with_partial(1), len, [step, 1]);
-    launch(&Pass { out: partial, rows, parts, divisor: 1, places, ..whole })?;
+    launch(&Pass { out: partial, rows, parts, divisor: 1, notes, ..whole })?;
     let (rows, along) = (Rows::new(with_partial(0), parts, [1, 0]), Axes::new([(parts, [1])]));
-    launch(&Pass { x: partial, rows, along, earlier_places: places, ..whole })
+    launch(&Pass { x: partial, rows, along, earlier_notes: notes, ..whole })
 }

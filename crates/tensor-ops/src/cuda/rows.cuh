@@ -51,6 +51,12 @@ struct Row {
         return x;
     }
 
+    // Whether `flag` is set in any of the threads that must reduce together. Every thread of the block
+    // calls it, and those for which it is true may then reduce without the others.
+    DEVICE bool any(bool flag) const {
+        return team * spacing <= WARP ? __any_sync(ALL_LANES, flag) : __syncthreads_or(flag);
+    }
+
     // The sum of `term(i)` over the row. Every thread of the block calls it.
     template <class Term> DEVICE auto sum(Term term) const {
         typedef decltype(term(0)) Real;

@@ -33,7 +33,7 @@ template <class Value> struct Extreme {
         Found<Value> found = row.reduce(best, Winner{pass.least != 0});
         if (!row.leads) return;
         if (pass.out.ptr) pass.out.store(at, found.value);
-        if (pass.places) pass.places[at] = pass.earlier_places ? pass.earlier_places[row.at[0] + found.place] : found.place;
+        if (pass.notes) pass.notes[at] = pass.earlier_notes ? pass.earlier_notes[row.at[0] + found.place] : found.place;
     }
 };
 

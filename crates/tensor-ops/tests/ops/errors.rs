@@ -131,8 +131,6 @@ fn an_op_names_the_element_types_that_it_takes() {
         (clamp(flags, false, true).map(drop), "clamp"),
         (mul_assign(&mut flags.clone(), true), "mul_assign"),
         ((flags * flags).eval().map(drop), "mul"),
-        (sum(flags, 0).map(drop), "sum"),
-        (product(flags, 0).map(drop), "product"),
         (scatter_add(flags, 0, filled::<u32>(&[2]), flags).map(drop), "scatter_add"),
     ] {
         fails(result, DType, &format!("{op}: the elements are bool, and must be numbers"));

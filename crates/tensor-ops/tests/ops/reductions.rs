@@ -116,15 +116,15 @@ fn a_float_product_rounds_once_for_each_term_at_most() {
 }
 
 #[test]
-fn integer_sums_and_products_wrap() {
-    fn each<T: Element>() {
+fn integers_and_bools_are_added_and_multiplied_as_i64() {
+    fn each<T: Element<Total = i64>>() {
         let rng = &mut seeded(23);
         for (shape, axes) in cases(rng) {
             // Odd, or a long product would be zero.
             let x = Placed::<T>::from_fn(rng, &shape, |rng| (any::<i64>(rng) | 1).cast());
             let (x, (shape, groups)) = (x.view(), groups(x.view(), &axes));
-            let folded = |start, step: fn(i64, i64) -> i64| -> Vec<T> {
-                let fold = |terms: &Vec<T>| terms.iter().map(|x| x.cast()).fold(start, step).cast();
+            let folded = |start, step: fn(i64, i64) -> i64| -> Vec<i64> {
+                let fold = |terms: &Vec<T>| terms.iter().map(|x| x.cast()).fold(start, step);
                 groups.iter().map(fold).collect()
             };
             let (sums, products) = (folded(0, i64::wrapping_add), folded(1, i64::wrapping_mul));
@@ -133,6 +133,7 @@ fn integer_sums_and_products_wrap() {
         }
     }
     each_integer!(each);
+    each::<bool>();
 }
 
 #[test]
@@ -179,6 +180,6 @@ fn extremes_are_the_first_nan_or_else_the_first_of_the_best() {
 fn two_dots_mean_every_axis() {
     for rank in [0, 1, 8] {
         let x = View::from_slice([], &[1]).unwrap().broadcast_to(vec![2; rank]).unwrap();
-        assert_eq!(sum(x, ..).unwrap().get([]).unwrap(), 1 << rank);
+        assert_eq!(sum(x, ..).unwrap().get([]).unwrap(), 1i64 << rank);
     }
 }

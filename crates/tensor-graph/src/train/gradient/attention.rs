@@ -1,6 +1,6 @@
 //! The rule of attention. The forward pass keeps no scores, so this computes them again.
 
-use tensor_core::{DType, Result};
+use tensor_core::Result;
 use tensor_ops::backend::Reduction::Sum;
 
 use super::Rule;
@@ -35,7 +35,7 @@ impl Rule<'_, '_> {
             (mask, false) => mask,
         };
         let only = |x: Value| allowed.map_or(Ok(x), |allowed| f.if_else(allowed, x, 0.0));
-        let any = |flags: Value| f.gt(f.reduce_last(Sum, f.cast(flags, DType::U32)?)?, 0);
+        let any = |flags: Value| f.gt(f.reduce_last(Sum, flags)?, 0);
         // Padding may hold NaN, which a weight of zero would not hide. Causality alone hides no key.
         let seen = mask.and(allowed).map(|allowed| any(f.t(allowed)?)).transpose()?;
         let [k, v] = [k, v].map(|x| seen.map_or(Ok(x), |seen| f.if_else(seen, x, 0.0)));

@@ -9,10 +9,14 @@ use super::{GROUP, finds_position};
 use crate::backend::Reduction;
 use crate::cpu::vectors::{Sum, for_vectors, largest, splat, sums};
 
+/// 2^-64, which leaves room to add as many floats as a tensor can have.
+pub(super) const SHRINK: f64 = 1.0 / (1u128 << 64) as f64;
+
 /// The running results of a group, as bits.
 pub(super) struct Folds {
     pub(super) values: [u64; GROUP],
-    /// A float sum's rounding error, or an extreme's position.
+    /// A float sum's rounding error, the power of two that a float product lacks, or an extreme's
+    /// position.
     pub(super) notes: [u64; GROUP],
 }
 
@@ -54,7 +58,7 @@ pub(super) struct Folder {
     /// The type of a slab.
     pub(super) reads: DType,
     pub(super) fold: FoldSlab,
-    /// Folds in the values and positions of a later part.
+    /// Folds in the values and notes of a later part.
     pub(super) join: fn(&mut Folds, &[u64], &[u64]),
     /// The bits that reverse the order of values, for a minimum to be found as a maximum.
     pub(super) flip: u64,
@@ -78,7 +82,6 @@ impl Folder {
                 }),
             ),
             (Sum | Mean, false) => Folder::plain::<WrappingTotal>(DType::I64, across),
-            // In f64, where a part of a narrower type's product seldom overflows.
             (Product, true) => Folder::plain::<FloatProduct>(DType::F64, across),
             (Product, false) => Folder::plain::<WrappingProduct>(DType::I64, across),
             (_, true) => Folder::of::<Greatest>(
@@ -104,10 +107,15 @@ impl Folder {
         folder
     }
 
+    /// The slow sum of floats that cannot overflow, since it takes each term times [`SHRINK`].
+    pub(super) fn shrunken_sum(across: bool) -> Folder {
+        Folder::plain::<ShrunkenTotal>(DType::F64, across)
+    }
+
     fn of<F: Fold>(reads: DType, fold: FoldSlab) -> Folder {
-        let join = |folds: &mut Folds, values: &[u64], positions: &[u64]| {
-            for (i, (&value, &position)) in values.iter().zip(positions).enumerate() {
-                F::fold(&mut folds.values[i], &mut folds.notes[i], value, position);
+        let join = |folds: &mut Folds, values: &[u64], notes: &[u64]| {
+            for (i, (&value, &note)) in values.iter().zip(notes).enumerate() {
+                F::join(&mut folds.values[i], &mut folds.notes[i], value, note);
             }
         };
         Folder { reads, fold, join, flip: 0, identity: F::IDENTITY, has_position: false }
@@ -127,6 +135,12 @@ impl Folder {
 trait Fold {
     const IDENTITY: u64;
     fn fold(value: &mut u64, note: &mut u64, next: u64, position: u64);
+
+    /// Folds in the value and the note of a later part.
+    #[inline(always)]
+    fn join(value: &mut u64, note: &mut u64, later: u64, later_note: u64) {
+        Self::fold(value, note, later, later_note);
+    }
 }
 
 macro_rules! fold {
@@ -144,14 +158,14 @@ macro_rules! fold {
 
 fold!(WrappingTotal, 0, |value, _, next, _| *value = value.wrapping_add(next));
 fold!(WrappingProduct, 1, |value, _, next, _| *value = value.wrapping_mul(next));
-fold!(FloatProduct, 1f64.to_bits(), |value, _, next, _| {
-    *value = (f64::from_bits(*value) * f64::from_bits(next)).to_bits()
-});
 fold!(Total, 0, |value, note, next, _| {
     let (before, term) = (f64::from_bits(*value), f64::from_bits(next) - f64::from_bits(*note));
     let excess = (before + term - before) - term;
     *value = (before + term).to_bits();
     *note = if excess.abs() < f64::INFINITY { excess.to_bits() } else { 0 };
+});
+fold!(ShrunkenTotal, 0, |value, note, next, _| {
+    Total::fold(value, note, (f64::from_bits(next) * SHRINK).to_bits(), 0)
 });
 fold!(Greatest, f64::NEG_INFINITY.to_bits(), |value, note, next, position| {
     let wins = beats(f64::from_bits(next), f64::from_bits(*value));
@@ -161,6 +175,35 @@ fold!(GreatestInteger, i64::MIN as u64, |value, note, next, position| {
     let wins = next as i64 > *value as i64;
     (*value, *note) = (if wins { next } else { *value }, if wins { position } else { *note });
 });
+
+/// A product that moves powers of two into its note whenever it would leave the normal numbers.
+struct FloatProduct;
+
+impl Fold for FloatProduct {
+    const IDENTITY: u64 = 1f64.to_bits();
+
+    #[inline(always)]
+    fn fold(value: &mut u64, note: &mut u64, next: u64, _: u64) {
+        #[cold]
+        fn split_product(a: f64, b: f64) -> (f64, i32) {
+            let [(a, a_power), (b, b_power)] = [a, b].map(libm::frexp);
+            (a * b, a_power + b_power)
+        }
+        let (before, factor) = (f64::from_bits(*value), f64::from_bits(next));
+        let mut product = before * factor;
+        if !product.is_normal() && before != 0.0 {
+            let power;
+            (product, power) = split_product(before, factor);
+            *note = note.wrapping_add_signed(power.into());
+        }
+        *value = product.to_bits();
+    }
+
+    fn join(value: &mut u64, note: &mut u64, later: u64, later_note: u64) {
+        Self::fold(value, note, later, 0);
+        *note = note.wrapping_add(later_note);
+    }
+}
 
 /// Whether `next` is greater, or the first NaN.
 #[inline(always)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use tensor_core::__private::{SendPtr, Walk};
 use tensor_core::backend::Work;
-use tensor_core::{Cpu, DType, Result};
+use tensor_core::{Cpu, DType, Isa, Result};
 
 use super::function::Function;
 use super::line::{Line, Stage, Tile, address};
@@ -15,7 +15,7 @@ use super::loops::Io;
 use super::rows::{Group, Rows};
 use crate::args::ReduceArgs;
 use crate::backend::Reduction;
-use folds::{Folder, Folds, Slab};
+use folds::{Folder, Folds, SHRINK, Slab};
 
 /// The elements that are worth a thread.
 const GRAIN: usize = 1 << 16;
@@ -35,7 +35,7 @@ fn finds_position(reduction: Reduction) -> bool {
 
 /// The words that one part of one result leaves in work memory.
 fn words(reduction: Reduction) -> usize {
-    1 + usize::from(finds_position(reduction))
+    1 + usize::from(finds_position(reduction) || reduction == Reduction::Product)
 }
 
 pub(super) fn work_bytes(args: &ReduceArgs<'_>) -> usize {
@@ -51,15 +51,20 @@ pub(super) fn work_bytes(args: &ReduceArgs<'_>) -> usize {
 /// A row is all the elements of one result.
 struct Plan<'a> {
     args: &'a ReduceArgs<'a>,
-    rows: Rows,
+    isa: Isa,
+    rows: &'a Rows,
     /// Over one row.
-    row: Walk<1>,
+    row: &'a Walk<1>,
     across: bool,
     folder: Folder,
     /// To the type that the folder reads, if `x` has another.
     convert: Option<Function>,
     /// From the folds to the output's type.
     finish: Function,
+}
+
+fn conversion(isa: Isa, from: DType, folder: &Folder) -> Option<Function> {
+    (folder.reads != from).then(|| Function::cast(isa, from, folder.reads))
 }
 
 /// # Safety
@@ -76,12 +81,11 @@ pub(super) unsafe fn reduce(cpu: &Cpu, args: &ReduceArgs<'_>, mut work: Work<'_>
     let denser = (1..step.unsigned_abs()).contains(&rows.across[0].unsigned_abs());
     let across = rows.lie_side_by_side() || rows.neighbours() >= SHORT && (denser || run < SHORT);
     let folder = Folder::new(isa, reduction, x.dtype(), across);
-    let convert = (folder.reads != x.dtype()).then(|| Function::cast(isa, x.dtype(), folder.reads));
+    let convert = conversion(isa, x.dtype(), &folder);
     let floats = x.dtype().is_float() && !finds_position(reduction);
     let finish = Function::cast(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
-    let plan = Plan { args, rows, row, across, folder, convert, finish };
+    let plan = Plan { args, isa, rows: &rows, row: &row, across, folder, convert, finish };
 
-    let rows = &plan.rows;
     let most = if across { GROUP } else { (GRAIN / len.max(1)).clamp(1, GROUP) };
     let (groups, per_group) = (rows.groups(most), len.max(1) * most.min(rows.neighbours()));
     let parts = (TASKS / groups).min(per_group / GRAIN);
@@ -193,6 +197,27 @@ impl Plan<'_> {
         }
     }
 
+    /// Replaces each of the group's sums or means that is not finite, in case it overflowed on the way.
+    ///
+    /// # Safety
+    /// As for [`Plan::fold`].
+    #[cold]
+    unsafe fn sum_again(&self, results: &mut [u64], group: Group) {
+        let (folder, mut shrunken) = (Folder::shrunken_sum(self.across), Folds::new());
+        let convert = conversion(self.isa, self.args.x.dtype(), &folder);
+        // SAFETY: the caller's promise.
+        unsafe { Plan { folder, convert, ..*self }.fold(&mut shrunken, group, 0..self.rows.len) };
+        let divisor = if self.args.reduction == Reduction::Mean { self.rows.len } else { 1 };
+        for (result, sum) in results.iter_mut().zip(shrunken.values.map(f64::from_bits)) {
+            if !f64::from_bits(*result).is_finite() {
+                let again = sum / divisor as f64 / SHRINK;
+                // Rounding must not carry a mean of finite terms past the largest float.
+                let bounded = divisor > 1 && sum.is_finite();
+                *result = if bounded { again.clamp(f64::MIN, f64::MAX) } else { again }.to_bits();
+            }
+        }
+    }
+
     /// # Safety
     /// As for [`Plan::fold`], and nothing else uses the group's results.
     unsafe fn write(&self, folds: &mut Folds, group: Group) {
@@ -202,13 +227,25 @@ impl Plan<'_> {
                 values.copy_from_slice(&folds.notes[..group.count])
             }
             Reduction::Min => values.iter_mut().for_each(|value| *value ^= self.folder.flip),
-            Reduction::Mean => {
-                let len = self.rows.len as f64;
-                values
-                    .iter_mut()
-                    .for_each(|value| *value = (f64::from_bits(*value) / len).to_bits());
+            Reduction::Sum | Reduction::Mean if self.args.x.dtype().is_float() => {
+                let is_finite = |sum: &u64| f64::from_bits(*sum).abs() < f64::INFINITY;
+                let all_finite = values.iter().fold(true, |all, sum| all & is_finite(sum));
+                if self.args.reduction == Reduction::Mean {
+                    let len = self.rows.len as f64;
+                    values.iter_mut().for_each(|sum| *sum = (f64::from_bits(*sum) / len).to_bits());
+                }
+                if !all_finite {
+                    // SAFETY: the caller's promise.
+                    unsafe { self.sum_again(values, group) };
+                }
             }
-            Reduction::Sum | Reduction::Product | Reduction::Max => {}
+            Reduction::Product if self.args.x.dtype().is_float() => {
+                for (value, &power) in values.iter_mut().zip(&folds.notes).filter(|x| *x.1 != 0) {
+                    let power = (power as i64).clamp(i32::MIN.into(), i32::MAX.into());
+                    *value = libm::scalbn(f64::from_bits(*value), power as i32).to_bits();
+                }
+            }
+            Reduction::Sum | Reduction::Product | Reduction::Mean | Reduction::Max => {}
         }
         let (to, mut stage) =
             (Line::of(self.args.out, group.offsets[1], self.rows.across[1]), Stage::new());

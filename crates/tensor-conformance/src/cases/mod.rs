@@ -3,6 +3,7 @@
 mod attention;
 mod copies;
 mod elementwise;
+mod extremes;
 pub mod faults;
 mod files;
 mod fills;
@@ -17,6 +18,7 @@ pub mod programs;
 mod random;
 mod reductions;
 mod rows;
+mod scalars;
 mod scatter;
 mod shared;
 mod shared_model;
@@ -39,6 +41,8 @@ pub fn common() -> Vec<Case> {
         rows::cases,
         scatter::cases,
         attention::cases,
+        extremes::cases,
+        scalars::cases,
         matmul::cases,
         ops::cases,
         memory::cases,

@@ -3,7 +3,7 @@
 //
 // Each warp has ROWS queries. A lane has one key while scores are made, then every WARPth column of
 // the result. Long rows of q and k go through in slices. Wide values are shared among blocks.
-#include "prelude.cuh"
+#include "line.cuh"
 #include "sum.cuh"
 
 // The queries of a block, and the keys of a tile.
@@ -119,6 +119,55 @@ template <class Real> DEVICE void add_values(const Tiles<Real> &tiles, int width
     }
 }
 
+// The power of two that brings `top` below 2^480, so that any sum of products of such numbers fits.
+DEVICE double shrinking(double top) {
+    int power;
+    frexp(top, &power);
+    return ldexp(1.0, min(480 - power, 0));
+}
+
+// Computes one element of the result again, slowly, in f64 and in such an order that nothing overflows.
+// The query has a key. If it or one of its keys is not finite, the element stays as it is.
+DEVICE void mend(const Problem &p, Offsets<5> head, i64 query, i64 reach, i64 column) {
+    auto at = [&](const Matrix &x, i64 first, i64 row, i64 i) {
+        return x.elements.real<double>(first + row * x.down + i * x.along);
+    };
+    // Stops at the first key for which `visit` gives false.
+    auto each_key = [&](auto visit) {
+#pragma unroll 1
+        for (i64 key = 0; key < reach; key++) {
+            i64 flag = head[3] + query * p.mask.down + key * p.mask.along;
+            if ((!p.mask.elements.ptr || p.mask.elements.at<u8>(flag)) && !visit(key)) return;
+        }
+    };
+    double q_top = 0, k_top = 0;
+    each_key([&](i64 key) {
+#pragma unroll 1
+        for (i64 i = 0; i < p.d; i++) {
+            q_top = Max()(q_top, fabs(at(p.q, head[0], query, i)));
+            k_top = Max()(k_top, fabs(at(p.k, head[1], key, i)));
+        }
+        return isfinite(q_top) && isfinite(k_top);
+    });
+    if (!isfinite(q_top) || !isfinite(k_top)) return;
+
+    double q_scale = copysign(shrinking(q_top), p.scale), k_scale = shrinking(k_top);
+    auto dot = [&](i64 key) {
+        double sum = 0;
+#pragma unroll 1
+        for (i64 i = 0; i < p.d; i++) sum += at(p.q, head[0], query, i) * q_scale * (at(p.k, head[1], key, i) * k_scale);
+        return sum;
+    };
+    // Half of the result, which rounding cannot carry past the largest float.
+    double best = -infinity(), total = 0, half = 0;
+    auto weight = [&](i64 key) { return exp((dot(key) - best) * p.scale / q_scale / k_scale); };
+    each_key([&](i64 key) { return best = fmax(best, dot(key)), true; });
+    each_key([&](i64 key) { return total += weight(key), true; });
+    each_key([&](i64 key) { return half += 0.5 * weight(key) / total * at(p.v, head[2], key, column), half == half; });
+    double result = isfinite(half) && isinf(2 * half) ? copysign(largest<double>(), half) : 2 * half;
+    p.out.elements.store(head[4] + query * p.out.down + column * p.out.along, result);
+}
+
 template <class Real> DEVICE void attend(const Problem &p) {
     __shared__ Tiles<Real> tiles;
     constexpr int DEPTH = Tiles<Real>::DEPTH, WIDTH = Tiles<Real>::WIDTH;
@@ -135,6 +184,9 @@ template <class Real> DEVICE void attend(const Problem &p) {
         // A warp with no query only helps to load.
         bool works = mine < rows;
         Query<Real> queries[ROWS];
+        // A bit for each query that attends to one of this lane's keys, and for each of the lane's
+        // results that may have overflowed.
+        u32 has_key = 0, doubtful = 0;
 
         for (i64 first = 0, keys = reach(rows - 1); first < keys; first += TILE) {
             Real scores[ROWS] = {};
@@ -157,6 +209,7 @@ template <class Real> DEVICE void attend(const Problem &p) {
                                    (!p.mask.elements.ptr || p.mask.elements.at<u8>(flag));
                     Real weight = queries[r].weigh(attends ? scores[r] * scale : (Real)-infinity());
                     tiles.weights[mine + r][lane] = attends ? weight : -1;
+                    has_key |= attends << r;
                 }
             }
             // This also frees q and k for the next tile.
@@ -168,13 +221,22 @@ template <class Real> DEVICE void attend(const Problem &p) {
         for (int r = 0; r < ROWS; r++) {
             if (mine + r >= rows) break;
             Real total = warp_reduce(queries[r].weight.total, Sum());
+            bool attended = __any_sync(ALL_LANES, has_key >> r & 1);
 #pragma unroll
             for (int c = 0; c < Query<Real>::COLUMNS; c++) {
                 int column = c * WARP + lane;
                 i64 place = head[4] + (top + mine + r) * p.out.down + (left + column) * p.out.along;
                 // With no weight at all, the sums are zero too.
-                if (column < width) p.out.elements.store(place, queries[r].values[c].total / (total == 0 ? 1 : total));
+                Real result = queries[r].values[c].total / (total == 0 ? 1 : total);
+                if (column >= width) continue;
+                p.out.elements.store(place, result);
+                doubtful |= (attended && (total == 0 || !isfinite(result))) << (c * ROWS + r);
             }
+        }
+#pragma unroll 1
+        for (; doubtful != 0; doubtful &= doubtful - 1) {
+            int bit = __ffs(doubtful) - 1, row = mine + bit % ROWS;
+            mend(p, head, top + row, reach(row), left + bit / ROWS * WARP + lane);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! A task multiplies its queries by the keys, turns the scores into weights where they lie,
 //! multiplies those by the values, and divides by the weights' sums as it writes the result.
 
+mod rescaled;
 mod values;
 mod weights;
 
@@ -11,7 +12,7 @@ use std::ops::Range;
 use tensor_blas::serial::{self, Matrix};
 use tensor_core::__private::Walk;
 use tensor_core::backend::{RawView, Work};
-use tensor_core::{Cpu, DType, Isa, MAX_RANK, Result, bail, with_float};
+use tensor_core::{Cpu, DType, Element, Isa, MAX_RANK, Result, bail, with_float};
 use tensor_simd::{Lanes, MAX_LANES, Simd, dispatch};
 
 use super::line::address;
@@ -149,6 +150,15 @@ impl Block<'_> {
         self.plan.keys.saturating_sub(if self.causal { later_queries } else { 0 })
     }
 
+    /// Whether `row` attends to `key`.
+    ///
+    /// # Safety
+    /// As for [`run`], and both are the block's.
+    unsafe fn attends(&self, row: usize, key: usize) -> bool {
+        // SAFETY: the caller's promise.
+        key < self.reach(row) && self.mask.is_none_or(|mask| unsafe { *element(mask, row, key) })
+    }
+
     /// How many keys, from the first, any row can reach.
     #[inline(always)]
     fn keys(&self) -> usize {
@@ -240,13 +250,19 @@ pub(super) unsafe fn attention(
 /// # Safety
 /// The block's matrices are valid for the plan's sizes, and all but the mask hold `T`. Nothing else
 /// uses its rows of the result or its memory.
-unsafe fn run<S: Simd, T: Lanes>(block: &Block<'_>) {
+unsafe fn run<S: Simd, T: Lanes + Element>(block: &Block<'_>) {
     let mut factors = [T::Real::default(); BLOCK];
     let factors = &mut factors[..block.rows()];
     // SAFETY: the caller's promise; each step writes the parts that the next reads.
     unsafe {
         weights::weigh::<S, T::Real>(block, factors);
         values::total::<S, T>(block);
-        values::write::<S, T>(block, factors);
+        let all_finite = values::write::<S, T>(block, factors);
+        for (row, &factor) in factors.iter().enumerate() {
+            // No weight at all may mean that every score overflowed to -inf.
+            if factor == T::Real::default() || !all_finite {
+                rescaled::mend::<T>(block, row, factor == T::Real::default());
+            }
+        }
     }
 }

@@ -114,16 +114,13 @@ unsafe fn repair<T: Lanes>(block: &Block<'_>, keys: Range<usize>, matrices: [Mat
             }
         }
         multiply(block, keys.len(), [weights, finite, product]);
-        let attends = |row, key| {
-            key < block.reach(row) && block.mask.is_none_or(|mask| *element::<bool>(mask, row, key))
-        };
         for key in 0..keys.len() {
             let value = |column| element::<T>(values, key, column).read();
             let left_out = || (0..dv).filter(|&column| !is_finite(value(column)));
             if left_out().next().is_none() {
                 continue;
             }
-            for row in (0..block.rows()).filter(|&row| attends(row, keys.start + key)) {
+            for row in (0..block.rows()).filter(|&row| block.attends(row, keys.start + key)) {
                 let weight = element::<T::Real>(weights, row, key).read();
                 for column in left_out() {
                     let sum = element::<T::Real>(product, row, column);
@@ -134,33 +131,43 @@ unsafe fn repair<T: Lanes>(block: &Block<'_>, keys: Range<usize>, matrices: [Mat
     }
 }
 
-/// Writes each row's totals times its factor to the result.
+/// Writes each row's totals times its factor to the result, and says whether all that is finite.
 ///
 /// # Safety
 /// As for [`run`](super::run). The totals are written, and there is a factor per row.
-pub(super) unsafe fn write<S: Simd, T: Lanes>(block: &Block<'_>, factors: &[T::Real]) {
+pub(super) unsafe fn write<S: Simd, T: Lanes>(block: &Block<'_>, factors: &[T::Real]) -> bool {
     let (dv, out, totals) = (block.plan.dv, block.out, block.part::<T::Real>(Part::Totals));
     S::vectorize(
         // SAFETY: the caller's promise; the loops stay inside the rows.
         #[inline(always)]
         move || unsafe {
+            // Zero times anything that is not finite is NaN.
+            let (zero, mut zero_or_nan) = (Wide::<T, S>::zero(), Wide::<T, S>::zero());
             for (row, &factor) in factors.iter().enumerate() {
+                // A sum of its own for each row keeps the chain of additions short.
+                let mut in_row = zero;
                 let (from, to) = (totals.add(row * dv), element::<T>(out, row, 0));
                 if out.strides[1] != 1 {
                     for i in 0..dv {
-                        element::<T>(out, row, i).write(T::narrow(from.add(i).read() * factor));
+                        let result = from.add(i).read() * factor;
+                        element::<T>(out, row, i).write(T::narrow(result));
+                        in_row = Wide::<T, S>::splat(result).mul_add(zero, in_row);
                     }
+                    zero_or_nan = zero_or_nan + in_row;
                     continue;
                 }
                 for_vectors::<Wide<T, S>>(
                     dv,
                     #[inline(always)]
                     |i, n| {
-                        let total = Wide::<T, S>::load_n(from.add(i), n);
-                        T::store_n::<S>(total * Vector::splat(factor), to.add(i), n);
+                        let result = Wide::<T, S>::load_n(from.add(i), n) * Vector::splat(factor);
+                        T::store_n::<S>(result, to.add(i), n);
+                        in_row = result.mul_add(zero, in_row);
                     },
                 );
+                zero_or_nan = zero_or_nan + in_row;
             }
+            zero_or_nan.sum() == T::Real::default()
         },
     )
 }

@@ -1,0 +1,225 @@
+//! Results that fit their type, though a plain way to compute them would overflow, underflow or stall.
+//!
+//! Most operands are small numbers times a power of two, so the true results are easy to state.
+
+use libm::scalbn;
+use rand::RngExt;
+use tensor_core::{DType, Result};
+use tensor_ops::__private::Op;
+use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
+
+use crate::Target;
+use crate::compare::{FLOATS, Near, assert_near, rounded, total, working_epsilon};
+use crate::placed::{Form, Placed, Placer, run};
+
+cases! {
+    Nothing => [
+        sums_and_means_do_not_overflow_on_the_way for FLOATS,
+        a_product_is_right_whenever_it_fits for FLOATS,
+        norms_work_at_any_magnitude for FLOATS,
+        a_constant_row_gives_the_bias_at_any_magnitude for FLOATS,
+        a_scatter_add_of_many_repeats_stays_accurate for FLOATS,
+        attention_takes_scores_that_overflow for FLOATS,
+        attention_averages_the_largest_values for FLOATS,
+    ];
+}
+
+/// The exponent of the largest power of two that the type holds, and of its least normal number.
+fn exponents(dtype: DType) -> (i32, i32) {
+    match dtype {
+        DType::F16 => (15, -14),
+        DType::F64 => (1023, -1022),
+        _ => (127, -126),
+    }
+}
+
+fn largest(dtype: DType) -> f64 {
+    scalbn(2.0 - crate::compare::epsilon(dtype), exponents(dtype).0)
+}
+
+fn matrix(placer: &mut Placer, rows: &[Vec<f64>], form: Form) -> Result<Placed> {
+    let (shape, values) = ([rows.len(), rows[0].len()], rows.concat());
+    placer.operand(placer.dtype, &shape, form, &|_, i| values[i])
+}
+
+/// Checks the result of `op`, which has this shape.
+fn check(
+    placer: &mut Placer,
+    op: Op<'_>,
+    inputs: &[&Placed],
+    shape: &[usize],
+    want: &[Near],
+) -> Result<()> {
+    let (to, case) = (placer.any_destination(shape)?, &format!("{op:?} of {inputs:?}"));
+    run(op, inputs, &[&to])?;
+    assert_near(placer.dtype, &to.result(case)?, want, case);
+    Ok(())
+}
+
+/// Reduces each row, when the rows are packed and when they lie side by side.
+fn check_rows(
+    placer: &mut Placer,
+    reduction: Reduction,
+    rows: &[Vec<f64>],
+    want: &[Near],
+) -> Result<()> {
+    [Form::Rows, Form::Columns].into_iter().try_for_each(|form| {
+        let x = matrix(placer, rows, form)?;
+        check(placer, Op::Reduce { reduction, axes: 0b10 }, &[&x], &[rows.len()], want)
+    })
+}
+
+/// Lengths for one thread, for a warp, for a block, and for rows that are cut into parts.
+const LENGTHS: [usize; 4] = [4, 200, 3000, 140_000];
+
+/// A row of `len` whose halves hold these two values.
+fn halves(len: usize, first: f64, second: f64) -> Vec<f64> {
+    [vec![first; len / 2], vec![second; len / 2]].concat()
+}
+
+fn ending_with(mut row: Vec<f64>, last: f64) -> Vec<f64> {
+    *row.last_mut().expect("no row is empty") = last;
+    row
+}
+
+fn sums_and_means_do_not_overflow_on_the_way(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let (big, most, inf) = (scalbn(1.0, exponents(dtype).0), largest(dtype), f64::INFINITY);
+    for len in LENGTHS {
+        let rows = [
+            ending_with(halves(len, big, -big), 0.0),
+            vec![-most; len],
+            ending_with(vec![big; len], -inf),
+            halves(len, 0.25, 0.0),
+        ];
+        let sums = [big, -inf, -inf, len as f64 / 8.0];
+        check_rows(&mut placer, Sum, &rows, &sums.map(Near::exactly))?;
+        let near = |value: f64| Near { value, slack: 4.0 * working_epsilon(dtype) * value.abs() };
+        let means = [big / len as f64, -most, -inf, 0.125].map(near);
+        check_rows(&mut placer, Mean, &rows, &means)?;
+        // The slack of the largest float reaches past it.
+        let (x, to) = (matrix(&mut placer, &rows[1..2], Form::Rows)?, placer.any_destination(&[])?);
+        run(Op::Reduce { reduction: Mean, axes: 0b11 }, &[&x], &[&to])?;
+        assert!(to.result("a mean")?[0].is_finite(), "the mean of {len} times {most:e}");
+    }
+    Ok(())
+}
+
+fn a_product_is_right_whenever_it_fits(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let [big, small] = [1, -1].map(|sign| scalbn(1.0, sign * -exponents(dtype).1));
+    for len in LENGTHS {
+        let rows = [
+            ending_with(halves(len, big, small), -3.0 * small),
+            ending_with(halves(len, small, big), 1.5 * big),
+            ending_with(vec![big; len], 0.0),
+            ending_with(vec![small; len], f64::INFINITY),
+            vec![big; len],
+            vec![small; len],
+            ending_with(halves(len, 0.0, big), f64::INFINITY),
+        ];
+        let want = [-3.0, 1.5, 0.0, f64::INFINITY, f64::INFINITY, 0.0, f64::NAN];
+        check_rows(&mut placer, Product, &rows, &want.map(Near::exactly))?;
+    }
+    // On the way it is a subnormal number, which has too few digits for it.
+    let (odd, fall) = (1.0 + crate::compare::epsilon(dtype), 2f64.powi(-9));
+    let row = vec![odd * small, fall, big, 1.0 / fall];
+    check_rows(&mut placer, Product, &[row], &[Near::exactly(odd)])
+}
+
+fn norms_work_at_any_magnitude(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let (most, least) = exponents(dtype);
+    let powers = [most - 3, most * 3 / 4, most / 2, 0, least / 2, least * 3 / 4, least, least - 4];
+    for (len, form) in [(2, Form::Rows), (37, Form::Columns), (100, Form::Rows), (1300, Form::Rows)]
+    {
+        let mut units = Vec::from_iter((0..len).map(|_| f64::from(placer.rng.random_range(-3..8))));
+        (units[0], units[1]) = (7.0, -1.0);
+        let rows = powers.map(|power| Vec::from_iter(units.iter().map(|&x| scalbn(x, power))));
+        let x = matrix(&mut placer, &rows, form)?;
+        let weight = placer.any(&[len], |_, _| 2.0)?;
+        let bias = placer.any(&[len], |_, _| 0.5)?;
+        // An epsilon of none, a usual one, and one the size of the least squares that f64 can state.
+        for epsilon in [0.0, 1e-5, scalbn(1.0, least.max(-530) * 2)] {
+            for inputs in [&[&x, &weight, &bias][..], &[&x, &weight]] {
+                let centres = inputs.len() == 3;
+                let mean = if centres { total(units.iter().copied()) / len as f64 } else { 0.0 };
+                let variance = total(units.iter().map(|x| (x - mean).powi(2))) / len as f64;
+                let row = |power: i32| {
+                    let deviation = variance.sqrt().hypot(scalbn(epsilon.sqrt(), -power));
+                    units.iter().map(move |x| {
+                        let value = 2.0 * (x - mean) / deviation + if centres { 0.5 } else { 0.0 };
+                        Near { value, slack: 8.0 * working_epsilon(dtype) * (value.abs() + 2.0) }
+                    })
+                };
+                let want = Vec::from_iter(powers.into_iter().flat_map(row));
+                check(&mut placer, Op::Norm { epsilon }, inputs, &x.shape, &want)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn a_constant_row_gives_the_bias_at_any_magnitude(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let rows = [1.0, -0.3, 1e-9, 0.0].map(|share| vec![rounded(dtype, share * largest(dtype)); 77]);
+    let (x, bias) = (matrix(&mut placer, &rows, Form::Rows)?, placer.any(&[77], |_, _| 0.5)?);
+    [1e-5, 1e-60, 5e-324].into_iter().try_for_each(|epsilon| {
+        let want = [Near::exactly(0.5); 4 * 77];
+        check(&mut placer, Op::Norm { epsilon }, &[&x, &bias, &bias], &x.shape, &want)
+    })
+}
+
+fn a_scatter_add_of_many_repeats_stays_accurate(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let term = rounded(dtype, 0.1);
+    // A long axis shares its buckets among indices, and a wide slice takes several tiles.
+    for (size, count, width) in [(3, 1500, 300), (1 << 17, 60_000, 1), (3, 18_000, 17)] {
+        let index = |i: usize| if i % 3 == 1 { size - 1 } else { (size - 1) % (1 << 16) / 2 };
+        let indices = placer.operand(DType::I32, &[count], Form::Rows, &|_, i| index(i) as f64)?;
+        let updates = placer.operand(dtype, &[count, width], Form::Rows, &|_, _| term)?;
+        let x = placer.operand(dtype, &[size, width], Form::Rows, &|_, _| 1.0)?;
+        let mut repeats = vec![0.0f64; size];
+        (0..count).for_each(|i| repeats[index(i)] += 1.0);
+        let row = |&repeats: &f64| {
+            // Only the first 4,096 additions may each lose half a unit.
+            let (value, plain) = (1.0 + repeats * term, repeats.min(4096.0));
+            let slack = working_epsilon(dtype) * (plain * (1.0 + plain * term) / 4.0 + 2.0 * value);
+            vec![Near { value, slack }; width]
+        };
+        let want = Vec::from_iter(repeats.iter().flat_map(row));
+        check(&mut placer, Op::ScatterAdd { axis: 0 }, &[&x, &indices, &updates], &x.shape, &want)?;
+    }
+    Ok(())
+}
+
+fn attention_takes_scores_that_overflow(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let big = scalbn(1.0, exponents(dtype).0 * 3 / 4);
+    // The last key is masked. The others' scores are all huge, all hugely negative, or ordinary.
+    let q = matrix(&mut placer, &[vec![big, 0.0], vec![-big, 0.0], vec![0.0, 0.0]], Form::Rows)?;
+    let keys = [1.0, 2.0, 2.0, 1.5, f64::NAN].map(|size| vec![size * big, 1.0]);
+    let k = matrix(&mut placer, &keys, Form::Rows)?;
+    let v = matrix(&mut placer, &[1.0, 2.0, 4.0, 9.0, f64::NAN].map(|x| vec![x; 70]), Form::Rows)?;
+    let mask = placer.operand(DType::Bool, &[5], Form::Rows, &|_, key| f64::from(key < 4))?;
+    for (scale, results) in [(1.0, [3.0, 1.0, 4.0]), (-1e300, [1.0, 3.0, 4.0]), (0.0, [4.0; 3])] {
+        let near = |value| [Near { value, slack: 32.0 * working_epsilon(dtype) }; 70];
+        let op = Op::Attention { causal: false, scale: Some(scale) };
+        check(&mut placer, op, &[&q, &k, &v, &mask], &[3, 70], results.map(near).as_flattened())?;
+    }
+    Ok(())
+}
+
+fn attention_averages_the_largest_values(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let big = scalbn(1.0, exponents(dtype).0);
+    for (keys, causal) in [(4, false), (600, true)] {
+        let (q, k) = (placer.any(&[2, 3], |_, _| 1.0)?, placer.any(&[keys, 3], |_, _| 0.5)?);
+        let v = matrix(&mut placer, &vec![vec![big, -1.5 * big, 3.0]; keys], Form::Rows)?;
+        let slack = keys as f64 * working_epsilon(dtype);
+        let row = [big, -1.5 * big, 3.0].map(|value| Near { value, slack: slack * value.abs() });
+        let op = Op::Attention { causal, scale: None };
+        check(&mut placer, op, &[&q, &k, &v], &[2, 3], [row; 2].as_flattened())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The slow attention of one query, in f64 and in such an order that nothing overflows.
+
+use tensor_blas::serial::Matrix;
+use tensor_core::Element;
+use tensor_simd::Lanes;
+
+use super::{Block, element};
+
+/// The columns of the result that are summed at a time.
+const COLUMNS: usize = 64;
+/// Queries and keys are scaled to below two to this power, so that any sum of their products fits.
+const LARGEST_POWER: i32 = 480;
+
+/// Computes a row again if it may have overflowed: if its result is not finite, or if it is
+/// `weightless` though it has a key. A query or a key that is itself not finite leaves it as it is.
+///
+/// # Safety
+/// As for [`run`](super::run). The row is one of the block's, and its result is written.
+#[cold]
+pub(super) unsafe fn mend<T: Lanes + Element>(block: &Block<'_>, row: usize, weightless: bool) {
+    let (d, dv) = (block.plan.d, block.plan.dv);
+    // SAFETY: the caller's promise; each use is inside its matrix.
+    let at = |x: Matrix, i, j| unsafe { element::<T>(x, i, j).read() }.cast::<f64>();
+    // SAFETY: the caller's promise.
+    let keys = || (0..block.reach(row)).filter(|&key| unsafe { block.attends(row, key) });
+    let is_finite = |column| at(block.out, row, column).is_finite();
+    if !weightless && (0..dv).all(is_finite) || keys().next().is_none() {
+        return;
+    }
+    let Some(q_scale) = shrinking((0..d).map(|i| at(block.q, row, i))) else { return };
+    let all_keys = keys().flat_map(|key| (0..d).map(move |i| at(block.k, key, i)));
+    let Some(k_scale) = shrinking(all_keys) else { return };
+
+    let dot = |key| {
+        let term = |i| (at(block.q, row, i) * q_scale) * (at(block.k, key, i) * k_scale);
+        (0..d).map(term).sum::<f64>() * block.scale.signum()
+    };
+    let best = keys().map(dot).fold(f64::NEG_INFINITY, f64::max);
+    let weight = |key| ((dot(key) - best) * block.scale.abs() / q_scale / k_scale).exp();
+    let total: f64 = keys().map(weight).sum();
+    for first in (0..dv).step_by(COLUMNS) {
+        // Halves of the results, which rounding cannot carry past the largest float.
+        let halves = &mut [0.0; COLUMNS][..COLUMNS.min(dv - first)];
+        for key in keys() {
+            let share = 0.5 * weight(key) / total;
+            (first..).zip(&mut *halves).for_each(|(i, half)| *half += share * at(block.v, key, i));
+        }
+        for (column, &half) in (first..).zip(&*halves) {
+            let result =
+                if half.is_finite() { (2.0 * half).clamp(f64::MIN, f64::MAX) } else { half };
+            // SAFETY: the caller's promise.
+            unsafe { element::<T>(block.out, row, column).write(result.cast()) };
+        }
+    }
+}
+
+/// The power of two that brings `values` below [`LARGEST_POWER`], unless one of them is not finite.
+fn shrinking(mut values: impl Iterator<Item = f64>) -> Option<f64> {
+    let top = values.try_fold(0.0, |top, x| x.is_finite().then(|| x.abs().max(top)))?;
+    Some(libm::scalbn(1.0, (LARGEST_POWER - libm::frexp(top).1).min(0)))
+}

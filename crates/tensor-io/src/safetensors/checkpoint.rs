@@ -169,10 +169,13 @@ impl Checkpoint {
             if spare.is_empty() || !(is_own || stem_of_index(name).is_some()) {
                 continue;
             }
-            match read_index(&self.at(name)) {
+            let path = self.at(name);
+            match read_index(&path) {
                 Ok(index) => index.shards().for_each(|(listed, _)| _ = spare.remove(listed)),
-                // It may list any of them.
-                Err(error) if is_own && error.kind() == ErrorKind::Io => spare.clear(),
+                // An index that could not be read may list any of them.
+                Err(error) if is_own && error.kind() == ErrorKind::Io && path.is_file() => {
+                    spare.clear()
+                }
                 Err(_) => {}
             }
         }

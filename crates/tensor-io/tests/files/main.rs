@@ -26,6 +26,7 @@ mod write_npy;
 
 use std::fmt::Debug;
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -48,7 +49,7 @@ fn assert_fails<R: Debug>(result: Result<R>, kind: ErrorKind, parts: &[&str]) {
 
 fn file_of(bytes: &[u8]) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).unwrap();
+    file.as_file().write_all(bytes).unwrap();
     file
 }
 

@@ -217,3 +217,21 @@ fn a_save_into_a_folder_of_links_leaves_their_targets() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(unix)]
+#[test]
+fn a_broken_index_does_not_keep_the_shards_of_killed_saves() -> Result<()> {
+    let breaks: [fn(&Path) -> std::io::Result<()>; 2] =
+        [|index| fs::write(index, "{"), |index| std::os::unix::fs::symlink("gone", index)];
+    for make_broken in breaks {
+        let folder = tempdir().unwrap();
+        let left = folder.path().join("model-00001-of-00002.new4.safetensors");
+        fs::write(&left, "half").and_then(|()| make_broken(&folder.path().join(INDEX))).unwrap();
+        save(folder.path(), 10, 1, |_| {
+            assert!(!left.exists());
+            Ok(())
+        })?;
+        assert_eq!(names_in(&folder), standard_names(3));
+    }
+    Ok(())
+}

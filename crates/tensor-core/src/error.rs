@@ -33,6 +33,8 @@ pub enum ErrorKind {
     Format,
     /// The device or its library failed.
     Backend,
+    /// A loss or a gradient is infinite or NaN, or would make a parameter so.
+    NotFinite,
 }
 
 /// An error that names the operation and the numbers.

@@ -31,7 +31,7 @@ pub(crate) struct Arena {
 pub(crate) struct Timetable {
     /// The pool's step for the function's first.
     pub start: usize,
-    /// One for each step, and then one for the outputs.
+    /// One for each step, one for each step that undoes, and then one for the outputs.
     pub loans: Vec<Loans>,
 }
 
@@ -73,7 +73,7 @@ impl Arena {
         let mut functions = Vec::new();
         for routine in &code.functions {
             let (start, mut known, mut all) = (requests.steps(), HashMap::new(), Vec::new());
-            for step in &routine.steps {
+            for step in routine.steps.iter().chain(routine.undo.iter().map(|x| &x.1)) {
                 let mut loans = Loans::of(code, &step.inputs, &step.outputs);
                 let title = || format!("{} of {:?}", step.node.title(), routine.name);
                 let bytes =

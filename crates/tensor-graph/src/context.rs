@@ -24,8 +24,8 @@ pub struct Context {
     pub(crate) frames: Vec<Frame>,
     /// Where each buffer was when a step last borrowed it.
     pub(crate) addresses: Vec<SendPtr<u8>>,
-    /// Whether the last run got as far as writing a state.
-    pub(crate) changed: bool,
+    /// Whether a failure has left the states partly changed.
+    pub(crate) torn: bool,
     #[cfg(feature = "train")]
     pub(crate) generator: tensor_rand::Generator,
 }
@@ -57,7 +57,7 @@ impl Context {
             set: frame::no_sizes(code),
             frames: code.functions.iter().map(Frame::new).collect(),
             addresses: vec![SendPtr::new(std::ptr::null_mut()); code.buffers.len()],
-            changed: false,
+            torn: false,
             #[cfg(feature = "train")]
             generator: tensor_rand::Generator::new(0),
         })
@@ -154,8 +154,9 @@ impl Context {
         }
     }
 
-    /// Makes it as a new context is, for another request: every state is zeros, no placeholder is bound,
-    /// no size is set, and dropout's generator starts again from the seed 0. It allocates nothing.
+    /// Makes it as a new context is, for another request: every state has its first value, no
+    /// placeholder is bound, no size is set, and dropout's generator starts again from the seed 0. It
+    /// allocates nothing.
     ///
     /// Fails if the device or offloading does, and can then be called again.
     pub fn reset(&mut self) -> Result<()> {
@@ -163,7 +164,7 @@ impl Context {
         self.set.values_mut().for_each(|size| *size = None);
         #[cfg(feature = "train")]
         self.generator.clone_from(&tensor_rand::Generator::new(0));
-        self.zero_states(|_| true)
+        self.program.clone().states().try_for_each(|node| self.restart_state(node.origin))
     }
 
     /// The generator that dropout draws from. It starts with the seed 0.
@@ -191,13 +192,16 @@ impl Context {
         }
     }
 
-    pub(crate) fn zero_states(&mut self, chosen: impl Fn(Value) -> bool) -> Result<()> {
-        for Leaf { node, buffer } in &self.program.0.code.leaves {
-            if let (Kind::State, Some(buffer), true) = (&node.kind, buffer, chosen(node.origin)) {
-                tensor_fill::fill(self.pool.write(self.program.0.arena.buffers[*buffer])?, 0)?;
-            }
-        }
-        Ok(())
+    /// Gives a state the value that it starts with.
+    pub(crate) fn restart_state(&mut self, state: Value) -> Result<()> {
+        let (leaf, handle) = self.program.state(state);
+        let to = self.pool.write(handle)?;
+        let Some(slot) = leaf.first else { return tensor_fill::fill(to, 0).map(drop) };
+        let first = self.program.0.constants[slot].parts().0.ptr();
+        // SAFETY: the constant has the state's type and shape, is packed, and never changes.
+        unsafe { View::from_raw_parts(self.program.device(), first, handle.shape(), &[1]) }?
+            .copy_into(to)
+            .map(drop)
     }
 
     fn state_of<T: Element>(&self, op: &str, state: Value) -> Result<(Handle<u8>, Layout)> {
@@ -221,7 +225,7 @@ impl Context {
                 "{op}: {value:?} is not a {what} of this program: it is another kind of value, is newer, or is from another module"
             );
         };
-        let Leaf { node: node @ Node { kind, ty, .. }, buffer } = &code.leaves[leaf];
+        let Leaf { node: node @ Node { kind, ty, .. }, buffer, .. } = &code.leaves[leaf];
         if matches!(kind, Kind::State) != is_state {
             bail!(InvalidArgument, "{op}: {} is not a {what}", node.title());
         }

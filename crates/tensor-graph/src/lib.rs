@@ -60,4 +60,6 @@ pub use run::Outputs;
 pub use tensor_ops::Pairing;
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]
-pub use train::{AdamW, Optimizer, Parameters, Scope, Sgd, Trainer, Training, TrainingProgram};
+pub use train::{
+    AdamW, Optimizer, Parameters, Returned, Scope, Sgd, Trainer, Training, TrainingProgram,
+};

@@ -6,8 +6,8 @@ use tensor_core::{DType, Result};
 
 use crate::geometry::{Geometry, Located};
 use crate::graph::Graph;
-use crate::node::{Kind, Node};
-use crate::passes::in_place::Home;
+use crate::node::{Kind, Node, Slice};
+use crate::passes::in_place::{self, Home};
 use crate::passes::pack::Wanted;
 use crate::preconditions::Preconditions;
 use crate::sketch::Sketch;
@@ -25,6 +25,8 @@ pub(crate) struct Leaf {
     pub node: Node,
     /// A placeholder that no function uses has none.
     pub buffer: Option<usize>,
+    /// The constant that a state starts as, if it does not start as zeros.
+    pub first: Option<usize>,
 }
 
 /// Memory in a context's arena.
@@ -39,6 +41,9 @@ pub(crate) struct Buffer {
 pub(crate) struct Routine {
     pub name: String,
     pub steps: Vec<Step>,
+    /// What a run that fails does to put the states back, in this order. Each step comes with the number
+    /// of the one whose write it undoes.
+    pub undo: Vec<(usize, Step)>,
     pub outputs: Vec<(String, Place)>,
     /// Each with the elements that its memory has room for.
     pub geometries: Vec<(Geometry, usize)>,
@@ -91,14 +96,33 @@ struct Draft<'a> {
     known: HashMap<(Geometry, usize), usize>,
 }
 
+impl Draft<'_> {
+    /// The place among the routine's geometries of this one, in memory with `room` elements.
+    fn number(&mut self, geometry: Geometry, room: usize) -> usize {
+        let geometries = &mut self.routine.geometries;
+        *self.known.entry((geometry, room)).or_insert_with_key(|key| {
+            geometries.push(key.clone());
+            geometries.len() - 1
+        })
+    }
+}
+
 impl Lowering {
     pub fn new(module: &Module, packs: bool) -> Lowering {
         let leaves =
             module.nodes.iter().filter(|node| matches!(node.kind, Kind::Placeholder | Kind::State));
-        let leaves = leaves.map(|node| Leaf { node: node.clone(), buffer: None }).collect();
+        let mut constants = Vec::new();
+        let leaf = |node: &Node| {
+            let first = module.first_values.get(&node.origin.index).map(|first| {
+                constants.push(Wanted::plain(first));
+                constants.len() - 1
+            });
+            Leaf { node: node.clone(), buffer: None, first }
+        };
+        let leaves = leaves.map(leaf).collect();
         Lowering {
             code: Code { leaves, ..Code::default() },
-            constants: Vec::new(),
+            constants,
             slots: HashMap::new(),
             packs,
         }
@@ -113,7 +137,7 @@ impl Lowering {
     ) -> Result<()> {
         let (routine, buffers, known) = Default::default();
         let mut draft = Draft { graph, geometries, routine, buffers, known };
-        let mut notes = HashMap::new();
+        let (mut notes, settled) = (HashMap::new(), in_place::settled(graph));
         for (index, node) in
             graph.nodes.iter().enumerate().filter(|(_, node)| !node.is_view() && !node.is_leaf())
         {
@@ -130,6 +154,11 @@ impl Lowering {
                     && self.constants[slot].is_packed()
                 {
                     notes.insert(index, "packed".to_string());
+                }
+                if let (&Kind::WriteSlice(slice), Home::State(_), true) =
+                    (&node.kind, homes[index], index < settled)
+                {
+                    self.keep_slice(&mut draft, index, slice, output)?;
                 }
                 draft.routine.steps.push(Step {
                     node: node.clone(),
@@ -168,10 +197,38 @@ impl Lowering {
         Ok(())
     }
 
+    /// Adds the step that keeps what node `index` is about to overwrite in `state`, and the one that puts
+    /// it back.
+    fn keep_slice(
+        &mut self,
+        draft: &mut Draft<'_>,
+        index: usize,
+        slice: Slice,
+        state: Place,
+    ) -> Result<()> {
+        let write = &draft.graph.nodes[index];
+        let ty = draft.graph.nodes[write.inputs[1]].ty.clone();
+        let (whole, room) = &draft.routine.geometries[state.geometry];
+        let within =
+            Place { geometry: draft.number(whole.slice(slice, &ty.shape), *room), ..state };
+        let kept = Place {
+            memory: Memory::Buffer(self.code.buffers.len()),
+            geometry: draft.number(Geometry::packed(&ty.shape), ty.largest()?.len()),
+            ..state
+        };
+        let name = format!("what {} replaces", write.title());
+        self.code.buffers.push(Buffer { name, bytes: ty.bytes()?, lasts: false });
+        let node = Node { ty, ..write.follower(Kind::Copy, index) };
+        let copy = |from, to| Step { node: node.clone(), inputs: vec![from], outputs: vec![to] };
+        draft.routine.steps.push(copy(within, kept));
+        draft.routine.undo.insert(0, (draft.routine.steps.len(), copy(kept, within)));
+        Ok(())
+    }
+
     /// Gives memory to the states that no function uses, too: the caller can reach every one.
     pub fn hold_states(&mut self) -> Result<()> {
         let Code { leaves, buffers, .. } = &mut self.code;
-        for Leaf { node, buffer } in
+        for Leaf { node, buffer, .. } in
             leaves.iter_mut().filter(|x| x.buffer.is_none() && matches!(x.node.kind, Kind::State))
         {
             *buffer = Some(buffers.len());
@@ -209,12 +266,7 @@ impl Lowering {
                 (Memory::Buffer(buffer), self.code.buffers[buffer].bytes / dtype.size())
             }
         };
-        let geometries = &mut draft.routine.geometries;
-        let geometry = *draft.known.entry((geometry, room)).or_insert_with_key(|key| {
-            geometries.push(key.clone());
-            geometries.len() - 1
-        });
-        Ok(Place { memory, geometry, dtype })
+        Ok(Place { memory, geometry: draft.number(geometry, room), dtype })
     }
 
     fn buffer(&mut self, draft: &mut Draft<'_>, home: Home) -> Result<usize> {

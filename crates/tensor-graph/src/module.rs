@@ -1,6 +1,6 @@
 //! The description of a model.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tensor_core::{AnyTensor, Device, Element, Result, bail};
 
-use crate::constant::Store;
+use crate::constant::{Constant, Store};
 use crate::graph::Graph;
 use crate::node::{Kind, Node};
 use crate::sketch::{self, Sketch};
@@ -25,6 +25,8 @@ pub struct Module {
     pub(crate) functions: Vec<Definition>,
     function_places: HashMap<String, usize>,
     pub(crate) leaves: HashMap<Arc<str>, usize>,
+    /// For the node of each state that does not start as zeros, what it starts as.
+    pub(crate) first_values: BTreeMap<usize, Arc<Constant>>,
     pub(crate) store: Arc<Store>,
     /// The number of nodes that draw random numbers.
     #[cfg(feature = "train")]
@@ -83,7 +85,7 @@ impl Module {
     /// is dropped, and shares that one's memory. Fails if the name is taken.
     pub fn constant(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
         let tensor = tensor.into();
-        let ty = Type::new(tensor.dtype(), tensor.shape());
+        let ty = Type::of(&tensor);
         self.leaf(name, Kind::Constant(self.store.adopt(tensor)), ty)
     }
 
@@ -112,7 +114,7 @@ impl Module {
         tensor: impl Into<AnyTensor>,
     ) -> Result<()> {
         let (node, tensor) = (self.node("replace_constant", constant)?, tensor.into());
-        let ty = Type::new(tensor.dtype(), tensor.shape());
+        let ty = Type::of(&tensor);
         if !matches!(node.kind, Kind::Constant(_)) {
             bail!(InvalidArgument, "replace_constant: {} is not a constant", node.title());
         }
@@ -262,7 +264,9 @@ impl PartialEq for Module {
     fn eq(&self, other: &Module) -> bool {
         let same =
             |(a, b): (&Node, &Node)| (a.origin, &a.name) == (b.origin, &b.name) && a.computes_as(b);
+        let key = |(&node, first): (&usize, &Arc<Constant>)| (node, first.key());
         self.functions == other.functions
+            && self.first_values.iter().map(key).eq(other.first_values.iter().map(key))
             && self.nodes.len() == other.nodes.len()
             && self.nodes.iter().zip(&other.nodes).all(same)
     }

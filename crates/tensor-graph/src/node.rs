@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tensor_blas::Activation;
 use tensor_core::__private::Scalar;
 use tensor_core::backend::Layout;
-use tensor_core::{DType, Error, Result, bail};
+use tensor_core::{AnyTensor, DType, Error, Result, bail};
 use tensor_ops::__private::Op;
 use tensor_ops::backend::{Formula, Pointwise};
 
@@ -45,6 +45,10 @@ impl Type {
     /// Elements of `dtype` in this shape.
     pub fn new(dtype: DType, shape: impl IntoShape) -> Type {
         Type { dtype, shape: shape.into_shape() }
+    }
+
+    pub(crate) fn of(tensor: &AnyTensor) -> Type {
+        Type::new(tensor.dtype(), tensor.shape())
     }
 
     /// The element type.

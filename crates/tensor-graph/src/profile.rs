@@ -1,11 +1,13 @@
 //! Where a run's time goes.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use tensor_core::Result;
+use tensor_core::{Device, Result};
 
 use crate::Context;
+use crate::lower::Step;
 
 /// The time of each step of one run, from [`Context::profile`]. `Display` gives the slowest first.
 #[derive(Clone, Debug)]
@@ -15,17 +17,31 @@ impl Context {
     /// As [`Context::run`], but it waits for the device after each step, and times them. A step's time
     /// includes any wait for an offloaded operand. Fails as that does, or if the wait does.
     pub fn profile(&mut self, function: &str) -> Result<Profile> {
-        let (device, mut steps) = (self.program.device().clone(), Vec::new());
+        let mut timer = Timer::start(self.program.device())?;
+        self.execute(function, &mut |step, _| timer.lap(step).map(ControlFlow::Continue))?;
+        Ok(timer.profile)
+    }
+}
+
+/// Times steps as they end.
+pub(crate) struct Timer {
+    device: Device,
+    start: Instant,
+    pub profile: Profile,
+}
+
+impl Timer {
+    pub fn start(device: &Device) -> Result<Timer> {
         device.synchronize()?;
-        let mut start = Instant::now();
-        self.execute(function, &mut |step| {
-            device.synchronize()?;
-            let time = start.elapsed();
-            steps.push((format!("{}: {}", step.node.title(), step.node.ty), time));
-            start = Instant::now();
-            Ok(())
-        })?;
-        Ok(Profile(steps))
+        Ok(Timer { device: device.clone(), start: Instant::now(), profile: Profile(Vec::new()) })
+    }
+
+    pub fn lap(&mut self, step: &Step) -> Result<()> {
+        self.device.synchronize()?;
+        let time = self.start.elapsed();
+        self.profile.0.push((format!("{}: {}", step.node.title(), step.node.ty), time));
+        self.start = Instant::now();
+        Ok(())
     }
 }
 

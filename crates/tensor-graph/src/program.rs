@@ -4,12 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensor_core::{Device, Result};
-use tensor_pool::{Offload, Plan};
+use tensor_pool::{Handle, Offload, Plan};
 
 use crate::arena::Arena;
 use crate::constant::{Constant, Store};
-use crate::lower::Code;
-use crate::{Context, sketch};
+use crate::lower::{Code, Leaf};
+use crate::node::{Kind, Node};
+use crate::{Context, Value, sketch};
 
 /// A module's functions, compiled for one device. It never changes and borrows nothing, so any number
 /// of threads can run it, each in a [`Context`] of its own. A clone is another handle to it.
@@ -85,6 +86,18 @@ impl Program {
     /// [budget](crate::Compiler::budget). Fails as [`Pool::with_offload`](tensor_pool::Pool::with_offload) does.
     pub fn context_with_offload(&self, offload: Offload) -> Result<Context> {
         Context::new(self, Some(offload))
+    }
+
+    pub(crate) fn states(&self) -> impl Iterator<Item = &Node> {
+        let leaves = self.0.code.leaves.iter().map(|leaf| &leaf.node);
+        leaves.filter(|node| matches!(node.kind, Kind::State))
+    }
+
+    /// The leaf and the memory of a value that is one of its states.
+    pub(crate) fn state(&self, state: Value) -> (&Leaf, Handle<u8>) {
+        let leaf = self.0.code.leaf(state).map(|leaf| &self.0.code.leaves[leaf]);
+        let found = leaf.and_then(|leaf| Some((leaf, self.0.arena.buffers[leaf.buffer?])));
+        found.expect("every state is a leaf with a buffer")
     }
 
     /// The optimised functions as a graph for Graphviz. `Display` gives them as a listing.

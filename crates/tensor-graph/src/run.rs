@@ -1,64 +1,124 @@
 //! Running a function's steps in a context.
 
 use std::fmt;
+use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use tensor_core::__private::SendPtr;
-use tensor_core::backend::Work;
-use tensor_core::{Destination, Element, Error, Result, View, bail};
-use tensor_pool::Step as Lender;
+use tensor_core::backend::{RawView, Work};
+use tensor_core::{Destination, Element, Error, ErrorKind, Result, View, bail};
+use tensor_pool::Iteration;
 
 use crate::Context;
-use crate::arena::{Access, Loans};
+use crate::arena::{Access, Timetable};
+use crate::frame::Frame;
 use crate::kernel;
-use crate::lower::Step;
+use crate::lower::{Routine, Step};
 use crate::module::position;
 use crate::program::Inner;
 
-/// Borrows a step's buffers, and notes where they are.
-fn borrow<'a>(
-    lender: &Lender<'_>,
-    loans: &Loans,
+/// Called when each step is done, with its first result. After a break, the run is as if it had failed.
+pub(crate) type Watcher<'a> = &'a mut dyn FnMut(&Step, RawView<'_>) -> Result<ControlFlow<()>>;
+
+/// One run of a function.
+struct Run<'a> {
     program: &'a Inner,
-    addresses: &mut [SendPtr<u8>],
-) -> Result<Work<'a>> {
-    for &(buffer, access) in &loans.buffers {
-        let handle = program.arena.buffers[buffer];
-        addresses[buffer] = SendPtr::new(match access {
-            Access::Read => lender.read(handle)?.as_ptr().cast_mut(),
-            Access::Update => lender.update(handle)?.as_mut_ptr(),
-            // SAFETY: the step is about to write the elements, and no later one runs unless it does.
-            // The bytes beyond them are never read as elements.
-            Access::Write => unsafe { lender.write(handle)?.write_with(|_| Ok(())) }?.as_mut_ptr(),
-        });
+    routine: &'a Routine,
+    timetable: &'a Timetable,
+    frame: &'a Frame,
+    iteration: Iteration<'a>,
+    addresses: &'a mut [SendPtr<u8>],
+    /// The number of steps that have begun.
+    begun: usize,
+    torn: &'a mut bool,
+}
+
+impl Run<'_> {
+    /// Borrows what the timetable's entry `number` needs, and notes where that is.
+    fn borrow(&mut self, number: usize) -> Result<(*mut u8, usize)> {
+        let loans = &self.timetable.loans[number];
+        let lender = self.iteration.step(self.timetable.start + number)?;
+        for &(buffer, access) in &loans.buffers {
+            let handle = self.program.arena.buffers[buffer];
+            self.addresses[buffer] = SendPtr::new(match access {
+                Access::Read => lender.read(handle)?.as_ptr().cast_mut(),
+                Access::Update => lender.update(handle)?.as_mut_ptr(),
+                Access::Write => {
+                    // SAFETY: the step is about to write the elements, and nothing reads them unless it
+                    // does. The bytes beyond them are never read as elements.
+                    unsafe { lender.write(handle)?.write_with(|_| Ok(())) }?.as_mut_ptr()
+                }
+            });
+        }
+        Ok(match loans.work {
+            Some(handle) => (lender.write(handle)?.target().ptr(), handle.shape()[0]),
+            None => (std::ptr::null_mut(), 0),
+        })
     }
-    let (ptr, bytes) = match loans.work {
-        Some(handle) => (lender.write(handle)?.target().ptr(), handle.shape()[0]),
-        None => (std::ptr::null_mut(), 0),
-    };
-    // SAFETY: the pool lends these bytes to this step alone.
-    Ok(unsafe { Work::lent(&program.device, ptr, bytes) })
+
+    /// # Safety
+    /// The step's buffers and `work` have just been borrowed, and its inputs are written.
+    unsafe fn launch(&self, step: &Step, (ptr, bytes): (*mut u8, usize)) -> Result<()> {
+        // SAFETY: the frame is measured, and the pool lends the work memory to this step alone.
+        unsafe {
+            let work = Work::lent(&self.program.device, ptr, bytes);
+            self.frame.run(step, self.program, self.addresses, work)
+        }
+    }
+
+    fn forward(&mut self, watcher: Watcher<'_>) -> Result<ControlFlow<()>> {
+        let mut undoable = self.routine.undo.iter().rev().map(|x| x.0).peekable();
+        for (number, step) in self.routine.steps.iter().enumerate() {
+            let (work, was_torn) = (self.borrow(number)?, *self.torn);
+            self.begun = number + 1;
+            *self.torn |= undoable.next_if_eq(&number).is_none()
+                && self.timetable.loans[number].changes_state;
+            // SAFETY: the steps before it have succeeded.
+            let outcome = unsafe { self.launch(step, work) }.inspect_err(|error| {
+                // Indices are checked before anything is written.
+                *self.torn &= was_torn || error.kind() != ErrorKind::OutOfBounds;
+            });
+            let result = self.frame.view(step.outputs[0], self.program, self.addresses);
+            let flow = outcome.and_then(|()| watcher(step, result));
+            if flow.map_err(|error| step.node.explain(&error, step.node.title()))?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        self.borrow(self.timetable.loans.len() - 1)?;
+        *self.torn = false;
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Puts back the slices of states that the steps so far have overwritten.
+    fn undo(&mut self) -> Result<()> {
+        for (number, (write, step)) in (self.routine.steps.len()..).zip(&self.routine.undo) {
+            if *write < self.begun {
+                let work = self.borrow(number)?;
+                // SAFETY: it reads what the step before the write has kept.
+                unsafe { self.launch(step, work) }?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Context {
     /// Runs a function, with no allocation. On a GPU, it returns once the work is queued, though each
     /// check of indices or integer divisors waits for the work before it.
     ///
-    /// Fails before it changes anything if there is no such function, if a placeholder that it needs
-    /// is unbound, or if the sizes disagree or put a slice out of bounds. Otherwise an error names the
-    /// node, such as for an index that is out of range, and says so if a state may have changed.
+    /// Fails if there is no such function, if a placeholder that it needs is unbound, if the sizes
+    /// disagree or put a slice out of bounds, or, naming the node, for such things as an index that is
+    /// out of range. The states are then as they were, as they are after a panic in a custom op. Only a
+    /// device or a disk that fails can leave them partly changed, and the error then says so.
     pub fn run(&mut self, function: &str) -> Result<Outputs<'_>> {
-        let function = self.execute(function, &mut |_| Ok(()))?;
-        Ok(Outputs { context: self, function })
+        let function = self.execute(function, &mut |_, _| Ok(ControlFlow::Continue(())))?;
+        Ok(Outputs { context: self, function: function.expect("nothing stops it") })
     }
 
-    /// Calls `after` when each step is done, and returns the function's number.
-    pub(crate) fn execute(
-        &mut self,
-        name: &str,
-        after: &mut dyn FnMut(&Step) -> Result<()>,
-    ) -> Result<usize> {
-        let Context { program, pool, bound, set, frames, addresses, changed, .. } = self;
-        *changed = false;
+    /// Returns the function's number, or `None` if the watcher stopped the run.
+    pub(crate) fn execute(&mut self, name: &str, watcher: Watcher<'_>) -> Result<Option<usize>> {
+        let Context { program, pool, bound, set, frames, addresses, torn, .. } = self;
+        *torn = false;
         let (program, code) = (&*program.0, &*program.0.code);
         let function = position(code.functions.iter().map(|x| &*x.name), "function", name)?;
         let (routine, timetable, frame) =
@@ -73,27 +133,26 @@ impl Context {
         }
         let mut go = || {
             frame.measure(routine, &code.leaves, bound, set)?;
-            let mut iteration = pool.iteration()?;
-            for (number, loans) in timetable.loans.iter().enumerate() {
-                let work =
-                    borrow(&iteration.step(timetable.start + number)?, loans, program, addresses)?;
-                let Some(step) = routine.steps.get(number) else { break };
-                *changed |= loans.changes_state;
-                // SAFETY: the frame is measured, and the buffers are borrowed.
-                let outcome =
-                    unsafe { frame.run(step, program, addresses, work) }.and_then(|()| after(step));
-                outcome.map_err(|error| step.node.explain(&error, step.node.title()))?;
+            let iteration = pool.iteration()?;
+            let mut run =
+                Run { program, routine, timetable, frame, iteration, addresses, begun: 0, torn };
+            let outcome = catch_unwind(AssertUnwindSafe(|| run.forward(watcher)));
+            let mut undone = Ok(());
+            if !matches!(outcome, Ok(Ok(ControlFlow::Continue(())))) && !*run.torn {
+                undone = run.undo();
+                *run.torn = undone.is_err();
             }
-            Ok(())
+            outcome.unwrap_or_else(|panic| resume_unwind(panic)).and_then(|x| undone.map(|()| x))
         };
-        go().map_err(|error: Error| {
-            let warning =
-                if *changed { "; the run may have changed some states already" } else { "" };
+        let flow = go().map_err(|error: Error| {
+            let warning = if *torn { "; the run may have changed some states already" } else { "" };
             error.reworded(format!("run {name:?}: {error}{warning}"))
         })?;
         #[cfg(feature = "train")]
-        self.generator.clone_from(&generator);
-        Ok(function)
+        if flow.is_continue() {
+            self.generator = generator;
+        }
+        Ok(flow.is_continue().then_some(function))
     }
 }
 

@@ -105,7 +105,7 @@ fn a_step_allocates_nothing_and_uploads_only_the_optimisers_factors(target: Targ
         let (allocations, [uploads, bytes, ..]) = (device.stats().allocations, traffic(&device));
         trainer.step()?;
         assert_eq!(device.stats().allocations, allocations);
-        assert_eq!(traffic(&device)[..2], [uploads + 1, bytes + 24]);
+        assert_eq!(traffic(&device)[..2], [uploads + 1, bytes + 40]);
     }
     device.synchronize()
 }

@@ -47,6 +47,9 @@ pub(crate) fn run(graph: &Graph, geometries: &[Geometry], enabled: bool) -> Vec<
         }
     }
 
+    // Until no step can fail for its data, a state is written only a slice at a time, which can be undone.
+    let settled = settled(graph);
+
     // The node whose value each home holds. A state holds its old value from the very start.
     let states = nodes.iter().enumerate().filter(|(_, node)| matches!(node.kind, Kind::State));
     let mut tenants: HashMap<Home, usize> =
@@ -73,13 +76,12 @@ pub(crate) fn run(graph: &Graph, geometries: &[Geometry], enabled: bool) -> Vec<
                 let operands = reader.inputs.iter().map(|&input| homes[input]);
                 let spent = operands
                     .filter(|home| matches!(home, Home::Node(first) if !nodes[*first].is_leaf()));
-                let home = wishes
-                    .get(&index)
-                    .map(|&state| Home::State(state))
-                    .into_iter()
-                    .chain(spent)
-                    .find(is_free);
-                home.unwrap_or(Home::Node(index))
+                let edits = |home: &Home| {
+                    matches!(node.kind, Kind::WriteSlice(_)) && homes[node.inputs[0]] == *home
+                };
+                let wish = wishes.get(&index).map(|&state| Home::State(state));
+                let wish = wish.filter(|home| now >= settled || edits(home));
+                wish.into_iter().chain(spent).find(is_free).unwrap_or(Home::Node(index))
             }
         };
         if !node.is_view() && !node.is_leaf() {
@@ -88,6 +90,15 @@ pub(crate) fn run(graph: &Graph, geometries: &[Geometry], enabled: bool) -> Vec<
         homes.push(home);
     }
     homes
+}
+
+/// The first node from which on a run can no longer fail for its data after it has written something.
+pub(crate) fn settled(graph: &Graph) -> usize {
+    // A scatter checks its indices before it writes.
+    let after = |last: usize| {
+        last + usize::from(!matches!(graph.nodes[last].kind, Kind::Op(Op::ScatterAdd { .. })))
+    };
+    graph.nodes.iter().rposition(|node| graph.can_fail(node)).map_or(0, after)
 }
 
 /// Whether the node's kernel can write its result over this input.

@@ -28,6 +28,10 @@ impl Wanted {
         Wanted { source: source.clone(), matrix: matrix.filter(|(layout, _)| layout.len() <= room) }
     }
 
+    pub fn plain(source: &Arc<Constant>) -> Wanted {
+        Wanted { source: source.clone(), matrix: None }
+    }
+
     pub fn is_packed(&self) -> bool {
         self.matrix.is_some()
     }

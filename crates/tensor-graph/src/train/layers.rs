@@ -5,7 +5,7 @@ use tensor_ops::__private::Op;
 use tensor_rand::Bernoulli;
 
 use crate::node::Kind;
-use crate::{Function, Module, Parameters, Type, Value};
+use crate::{Dim, Function, Module, Parameters, Type, Value};
 
 /// The parts of training, with the feature `train`.
 impl Function<'_> {
@@ -48,8 +48,11 @@ impl Function<'_> {
             .borrow()
             .node("mean_squared_error", a)?
             .check_type("mean_squared_error", &expected)?;
-        let error = self.sub(self.widened(a)?, self.widened(b)?)?;
-        self.cast(self.mean(self.mul(error, error)?, ..)?, expected.dtype)
+        // A square may be up to `count` times the mean. Dividing by a power of two changes no digit.
+        let count = Dim::product(&expected.shape).bound();
+        let room = (count.isqrt() + 1).next_power_of_two() as f64;
+        let error = self.mul(self.sub(self.widened(a)?, self.widened(b)?)?, 1.0 / room)?;
+        self.cast(self.mul(self.mean(self.mul(error, error)?, ..)?, room * room)?, expected.dtype)
     }
 
     /// Zeroes each element with this `probability`, and scales up the rest to keep the mean. Each run
@@ -77,13 +80,25 @@ impl Function<'_> {
 }
 
 impl Module {
-    /// A clone in which each parameter is a constant: a copy of its value in `store`. That compiles for
-    /// inference as any module does. Fails if the store lacks one, or has another type or shape for it.
+    /// A clone in which each parameter is a constant: a copy of its value in `store`. A state starts
+    /// from the store's [state](Parameters::states) of its name, if there is one. That compiles for inference
+    /// as any module does.
+    ///
+    /// Fails if the store lacks a parameter, or has another type or shape for a parameter or a state.
     pub fn with_parameters(&self, store: &Parameters) -> Result<Module> {
         let mut module = self.clone();
         for (node, index) in self.parameters_in(store, "with_parameters")? {
             module.nodes[node].kind =
                 Kind::Constant(self.store.adopt(store.tensors[index].try_clone()?));
+        }
+        for (name, tensor) in store.states() {
+            let node = self.leaves.get(name).map(|&index| &self.nodes[index]);
+            if let Some(node) = node.filter(|node| matches!(node.kind, Kind::State)) {
+                node.check_type("with_parameters", &Type::of(tensor))?;
+                module
+                    .first_values
+                    .insert(node.origin.index, self.store.adopt(tensor.try_clone()?));
+            }
         }
         Ok(module)
     }

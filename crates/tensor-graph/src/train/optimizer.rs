@@ -1,6 +1,6 @@
 //! The rules that turn gradients into new parameters.
 
-use tensor_core::{Result, bail};
+use tensor_core::{DType, Result, bail};
 
 use crate::{Function, Value};
 
@@ -107,23 +107,42 @@ fn power(base: f64, exponent: u64) -> f64 {
 
 impl Optimizer {
     pub(super) fn check(&self) -> Result<()> {
-        let any = f64::INFINITY;
-        let (op, decay, more) = match self.0 {
-            Rule::Sgd(x) => ("sgd", x.weight_decay, vec![("momentum", x.momentum, 1.0)]),
-            Rule::AdamW(x) => (
-                "adamw",
-                x.weight_decay,
-                vec![
-                    ("first beta", x.betas[0], 1.0),
-                    ("second beta", x.betas[1], 1.0),
-                    ("epsilon", x.epsilon, any),
-                ],
-            ),
-        };
-        let mut all = [("learning rate", self.learning_rate(), any), ("weight decay", decay, any)]
-            .into_iter()
-            .chain(more);
-        all.try_for_each(|(what, value, end)| check_setting(op, what, value, end))
+        check_setting(self.name(), "learning rate", self.learning_rate(), f64::INFINITY)?;
+        self.settings().into_iter().try_for_each(|(key, value)| {
+            let (what, end) = match key {
+                "beta1" => ("first beta", 1.0),
+                "beta2" => ("second beta", 1.0),
+                "momentum" => (key, 1.0),
+                "weight_decay" => ("weight decay", f64::INFINITY),
+                _ => (key, f64::INFINITY),
+            };
+            check_setting(self.name(), what, value, end)
+        })
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        if let Rule::Sgd(_) = self.0 { "sgd" } else { "adamw" }
+    }
+
+    /// All but the learning rate, under their keys in a checkpoint.
+    pub(super) fn settings(&self) -> Vec<(&'static str, f64)> {
+        match self.0 {
+            Rule::Sgd(x) => vec![("momentum", x.momentum), ("weight_decay", x.weight_decay)],
+            Rule::AdamW(x) => vec![
+                ("beta1", x.betas[0]),
+                ("beta2", x.betas[1]),
+                ("epsilon", x.epsilon),
+                ("weight_decay", x.weight_decay),
+            ],
+        }
+    }
+
+    /// The largest gradient with which nothing in an update overflows, in a type that holds up to `most`.
+    pub(super) fn largest_gradient(&self, rate: f64, most: f64) -> f64 {
+        match self.0 {
+            Rule::Sgd(x) => most / 2.0 * (1.0 - x.momentum) / rate.max(1.0),
+            Rule::AdamW(_) => most.sqrt() / 2.0,
+        }
     }
 
     pub(super) fn learning_rate(&self) -> f64 {
@@ -178,6 +197,10 @@ impl Optimizer {
                 };
                 let mean = average(states[0], betas[0], gradient)?;
                 let mean_square = average(states[1], betas[1], f.mul(gradient, gradient)?)?;
+                // A smaller gradient's square underflows, and would be divided by nothing.
+                let is_f64 = f.dtype(value)? == DType::F64;
+                let least = if is_f64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+                let epsilon = epsilon.max(least.sqrt());
                 let spread = f.add(f.mul(f.sqrt(mean_square)?, factors[1])?, epsilon)?;
                 let decayed = if weight_decay == 0.0 { value } else { f.mul(value, factors[2])? };
                 f.sub(decayed, f.mul(f.div(mean, spread)?, factors[0])?)

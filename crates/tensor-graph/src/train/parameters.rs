@@ -3,12 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tensor_core::backend::Work;
-use tensor_core::{
-    AnyTensor, AsView, DType, Device, Float, Result, Tensor, View, ViewMut, bail, with_float,
-};
-use tensor_ops::__private::Op;
-use tensor_ops::backend::{Formula, Pointwise};
+use tensor_core::{AnyTensor, DType, Device, Float, Result, View, ViewMut, bail};
 use tensor_rand::{Distribution, Generator};
 
 use crate::Type;
@@ -37,6 +32,7 @@ pub struct Parameters {
     pub(super) catalog: Catalog,
     /// One for each of the catalog's entries.
     pub(super) tensors: Vec<AnyTensor>,
+    pub(super) states: BTreeMap<String, AnyTensor>,
     pub(super) device: Device,
     pub(super) generator: Generator,
 }
@@ -69,20 +65,23 @@ impl Catalog {
     }
 
     /// For each entry, the place in `other` of the one with its name. Fails, with all that differs,
-    /// unless the two have the same names, types and shapes.
-    pub fn matching(&self, op: &str, other: &Catalog) -> Result<Vec<usize>> {
-        let [ours, theirs] = [self, other].map(|x| {
-            x.entries.iter().map(|entry| (entry.name.clone(), entry.ty.to_string())).collect()
-        });
+    /// unless the two have the same names and shapes, and types that are the same or are `alike`.
+    pub fn matching(
+        &self,
+        op: &str,
+        other: &Catalog,
+        alike: impl Fn(DType, DType) -> bool,
+    ) -> Result<Vec<usize>> {
+        let describe = |entry: &Entry| {
+            let ours = self.names.get(&entry.name).map(|&index| &self.entries[index].ty);
+            let like = |ty: &&Type| ty.shape == entry.ty.shape && alike(ty.dtype, entry.ty.dtype);
+            (entry.name.clone(), ours.filter(like).unwrap_or(&entry.ty).to_string())
+        };
+        let [ours, theirs] = [self, other].map(|x| x.entries.iter().map(describe).collect());
         if let Some(differences) = differences(&ours, &theirs) {
             bail!(Shape, "{op}: the other store {differences}");
         }
         Ok(self.entries.iter().map(|entry| other.names[&entry.name]).collect())
-    }
-
-    /// The place here of each of `other`'s entries. Fails as [`Catalog::matching`] does.
-    pub fn places_of(&self, op: &str, other: &Catalog) -> Result<Vec<usize>> {
-        self.matching(op, other).and_then(|_| other.matching(op, self))
     }
 }
 
@@ -114,6 +113,7 @@ impl Parameters {
         Parameters {
             catalog: Catalog::default(),
             tensors: Vec::new(),
+            states: BTreeMap::new(),
             device: device.clone(),
             generator: Generator::new(seed),
         }
@@ -183,34 +183,52 @@ impl Parameters {
         Ok(())
     }
 
-    /// Takes the values of a store on any device. Fails, changing nothing, unless it has the same
-    /// names, types and shapes. If a device fails midway, some values have changed.
-    pub fn copy_from(&mut self, other: &Parameters) -> Result<()> {
-        self.take_from("copy_from", other, 1.0)
+    /// The values of a module's states that belong with the parameters, such as a running mean, by name.
+    /// [`Module::with_parameters`](crate::Module::with_parameters) and a trainer start from them.
+    ///
+    /// A trainer's store has each state that the trained function assigns, each that a function reads and
+    /// does not assign, and each that the store had already. So it has no cache of another function's.
+    pub fn states(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor)> {
+        self.states.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
-    /// Moves each value towards that of `other`, by `weight` of the way from 0 to 1. Fails as
-    /// [`Parameters::copy_from`] does, or for any other weight.
-    pub fn blend_from(&mut self, other: &Parameters, weight: f64) -> Result<()> {
-        self.take_from("blend_from", other, weight)
+    /// Adds or replaces one of the [states](Parameters::states), such as one that was read from a file. It
+    /// is transferred if it is in another memory space. Fails if that does, or if a parameter has the name.
+    pub fn set_state(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<()> {
+        self.check_free("set_state", name)?;
+        self.states.insert(name.into(), self.here(tensor.into())?);
+        Ok(())
     }
 
-    fn take_from(&mut self, op: &str, other: &Parameters, weight: f64) -> Result<()> {
-        let sources = self.catalog.matching(op, &other.catalog)?;
-        self.tensors.iter_mut().zip(sources).try_for_each(|(ours, source)| {
-            with_float!(ours.dtype(), T => blend::<T>(op, ours.view_mut()?, other.tensors[source].view()?, weight))
-        })
+    /// Takes one of the [states](Parameters::states) out, so that it starts as zeros again.
+    pub fn remove_state(&mut self, name: &str) -> Option<AnyTensor> {
+        self.states.remove(name)
     }
 
     /// A deep copy on the same device. Fails if that is out of memory.
     pub fn try_clone(&self) -> Result<Parameters> {
-        let tensors = self.tensors.iter().map(AnyTensor::try_clone).collect::<Result<_>>()?;
+        self.map(&self.device, AnyTensor::try_clone)
+    }
+
+    /// A store on `device`, with what `copy` makes of each tensor.
+    pub(super) fn map(
+        &self,
+        device: &Device,
+        copy: impl Fn(&AnyTensor) -> Result<AnyTensor>,
+    ) -> Result<Parameters> {
+        let state = |(name, tensor): (&String, _)| Ok((name.clone(), copy(tensor)?));
         Ok(Parameters {
             catalog: self.catalog.clone(),
-            tensors,
-            device: self.device.clone(),
+            tensors: self.tensors.iter().map(&copy).collect::<Result<_>>()?,
+            states: self.states.iter().map(state).collect::<Result<_>>()?,
+            device: device.clone(),
             generator: self.generator.clone(),
         })
+    }
+
+    fn here(&self, tensor: AnyTensor) -> Result<AnyTensor> {
+        let is_here = tensor.device().shares_memory_with(&self.device);
+        if is_here { Ok(tensor) } else { tensor.to_device(&self.device) }
     }
 
     fn check_free(&self, op: &str, name: &str) -> Result<()> {
@@ -218,40 +236,6 @@ impl Parameters {
             bail!(InvalidArgument, "{op}: the store already has a parameter named {name:?}");
         }
         Ok(())
-    }
-}
-
-pub(super) fn blend<T: Float>(
-    op: &str,
-    ours: ViewMut<'_, T>,
-    theirs: View<'_, T>,
-    weight: f64,
-) -> Result<()> {
-    if !(0.0..=1.0).contains(&weight) {
-        bail!(InvalidArgument, "{op}: the weight is {weight}, and must be from 0 to 1");
-    }
-    if weight == 1.0 {
-        return theirs.transfer_into(ours);
-    }
-    let near = (!ours.device().shares_memory_with(theirs.device()))
-        .then(|| theirs.to_device(ours.device()))
-        .transpose()?;
-    let theirs = near.as_ref().map_or(theirs, Tensor::view);
-    // ours + weight (theirs - ours), in one pass that rounds a half type once.
-    let (mut formula, real) =
-        (Formula::EMPTY, if T::DTYPE == DType::F64 { DType::F64 } else { DType::F32 });
-    let [from, to] = [(); 2]
-        .map(|()| formula.input(T::DTYPE).and_then(|x| formula.apply(Pointwise::Cast(real), &[x])));
-    let (from, weight) = (from?, formula.constant(weight, real)?);
-    let gap = formula.apply(Pointwise::Sub, &[to?, from])?;
-    let part = formula.apply(Pointwise::Mul, &[gap, weight])?;
-    let sum = formula.apply(Pointwise::Add, &[from, part])?;
-    formula.apply(Pointwise::Cast(T::DTYPE), &[sum]).and_then(|result| formula.output(result))?;
-    let (op, inputs, work) =
-        (Op::Map(&formula), [ours.as_raw(), theirs.as_raw()], Work::of(ours.device()));
-    // SAFETY: both are views, `ours` is exclusive, and a map may write over its input.
-    unsafe {
-        op.check(&inputs, &inputs[..1], work).and_then(|()| op.run(&inputs, &inputs[..1], work))
     }
 }
 
@@ -304,11 +288,7 @@ impl Scope<'_> {
             if !tensor.dtype().is_float() {
                 bail!(DType, "the elements are {}, and must be floats", tensor.dtype());
             }
-            if tensor.device().shares_memory_with(&store.device) {
-                Ok(tensor)
-            } else {
-                tensor.to_device(&store.device)
-            }
+            store.here(tensor)
         })
     }
 
@@ -326,11 +306,7 @@ impl Scope<'_> {
         let tensor =
             make(store).map_err(|error| error.within(format_args!("parameter {name:?}")))?.into();
         store.catalog.names.insert(name.clone(), store.tensors.len());
-        store.catalog.entries.push(Entry {
-            name,
-            ty: Type::new(tensor.dtype(), tensor.shape()),
-            frozen: false,
-        });
+        store.catalog.entries.push(Entry { name, ty: Type::of(&tensor), frozen: false });
         store.tensors.push(tensor);
         Ok(())
     }

@@ -1,47 +1,32 @@
 //! The context of a training run.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use tensor_core::{
-    AnyTensor, AsView, Device, Element, Float, Result, View, ViewMut, bail, with_float,
-};
-use tensor_pool::Offload;
+use tensor_core::{AnyTensor, AsView, Element, Float, Result, View, ViewMut, bail};
 
+use super::gate::{Fault, Limits};
 use super::optimizer::check_setting;
-use super::parameters::blend;
-use crate::{Context, Dim, Outputs, Parameters, TrainingProgram, Value};
+use super::scale::LossScale;
+use crate::profile::Timer;
+use crate::{Context, Dim, Outputs, Profile, TrainingProgram, Value};
 
 /// Holds the parameters, the optimiser's state and a step's working memory in one arena.
 pub struct Trainer {
     pub(super) program: TrainingProgram,
     pub(super) context: Context,
     pub(super) steps: u64,
-    /// Whether something that changes the parameters has failed halfway.
-    pub(super) torn: bool,
-    learning_rate: f64,
+    pub(super) learning_rate: f64,
+    pub(super) scale: LossScale,
+    /// Room for the gate's readings.
+    pub(super) readings: Vec<f64>,
+    /// The module's states that go with the parameters.
+    pub(super) carried: BTreeMap<String, Value>,
+    /// The states of the store that the module lacks, which go back as they came.
+    pub(super) spare: BTreeMap<String, AnyTensor>,
 }
 
 impl Trainer {
-    pub(super) fn new(
-        program: &TrainingProgram,
-        store: Parameters,
-        offload: Option<Offload>,
-    ) -> Result<Trainer> {
-        let compiled = &*program.0;
-        let places = compiled.catalog.places_of("start", &store.catalog)?;
-        let mut context = Context::unwritten(&compiled.program, offload)?;
-        // The store goes first, so that the host never has it beside an arena whose pages are all in use.
-        for (mut tensor, place) in store.tensors.into_iter().zip(places) {
-            tensor.return_pages_on_drop();
-            let state = compiled.parameters[place];
-            with_float!(tensor.dtype(), T => context.write_state(state, |to| tensor.view::<T>()?.transfer_into(to)))?;
-        }
-        context.zero_states(|state| !compiled.parameters.contains(&state))?;
-        context.generator = store.generator;
-        let learning_rate = compiled.optimizer.learning_rate();
-        Ok(Trainer { program: program.clone(), context, steps: 0, torn: false, learning_rate })
-    }
-
     /// [`Context::bind`]. Fails as that does.
     pub fn bind(&mut self, placeholder: Value, elements: impl AsView) -> Result<()> {
         self.context.bind(placeholder, elements)
@@ -53,38 +38,51 @@ impl Trainer {
     }
 
     /// Runs the forward pass, the backward pass and the update, with no allocation. The outputs are
-    /// those of the forward pass. Off the CPU, the optimiser's three factors are one small transfer.
+    /// those of the forward pass. If a gradient overflows, it lowers the [loss scale](Trainer::loss_scale)
+    /// and tries again. Off the CPU, each try uploads five numbers, and downloads one for each parameter.
     ///
-    /// Fails as [`Context::run`] does, and then nothing has changed, unless the error says that states
-    /// may have. In that case it refuses to run, to save or to copy its parameters until a checkpoint has
-    /// been loaded, though it still lends them.
+    /// Fails as [`Context::run`] does, or with [`NotFinite`](tensor_core::ErrorKind::NotFinite), naming the
+    /// parameter, if the loss or a gradient is not finite or would overflow the update. Nothing has changed
+    /// then, unless a device or a disk failed and the error says that states may have. In that case it
+    /// refuses to run, to save or to copy its parameters until a checkpoint has been loaded, though it still
+    /// lends them.
     pub fn step(&mut self) -> Result<Outputs<'_>> {
-        self.begin_step()?;
-        let outcome = self.context.execute(&self.program.0.function, &mut |_| Ok(()));
-        let function = self.count(outcome)?;
+        let function = self.advance(None)?;
         Ok(Outputs { context: &self.context, function })
     }
 
     /// As [`Trainer::step`], timed as by [`Context::profile`]. Fails as those do.
-    pub fn profile_step(&mut self) -> Result<crate::Profile> {
-        self.begin_step()?;
-        let outcome = self.context.profile(&self.program.0.function);
-        self.count(outcome)
+    pub fn profile_step(&mut self) -> Result<Profile> {
+        let mut timer = Timer::start(self.context.program.device())?;
+        self.advance(Some(&mut timer)).map(|_| timer.profile)
     }
 
-    fn begin_step(&mut self) -> Result<()> {
+    /// Takes a step, and returns the function's number.
+    fn advance(&mut self, mut timer: Option<&mut Timer>) -> Result<usize> {
         self.check_whole("step")?;
-        let factors =
-            self.program.0.optimizer.factors(self.learning_rate, self.steps.saturating_add(1));
-        self.context.bind(self.program.0.factors, View::from_slice([factors.len()], &factors)?)?;
-        // Until the run returns, since a custom op may panic.
-        self.torn = true;
-        Ok(())
-    }
-
-    fn count<R>(&mut self, outcome: Result<R>) -> Result<R> {
-        self.torn = outcome.is_err() && self.context.changed;
-        outcome.inspect(|_| self.steps = self.steps.saturating_add(1))
+        let (compiled, steps) = (&*self.program.0, self.steps.saturating_add(1));
+        let (optimizer, gate, rate) = (&compiled.optimizer, &compiled.gate, self.learning_rate);
+        let [a, b, c] = optimizer.factors(rate, steps);
+        let largest = [f32::MAX.into(), f64::MAX].map(|x| optimizer.largest_gradient(rate, x));
+        let mut scale = self.scale;
+        loop {
+            let limits = Limits { scale: scale.value(), largest };
+            let factors = [a, b, c, limits.scale, 1.0 / limits.scale];
+            self.context.bind(compiled.factors, View::from_slice([factors.len()], &factors)?)?;
+            let outcome = self.context.execute(&compiled.function, &mut |step, result| {
+                timer.as_mut().map_or(Ok(()), |timer| timer.lap(step))?;
+                gate.watch((step, result), &mut self.readings, limits)
+            })?;
+            if let Some(function) = outcome {
+                (self.steps, self.scale) = (steps, scale.next());
+                return Ok(function);
+            }
+            let fault = gate.judge(&self.readings, limits).expect("the gate has stopped the run");
+            scale = match (fault, scale.lower()) {
+                (Fault::Overflow(_), Some(lower)) => lower,
+                _ => return Err(gate.error(fault)),
+            };
+        }
     }
 
     /// Runs another function of the module, such as one that predicts, on the current parameters and
@@ -107,6 +105,13 @@ impl Trainer {
         self.learning_rate
     }
 
+    /// What the next step first multiplies its loss by, and later divides the gradients by. It is 1 unless
+    /// they pass through f16. Then it starts at 65,536, halves at each overflow down to 1, and doubles after
+    /// 2,000 steps without one.
+    pub fn loss_scale(&self) -> f64 {
+        self.scale.value()
+    }
+
     /// Changes the learning rate, with no recompilation. Fails if it is negative or not finite.
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_setting("set_learning_rate", "learning rate", rate, f64::INFINITY)
@@ -120,7 +125,7 @@ impl Trainer {
             .state(self.program.0.parameters[self.program.0.catalog.find("parameter", name)?])
     }
 
-    /// As [`Trainer::parameter`], to change it. Fails as that does.
+    /// As [`Trainer::parameter`], to change it. A master copy follows where it is changed. Fails as that does.
     pub fn parameter_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
         self.context.state_mut(
             self.program.0.parameters[self.program.0.catalog.find("parameter_mut", name)?],
@@ -137,42 +142,8 @@ impl Trainer {
         self.context.state_mut(state)
     }
 
-    /// A store with a copy of the current values, on `device`. Fails if that is out of memory, if a
-    /// transfer fails, or after a failure that left the parameters partly changed.
-    pub fn parameters(&mut self, device: &Device) -> Result<Parameters> {
-        self.check_whole("parameters")?;
-        let compiled = &*self.program.0;
-        let copy = |(entry, &state): (&super::parameters::Entry, _)| with_float!(entry.ty.dtype, T => self.context.state::<T>(state)?.to_device(device).map(AnyTensor::from));
-        let tensors = compiled
-            .catalog
-            .entries
-            .iter()
-            .zip(&compiled.parameters)
-            .map(copy)
-            .collect::<Result<_>>()?;
-        let (catalog, generator) = (compiled.catalog.clone(), self.context.generator.clone());
-        Ok(Parameters { catalog, tensors, device: device.clone(), generator })
-    }
-
-    /// Ends training, and gives the store back on the trainer's device. Fails as
-    /// [`Trainer::parameters`] does; call that instead to keep the trainer whatever happens.
-    pub fn into_parameters(mut self) -> Result<Parameters> {
-        self.parameters(self.program.clone().program().device())
-    }
-
-    /// [`Parameters::blend_from`] the current values, with no copy of them. A `weight` of 1 copies.
-    /// Fails as that and [`Trainer::parameters`] do.
-    pub fn blend_into(&mut self, store: &mut Parameters, weight: f64) -> Result<()> {
-        self.check_whole("blend_into")?;
-        let places = self.program.0.catalog.places_of("blend_into", &store.catalog)?;
-        store.tensors.iter_mut().zip(places).try_for_each(|(tensor, place)| {
-            let state = self.program.0.parameters[place];
-            with_float!(tensor.dtype(), T => blend::<T>("blend_into", tensor.view_mut()?, self.context.state(state)?, weight))
-        })
-    }
-
     pub(super) fn check_whole(&self, op: &str) -> Result<()> {
-        if self.torn {
+        if self.context.torn {
             bail!(
                 Unwritten,
                 "{op}: an earlier failure left the parameters partly changed: load a checkpoint first"

@@ -1,17 +1,22 @@
 //! Turning a function with a loss into a step of training.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
 use tensor_core::{DType, Device, Result, bail};
-use tensor_pool::Offload;
+use tensor_ops::backend::Pointwise;
 
+use super::blend::is_half;
+use super::gate::{Gate, sum_of_squares};
 use super::optimizer::{FACTORS, check_setting};
 use super::parameters::Catalog;
+use crate::graph::reachable;
 use crate::node::Kind;
-use crate::{
-    Compiler, Dim, Function, Module, Optimizer, Parameters, Program, Trainer, Type, Value,
-};
+use crate::{Compiler, Function, Module, Optimizer, Parameters, Program, Type, Value};
+
+/// What the name of a half parameter's f32 master copy starts with.
+pub(super) const MASTER: &str = "optimizer.master.";
 
 /// How to train: a function of a module, its loss, and an optimiser.
 ///
@@ -54,11 +59,17 @@ pub(super) struct Compiled {
     pub program: Program,
     pub function: String,
     pub optimizer: Optimizer,
-    /// The placeholder of the optimiser's factors.
+    /// The placeholder of the optimiser's factors, the loss scale and its inverse.
     pub factors: Value,
+    pub gate: Gate,
+    /// The float type of least range that a gradient passes through.
+    pub narrowest: DType,
     pub catalog: Catalog,
     /// The state that holds each of the catalog's entries.
     pub parameters: Vec<Value>,
+    /// The module's own states, and those of them that always go with the parameters.
+    pub states: BTreeMap<String, Value>,
+    pub carried: BTreeMap<String, Value>,
 }
 
 impl Training {
@@ -127,6 +138,8 @@ impl Training {
                 "training: the name {name:?} is reserved, as are `__metadata__` and all that start with `optimizer.`"
             );
         }
+        let states = module.states_by_name(|_| true);
+        let carried = module.carried_states(&self.function);
         parameters.iter().for_each(|parameter| module.nodes[parameter.index].kind = Kind::State);
         let free = parameters.iter().zip(&catalog.entries).filter(|(_, entry)| !entry.frozen);
         let (values, names): (Vec<Value>, Vec<&str>) =
@@ -143,38 +156,35 @@ impl Training {
             );
         }
         f.output("loss", self.loss)?;
-        let reached = f.gradients_that_flow(self.loss, &values)?;
-        let gradients = Vec::from_iter(reached.iter().flatten().copied());
-        if gradients.is_empty() {
+        let factors = f.placeholder::<f64>("optimizer.factors", [FACTORS + 2])?;
+        let factor = |index: usize, dtype: DType| f.select(f.cast(factors, dtype)?, 0, index);
+        let minimised = before_rounding(&f, self.loss);
+        let backward = f.backward(minimised, &values)?;
+        let narrowest = backward.narrowest();
+        let seed = f.broadcast_to(factor(FACTORS, f.dtype(minimised)?)?, f.shape(minimised)?)?;
+        // Each gradient is measured as soon as it is whole, while it is still in the cache.
+        let mut squares = HashMap::new();
+        let reached = backward.run(seed, &mut |value, gradient| {
+            sum_of_squares(&f, gradient).map(|sum| _ = squares.insert(value, sum))
+        })?;
+        let squares =
+            names.iter().zip(&values).filter_map(|(&name, x)| Some((name, *squares.get(x)?)));
+        let squares = Vec::from_iter(squares);
+        if squares.is_empty() {
             bail!(
                 InvalidArgument,
                 "training: the loss, {title}, depends on no parameter that is not frozen"
             );
         }
-        let clip =
-            self.max_norm.map(|max_norm| clip_factor(&f, &gradients, max_norm)).transpose()?;
-        // The updates come last, so that a run that fails for its data has changed no parameter.
-        let factors = f.placeholder::<f64>("optimizer.factors", [FACTORS])?;
+        let unscale = factor(FACTORS + 1, DType::F64)?;
+        let (gate, clip) = Gate::add(&f, self.loss, &squares, unscale, self.max_norm)?;
         for ((value, gradient), name) in values.into_iter().zip(reached).zip(names) {
             let Some(gradient) = gradient else { continue };
-            let (wide, mut gradient) = (f.widened(value)?, f.widened(gradient)?);
-            let real = f.dtype(wide)?;
-            if let Some(clip) = clip {
-                gradient = f.mul(gradient, f.cast(clip, real)?)?;
-            }
-            let ty = Type::new(real, f.shape(value)?);
-            let state = |what: &&str| {
-                f.module.borrow_mut().leaf(
-                    &format!("optimizer.{what}.{name}"),
-                    Kind::State,
-                    ty.clone(),
-                )
-            };
-            let states = self.optimizer.states().iter().map(state).collect::<Result<Vec<_>>>()?;
-            let [a, b, c] =
-                std::array::from_fn::<_, FACTORS, _>(|i| f.select(f.cast(factors, real)?, 0, i));
-            let next = self.optimizer.update(&f, [wide, gradient], &states, [a?, b?, c?])?;
-            f.assign(value, f.name(f.cast(next, f.dtype(value)?)?, &format!("update of {name}"))?)?;
+            let gradient = f.widened(gradient)?;
+            let real = f.dtype(gradient)?;
+            let times = clip.map_or_else(|| factor(FACTORS + 1, real), |x| f.cast(x, real))?;
+            let factors = [factor(0, real)?, factor(1, real)?, factor(2, real)?];
+            self.update(&f, name, [value, f.mul(gradient, times)?], factors)?;
         }
         let program = self.compiler.consume(module, device)?;
         let (function, optimizer) = (self.function.clone(), self.optimizer);
@@ -183,42 +193,72 @@ impl Training {
             function,
             optimizer,
             factors,
+            gate,
+            narrowest,
             catalog,
             parameters,
+            states,
+            carried,
         })))
+    }
+
+    /// Adds the optimiser's states for a parameter, and assigns their next values and its own.
+    fn update(
+        &self,
+        f: &Function<'_>,
+        name: &str,
+        [value, gradient]: [Value; 2],
+        factors: [Value; FACTORS],
+    ) -> Result<()> {
+        let (dtype, ty) = (f.dtype(value)?, Type::new(f.dtype(gradient)?, f.shape(value)?));
+        let state = |name: String| f.module.borrow_mut().leaf(&name, Kind::State, ty.clone());
+        let states = self.optimizer.states().iter().map(|x| state(format!("optimizer.{x}.{name}")));
+        let states = states.collect::<Result<Vec<_>>>()?;
+        let master = is_half(dtype).then(|| state(format!("{MASTER}{name}"))).transpose()?;
+        // A master copy counts only where it rounds to the parameter. So it needs no first value, and it
+        // follows whatever else changes the parameter.
+        let exact = master.map_or(Ok(value), |master| {
+            f.if_else(f.eq(f.cast(master, dtype)?, value)?, master, f.widened(value)?)
+        })?;
+        let next = self.optimizer.update(f, [exact, gradient], &states, factors)?;
+        master.map_or(Ok(()), |master| f.assign(master, next))?;
+        f.assign(value, f.name(f.cast(next, dtype)?, &format!("update of {name}"))?)
     }
 }
 
-/// What the gradients are multiplied by, as an f64.
-fn clip_factor(f: &Function<'_>, gradients: &[Value], max_norm: f64) -> Result<Value> {
-    /// A row this long is worth a product of its own.
-    const LONG: usize = 64;
-    const NORM: &str = "gradient_norm";
-    if let function = &f.module.borrow().functions[f.index]
-        && function.outputs.iter().any(|(name, _)| name == NORM)
-    {
-        bail!(
-            InvalidArgument,
-            "clip_norm: it adds the output {NORM:?}, and {:?} already has one of that name",
-            function.name
-        );
+/// The wider value that a loss of a half type was cast from, whose gradient has room for the loss scale.
+fn before_rounding(f: &Function<'_>, loss: Value) -> Value {
+    let nodes = &f.module.borrow().nodes;
+    match &nodes[loss.index] {
+        node @ crate::node::Node { kind: Kind::Pointwise(Pointwise::Cast(to)), .. }
+            if is_half(*to) && nodes[node.inputs[0]].ty.dtype == DType::F32 =>
+        {
+            nodes[node.inputs[0]].origin
+        }
+        _ => loss,
     }
-    let mut total = f.full((), DType::F64, 0.0)?;
-    for &gradient in gradients {
-        let (gradient, shape) = (f.widened(gradient)?, f.shape(gradient)?);
-        let squares = match shape.split_last() {
-            // Each row times itself, which needs no tensor of squares as big as the gradient.
-            Some((&len, rows)) if len.bound() >= LONG => {
-                let rows = f.reshape(gradient, [Dim::product(rows), Dim::ONE, len])?;
-                f.matmul(rows, f.t(rows)?)?
-            }
-            _ => f.mul(gradient, gradient)?,
-        };
-        total = f.add(total, f.cast(f.sum(squares, ..)?, DType::F64)?)?;
+}
+
+impl Module {
+    fn states_by_name(&self, chosen: impl Fn(usize) -> bool) -> BTreeMap<String, Value> {
+        let all = self.leaves.iter().map(|(name, &index)| (name, index, &self.nodes[index]));
+        all.filter(|(_, index, node)| matches!(node.kind, Kind::State) && chosen(*index))
+            .map(|(name, _, node)| (name.to_string(), node.origin))
+            .collect()
     }
-    let norm = f.sqrt(total)?;
-    f.output(NORM, norm)?;
-    f.minimum(f.div(max_norm, f.add(norm, 1e-6)?)?, 1.0)
+
+    /// The states that `trained` assigns, and those that a function reads and does not assign.
+    fn carried_states(&self, trained: &str) -> BTreeMap<String, Value> {
+        let mut carried = vec![false; self.nodes.len()];
+        for function in &self.functions {
+            let roots = function.outputs.iter().map(|x| x.1);
+            let roots = roots.chain(function.assignments.iter().map(|x| x.1));
+            let mut needed = reachable(&self.nodes, roots.chain(function.nodes.iter().copied()));
+            function.assignments.iter().for_each(|x| needed[x.0] = function.name == trained);
+            carried.iter_mut().zip(needed).for_each(|(carried, needed)| *carried |= needed);
+        }
+        self.states_by_name(|index| carried[index])
+    }
 }
 
 impl TrainingProgram {
@@ -226,20 +266,6 @@ impl TrainingProgram {
     /// that a trainer holds: parameters, optimiser state, activations and gradients.
     pub fn program(&self) -> &Program {
         &self.0.program
-    }
-
-    /// Moves the store, from any device, into a new trainer. Each tensor is freed as soon as it has moved.
-    ///
-    /// Fails if the program offloads, if the store has other names, types or shapes than the one that was
-    /// compiled with, or if the device is out of memory. The store is then dropped.
-    pub fn start(&self, store: Parameters) -> Result<Trainer> {
-        Trainer::new(self, store, None)
-    }
-
-    /// As [`TrainingProgram::start`], keeping in `offload` whatever does not fit the budget. Fails as
-    /// that does, except that the program may offload, or as [`Program::context_with_offload`] does.
-    pub fn start_with_offload(&self, store: Parameters, offload: Offload) -> Result<Trainer> {
-        Trainer::new(self, store, Some(offload))
     }
 }
 

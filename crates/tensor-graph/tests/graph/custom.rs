@@ -112,7 +112,7 @@ fn its_panic_leaves_a_context_that_offloads_usable() -> Result<()> {
     assert!(program.memory_plan().offload_bytes() > 0);
     let mut context = program.context_with_offload(Offload::Device(cpu(1)))?;
     assert!(catch_unwind(AssertUnwindSafe(|| call(&mut context, "f", x, &[1.0; 64]))).is_err());
-    assert_eq!(context.state::<f32>(module.find("last")?)?.to_vec()?, [3.0; 64]);
+    assert_eq!(context.state::<f32>(module.find("last")?)?.to_vec()?, [0.0; 64]);
     assert_eq!(call(&mut context, "f", x, &[-10.0; 64])?, [70.0; 64]);
     Ok(())
 }

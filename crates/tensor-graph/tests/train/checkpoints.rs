@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use tensor_core::ErrorKind::{Format, Io, Shape};
-use tensor_core::{DType, Device, Result};
-use tensor_graph::{AdamW, Module, Offload, Parameters, Sgd, Trainer, Training};
+use tensor_core::ErrorKind::{Format, InvalidArgument, Io, Shape};
+use tensor_core::{DType, Device, Result, bf16};
+use tensor_graph::{AdamW, Module, Offload, Optimizer, Parameters, Sgd, Trainer, Training};
 use tensor_io::Safetensors;
 use tensor_testkit::{TestDevice, mutants};
 
 use crate::{
-    Block, SMALL, Sizes, assert_close, cpu, fails, full_training, load, saved, start, values,
+    Block, SMALL, Sizes, assert_close, cpu, fails, full_training, load, minimise, saved, start,
+    values,
 };
 
 #[test]
@@ -18,7 +19,8 @@ fn threads_offload_and_resuming_change_no_byte() -> Result<()> {
     let (block, training) = full_training(Sizes { batch: 8, tokens: 48, width: 96 })?;
     let folder = tempfile::tempdir().unwrap();
     let squeezed = |device: &Device, to: Offload| {
-        block.squeeze(&training, device)?.start_with_offload(block.store.clone(), to)
+        let program = block.squeeze(&training, device)?;
+        Result::<_>::Ok(program.start_with_offload(block.store.clone(), to)?)
     };
     let mut trainers = [
         start(&block, &training, &cpu(1))?,
@@ -53,7 +55,7 @@ fn tiny(seed: u64) -> Result<Trainer> {
     f.assign(count, f.add(count, 1)?)?;
     let kept = f.dropout(f.parameter(&store, "tied")?, 0.5)?;
     let loss = f.sum(f.mul(kept, kept)?, ..)?;
-    Training::new("f", loss, AdamW::new(0.1)).compile(&module, &store, &cpu(1))?.start(store)
+    Ok(Training::new("f", loss, AdamW::new(0.1)).compile(&module, &store, &cpu(1))?.start(store)?)
 }
 
 /// The file is `tiny(1)` after two steps. It must never be made again: later releases have to open it.
@@ -87,9 +89,23 @@ fn a_checkpoint_has_the_documented_names() -> Result<()> {
     ];
     assert_eq!(types, BTreeMap::from(want));
     assert_eq!(file.load::<i64>("count", &cpu(1))?.get([])?, 3);
-    let metadata = file.metadata();
-    assert_eq!(Vec::from_iter(metadata.keys()), ["checkpoint_version", "generator", "steps"]);
-    assert_eq!([&metadata["checkpoint_version"], &metadata["steps"]], ["1", "3"]);
+    let mut metadata = BTreeMap::from_iter(file.metadata().iter().map(|(k, v)| (&**k, &**v)));
+    let lengths = ["checksum", "generator"].map(|key| metadata.remove(key).map(str::len));
+    assert!(lengths[0] == Some(32) && lengths[1].is_some());
+    metadata.remove("format");
+    let want = [
+        ("beta1", "0.9"),
+        ("beta2", "0.999"),
+        ("checkpoint_version", "2"),
+        ("epsilon", "1e-8"),
+        ("learning_rate", "0.1"),
+        ("loss_scale", "1.0"),
+        ("loss_scale_steps", "0"),
+        ("optimizer", "adamw"),
+        ("steps", "3"),
+        ("weight_decay", "0.01"),
+    ];
+    assert_eq!(metadata, BTreeMap::from(want));
     Ok(())
 }
 
@@ -109,14 +125,29 @@ fn a_damaged_or_newer_checkpoint_is_refused_and_changes_nothing() -> Result<()> 
     for len in 0..file.len() {
         fails(load(&mut trainer, &file[..len]), Format, "*.ckpt: *");
     }
+    const DAMAGED: &str = "the checkpoint is damaged: its contents do not match its checksum";
+    let tensors = 8 + u64::from_le_bytes(*file.first_chunk().unwrap()) as usize;
+    for at in tensors..file.len() {
+        let mut file = file.clone();
+        file[at] ^= 1 << (at % 8);
+        fails(load(&mut trainer, &file), Format, &format!("load: *.ckpt: {DAMAGED}"));
+    }
     let edits = [
-        ("version\":\"1", "version\":\"2", "the checkpoint has format 2, and this library reads 1"),
+        (
+            "version\":\"2",
+            "version\":\"3",
+            "the checkpoint has format 3, and this library reads up to 2",
+        ),
+        ("version\":\"2", "version\":\"1", DAMAGED),
+        ("steps\":\"1", "steps\":\"7", DAMAGED),
+        ("rate\":\"0.1", "rate\":\"0.3", DAMAGED),
+        ("checksum", "checksun", "it is not a checkpoint: its metadata has no \"checksum\""),
         (
             "_version",
             "_edition",
             "it is not a checkpoint: its metadata has no \"checkpoint_version\"",
         ),
-        ("steps\":\"1", "steps\":\"x", "its metadata's \"steps\" cannot be read"),
+        ("\"steps\":\"1", "\"steps\":\"x", "its metadata's \"steps\" cannot be read"),
         ("generator\":\"5", "generator\":\"+", "its metadata's \"generator\" cannot be read"),
         ("generator\":\"5", "generator\":\"z", "its metadata's \"generator\" cannot be read"),
     ];
@@ -147,7 +178,8 @@ fn a_mutated_header_is_loaded_or_is_refused_and_changes_nothing() -> Result<()> 
         let start = header.find(key).unwrap() + key.len() + r#"":""#.len();
         start..start + header[start..].find('"').unwrap()
     };
-    for part in [0..header.len(), value("checkpoint_version"), value("steps"), value("generator")] {
+    for part in [0..header.len(), value("checkpoint_version"), value("\"steps"), value("generator")]
+    {
         for mutant in mutants(header[part.clone()].as_bytes(), &words).take(400) {
             let (start, end) = (&header[..part.start], &header[part.end..]);
             let header = [start.as_bytes(), &mutant, end.as_bytes()].concat();
@@ -165,7 +197,10 @@ fn a_mutated_header_is_loaded_or_is_refused_and_changes_nothing() -> Result<()> 
             }
         }
     }
-    assert!(counts.iter().all(|&count| count > 50), "not a file, refused, loaded: {counts:?}");
+    assert!(
+        counts[0] > 50 && counts[1] > 50 && counts[2] > 0,
+        "not a file, refused, loaded: {counts:?}"
+    );
     Ok(())
 }
 
@@ -199,5 +234,67 @@ fn a_checkpoint_of_another_model_is_refused_with_what_differs() -> Result<()> {
         fails(load(&mut ours, &saved(&mut other)?), Shape, &message);
     }
     assert!(saved(&mut ours)? == before);
+    Ok(())
+}
+
+#[test]
+fn loading_restores_the_rate_and_refuses_settings_that_would_misread_the_state() -> Result<()> {
+    let block = Block::new(&cpu(1), DType::F32, SMALL, 0.0)?;
+    let trainer = |optimizer: Optimizer| start(&block, &block.training(optimizer), &cpu(1));
+    let (adam, sgd) = (AdamW::new(0.1), Sgd::new(0.1).momentum(0.5));
+    let cases: [(Optimizer, Optimizer, &str); _] = [
+        (adam.into(), adam.betas(0.8, 0.999).into(), "beta1 is 0.9 and the trainer's 0.8"),
+        (adam.into(), adam.betas(0.9, 0.95).into(), "beta2 is 0.999 and the trainer's 0.95"),
+        (sgd.into(), sgd.momentum(0.9).into(), "momentum is 0.5 and the trainer's 0.9"),
+    ];
+    for (saver, loader, message) in cases {
+        let mut first = trainer(saver)?;
+        first.set_learning_rate(1e-3 / 7.0)?;
+        block.train(&mut first, 1)?;
+        let (file, mut other, mut same) = (saved(&mut first)?, trainer(loader)?, trainer(saver)?);
+        let message = format!("load: *.ckpt: the checkpoint's {message}, *");
+        fails(load(&mut other, &file), InvalidArgument, &message);
+        assert_eq!((other.steps(), other.learning_rate()), (0, 0.1));
+        load(&mut same, &file)?;
+        assert_eq!(same.learning_rate(), 1e-3 / 7.0);
+    }
+    load(
+        &mut trainer(adam.weight_decay(0.5).epsilon(0.1).into())?,
+        &saved(&mut trainer(adam.into())?)?,
+    )
+}
+
+#[test]
+fn half_types_resume_with_their_master_copies_and_their_loss_scale() -> Result<()> {
+    for dtype in [DType::F16, DType::Bf16] {
+        let block = Block::new(&cpu(1), dtype, SMALL, 0.2)?;
+        let training = block.training(AdamW::new(1e-4));
+        let (mut first, mut second) =
+            (start(&block, &training, &cpu(1))?, start(&block, &training, &TestDevice::new())?);
+        block.train(&mut first, 3)?;
+        let file = saved(&mut first)?;
+        load(&mut second, &file)?;
+        assert!(saved(&mut second)? == file, "{dtype}");
+        let mut third = start(&block, &training, &cpu(1))?;
+        load(&mut third, &file)?;
+        [&mut first, &mut third].into_iter().try_for_each(|x| block.train(x, 2).map(drop))?;
+        assert!(saved(&mut first)? == saved(&mut third)?, "{dtype}");
+    }
+    Ok(())
+}
+
+/// The file has the bf16 `weight` of `[1, 2]` after one step of this training, from the release that had no
+/// master copies. It must never be made again.
+#[test]
+fn a_half_type_from_version_1_gets_its_master_copy_from_the_parameter() -> Result<()> {
+    let mut store = Parameters::new(&cpu(1), 0);
+    store.scope("").full("weight", [2], bf16::from_f32(9.0))?;
+    let mut trainer = minimise(store, Sgd::new(0.25), &|f, p| f.sum(p("weight")?, ..))?;
+    trainer.step()?;
+    trainer
+        .load(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/train/data/version1-bf16.safetensors"))?;
+    assert_eq!((trainer.steps(), values(&mut trainer)?), (1, vec![0.75, 1.75]));
+    trainer.step()?;
+    assert_eq!(values(&mut trainer)?, [0.5, 1.5]);
     Ok(())
 }

@@ -4,15 +4,17 @@ mod block;
 mod checkpoints;
 mod differences;
 mod errors;
+mod extremes;
 mod failures;
 mod halves;
+mod handover;
 mod memory;
 mod pytorch;
 mod rules;
 mod store;
 
-use tensor_core::{Cpu, DType, Device, ErrorKind, Result};
-use tensor_graph::{AdamW, Trainer, Training};
+use tensor_core::{Cpu, DType, Device, Error, ErrorKind, Result};
+use tensor_graph::{AdamW, Function, Module, Optimizer, Parameters, Trainer, Training, Value};
 
 use block::{Block, Sizes, elements};
 
@@ -30,7 +32,17 @@ fn full_training(sizes: Sizes) -> Result<(Block, Training)> {
 }
 
 fn start(block: &Block, training: &Training, device: &Device) -> Result<Trainer> {
-    block.compile(training, device)?.start(block.store.clone())
+    Ok(block.compile(training, device)?.start(block.store.clone())?)
+}
+
+type Loss<'a> = &'a dyn Fn(&Function<'_>, &dyn Fn(&str) -> Result<Value>) -> Result<Value>;
+
+/// A trainer for a loss of the store's parameters, which the loss asks for by name.
+fn minimise(store: Parameters, optimizer: impl Into<Optimizer>, loss: Loss<'_>) -> Result<Trainer> {
+    let mut module = Module::new();
+    let f = module.function("f")?;
+    let loss = loss(&f, &|name| f.parameter(&store, name))?;
+    Ok(Training::new("f", loss, optimizer).compile(&module, &store, &cpu(1))?.start(store)?)
 }
 
 fn values(trainer: &mut Trainer) -> Result<Vec<f64>> {
@@ -62,8 +74,10 @@ fn assert_close(got: &[f64], want: &[f64], slack: f64, what: &str) {
 
 /// Checks an error's kind and message, in which each `*` stands for any text.
 #[track_caller]
-fn fails<T>(result: Result<T>, kind: ErrorKind, pattern: &str) {
-    let Err(error) = result else { panic!("succeeded, instead of failing with: {pattern}") };
+fn fails<T>(result: Result<T, impl Into<Error>>, kind: ErrorKind, pattern: &str) {
+    let Err(error) = result.map_err(Into::into) else {
+        panic!("succeeded, instead of failing with: {pattern}")
+    };
     let (message, pattern) = (format!("^{error}$"), format!("^{pattern}$"));
     let rest = pattern.split('*').try_fold(&*message, |rest, part| Some(rest.split_once(part)?.1));
     assert!(

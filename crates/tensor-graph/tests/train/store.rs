@@ -1,26 +1,19 @@
 //! The store of parameters, by itself and in a trainer.
 
 use tensor_core::{DType, Device, Result, Tensor, View, bf16};
-use tensor_graph::{AdamW, Function, Module, Optimizer, Parameters, Sgd, Trainer, Training, Value};
+use tensor_graph::{AdamW, Module, Parameters, Sgd, Trainer, Training};
 use tensor_rand::{Generator, Normal};
 use tensor_testkit::TestDevice;
 
-use crate::{Block, SMALL, assert_close, cpu, elements, full_training, start, values};
+use crate::{
+    Block, Loss, SMALL, assert_close, cpu, elements, full_training, minimise, start, values,
+};
 
 /// A store of f64 scalars.
 pub fn scalars(device: &Device, values: &[(&str, f64)]) -> Result<Parameters> {
     let mut store = Parameters::new(device, 0);
     values.iter().try_for_each(|&(name, value)| store.scope("").full(name, [], value))?;
     Ok(store)
-}
-
-type Loss<'a> = &'a dyn Fn(&Function<'_>, &dyn Fn(&str) -> Result<Value>) -> Result<Value>;
-
-fn minimise(store: Parameters, optimizer: impl Into<Optimizer>, loss: Loss<'_>) -> Result<Trainer> {
-    let mut module = Module::new();
-    let f = module.function("f")?;
-    let loss = loss(&f, &|name| f.parameter(&store, name))?;
-    Training::new("f", loss, optimizer).compile(&module, &store, &cpu(1))?.start(store)
 }
 
 #[test]
@@ -118,6 +111,14 @@ fn a_half_type_is_blended_with_one_rounding() -> Result<()> {
     let want = Vec::from_iter(pairs.map(|(a, b)| bf16::from_f64(a + 0.375 * (b - a)).to_f64()));
     ours.blend_from(&theirs, 0.375)?;
     assert_eq!(elements(&ours)?, want);
+    Ok(())
+}
+
+#[test]
+fn a_blend_needs_no_gap_that_is_finite() -> Result<()> {
+    let mut ours = scalars(&cpu(1), &[("far", -f64::MAX), ("mask", f64::NEG_INFINITY)])?;
+    ours.blend_from(&scalars(&cpu(1), &[("far", f64::MAX), ("mask", f64::NEG_INFINITY)])?, 0.5)?;
+    assert_eq!(elements(&ours)?, [0.0, f64::NEG_INFINITY]);
     Ok(())
 }
 

@@ -51,8 +51,8 @@ fn sweep_setting(sweep: &Sweep, setting: &Setting) -> Result<(Failures, [usize; 
         let program = trial.stage("compile", |_| training.compile(&module, &store, setting.device));
         setting.check_plan(program.program());
         let mut trainer = trial.stage("start", |_| match &setting.offload {
-            Some(offload) => program.start_with_offload(store.try_clone()?, offload.clone()),
-            None => program.start(store.try_clone()?),
+            Some(offload) => Ok(program.start_with_offload(store.try_clone()?, offload.clone())?),
+            None => Ok(program.start(store.try_clone()?)?),
         });
         trial.stage("bind", |_| trainer.bind(x, &input));
         let mut seen = Vec::new();

@@ -1,6 +1,6 @@
 //! The rules of products, reductions, norms and rotary embedding.
 
-use tensor_core::{Result, bail};
+use tensor_core::{DType, Result, bail};
 use tensor_ops::__private::Op;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
 
@@ -54,15 +54,30 @@ impl Rule<'_, '_> {
                     1.0,
                     f.if_else(f.eq(zeros, 1.0)?, others(zero)?, 0.0)?,
                 )?;
-                f.mul(f.mul(g, factor)?, f.div(f.reduce_keeping(Product, nonzero, axes)?, nonzero)?)
+                let g = f.mul(g, factor)?;
+                self.if_used(g, f.mul(g, self.product_of_others(nonzero, axes)?)?)
             }
             // Ties share the gradient equally.
             Reduction::Max | Reduction::Min => {
                 let chosen = f.cast(f.eq(x, kept(self.output)?)?, dtype)?;
-                f.mul(chosen, f.div(g, total(chosen)?)?)
+                f.mul(chosen, self.if_used(g, f.div(g, total(chosen)?)?)?)
             }
             _ => bail!(Unsupported, "it has no rule"),
         }
+    }
+
+    /// For each element of `x`, which has no zero, the product of the others along `axes`.
+    fn product_of_others(&self, x: Value, axes: u8) -> Result<Value> {
+        let (f, all) = (self.f, |x: Value| self.f.reduce_keeping(Product, x, axes));
+        let (product, others) = (all(x)?, |x: Value| f.div(all(x)?, x));
+        // Where the whole product is out of range, that of the square roots is not, unless the answer is.
+        let least = match f.dtype(x)? {
+            DType::F64 => f64::MIN_POSITIVE,
+            _ => f32::MIN_POSITIVE.into(),
+        };
+        let (size, root) = (f.abs(product)?, others(f.sqrt(f.abs(x)?)?)?);
+        let is_normal = f.and(f.ge(size, least)?, f.lt(size, f64::INFINITY)?)?;
+        f.if_else(is_normal, f.div(product, x)?, f.mul(f.mul(others(f.sign(x)?)?, root)?, root)?)
     }
 
     pub(super) fn softmax(&self, axis: usize, log: bool) -> Result<Value> {
@@ -71,7 +86,9 @@ impl Rule<'_, '_> {
         if log {
             f.sub(g, f.mul(f.exp(y)?, total(g)?)?)
         } else {
-            f.mul(y, f.sub(g, total(f.mul(g, y)?)?)?)
+            // Halved, the difference of two gradients fits.
+            let half_mean = f.mul(total(f.mul(g, y)?)?, 0.5)?;
+            f.mul(f.mul(y, f.sub(f.mul(g, 0.5)?, half_mean)?)?, 2.0)
         }
     }
 
@@ -79,9 +96,18 @@ impl Rule<'_, '_> {
         let (f, x, g, centres) = (self.f, self.inputs[0], self.gradient, self.inputs.len() == 3);
         let mean = |x: Value| f.reduce_last(Mean, x);
         let centred = |x: Value| if centres { f.sub(x, mean(x)?) } else { Ok(x) };
-        let deviation = centred(x)?;
-        let factor = f.rsqrt(f.add(mean(f.mul(deviation, deviation)?)?, epsilon)?)?;
-        let unit = f.mul(deviation, factor)?;
+        // The forward op finds this without a square that overflows.
+        let (dtype, width) = (f.dtype(x)?, f.shape(self.inputs[1])?);
+        let plain = [x, f.full(&width[..], dtype, 1.0)?, f.full(&width[..], dtype, 0.0)?];
+        let unit = f.add_op(Kind::Op(Op::Norm { epsilon }), &plain[..self.inputs.len()])?;
+        // With d for the root of the variance plus epsilon, s = d - epsilon / d. That is solved for d,
+        // in units of a size that keeps its squares in range.
+        let most = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
+        let s = f.minimum(mean(f.mul(centred(x)?, unit)?)?, most)?;
+        let size = f.detach(f.maximum(s, epsilon.sqrt())?)?;
+        let (s, floor) = (f.div(s, size)?, f.div(2.0 * epsilon.sqrt(), size)?);
+        let twice = f.add(s, f.sqrt(f.add(f.mul(s, s)?, f.mul(floor, floor)?)?)?)?;
+        let factor = f.div(f.div(2.0, twice)?, size)?;
         let (for_weight, scaled) = (f.mul(g, unit)?, f.mul(g, self.inputs[1])?);
         let along = mean(f.mul(scaled, unit)?)?;
         Ok(vec![f.mul(f.sub(centred(scaled)?, f.mul(unit, along)?)?, factor)?, for_weight, g])

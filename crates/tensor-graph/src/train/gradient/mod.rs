@@ -5,12 +5,13 @@ mod attention;
 mod layers;
 mod pointwise;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tensor_core::{DType, Result, bail};
 use tensor_ops::__private::Op;
 use tensor_ops::backend::Reduction;
 
+use super::blend::is_half;
 use crate::graph::reachable;
 use crate::node::{Kind, Node, Slice, View, inverse};
 use crate::{Dim, Function, Value};
@@ -24,8 +25,60 @@ struct Rule<'a, 'm> {
     gradient: Value,
 }
 
+/// The way back from `y` to `xs`.
+pub(super) struct Backward<'a, 'm> {
+    f: &'a Function<'m>,
+    y: Value,
+    xs: &'a [Value],
+    /// For each node, whether it is on the way.
+    wanted: Vec<bool>,
+}
+
+impl Backward<'_, '_> {
+    /// The float type of least range on the way.
+    pub fn narrowest(&self) -> DType {
+        let nodes = &self.f.module.borrow().nodes;
+        let met = nodes.iter().zip(&self.wanted).filter(|x| *x.1).map(|x| x.0.ty.dtype);
+        met.min_by_key(|&dtype| (dtype != DType::F16, dtype.size())).unwrap_or(DType::F32)
+    }
+
+    /// The gradient for each of `xs` that one reaches, given that `y` has the gradient `seed`. `whole` is
+    /// called with each such value and its gradient, as soon as that has been added.
+    pub fn run(
+        &self,
+        seed: Value,
+        whole: &mut dyn FnMut(Value, Value) -> Result<()>,
+    ) -> Result<Vec<Option<Value>>> {
+        let Backward { f, y, xs, wanted } = self;
+        // A sum of several shares is f32 for a half type, until the last has joined it.
+        let (mut sums, asked) = (HashMap::from([(y.index, seed)]), HashSet::<_>::from_iter(*xs));
+        for index in (0..=y.index).rev().filter(|&index| wanted[index]) {
+            let Some(sum) = sums.get_mut(&index) else { continue };
+            let (node, inputs) = {
+                let nodes = &f.module.borrow().nodes;
+                (
+                    nodes[index].clone(),
+                    Vec::from_iter(nodes[index].inputs.iter().map(|&input| nodes[input].origin)),
+                )
+            };
+            *sum = f.cast(*sum, node.ty.dtype)?;
+            let gradient = *sum;
+            if asked.contains(&node.origin) {
+                whole(node.origin, gradient)?;
+            }
+            let wanted = Vec::from_iter(node.inputs.iter().map(|&input| wanted[input]));
+            if wanted.contains(&true) {
+                let rule = Rule { f, inputs, output: node.origin, gradient };
+                rule.apply(&node, &wanted, &mut sums)
+                    .map_err(|error| error.within(format_args!("gradients: {}", node.title())))?;
+            }
+        }
+        Ok(xs.iter().map(|x| sums.get(&x.index).copied()).collect())
+    }
+}
+
 /// Gradients, with the feature `train`.
-impl Function<'_> {
+impl<'m> Function<'m> {
     /// The same elements, through which no gradient flows. Fails if `x` is from an unrelated module.
     pub fn detach(&self, x: Value) -> Result<Value> {
         self.view(View::Detached, x, |ty| Ok(ty.shape.clone()))
@@ -58,30 +111,12 @@ impl Function<'_> {
     pub fn gradients(&self, y: Value, xs: &[Value]) -> Result<Vec<Value>> {
         let or_zeros =
             |(sum, &x): (Option<Value>, _)| sum.map_or_else(|| self.filled_like(x, 0.0), Ok);
-        self.gradients_that_flow(y, xs)?.into_iter().zip(xs).map(or_zeros).collect()
+        let reached = self.backward(y, xs)?.run(self.filled_like(y, 1.0)?, &mut |_, _| Ok(()))?;
+        reached.into_iter().zip(xs).map(or_zeros).collect()
     }
 
-    /// The same, with `None` for a value that no gradient reaches.
-    pub(super) fn gradients_that_flow(&self, y: Value, xs: &[Value]) -> Result<Vec<Option<Value>>> {
-        let wanted = self.between(y, xs)?;
-        let mut sums = HashMap::from([(y.index, self.filled_like(y, 1.0)?)]);
-        for index in (0..=y.index).rev().filter(|&index| wanted[index]) {
-            let Some(&gradient) = sums.get(&index) else { continue };
-            let (node, inputs) = {
-                let nodes = &self.module.borrow().nodes;
-                (
-                    nodes[index].clone(),
-                    Vec::from_iter(nodes[index].inputs.iter().map(|&input| nodes[input].origin)),
-                )
-            };
-            let wanted = Vec::from_iter(node.inputs.iter().map(|&input| wanted[input]));
-            if wanted.contains(&true) {
-                let rule = Rule { f: self, inputs, output: node.origin, gradient };
-                rule.apply(&node, &wanted, &mut sums)
-                    .map_err(|error| error.within(format_args!("gradients: {}", node.title())))?;
-            }
-        }
-        Ok(xs.iter().map(|x| sums.get(&x.index).copied()).collect())
+    pub(super) fn backward<'a>(&'a self, y: Value, xs: &'a [Value]) -> Result<Backward<'a, 'm>> {
+        Ok(Backward { f: self, y, xs, wanted: self.between(y, xs)? })
     }
 
     /// For each node, whether a gradient flows through it from `y` to one of `xs`.
@@ -127,11 +162,7 @@ impl Function<'_> {
 
     /// `x`, as f32 if it is of a half type.
     pub(super) fn widened(&self, x: Value) -> Result<Value> {
-        if matches!(self.dtype(x)?, DType::F16 | DType::Bf16) {
-            self.cast(x, DType::F32)
-        } else {
-            Ok(x)
-        }
+        if is_half(self.dtype(x)?) { self.cast(x, DType::F32) } else { Ok(x) }
     }
 
     /// Undoes a broadcast to the shape of `x`.
@@ -170,23 +201,19 @@ impl Rule<'_, '_> {
         let (f, x, g) = (self.f, self.inputs[0], self.gradient);
         let so_far = sums.get(&x.index).copied();
         let base = || so_far.map_or_else(|| f.filled_like(x, 0.0), Ok);
-        // These two touch only a part of the sum, which a program then updates in place.
+        // These two touch only a part of the sum, which a program then updates in place. It is wide,
+        // since a half type would stop growing after a few hundred shares.
         let updated = match node.kind {
-            Kind::View(View::Slice(slice)) => {
-                let before = so_far
-                    .map(|sum| f.take_slice(sum, slice, node.ty.shape[slice.axis]))
-                    .transpose()?;
-                Some(f.put_slice(
-                    base()?,
-                    slice,
-                    before.map_or(Ok(g), |before| f.add(before, g))?,
-                )?)
-            }
+            Kind::View(View::Slice(slice)) => Some(match so_far {
+                None => f.put_slice(base()?, slice, g)?,
+                Some(sum) => {
+                    let sum = f.widened(sum)?;
+                    let before = f.take_slice(sum, slice, node.ty.shape[slice.axis])?;
+                    f.put_slice(sum, slice, f.add(before, f.widened(g)?)?)?
+                }
+            }),
             Kind::Op(Op::Gather { axis, .. }) => {
-                // A half type would stop growing after a few hundred repeats of an index.
-                let sum =
-                    f.scatter_add(f.widened(base()?)?, axis, self.inputs[1], f.widened(g)?)?;
-                Some(f.cast(sum, node.ty.dtype)?)
+                Some(f.scatter_add(f.widened(base()?)?, axis, self.inputs[1], f.widened(g)?)?)
             }
             _ => None,
         };
@@ -198,8 +225,14 @@ impl Rule<'_, '_> {
             self.inputs.iter().zip(self.shares(node)?).zip(wanted).filter(|x| *x.1)
         {
             let Some(share) = share else { continue };
-            let share = f.cast(f.sum_to(share, &f.shape(input)?)?, f.dtype(input)?)?;
-            let sum = sums.get(&input.index).map_or(Ok(share), |&sum| f.add(sum, share))?;
+            let (share, dtype) = (f.sum_to(share, &f.shape(input)?)?, f.dtype(input)?);
+            let sum = match sums.get(&input.index) {
+                None => f.cast(share, dtype)?,
+                Some(&sum) => {
+                    let sum = f.widened(sum)?;
+                    f.add(sum, f.cast(share, f.dtype(sum)?)?)?
+                }
+            };
             sums.insert(input.index, sum);
         }
         Ok(())

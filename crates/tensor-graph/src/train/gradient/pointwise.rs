@@ -2,34 +2,55 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
+use tensor_core::__private::Scalar;
 use tensor_core::{Result, bail};
 use tensor_ops::backend::Pointwise;
 
 use super::Rule;
 use crate::Value;
+use crate::node::Kind;
+
+/// Past this size, the slope of each activation is exactly 0 or 1.
+const FLAT: f64 = 1e4;
 
 impl Rule<'_, '_> {
     pub(super) fn pointwise(&self, function: Pointwise) -> Result<Vec<Option<Value>>> {
         let Rule { f, output: y, gradient: g, .. } = *self;
         let (a, b) = (self.inputs[0], self.inputs[self.inputs.len() - 1]);
+        let used = |share: Value| self.if_used(g, share);
         let shares = match function {
             Pointwise::Sign | Pointwise::Floor | Pointwise::Ceil | Pointwise::Round => vec![],
             Pointwise::Cast(_) => vec![g],
             Pointwise::Neg => vec![f.neg(g)?],
             // From the result, so that the operand need not be kept, and can be fused away.
             Pointwise::Relu => vec![f.if_else(f.gt(y, 0.0)?, g, 0.0)?],
-            Pointwise::Log => vec![f.div(g, a)?],
+            Pointwise::Log => vec![used(f.div(g, a)?)?],
             Pointwise::Add => vec![g, g],
             Pointwise::Sub => vec![g, f.neg(g)?],
-            Pointwise::Mul => vec![f.mul(g, b)?, f.mul(g, a)?],
-            Pointwise::Div => vec![f.div(g, b)?, f.neg(f.div(f.mul(g, y)?, b)?)?],
+            Pointwise::Mul => {
+                let times = |x: Value| match self.literal(x) {
+                    Some(number) if number.is_finite() => f.mul(g, x),
+                    _ => used(f.mul(g, x)?),
+                };
+                vec![times(b)?, times(a)?]
+            }
+            Pointwise::Div => vec![used(f.div(g, b)?)?, used(f.neg(self.quotient(g, y, b)?)?)?],
+            Pointwise::Rsqrt => vec![used(self.quotient(g, f.mul(y, -0.5)?, a)?)?],
+            Pointwise::Sqrt | Pointwise::Exp => vec![used(f.mul(g, self.slope(function)?)?)?],
             Pointwise::Pow => {
                 // 0^0 is 1 for every base, and 0^b is 0 for every b above 0.
                 let is_zero = f.eq(a, 0.0)?;
                 let flat = f.and(is_zero, f.eq(b, 0.0)?)?;
                 let slope = f.mul(b, f.pow(a, f.if_else(flat, 1.0, f.sub(b, 1.0)?)?)?)?;
-                let log = f.log(f.if_else(is_zero, 1.0, a)?)?;
-                vec![f.mul(g, slope)?, f.mul(f.mul(g, f.if_else(is_zero, 0.0, y)?)?, log)?]
+                let (mut for_base, base) = (f.mul(g, slope)?, f.if_else(is_zero, 1.0, a)?);
+                // A slope can overflow where the power does not, which it cannot from a power of 1 up.
+                if self.literal(b).is_none_or(|power| power < 1.0) {
+                    let is_right = f.or(is_zero, f.lt(f.abs(slope)?, f64::INFINITY)?)?;
+                    for_base =
+                        f.if_else(is_right, for_base, self.quotient(f.mul(g, b)?, y, base)?)?;
+                }
+                let for_power = f.mul(f.mul(g, f.log(base)?)?, f.if_else(is_zero, 0.0, y)?)?;
+                vec![used(for_base)?, used(for_power)?]
             }
             Pointwise::Minimum | Pointwise::Maximum => {
                 // A tie is shared equally.
@@ -44,9 +65,34 @@ impl Rule<'_, '_> {
         Ok(shares.into_iter().map(Some).collect())
     }
 
+    /// `share`, but 0 where that is NaN only because a gradient `g` of 0 met a slope that is not finite.
+    /// So it is for an element that `if_else` or a slice leaves out.
+    pub(super) fn if_used(&self, g: Value, share: Value) -> Result<Value> {
+        let f = self.f;
+        f.if_else(f.or(f.ne(g, 0.0)?, f.eq(share, share)?)?, share, 0.0)
+    }
+
+    /// `g y / divisor`, in the order that overflows only if the result does.
+    fn quotient(&self, g: Value, y: Value, divisor: Value) -> Result<Value> {
+        let (f, shrinks) = (self.f, self.f.gt(self.f.abs(divisor)?, 1.0)?);
+        let (first, last) = (f.if_else(shrinks, divisor, 1.0)?, f.if_else(shrinks, 1.0, divisor)?);
+        f.div(f.mul(g, f.div(y, first)?)?, last)
+    }
+
+    fn literal(&self, x: Value) -> Option<f64> {
+        match self.f.module.borrow().nodes[x.index].kind {
+            Kind::Literal(Scalar::Float(number)) => Some(number),
+            Kind::Literal(Scalar::Int(number)) => Some(number as f64),
+            _ => None,
+        }
+    }
+
     /// The derivative of a function of one operand.
     fn slope(&self, function: Pointwise) -> Result<Value> {
-        let (f, x, y) = (self.f, self.inputs[0], self.output);
+        let (f, mut x, y) = (self.f, self.inputs[0], self.output);
+        if let Pointwise::Silu | Pointwise::Gelu | Pointwise::GeluTanh = function {
+            x = f.clamp(x, -FLAT, FLAT)?;
+        }
         let bell = |width: f64| f.exp(f.mul(f.mul(x, x)?, -width)?);
         // The derivative of x sigmoid(u), given x u'.
         let gated = |u: Value, x_slope: Value| {
@@ -56,7 +102,6 @@ impl Rule<'_, '_> {
         match function {
             Pointwise::Abs => f.sign(x),
             Pointwise::Sqrt => f.div(0.5, y),
-            Pointwise::Rsqrt => f.mul(f.div(y, x)?, -0.5),
             Pointwise::Exp => Ok(y),
             Pointwise::Sin => f.cos(x),
             Pointwise::Cos => f.neg(f.sin(x)?),

@@ -1,0 +1,181 @@
+//! Moving the weights from a store into a trainer and back, so that no failure loses them.
+
+use std::collections::BTreeMap;
+
+use tensor_core::{AnyTensor, Device, ErrorKind, Result, with_element, with_float};
+use tensor_pool::Offload;
+
+use super::blend::blend;
+use super::scale::LossScale;
+use crate::{Context, Parameters, Returned, Trainer, TrainingProgram, Type, Value};
+
+/// A state, and the place of its first value among a store's parameters and then its states.
+type Move = (Value, Option<usize>);
+
+impl TrainingProgram {
+    /// Moves the store, from any device, into a new trainer. On the CPU, each tensor that stays in the
+    /// arena is freed as soon as it has moved. The module's states start from the store's
+    /// [states](Parameters::states) of the same names.
+    ///
+    /// Fails if the program offloads, if the store has other names, types or shapes than the one that was
+    /// compiled with, or if the device is out of memory or fails. The error gives the store back.
+    pub fn start(&self, store: Parameters) -> Result<Trainer, Returned<Parameters>> {
+        self.take(store, None)
+    }
+
+    /// As [`TrainingProgram::start`], keeping in `offload` whatever does not fit the budget. Fails as
+    /// that does, except that the program may offload, or as
+    /// [`Program::context_with_offload`](crate::Program::context_with_offload) does.
+    pub fn start_with_offload(
+        &self,
+        store: Parameters,
+        offload: Offload,
+    ) -> Result<Trainer, Returned<Parameters>> {
+        self.take(store, Some(offload))
+    }
+
+    fn take(
+        &self,
+        store: Parameters,
+        offload: Option<Offload>,
+    ) -> Result<Trainer, Returned<Parameters>> {
+        let (mut context, moves) = match self.copy_in(&store, offload) {
+            Ok(begun) => begun,
+            Err(error) => return Err(Returned::new(error, store)),
+        };
+        let mut carried = self.0.carried.clone();
+        let mut tensors = Vec::from_iter(store.tensors.into_iter().map(Some));
+        let mut spare = BTreeMap::new();
+        for (name, tensor) in store.states {
+            if let Some(&state) = self.0.states.get(&name) {
+                carried.insert(name, state);
+                tensors.push(Some(tensor));
+            } else {
+                spare.insert(name, tensor);
+                tensors.push(None);
+            }
+        }
+        tensors.iter_mut().flatten().for_each(AnyTensor::return_pages_on_drop);
+        let moves = Vec::from_iter(
+            moves.into_iter().map(|(state, place)| (state, place.and_then(|x| tensors[x].take()))),
+        );
+        drop(tensors);
+        for (state, tensor) in moves {
+            write(&mut context, state, tensor.as_ref())
+                .expect("a copy within the host's memory, into a place that is free, cannot fail");
+        }
+        context.generator = store.generator;
+        Ok(Trainer {
+            program: self.clone(),
+            context,
+            steps: 0,
+            learning_rate: self.0.optimizer.learning_rate(),
+            scale: LossScale::new(self.0.narrowest),
+            readings: self.0.gate.readings(),
+            carried,
+            spare,
+        })
+    }
+
+    /// Makes a context, and does each move that can fail. It returns the others, those from the store
+    /// first, so that the host never has the store beside an arena whose pages are all in use.
+    fn copy_in(
+        &self,
+        store: &Parameters,
+        offload: Option<Offload>,
+    ) -> Result<(Context, Vec<Move>)> {
+        let (compiled, program) = (&*self.0, &self.0.program);
+        let places = compiled.catalog.matching("start", &store.catalog, |_, _| false)?;
+        let mut sources =
+            BTreeMap::from_iter(compiled.parameters.iter().map(|x| x.index).zip(places));
+        for (place, (name, tensor)) in (store.tensors.len()..).zip(&store.states) {
+            if let Some(&state) = compiled.states.get(name) {
+                program.state(state).0.node.check_type("start", &Type::of(tensor))?;
+                sources.insert(state.index, place);
+            }
+        }
+        let tensors = Vec::from_iter(store.tensors.iter().chain(store.states.values()));
+        let mut context = Context::unwritten(program, offload)?;
+        let on_host = program.device().as_cpu().is_some() && store.device.as_cpu().is_some();
+        let stays =
+            |state| program.memory_plan().is_offloaded(program.state(state).1).is_ok_and(|x| !x);
+        let all =
+            program.states().map(|node| (node.origin, sources.get(&node.origin.index).copied()));
+        let (mut safe, mut risky): (Vec<Move>, Vec<Move>) =
+            all.partition(|&(state, _)| on_host && stays(state));
+        safe.sort_by_key(|(_, place)| place.is_none());
+        // The next loan is what saves the last state that is offloaded.
+        risky.extend(safe.drain(..safe.len().min(1)));
+        for (state, place) in risky {
+            write(&mut context, state, place.map(|place| tensors[place]))?;
+            context.pool.release_idle_pages();
+        }
+        Ok((context, safe))
+    }
+}
+
+/// Gives a state the value of `tensor`, or else the one that it starts with in any context.
+fn write(context: &mut Context, state: Value, tensor: Option<&AnyTensor>) -> Result<()> {
+    let Some(tensor) = tensor else { return context.restart_state(state) };
+    with_element!(tensor.dtype(), T => context.write_state(state, |to| tensor.view::<T>()?.transfer_into(to)))
+}
+
+fn copy(context: &mut Context, state: Value, device: &Device) -> Result<AnyTensor> {
+    let dtype = context.program.state(state).0.node.ty.dtype;
+    with_element!(dtype, T => context.state::<T>(state)?.to_device(device).map(AnyTensor::from))
+}
+
+impl Trainer {
+    /// A store on `device` with a copy of the current values, and of the [states](Parameters::states) that
+    /// belong with them. Fails if that is out of memory, if a transfer fails, or after a failure that left
+    /// the parameters partly changed.
+    pub fn parameters(&mut self, device: &Device) -> Result<Parameters> {
+        self.check_whole("parameters")?;
+        let tensors = self.program.0.parameters.iter().map(|&x| copy(&mut self.context, x, device));
+        Ok(Parameters {
+            tensors: tensors.collect::<Result<_>>()?,
+            states: self.states(device)?,
+            catalog: self.program.0.catalog.clone(),
+            device: device.clone(),
+            generator: self.context.generator.clone(),
+        })
+    }
+
+    /// Ends training, and gives the store back on the trainer's device. If the device has no room for it
+    /// beside the arena, it waits on the host while the arena is freed. It stays on the host only if it
+    /// does not fit the device even then, as may be so for a training that offloads.
+    ///
+    /// Fails as [`Trainer::parameters`] on the host does. The error gives the trainer back.
+    pub fn into_parameters(mut self) -> Result<Parameters, Returned<Trainer>> {
+        let device = self.context.program.device().clone();
+        self.context.pool.release_idle_pages();
+        let on_host = match self.parameters(&device) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => self.parameters(&Device::cpu()),
+            outcome => return outcome.map_err(|error| Returned::new(error, self)),
+        };
+        let store = on_host.map_err(|error| Returned::new(error, self))?;
+        Ok(store.map(&device, |tensor| tensor.to_device(&device)).unwrap_or(store))
+    }
+
+    /// [`Parameters::blend_from`] the current values, with no copy of them. A `weight` of 1 copies.
+    /// Fails as that and [`Trainer::parameters`] do.
+    pub fn blend_into(&mut self, store: &mut Parameters, weight: f64) -> Result<()> {
+        self.check_whole("blend_into")?;
+        let compiled = &*self.program.0;
+        let places = store.check_blend("blend_into", &compiled.catalog, weight)?;
+        for (tensor, place) in store.tensors.iter_mut().zip(places) {
+            let (state, dtype) =
+                (compiled.parameters[place], compiled.catalog.entries[place].ty.dtype);
+            with_float!(dtype, T => blend::<T>(tensor, self.context.state(state)?, weight))?;
+        }
+        store.states.append(&mut self.states(&store.device)?);
+        Ok(())
+    }
+
+    fn states(&mut self, device: &Device) -> Result<BTreeMap<String, AnyTensor>> {
+        let carried =
+            self.carried.iter().map(|(name, &x)| (name, copy(&mut self.context, x, device)));
+        let spare = self.spare.iter().map(|(name, tensor)| (name, tensor.to_device(device)));
+        carried.chain(spare).map(|(name, tensor)| Ok((name.clone(), tensor?))).collect()
+    }
+}

@@ -15,11 +15,13 @@ use crate::cpu::foreign;
 const USUAL: &[&str] = if cfg!(target_os = "macos") {
     &["/System/Library/Frameworks/Accelerate.framework/Accelerate", "libopenblas.dylib"]
 } else if cfg!(windows) {
-    &["libopenblas.dll", "openblas.dll", "mkl_rt.2.dll"]
+    &["libopenblas.dll", "openblas.dll", "mkl_rt.3.dll", "mkl_rt.2.dll"]
 } else {
     &[
         "libopenblas.so.0",
         "libopenblas.so",
+        "libmkl_rt.so.3",
+        "libmkl_rt.so.2",
         "libmkl_rt.so",
         "libblis.so.4",
         "libcblas.so.3",
@@ -31,6 +33,25 @@ const USUAL: &[&str] = if cfg!(target_os = "macos") {
 pub(crate) type Gemm<T> = unsafe extern "C" fn(
     c_int, c_int, c_int, c_int, c_int, c_int, T, *const T, c_int, *const T, c_int, T, *mut T, c_int,
 );
+
+/// `cblas_sdot`, with each integer as wide as the register that carries it.
+type Dot = unsafe extern "C" fn(isize, *const f32, isize, *const f32, isize) -> f32;
+
+/// Asks for a dot product whose length is 1 in its lower 32 bits, and negative as a whole. A library
+/// that reads all 64 finds nothing to add.
+///
+/// # Safety
+/// `dot` is a `cblas_sdot` with integers of either width.
+unsafe fn has_64_bit_integers(dot: Dot) -> bool {
+    // Only these targets let the caller leave anything in the upper half of a 32-bit argument.
+    if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+        return false;
+    }
+    let one = 1.0;
+    // SAFETY: either way it reads at most one element, and all five arguments fill a register or a
+    // slot of the stack.
+    unsafe { dot(((-1i64 << 32) | 1) as isize, &one, 1, &one, 1) != 1.0 }
+}
 
 /// A CBLAS library, such as OpenBLAS, MKL, BLIS or Accelerate. Needs the feature `cblas`.
 ///
@@ -55,28 +76,39 @@ pub struct SystemBlas {
 }
 
 impl SystemBlas {
-    /// Loads the first library that the system has under one of the usual names. Fails, listing
-    /// them, if there is none.
+    /// Loads the first library under one of the usual names that [`SystemBlas::load`] accepts. Fails
+    /// if there is none, saying what was wrong with each.
     ///
     /// # Safety
     /// As for [`SystemBlas::load`], for whichever is found.
     pub unsafe fn find() -> Result<SystemBlas> {
-        // SAFETY: the caller's promise.
-        match USUAL.iter().find_map(|name| unsafe { SystemBlas::load(name) }.ok()) {
-            Some(blas) => Ok(blas),
-            None => bail!(
-                Backend,
-                "cblas: found none of {USUAL:?}: install one, or use `SystemBlas::load`"
-            ),
+        // SAFETY: the caller vouches for whichever is found.
+        unsafe { SystemBlas::first_of(USUAL) }
+    }
+
+    /// # Safety
+    /// As for [`SystemBlas::load`], for each of the libraries.
+    pub(crate) unsafe fn first_of(libraries: &[impl AsRef<OsStr>]) -> Result<SystemBlas> {
+        let mut reasons = String::new();
+        for library in libraries {
+            // SAFETY: the caller vouches for each.
+            match unsafe { SystemBlas::load(library) } {
+                Ok(blas) => return Ok(blas),
+                Err(error) => reasons += &format!("\n  {error}"),
+            }
         }
+        bail!(
+            Backend,
+            "cblas: found no usable library: install one, or use `SystemBlas::load`{reasons}"
+        )
     }
 
     /// Loads a library by path or name, for the rest of the process. Fails if it cannot be opened,
-    /// or lacks `cblas_sgemm` and `cblas_dgemm`, which may have SciPy's prefix.
+    /// if it lacks `cblas_sgemm`, `cblas_dgemm` or `cblas_sdot`, which may have SciPy's prefix, or if
+    /// its integers have 64 bits.
     ///
     /// # Safety
-    /// Loading runs the library's code. It must be a CBLAS with 32-bit integers, which several
-    /// threads can call at once.
+    /// Loading runs the library's code. It must be a CBLAS which several threads can call at once.
     pub unsafe fn load(library: impl AsRef<OsStr>) -> Result<SystemBlas> {
         let name = library.as_ref().display().to_string();
         // SAFETY: the caller's promise.
@@ -90,13 +122,21 @@ impl SystemBlas {
         // SAFETY: the caller's promise; these are CBLAS's signatures.
         let found = ["", "scipy_"].into_iter().find_map(|prefix| unsafe {
             let single = *library.get(format!("{prefix}cblas_sgemm")).ok()?;
-            Some((single, *library.get(format!("{prefix}cblas_dgemm")).ok()?))
+            let double = *library.get(format!("{prefix}cblas_dgemm")).ok()?;
+            Some((single, double, *library.get(format!("{prefix}cblas_sdot")).ok()?))
         });
-        let Some((single, double)) = found else {
-            bail!(Backend, "cblas: {name} does not have cblas_sgemm and cblas_dgemm");
+        let Some((single, double, dot)) = found else {
+            bail!(Backend, "cblas: {name} does not have cblas_sgemm, cblas_dgemm and cblas_sdot");
         };
         // Its threads may be running its code, so it is never unloaded.
         std::mem::forget(library);
+        // SAFETY: it is the library's `cblas_sdot`.
+        if unsafe { has_64_bit_integers(dot) } {
+            bail!(
+                Backend,
+                "cblas: {name} has 64-bit integers (ILP64): use its 32-bit build (LP64)"
+            );
+        }
         Ok(SystemBlas { single, double, name: name.into() })
     }
 

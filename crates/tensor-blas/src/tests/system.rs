@@ -78,3 +78,37 @@ fn a_library_that_is_missing_is_named() {
     assert_eq!(error.kind(), ErrorKind::Backend);
     assert!(error.to_string().starts_with("cblas: cannot load ./no-such-blas: "), "{error}");
 }
+
+/// A library that has the three functions, of which only the dot product does anything.
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn library_with(integer: &str, folder: &std::path::Path) -> std::path::PathBuf {
+    let (source, library) = (folder.join("blas.c"), folder.join(format!("lib{integer}.so")));
+    let code = format!(
+        "void cblas_sgemm(void) {{}}
+        void cblas_dgemm(void) {{}}
+        float cblas_sdot({integer} n, const float *x, {integer} dx, const float *y, {integer} dy) {{
+            float sum = 0;
+            for ({integer} i = 0; i < n; i++) sum += x[i * dx] * y[i * dy];
+            return sum;
+        }}"
+    );
+    std::fs::write(&source, code).unwrap();
+    let mut cc = std::process::Command::new("cc");
+    cc.args(["-shared", "-fPIC", "-O2", "-o"]).args([&library, &source]);
+    assert!(cc.status().unwrap().success());
+    library
+}
+
+#[test]
+#[ignore = "needs a C compiler"]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn a_library_with_64_bit_integers_is_refused_and_passed_over() {
+    let folder = tempfile::tempdir().unwrap();
+    let [wide, narrow] = ["long", "int"].map(|integer| library_with(integer, folder.path()));
+    // SAFETY: loading calls only their dot products.
+    let (alone, both) =
+        unsafe { (SystemBlas::first_of(&[&wide]), SystemBlas::first_of(&[&wide, &narrow])) };
+    let error = alone.unwrap_err().to_string();
+    assert!(error.contains("liblong.so has 64-bit integers"), "{error}");
+    assert!(format!("{:?}", both.unwrap()).contains("libint.so"));
+}

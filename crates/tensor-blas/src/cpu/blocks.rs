@@ -7,7 +7,10 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use super::kernels::{Ahead, DOT_COLUMNS, STREAMS, Tile, TileKernel};
+use tensor_core::DType;
+
+use super::extremes;
+use super::kernels::{Ahead, DOT_COLUMNS, LeastExponent, Probe, STREAMS, Tile, TileKernel};
 use super::product::{Matrix, Output, Product};
 use super::strategy::{Path, STACK_BYTES, Strategy};
 
@@ -102,13 +105,23 @@ impl Block<'_> {
             unsafe { pack(a, [self.rows.len(), self.inner.len()], packed) };
             a = packed;
         }
-        let sums_in_c = strategy.sums_stride.is_none();
+        let least_in_a = match &strategy.kernels.pairs {
+            // SAFETY: on this path the block of `a` is bf16 in packed rows.
+            Some(pairs) if strategy.path == Path::Pairs => unsafe {
+                (pairs.search)(a, [self.rows.len(), self.inner.len()])
+            },
+            _ => LeastExponent::default(),
+        };
+        let adds_to_c = strategy.sums_stride.is_none() && product.output.accumulate;
+        let starts_run = strategy.run.is_some_and(|run| self.inner.start.is_multiple_of(run));
         let mut tile = Tile {
             depth: self.inner.len(),
             a_step: a.steps()[0],
             c_step: self.sums(self.columns.start).steps()[0],
             scale: product.scale,
-            add: self.inner.start > 0 || sums_in_c && product.output.accumulate,
+            add: self.inner.start > 0 && !starts_run || adds_to_c,
+            // A sum cannot be done again once it has replaced what `c` held.
+            watch: self.is_last() && !adds_to_c,
             ..Tile::EMPTY
         };
         // SAFETY: the block is inside the part.
@@ -117,16 +130,20 @@ impl Block<'_> {
                 Path::Panels | Path::Pairs => {
                     tile.fetch_c = true;
                     for strip in pieces(self.columns.clone(), self.panel_width()) {
-                        self.panel(&mut tile, a, strip.clone());
-                        self.finish(strip);
+                        self.panel(&mut tile, a, least_in_a, strip.clone());
+                        self.finish(&mut tile, strip);
                     }
                     return;
                 }
                 Path::FewRows | Path::Streams => self.few_rows(&mut tile, a),
                 Path::Dots => self.dots(&mut tile, a),
             }
-            self.finish(self.columns.clone());
+            self.finish(&mut tile, self.columns.clone());
         }
+    }
+
+    fn is_last(&self) -> bool {
+        self.inner.end == self.product.sizes[1]
     }
 
     /// Weights that were packed for a narrower instruction set are taken a panel at a time.
@@ -140,22 +157,55 @@ impl Block<'_> {
         let Some(stride) = self.strategy.sums_stride else {
             return self.product.output.c.at(self.rows.start, column);
         };
-        let ptr = self.scratch.wrapping_add(self.strategy.offsets[1]);
+        let ptr = self.scratch.wrapping_add(self.strategy.sums_at);
         let sums = Matrix { ptr, dtype: self.strategy.kernels.real, strides: [stride as isize, 1] };
         // Where a strip is finished at once, each one uses the same memory.
         sums.at(0, if stride < self.columns.len() { 0 } else { column - self.columns.start })
     }
 
-    /// After the last block of sums, applies the epilogue and stores them.
+    /// After the last block of sums, mends any that overflowed, applies the epilogue and stores them.
     #[inline]
-    unsafe fn finish(&self, columns: Range<usize>) {
-        let (output, apart) = (&self.product.output, self.strategy.sums_stride.is_some());
-        if self.inner.end == self.product.sizes[1] && (apart || output.has_epilogue()) {
+    unsafe fn finish(&self, tile: &mut Tile, columns: Range<usize>) {
+        let Block { strategy, product, .. } = *self;
+        if let Some(run) = strategy.run
+            && (self.is_last() || self.inner.end.is_multiple_of(run))
+        {
+            // SAFETY: the block's sums of these columns are written.
+            unsafe { self.end_run(columns.clone(), self.inner.start < run) };
+        }
+        // The probe sees neither totals nor what dot kernels add across blocks.
+        let unseen = strategy.run.is_some() || strategy.path == Path::Dots && self.inner.start > 0;
+        if tile.watch && (tile.probe.is_raised() || unseen || strategy.extreme_scale) {
+            tile.probe = Probe::CLEAR;
+            let sums = self.sums(columns.start);
+            // SAFETY: these sums are complete, and are ours.
+            unsafe { extremes::mend(product, [self.rows.clone(), columns.clone()], sums) };
+        }
+        let (output, apart) = (&product.output, strategy.sums_stride.is_some());
+        if self.is_last() && (apart || output.has_epilogue()) {
             let here = output.map(|x| x.at(self.rows.start, columns.start));
             let here = Output { accumulate: apart && output.accumulate, ..here };
             let size = [self.rows.len(), columns.len()];
             // SAFETY: these sums are complete, and this part of the output is ours.
             unsafe { (self.strategy.writer.finish)(self.sums(columns.start), size, &here) };
+        }
+    }
+
+    /// Adds the sums to the totals. After the last block, the totals become the sums.
+    #[cold]
+    unsafe fn end_run(&self, columns: Range<usize>, is_first: bool) {
+        let sums = self.sums(self.columns.start);
+        let ptr = self.scratch.wrapping_add(self.strategy.totals_at);
+        let totals = Matrix { ptr, dtype: DType::F64, ..sums };
+        for row in 0..self.rows.len() {
+            for column in columns.clone().map(|column| column - self.columns.start) {
+                let (sum, total) = (sums.at(row, column), totals.at(row, column));
+                // SAFETY: the scratch has a total for each sum, which the first run writes.
+                unsafe {
+                    let so_far = sum.read() + if is_first { 0.0 } else { total.read() };
+                    (if self.is_last() { sum } else { total }).write(so_far);
+                }
+            }
         }
     }
 
@@ -173,8 +223,14 @@ impl Block<'_> {
         Ahead::new(self.product.b_at(row, column), size, tiles, depth)
     }
 
-    /// Multiplies the block of `a` by one panel of `b`.
-    unsafe fn panel(&self, tile: &mut Tile, a: Matrix, strip: Range<usize>) {
+    /// Multiplies the block of `a` by one panel of `b`. Only the path for pairs reads `least_in_a`.
+    unsafe fn panel(
+        &self,
+        tile: &mut Tile,
+        a: Matrix,
+        least_in_a: LeastExponent,
+        strip: Range<usize>,
+    ) {
         let (kernels, depth) = (self.strategy.kernels, self.inner.len());
         let (mut rows, tile_rows, width) = (self.rows.len(), kernels.direct.len(), kernels.width());
         let mut b = self.product.b_at(self.inner.start, strip.start);
@@ -182,7 +238,7 @@ impl Block<'_> {
         let vectors = strip.len().next_multiple_of(kernels.lanes);
         let in_vectors = b.strides[1] == 1
             && (vectors == strip.len() || self.product.packing.is_some_and(|room| vectors <= room));
-        let ptr = self.scratch.wrapping_add(self.strategy.offsets[0]);
+        let ptr = self.scratch.wrapping_add(self.strategy.panel_at);
         let copy = Matrix { ptr, dtype: kernels.real, strides: [width as isize, 1] };
         (tile.a, tile.c) = (a.ptr, self.sums(strip.start).ptr);
         // SAFETY: `b` is read in place only where it has whole vectors, and the scratch has room for
@@ -194,8 +250,8 @@ impl Block<'_> {
                     (kernels.copy)(b, [depth, strip.len()], staged);
                     b = staged;
                 }
-                (pairs.interleave)(b, [depth, vectors], copy);
-                (b, tiles) = (copy, pairs.tiles[vectors / kernels.lanes - 1]);
+                let least = [least_in_a, (pairs.interleave)(b, [depth, vectors], copy)];
+                (b, tiles) = (copy, pairs.tiles_for(vectors / kernels.lanes, least));
                 tile.depth = depth.div_ceil(2);
             }
             // With few tiles, the next panel would have to be asked for in bursts that stall them. The
@@ -240,7 +296,7 @@ impl Block<'_> {
             for strip in
                 pieces(self.columns.start + panels * width..self.columns.end, self.panel_width())
             {
-                self.panel(tile, a, strip);
+                self.panel(tile, a, LeastExponent::default(), strip);
             }
         }
     }
@@ -257,6 +313,7 @@ impl Block<'_> {
         let mut chosen = [0u64; 8 * MOST];
         let (singles, doubles) = (chosen.as_mut_ptr().cast::<u32>(), chosen.as_mut_ptr());
         tile.a_step = (MOST * size) as isize;
+        let watch = tile.watch;
         for (first, apart, count) in sweeps.chain((rest > 0).then_some((part * streams, 1, rest))) {
             // SAFETY: these rows of `b` and columns of `a` are inside the block.
             unsafe {
@@ -270,6 +327,7 @@ impl Block<'_> {
                     }
                 }
                 tile.depth = count;
+                tile.watch = watch && first + (count - 1) * apart + 1 == self.inner.len();
                 let spread =
                     Matrix { strides: [b.strides[0] * apart as isize, 1], ..b.at(first, 0) };
                 self.across(tile, doubles.cast(), spread, panels);

@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use tensor_core::{DType, Isa};
 
 use super::blocks::pieces;
+use super::extremes::scale_fits;
 use super::kernels::{KernelSet, Kernels};
 use super::product::{Matrix, Output, Product};
 use super::products::Products;
@@ -74,11 +75,10 @@ impl Staging {
     }
 }
 
-/// Whether a BLAS would skip the sums, and with them any NaN in the operands.
+/// Whether the scale is ours to apply. A BLAS would round it, and for a zero would skip the sums, and
+/// with them any NaN in the operands.
 fn skips(product: &Product, real: DType) -> bool {
-    product.sizes[1] == 0
-        || product.scale == 0.0
-        || real == DType::F32 && product.scale as f32 == 0.0
+    product.sizes[1] == 0 || product.scale == 0.0 || !scale_fits(product.scale, real)
 }
 
 pub(crate) fn scratch_bytes(problem: &Problem<'_>, any_output: bool) -> usize {
@@ -162,16 +162,9 @@ pub(crate) unsafe fn multiply(
 /// # Safety
 /// The sums are exclusive, and valid if `written`. Otherwise they count as zero.
 unsafe fn scale_sums(sums: Matrix, [rows, columns]: [usize; 2], scale: f64, written: bool) {
-    for at in (0..rows * columns).map(|i| sums.at(i / columns, i % columns).ptr) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match sums.dtype {
-                DType::F64 => {
-                    at.cast::<f64>().write(scale * if written { *at.cast() } else { 0.0 })
-                }
-                _ => at.cast::<f32>().write(scale as f32 * if written { *at.cast() } else { 0.0 }),
-            }
-        }
+    for sum in (0..rows * columns).map(|i| sums.at(i / columns, i % columns)) {
+        // SAFETY: the element is one of the sums, and is read only if it is written.
+        unsafe { sum.write(scale * if written { sum.read() } else { 0.0 }) };
     }
 }
 

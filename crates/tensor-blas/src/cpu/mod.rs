@@ -2,10 +2,12 @@
 //!
 //! `batch` shares a problem out among threads, `strategy` chooses a path and block sizes, `blocks`
 //! holds the loops, and `kernels` everything that depends on the instruction set. `small` is a short
-//! cut to the same kernels. Only the kernels are generic; the rest handles bytes.
+//! cut to the same kernels, and `extremes` the slow path for sums that overflow. Only the kernels are
+//! generic; the rest handles bytes.
 
 mod batch;
 mod blocks;
+mod extremes;
 #[cfg(feature = "cblas")]
 pub(crate) mod foreign;
 mod kernels;
@@ -24,6 +26,8 @@ use crate::backend::{BlasKernels, Problem, Write};
 use batch::Batch;
 use kernels::KernelSet;
 
+#[cfg(feature = "cuda")]
+pub(crate) use extremes::scale_fits;
 pub(crate) use small::Small;
 
 // SAFETY: the tasks of a batch cover its destination, and each stores the first block of its sums

@@ -1,6 +1,6 @@
 //! One matrix product, with no batch.
 
-use tensor_core::DType;
+use tensor_core::{DType, Element, with_float};
 
 use crate::Activation;
 
@@ -40,6 +40,24 @@ impl Matrix {
         self.strides.map(|stride| stride.wrapping_mul(self.dtype.size() as isize))
     }
 
+    /// # Safety
+    /// The first element is written.
+    #[inline]
+    pub(super) unsafe fn read(self) -> f64 {
+        // SAFETY: the element is written, and this is its type.
+        with_float!(self.dtype, T => unsafe { self.ptr.cast::<T>().read() }.cast())
+    }
+
+    /// Stores `value`, rounded.
+    ///
+    /// # Safety
+    /// The first element is exclusive.
+    #[inline]
+    pub(super) unsafe fn write(self, value: f64) {
+        // SAFETY: the element is exclusive, and this is its type.
+        with_float!(self.dtype, T => unsafe { self.ptr.cast::<T>().write(value.cast()) });
+    }
+
     pub(super) fn t(self) -> Matrix {
         Matrix { strides: [self.strides[1], self.strides[0]], ..self }
     }
@@ -56,6 +74,12 @@ pub(super) struct Output {
 }
 
 impl Output {
+    /// `c` gets the sums as they are.
+    #[inline]
+    pub fn plain(c: Matrix) -> Output {
+        Output { c, bias: None, activation: None, residual: None, accumulate: false }
+    }
+
     #[inline]
     pub fn map(self, f: impl Fn(Matrix) -> Matrix) -> Output {
         Output { c: f(self.c), bias: self.bias.map(&f), residual: self.residual.map(&f), ..self }

@@ -31,8 +31,8 @@ pub unsafe fn multiply(
     if sizes[0] == 0 || sizes[2] == 0 {
         return;
     }
-    let output = Output { c, bias: None, activation: None, residual: None, accumulate: false };
-    let product = Product { sizes, a, b, packing: None, scale, output }.oriented();
+    let product =
+        Product { sizes, a, b, packing: None, scale, output: Output::plain(c) }.oriented();
     let strategy = Strategy::new(KernelSet::of(isa), &product, false);
     debug_assert!(strategy.lent_bytes() <= scratch_bytes(isa, sizes, a.dtype));
     // SAFETY: the caller's promise.

@@ -6,8 +6,9 @@ use tensor_core::backend::RawView;
 use tensor_core::{DType, Device, Result};
 
 use super::blocks::down_rows;
+use super::extremes::{self, scale_fits};
 use super::kernels::{KernelSet, Kernels, Tile};
-use super::product::Matrix;
+use super::product::{Matrix, Output, Product};
 use super::strategy::{L1_SHARE, threads_for};
 use crate::call::Call;
 
@@ -35,8 +36,10 @@ impl Small {
             return None;
         }
         let kernels = KernelSet::of(cpu.isa()).reading(a.dtype());
-        let plain =
-            options.bias.is_none() && options.activation.is_none() && options.residual.is_none();
+        let plain = options.bias.is_none()
+            && options.activation.is_none()
+            && options.residual.is_none()
+            && scale_fits(options.scale, kernels.real);
         let on_host = [a, b, c].iter().all(|x| x.device().as_cpu().is_some());
         let fits = (k, m, n) == (inner, rows, columns) && (m | k | n) < 256 && m > 0 && n > 4;
         if !(plain && on_host && fits && a.strides()[1] == 1 && c.strides()[1] == 1) {
@@ -94,6 +97,7 @@ impl Small {
             c_step: bytes(c.strides()[0]),
             scale: call.options.scale,
             add: call.options.accumulate,
+            watch: !call.options.accumulate,
             ..Tile::EMPTY
         };
         let mut column = 0;
@@ -114,5 +118,27 @@ impl Small {
             }
             column += width;
         }
+        if tile.probe.is_raised() {
+            // SAFETY: `c` holds the finished sums.
+            unsafe { mend(call, c) };
+        }
     }
+}
+
+/// # Safety
+/// As for [`Small::run`], which has written `c`.
+#[cold]
+unsafe fn mend(call: &Call<'_>, c: RawView<'_>) {
+    let sizes @ [m, _, n] = [call.a.shape()[0], call.a.shape()[1], call.b.shape()[1]];
+    let [a, mut b, c] = [call.a, call.b, c].map(|x| Matrix {
+        ptr: x.ptr(),
+        dtype: x.dtype(),
+        strides: [x.strides()[0], x.strides()[1]],
+    });
+    if let Some(width) = call.packing {
+        b.strides = [width as isize, 1];
+    }
+    let (packing, scale, output) = (call.packing, call.options.scale, Output::plain(c));
+    // SAFETY: the operands are written, and `c` is exclusive.
+    unsafe { extremes::mend(&Product { sizes, a, b, packing, scale, output }, [0..m, 0..n], c) };
 }

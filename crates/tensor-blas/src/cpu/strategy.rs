@@ -6,6 +6,7 @@
 use tensor_core::DType;
 use tensor_simd::l2_cache_bytes;
 
+use super::extremes::scale_fits;
 use super::kernels::{KernelSet, Kernels, Pack};
 use super::product::Product;
 
@@ -17,6 +18,11 @@ pub(super) const STACK_BYTES: usize = 32 << 10;
 const MOST_A: usize = 1 << 20;
 const MOST_PANEL: usize = 512 << 10;
 const MOST_SUMS: usize = 512 << 10;
+/// The blocks of `k` whose sums are added up before they move to totals in f64. Streams add to their
+/// sums every few rows, so theirs move soonest.
+const RUN: usize = 1024;
+const STREAMS_RUN: usize = 32;
+const STREAMS_DEPTH: usize = 960;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Path {
@@ -50,8 +56,16 @@ pub(super) struct Strategy {
     small_b: bool,
     /// The row stride of the sums, if they are in scratch and not in `c`.
     pub sums_stride: Option<usize>,
-    /// Where the panel of `b` and the sums start in the scratch, after the block of `a`, and its end.
-    pub offsets: [usize; 3],
+    /// In a very deep product, how much of `k` is summed before the sums move to totals in f64, which
+    /// have the sums' stride.
+    pub run: Option<usize>,
+    /// Whether the scale is out of the kernels' range.
+    pub extreme_scale: bool,
+    /// Where the panel of `b`, the sums and the totals start in the scratch, after the block of `a`.
+    pub panel_at: usize,
+    pub sums_at: usize,
+    pub totals_at: usize,
+    scratch_bytes: usize,
 }
 
 /// The size of the fewest equal blocks, each a multiple of `unit`, that cover `len` in `most` or less.
@@ -91,13 +105,16 @@ impl Strategy {
             Path::Panels
         };
         let most_depth = match path {
-            Path::Streams => 960,
+            Path::Streams => STREAMS_DEPTH,
             Path::FewRows if packing.is_some() => 1024,
             Path::Dots => 4096 * 4 / size,
             Path::Pairs => 512,
             Path::FewRows | Path::Panels => 256,
         };
         let depth = even(k, most_depth, if path == Path::Streams { 48 } else { 16 });
+        let blocks = if path == Path::Streams { STREAMS_RUN } else { RUN };
+        let run = (k > blocks * most_depth).then_some(blocks * depth);
+        let extreme_scale = !scale_fits(product.scale, kernels.real);
         let a_dtype = if path == Path::Pairs { DType::Bf16 } else { kernels.real };
         let a_stride = padded(depth, a_dtype.size());
         let a_room = (l2_cache_bytes() * 5 / 8).min(MOST_A);
@@ -120,6 +137,8 @@ impl Strategy {
         // parts of `c` meet.
         let sums_apart = sums_apart
             || path == Path::Streams
+            || run.is_some()
+            || extreme_scale
             || output.c.dtype != kernels.real
             || output.c.strides[1] != 1
             || output.accumulate && output.activation.is_some();
@@ -142,9 +161,11 @@ impl Strategy {
             Path::Pairs => 2 * depth.next_multiple_of(2) * width * 2,
             _ => depth * width * size,
         };
-        let panel = if pack_a { rows * a_stride * a_dtype.size() } else { 0 };
-        let sums = panel + panel_bytes.next_multiple_of(64);
-        let end = sums + (rows * sums_stride.unwrap_or(0) * size).next_multiple_of(64);
+        let panel_at = if pack_a { rows * a_stride * a_dtype.size() } else { 0 };
+        let sums_at = panel_at + panel_bytes.next_multiple_of(64);
+        let sums = rows * sums_stride.unwrap_or(0);
+        let totals_at = sums_at + (sums * size).next_multiple_of(64);
+        let totals_bytes = run.map_or(0, |_| (sums * size_of::<f64>()).next_multiple_of(64));
         Strategy {
             path,
             kernels,
@@ -154,13 +175,18 @@ impl Strategy {
             copy_b,
             small_b: b_rows_packed && b_bytes <= L1_SHARE,
             sums_stride,
-            offsets: [panel, sums, end],
+            run,
+            extreme_scale,
+            panel_at,
+            sums_at,
+            totals_at,
+            scratch_bytes: totals_at + totals_bytes,
         }
     }
 
     /// The scratch that each thread needs from the caller.
     pub fn lent_bytes(&self) -> usize {
-        if self.offsets[2] <= STACK_BYTES { 0 } else { self.offsets[2] }
+        if self.scratch_bytes <= STACK_BYTES { 0 } else { self.scratch_bytes }
     }
 
     /// The rows and columns of a task, for `count` products of `[m, n]` on `threads` threads.
@@ -218,5 +244,6 @@ pub(super) fn most_bytes(kernels: &Kernels, [m, k, n]: [usize; 3]) -> usize {
     let a = bytes(m.max(4), k).min(MOST_A);
     let panel = (k.min(MOST_PANEL) + 2) * kernels.width() * kernels.size;
     let sums = bytes(m, n).max(bytes(4, m)).min(MOST_SUMS);
-    (a + panel.min(MOST_PANEL) + sums).next_multiple_of(64) + 128
+    let totals = if k > STREAMS_RUN * STREAMS_DEPTH { 2 * sums + 64 } else { 0 };
+    (a + panel.min(MOST_PANEL) + sums + totals).next_multiple_of(64) + 128
 }

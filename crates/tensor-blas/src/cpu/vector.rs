@@ -8,6 +8,7 @@ use tensor_core::backend::RawView;
 use tensor_core::{Cpu, Element};
 use tensor_simd::{Lanes, Real, Simd, Vector, dispatch};
 
+use super::extremes::{scale_fits, sum_of_products};
 use super::kernels::{Wide, gather, scatter};
 
 /// The elements that are worth a thread.
@@ -31,7 +32,7 @@ pub(super) unsafe fn dot<T: Lanes + Element>(
     let sum = dispatch!(cpu.isa(), S => sum_products::<S, T> as unsafe fn(_, _, _) -> f64);
     // SAFETY: the caller's promise; the part is inside the vectors.
     let part = |index: usize| unsafe { sum(a, b, index * size..len.min((index + 1) * size)) };
-    let total = if len <= size {
+    let mut total = if len <= size {
         part(0)
     } else {
         let sums = [const { AtomicU64::new(0) }; PARTS];
@@ -39,6 +40,16 @@ pub(super) unsafe fn dot<T: Lanes + Element>(
         cpu.parallel(cpu.threads(), len.div_ceil(size), &task);
         sums.iter().map(|sum| f64::from_bits(sum.load(Relaxed))).sum()
     };
+    if !total.is_finite() {
+        let elements = |x: RawView<'_>| {
+            let (first, step) = (x.ptr().cast::<T>(), x.strides()[0]);
+            // SAFETY: each index is inside the vector.
+            (0..len as isize).map(move |i| unsafe { first.offset(i * step).read() }.cast::<f64>())
+        };
+        if elements(a).chain(elements(b)).all(f64::is_finite) {
+            total = sum_of_products(elements(a).zip(elements(b)), 1.0);
+        }
+    }
     // SAFETY: the caller's promise.
     unsafe { out.ptr().cast::<T>().write(total.cast()) };
 }
@@ -86,9 +97,18 @@ unsafe fn sum_products<S: Simd, T: Lanes>(
 
 /// # Safety
 /// As for [`BlasKernels::axpy`](crate::backend::BlasKernels::axpy), with elements `T`.
-pub(super) unsafe fn axpy<T: Lanes>(cpu: &Cpu, scale: f64, x: RawView<'_>, y: RawView<'_>) {
+pub(super) unsafe fn axpy<T: Lanes + Element>(
+    cpu: &Cpu,
+    scale: f64,
+    x: RawView<'_>,
+    y: RawView<'_>,
+) {
     let walk = Walk::unordered(y.shape(), [y.strides(), x.strides()]);
-    let add = dispatch!(cpu.isa(), S => add_run::<S, T> as unsafe fn(_, _, _, _, _));
+    let add = if scale_fits(scale, T::DTYPE) {
+        dispatch!(cpu.isa(), S => add_run::<S, T> as unsafe fn(_, _, _, _, _))
+    } else {
+        add_run_in_f64::<T>
+    };
     cpu.parallel_ranges(walk.count(), GRAIN, &|range| {
         for run in walk.runs(range) {
             // SAFETY: the caller's promise; the runs are disjoint.
@@ -101,6 +121,23 @@ pub(super) unsafe fn axpy<T: Lanes>(cpu: &Cpu, scale: f64, x: RawView<'_>, y: Ra
             }
         }
     });
+}
+
+/// As [`add_run`], for a scale outside the range of f32.
+unsafe fn add_run_in_f64<T: Element>(
+    scale: f64,
+    y: *mut T,
+    x: *mut T,
+    steps: [isize; 2],
+    len: usize,
+) {
+    for i in 0..len as isize {
+        // SAFETY: these are elements of the run.
+        unsafe {
+            let (y, x) = (y.offset(i * steps[0]), x.offset(i * steps[1]));
+            y.write((scale * x.read().cast::<f64>() + y.read().cast::<f64>()).cast());
+        }
+    }
 }
 
 unsafe fn add_run<S: Simd, T: Lanes>(

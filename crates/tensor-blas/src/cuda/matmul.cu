@@ -14,6 +14,8 @@ template <class Real, int N> DEVICE void activate(int activation, Real (&x)[N]) 
     }
 }
 
+DEVICE bool underflows_f32(double x) { return x != 0 && fabs(x) < 1.1754943508222875e-38; }
+
 struct Matrix {
     Elements elements;
     i64 down, across;
@@ -30,8 +32,20 @@ struct Product {
         return matrices[X].elements.real<Real>(at[X] + row * matrices[X].down + column * matrices[X].across);
     }
 
+    // A sum in f32 is done again in f64 if it has overflowed, or if f32 cannot hold the scale.
+    DEVICE double scaled(const Offsets<5> &, i64, i64, double sum) const { return sum * scale; }
+    DEVICE float scaled(const Offsets<5> &at, i64 row, i64 column, float sum) const {
+        sum *= (float)scale;
+        if (isfinite(sum) && !underflows_f32(scale)) return sum;
+        double wide = 0;
+#pragma unroll 1
+        for (i64 d = 0; d < k && !isnan(wide); d++)
+            wide = fma((double)load<float, A>(at, row, d), (double)load<float, B>(at, d, column), wide);
+        return (float)(wide * scale);
+    }
+
     template <class Real> DEVICE void store(const Offsets<5> &at, i64 row, i64 column, Real sum) const {
-        Real one[1] = {sum * (Real)scale}, &x = one[0];
+        Real one[1] = {scaled(at, row, column, sum)}, &x = one[0];
         if (matrices[BIAS].elements.ptr) x += load<Real, BIAS>(at, row, column);
         activate(activation, one);
         if (matrices[RESIDUAL].elements.ptr) x += load<Real, RESIDUAL>(at, row, column);

@@ -100,11 +100,7 @@ impl Product {
             c,
             bias: bias.and(Some(wide_bias)),
             residual: residual.and(Some(wide_residual)),
-            scale: if a.dtype == DType::F64 {
-                problem.scale
-            } else {
-                f64::from(problem.scale as f32)
-            },
+            scale: problem.scale,
             activation: problem.activation,
             accumulate: problem.accumulate,
         }

@@ -3,7 +3,7 @@
 //! cuBLASLt gets only what it computes as the CPU does. Its GELU is the tanh form and its ReLU may
 //! lose a NaN, so every activation is ours. It reads no operand when the scale is zero, which would
 //! hide a NaN. It may round a half product before it adds a matrix to it. It cannot multiply f32 by a
-//! half type.
+//! half type, or take a scale that f32 cannot hold.
 
 use tensor_core::{DType, Result};
 use tensor_cuda::Cuda;
@@ -12,6 +12,7 @@ use super::gemm::{Gemm, MOST_CALLS};
 use super::library::{Library, Workspace};
 use super::product::{Matrix, Product, is_half};
 use crate::backend::{BATCH_RANK, Problem};
+use crate::cpu::scale_fits;
 
 /// cuBLASLt's workspace must be aligned to this, and scratch is only to 64.
 const ALIGN: usize = 256;
@@ -66,7 +67,10 @@ pub(super) fn check(cuda: &Cuda, problem: &Problem<'_>) -> Result<()> {
 /// As for [`BlasKernels::matmul`](crate::backend::BlasKernels::matmul).
 pub(super) unsafe fn multiply(cuda: &Cuda, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
     let product = Product::new(problem);
-    if !suits_library(problem) || product.scale == 0.0 {
+    if !suits_library(problem)
+        || product.scale == 0.0
+        || !scale_fits(product.scale, problem.a.dtype)
+    {
         // SAFETY: the caller's promise.
         return unsafe { product.multiply(cuda) };
     }

@@ -13,10 +13,10 @@ KERNEL dot(Elements out, i64 parts, Elements a, i64 a_step, Elements b, i64 b_st
     }
 }
 
-KERNEL axpy(Elements y, Elements x, Axes<2> axes, double scale) {
+KERNEL axpy(Elements y, Elements x, Axes<2> axes, double scale, i64 in_f64) {
     FOR_THREADS(i, axes.count) {
         Offsets<2> at = axes.offsets(i);
-        if (y.type == F64) y.store(at[0], fma(scale, x.real<double>(at[1]), y.real<double>(at[0])));
+        if (in_f64) y.store(at[0], fma(scale, x.real<double>(at[1]), y.real<double>(at[0])));
         else y.store(at[0], fmaf((float)scale, x.real<float>(at[1]), y.real<float>(at[0])));
     }
 }

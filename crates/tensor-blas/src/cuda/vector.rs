@@ -7,6 +7,7 @@ use tensor_cuda::__private::{Axes, Elements, blocks_for};
 use tensor_cuda::Cuda;
 
 use super::VECTOR;
+use crate::cpu::scale_fits;
 
 /// The elements that are worth a block of their own, and the most blocks.
 const PART: usize = 1 << 13;
@@ -41,7 +42,8 @@ pub(super) unsafe fn dot(
 /// As for [`BlasKernels::axpy`](crate::backend::BlasKernels::axpy).
 pub(super) unsafe fn axpy(cuda: &Cuda, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
     let axes = Axes::of(&Walk::unordered(y.shape(), [y.strides(), x.strides()]));
+    let in_f64 = usize::from(y.dtype() == DType::F64 || !scale_fits(scale, y.dtype()));
     let (blocks, [y, x]) = (blocks_for(axes.count()), [y, x].map(Elements::of));
     // SAFETY: the caller's promise.
-    unsafe { cuda.launch("axpy", &VECTOR, "axpy", blocks, [&y, &x, &axes, &scale]) }
+    unsafe { cuda.launch("axpy", &VECTOR, "axpy", blocks, [&y, &x, &axes, &scale, &in_f64]) }
 }

@@ -136,6 +136,16 @@ impl<A: Float, B: Float> Case<A, B> {
         Case { packed: self.b.shape.len() == 2, packer: Some(isa), ..self }
     }
 
+    /// Multiplies the operands by these powers of two, and divides the scale by both.
+    pub fn shifted(mut self, powers: [i32; 2]) -> Self {
+        let [left, right] = powers.map(|power| 2f64.powi(power));
+        self.a.write(self.a.values.iter().map(|x| x * left).collect());
+        self.b.write(self.b.values.iter().map(|x| x * right).collect());
+        // Sums that go straight into the destination are not done again.
+        let accumulate = self.accumulate && A::DTYPE.size() == 2;
+        Case { scale: self.scale / left / right, accumulate, ..self }
+    }
+
     pub fn poisoned(mut self, rng: &mut StdRng) -> Self {
         let mut poison = |values: &[f64]| {
             let mut values = values.to_vec();

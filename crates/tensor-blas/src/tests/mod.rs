@@ -2,6 +2,7 @@
 //! that they can also run AVX-512's tile sizes on portable vectors.
 
 mod case;
+mod extremes;
 mod guarded_heap;
 mod strided;
 #[cfg(feature = "cblas")]

@@ -10,8 +10,8 @@ const MOST_SUMS: usize = 16;
 /// Each lane sums its own elements in order, and then the lanes are added as a balanced tree.
 ///
 /// # Safety
-/// The contract of [`Tile`], except that  `b` is `last` columns of
-/// `depth` adjacent elements, `b_step` apart.
+/// The contract of [`Tile`], except that `b` is `last` columns of
+/// `depth` adjacent elements, `b_step` apart, and that the probe does not see what `c` held.
 pub unsafe fn dots<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
     S::vectorize(
         #[inline(always)]
@@ -74,7 +74,11 @@ unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
         let mut totals = [T::Real::default(); MOST_SUMS];
         let scale = Wide::<T, S>::splat(Real::nearest(tile.scale));
         for i in 0..count {
-            (sums[i] * scale).store(totals.as_mut_ptr().add(i * lanes));
+            sums[i] = sums[i] * scale;
+            sums[i].store(totals.as_mut_ptr().add(i * lanes));
+        }
+        if tile.watch {
+            tile.probe.see(&sums[..count]);
         }
         for row in 0..R {
             let c = tile.c.offset(row as isize * tile.c_step).cast::<T::Real>();

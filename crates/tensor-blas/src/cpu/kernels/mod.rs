@@ -6,6 +6,7 @@ mod ahead;
 mod dots;
 mod finish;
 mod pack;
+mod pairs;
 mod streams;
 mod tile;
 
@@ -17,9 +18,11 @@ pub(super) use ahead::Ahead;
 pub(super) use dots::DOT_COLUMNS;
 use dots::dots;
 pub(super) use pack::{gather, scatter};
+pub(super) use pairs::LeastExponent;
+use pairs::Pairs;
 pub(super) use streams::STREAMS;
-pub(super) use tile::Tile;
 use tile::{Feed, tile};
+pub(super) use tile::{Probe, Tile};
 
 /// The vector that computes on stored elements `T`.
 pub(super) type Wide<T, S> = <<T as Lanes>::Real as Real>::Vector<S>;
@@ -56,14 +59,6 @@ pub(super) struct Kernels {
     /// Turns `[rows, columns]` of complete sums into an output of the stored type.
     pub finish: unsafe fn(Matrix, [usize; 2], &Output),
     pub pairs: Option<Pairs>,
-}
-
-/// The kernels for the processor's bf16 dot product.
-pub(super) struct Pairs {
-    /// Arranged as [`Kernels::tiles`].
-    pub tiles: &'static [&'static [TileKernel]],
-    /// Turns each two rows of bf16, in whole vectors, into a row of pairs.
-    pub interleave: Pack,
 }
 
 /// An instruction set's kernels for f32, f64, f16 and bf16.
@@ -171,8 +166,17 @@ impl KernelSet {
     pub const fn with_pairs<S: Simd>() -> KernelSet {
         let mut set = KernelSet::new::<S>();
         set.0[3].pairs = Some(Pairs {
-            tiles: all_tiles::<S, tile::Bf16Pairs>(),
-            interleave: pack::interleave::<S>,
+            tiles: all_tiles::<S, pairs::DotProduct>(),
+            widening_tiles: const {
+                &[
+                    tiles!(S, pairs::Widening, 1 / 1, 1 2),
+                    tiles!(S, pairs::Widening, 2 / 2, 1 2),
+                    tiles!(S, pairs::Widening, 3 / 3, 1 2),
+                    tiles!(S, pairs::Widening, 4 / 4, 1 2),
+                ]
+            },
+            interleave: pairs::interleave::<S>,
+            search: pairs::search::<S>,
         });
         set
     }

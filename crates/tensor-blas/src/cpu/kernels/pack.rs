@@ -116,30 +116,3 @@ unsafe fn square<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
         }
     }
 }
-
-/// # Safety
-/// `from` is `[rows, columns]` of bf16 in packed rows of whole vectors. `to` has half as many rows,
-/// rounded up, of 32-bit pairs.
-#[cfg(any(target_arch = "x86_64", test))]
-pub unsafe fn interleave<S: Simd>(from: Matrix, [rows, columns]: [usize; 2], to: Matrix) {
-    use tensor_simd::{VectorF32, VectorU32};
-
-    S::vectorize(
-        #[inline(always)]
-        // SAFETY: every access is to a row and a vector of the block.
-        move || unsafe {
-            for row in (0..rows).step_by(2) {
-                let (even, odd) =
-                    (from.at(row, 0).ptr.cast::<u16>(), from.at(row + 1, 0).ptr.cast::<u16>());
-                let to = to.at(row / 2, 0).ptr.cast::<f32>();
-                for column in (0..columns).step_by(S::U32::LANES) {
-                    let mut pairs = S::U32::load_u16(even.add(column));
-                    if row + 1 < rows {
-                        pairs = pairs | S::U32::load_u16(odd.add(column)).shl(16);
-                    }
-                    S::F32::from_bits(pairs).store(to.add(column));
-                }
-            }
-        },
-    );
-}

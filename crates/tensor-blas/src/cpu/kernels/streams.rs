@@ -25,7 +25,7 @@ pub unsafe fn streams<S: Simd, T: Lanes, const V: usize>(tile: &mut Tile) {
                 a[row] = Vector::splat(tile.a.cast::<T::Real>().add(row).read());
                 b[row] = b[row].byte_offset(row as isize * tile.b_step);
             }
-            let (c, add) = (tile.c.cast::<T::Real>(), tile.add);
+            let (c, add, watch) = (tile.c.cast::<T::Real>(), tile.add, tile.watch);
             for at in (0..tile.repeat).map(|panel| panel * V * lanes) {
                 let mut sums = [Wide::<T, S>::zero(); V];
                 for row in 0..STREAMS {
@@ -35,7 +35,11 @@ pub unsafe fn streams<S: Simd, T: Lanes, const V: usize>(tile: &mut Tile) {
                 }
                 for v in 0..V {
                     let (c, sum) = (c.add(at + v * lanes), sums[v] * scale);
-                    (if add { sum + Vector::load(c) } else { sum }).store(c);
+                    sums[v] = if add { sum + Vector::load(c) } else { sum };
+                    sums[v].store(c);
+                }
+                if watch {
+                    tile.probe.see(&sums);
                 }
             }
         },

@@ -1,6 +1,6 @@
 //! The register tile: a few rows of `a` times a panel of `b`.
 
-use tensor_simd::{Lanes, Real, Simd, Vector, VectorF32, opaque, prefetch, prefetch_l2};
+use tensor_simd::{Lanes, Real, Simd, Vector, opaque, prefetch, prefetch_l2};
 
 use super::Wide;
 use super::ahead::{Ahead, PERIOD};
@@ -41,6 +41,40 @@ pub struct Tile {
     /// How far `a`, `b` and `c` move after each repeat.
     pub moves: [isize; 3],
     pub ahead: Ahead,
+    /// Whether these are finished sums, which `probe` is to see.
+    pub watch: bool,
+    pub probe: Probe,
+}
+
+/// Remembers whether it may have seen a sum that is not finite. It is a vector of zeros until then.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Probe([u64; 8]);
+
+impl Probe {
+    pub const CLEAR: Probe = Probe([0; 8]);
+
+    /// It costs one instruction for each two vectors. Sums whose product overflows raise it too.
+    #[inline(always)]
+    pub(super) fn see<W: Vector>(&mut self, sums: &[W]) {
+        const { assert!(size_of::<W>() <= size_of::<Probe>()) };
+        // Starting from 1 keeps tiny sums from making denormals, which are slow.
+        let mut all = W::splat(Real::nearest(1.0));
+        for i in 0..sums.len() / 2 {
+            all = sums[2 * i].mul_add(sums[2 * i + 1], all);
+        }
+        if sums.len() % 2 == 1 {
+            all = all + sums[sums.len() - 1];
+        }
+        let lanes = self.0.as_mut_ptr().cast();
+        // SAFETY: the probe covers a vector, and any bits are valid for both.
+        unsafe { all.mul_add(W::zero(), W::load(lanes)).store(lanes) };
+    }
+
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.iter().fold(0, |all, bits| all | bits) != 0
+    }
 }
 
 impl Tile {
@@ -62,6 +96,8 @@ impl Tile {
         repeat: 0,
         moves: [0; 3],
         ahead: Ahead::NOTHING,
+        watch: false,
+        probe: Probe::CLEAR,
     };
 
     /// Moves on, and says whether there is another repeat.
@@ -103,26 +139,6 @@ impl<T: Lanes> Feed for T {
     #[inline(always)]
     unsafe fn multiply_add<S: Simd>(a: Wide<T, S>, b: Wide<T, S>, sum: Wide<T, S>) -> Wide<T, S> {
         a.mul_add(b, sum)
-    }
-}
-
-/// Both operands hold pairs of bf16, neighbours in depth, in the place of each f32.
-#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-pub struct Bf16Pairs;
-
-impl Feed for Bf16Pairs {
-    type Stored = f32;
-
-    #[inline(always)]
-    unsafe fn enter<S: Simd>(f: impl FnOnce()) {
-        // SAFETY: these kernels are in a table only for processors with the extension.
-        unsafe { S::vectorize_bf16(f) }
-    }
-
-    #[inline(always)]
-    unsafe fn multiply_add<S: Simd>(a: S::F32, b: S::F32, sum: S::F32) -> S::F32 {
-        // SAFETY: a kernel calls this inside `enter`.
-        unsafe { sum.dot_bf16(a, b) }
     }
 }
 
@@ -269,7 +285,7 @@ if COPY { from_b[v].store(copy.add(v * lanes));
 }
 
 #[inline(always)]
-unsafe fn store<W: Vector, const R: usize, const V: usize>(mut sums: [[W; V]; R], tile: &Tile) {
+unsafe fn store<W: Vector, const R: usize, const V: usize>(mut sums: [[W; V]; R], tile: &mut Tile) {
     if tile.scale != 1.0 {
         let scale = W::splat(Real::nearest(tile.scale));
         for row in 0..R {
@@ -297,15 +313,19 @@ unsafe fn store<W: Vector, const R: usize, const V: usize>(mut sums: [[W; V]; R]
                     sums[row][v].store(at(row, v));
                 }
             }
-            return;
-        }
-        for row in 0..R {
-            for v in 0..V {
-                let lanes = if v + 1 == V { last } else { W::LANES };
-                let sum =
-                    if add { sums[row][v] + W::load_n(at(row, v), lanes) } else { sums[row][v] };
-                sum.store_n(at(row, v), lanes);
+        } else {
+            for row in 0..R {
+                for v in 0..V {
+                    let lanes = if v + 1 == V { last } else { W::LANES };
+                    if add {
+                        sums[row][v] = sums[row][v] + W::load_n(at(row, v), lanes);
+                    }
+                    sums[row][v].store_n(at(row, v), lanes);
+                }
             }
         }
+    }
+    if tile.watch {
+        tile.probe.see(sums.as_flattened());
     }
 }

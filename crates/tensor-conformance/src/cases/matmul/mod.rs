@@ -5,9 +5,9 @@ mod product;
 
 use rand::RngExt;
 use tensor_blas::Activation::{self, Gelu, GeluTanh, Relu, Silu};
-use tensor_blas::Matmul;
+use tensor_blas::{Matmul, axpy, matmul};
 use tensor_core::DType::{Bf16, F16, F32, F64};
-use tensor_core::{Device, Result, Tensor, f16};
+use tensor_core::{Device, Result, Tensor, bf16, f16};
 
 use self::product::Addend::{self, Column, Row, Scalar, Whole};
 pub use self::product::Pair;
@@ -29,6 +29,8 @@ cases! {
         long_sums_are_exact_in_f32 for PAIRS,
         a_half_product_with_more_sums_than_its_scratch_holds,
         f32_keeps_all_its_digits,
+        a_scale_need_not_fit_in_f32,
+        f32_times_a_half_type_survives_an_overflow,
         tf32_is_allowed_and_not_required for PAIRS,
     ];
 }
@@ -274,6 +276,29 @@ fn f32_keeps_all_its_digits(target: Target) -> Result<()> {
     if target.ordinal().is_none() {
         assert_same(&bits(loose)?, &bits(&a)?, "the CPU has no TF32");
     }
+    Ok(())
+}
+
+fn a_scale_need_not_fit_in_f32(target: Target) -> Result<()> {
+    let device = target.open()?;
+    for (power, rows) in [(100, 1), (100, 9), (-100, 1), (-100, 9)] {
+        let x = tensor_fill::full(&device, [rows, 16], 2f32.powi(power))?;
+        let scale = 2f64.powi(-2 * power);
+        let product = Matmul::new(&x, x.t()).scale(scale).run()?;
+        assert_eq!(product.to_vec()?, vec![16.0; rows * rows]);
+        let mut y = tensor_fill::zeros::<f32>(&device, x.shape())?;
+        axpy(scale, &x, &mut y)?;
+        assert_eq!(y.to_vec()?, vec![2f32.powi(-power); x.len()]);
+    }
+    Ok(())
+}
+
+/// On CUDA, these types are multiplied by our own kernels.
+fn f32_times_a_half_type_survives_an_overflow(target: Target) -> Result<()> {
+    let device = target.open()?;
+    let a = Tensor::from_fn(&device, [9, 3], |i| [f32::MAX, f32::MAX, -f32::MAX][i[1]])?;
+    let b = tensor_fill::full(&device, [3, 9], bf16::ONE)?;
+    assert_eq!(matmul(&a, &b)?.to_vec()?, [f32::MAX; 81]);
     Ok(())
 }
 

@@ -179,3 +179,18 @@ fn a_saved_state_has_the_recorded_bytes_and_goes_on_where_it_stopped() {
     };
     assert_eq!(rest(&mut Generator::from_bytes(saved).unwrap()), rest(&mut generator));
 }
+
+/// Release `c26c4c4` drew 37 standard normals from seed 2026, saved its generator, and drew 37 more.
+#[test]
+fn a_seed_and_a_saved_generator_give_what_an_earlier_release_stored() {
+    let saved = include_bytes!("../fixtures/c26c4c4/generator.bin");
+    let draw = |generator: &mut Generator| {
+        let normals = drawn(generator, Law::Normal { mean: 0.0, deviation: 1.0 }, 37).unwrap();
+        Vec::from_iter(normals.into_iter().flat_map(f32::to_le_bytes))
+    };
+    let mut seeded = Generator::new(2026);
+    assert_eq!(draw(&mut seeded), include_bytes!("../fixtures/c26c4c4/before.f32"));
+    assert_eq!(seeded.to_bytes(), saved);
+    let mut restored = Generator::from_bytes(saved).unwrap();
+    assert_eq!(draw(&mut restored), include_bytes!("../fixtures/c26c4c4/after.f32"));
+}

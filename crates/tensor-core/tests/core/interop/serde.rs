@@ -78,6 +78,27 @@ fn version_1_is_written_and_read_for_every_type() -> Result<()> {
     pinned("bool", [true, false], "[true,false]", &[1, 0])
 }
 
+/// Release `c26c4c4` wrote one list, with a tensor of each type, in three formats.
+#[test]
+fn what_an_earlier_release_stored_is_read() {
+    fn of<T: Element>(values: [f64; 6]) -> AnyTensor {
+        Tensor::from_slice(&cpu(1), [2, 3], &values.map(Element::cast::<T>)).unwrap().into()
+    }
+    let floats = [0.1, -2.5, -0.0, 60000.0, f64::INFINITY, f64::NAN];
+    let whole = [0.0, 1.0, 2.0, 100.0, 127.0, 255.0];
+    let mut want = Vec::from([of::<f32>, of::<f64>, of::<f16>, of::<bf16>].map(|of| of(floats)));
+    want.extend([of::<i32>, of::<i64>, of::<u8>, of::<u32>, of::<bool>].map(|of| of(whole)));
+    let lists: [Vec<AnyTensor>; 3] = [
+        serde_json::from_slice(include_bytes!("../../fixtures/c26c4c4/tensors.json")).unwrap(),
+        postcard::from_bytes(include_bytes!("../../fixtures/c26c4c4/tensors.postcard")).unwrap(),
+        ciborium::from_reader(&include_bytes!("../../fixtures/c26c4c4/tensors.cbor")[..]).unwrap(),
+    ];
+    for list in lists {
+        // As text, NaN equals itself and the zeros differ.
+        assert_eq!(json(list), json(&want));
+    }
+}
+
 #[test]
 fn nan_survives_json_and_keeps_its_bits_in_a_compact_format() -> Result<()> {
     let nan = Tensor::from_slice(&cpu(1), [], &[f32::from_bits(0xffc0_1234)])?;

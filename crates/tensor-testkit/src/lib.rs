@@ -26,6 +26,8 @@
 #[cfg(doctest)]
 mod compile_fail;
 mod device;
+#[cfg(unix)]
+mod fork;
 mod heap;
 mod host;
 mod kernels;
@@ -37,6 +39,8 @@ mod sweep;
 use tensor_core::{ErrorKind, Result};
 
 pub use device::{TestDevice, TestDeviceBuilder};
+#[cfg(unix)]
+pub use fork::in_forked_child;
 pub use host::HostHeap;
 pub use mutants::mutants;
 pub use probe::{Call, Probe};

@@ -23,7 +23,10 @@ cases! {
         a_users_kernel_runs_in_order_with_ours,
         a_compile_error_has_the_compilers_log,
     ];
-    OwnProcess => [after_a_sticky_error_every_call_says_to_restart];
+    OwnProcess => [
+        after_a_sticky_error_every_call_says_to_restart,
+        a_forked_child_gets_errors_and_the_parent_goes_on,
+    ];
 }
 
 fn properties_describe_the_card(target: Target) -> Result<()> {
@@ -178,4 +181,33 @@ fn after_a_sticky_error_every_call_says_to_restart(target: Target) -> Result<()>
     drop((module, x, to, big, other));
     assert_eq!(device.stats().live_bytes, 0);
     plain_product(&Device::cpu(), 1.0)
+}
+
+fn a_forked_child_gets_errors_and_the_parent_goes_on(target: Target) -> Result<()> {
+    let device = target.open()?;
+    let x = ones::<f32>(&device, [32, 32])?;
+    let big = Tensor::from_slice(&device, [1 << 20], &vec![1u8; 1 << 20])?;
+    matmul(&x, &x)?;
+    #[allow(unused_mut, reason = "only Unix forks")]
+    let mut inherited = Some((device, x, big));
+    #[cfg(unix)]
+    tensor_testkit::in_forked_child(|| {
+        let (device, mut x, big) = inherited.take().unwrap();
+        let refused = |outcome: Result<()>| {
+            fails_saying(outcome, tensor_core::ErrorKind::Unsupported, &["forked"]);
+        };
+        refused(device.synchronize());
+        refused(x.to_vec().map(drop));
+        refused(big.to_vec().map(drop));
+        refused(matmul(&x, &x).map(drop));
+        refused(fill(&mut x, 0.0));
+        refused(tensor_cuda::device(ordinal(target)).map(drop));
+        refused(target.open().map(drop));
+        device.trim();
+        drop((device, x, big));
+        plain_product(&tensor_core::Cpu::builder().threads(1).build()?, 1.0)
+    });
+    let (device, x, _) = inherited.unwrap();
+    assert_eq!(x.to_vec()?, [1.0; 32 * 32]);
+    plain_product(&device, 1.0)
 }

@@ -1,10 +1,12 @@
 //! The caller's scratch, and the scratch that a device lends.
 
+use std::sync::Barrier;
 use std::thread;
 
 use rand::RngExt;
 use tensor_core::__private::Lease;
 use tensor_core::ErrorKind::OutOfMemory;
+use tensor_core::backend::Work;
 use tensor_core::{Result, Scratch, View};
 
 use crate::{cpu, fails, limited, seeded};
@@ -129,4 +131,41 @@ fn leases_of_many_sizes_on_many_threads_are_disjoint_and_bounded() {
     assert!(stats.live_bytes <= cores() * LARGEST, "{stats:?}");
     device.trim();
     assert_eq!(device.stats().live_bytes, 0);
+}
+
+#[test]
+fn threads_that_all_need_the_idle_scratchs_room_all_get_it() -> Result<()> {
+    const IDLE: usize = 4 << 20;
+    let (device, start) = (limited(IDLE), Barrier::new(4));
+    for _ in 0..tensor_testkit::cases(200) {
+        // Pages that were written take a while to free, and the other threads ask meanwhile.
+        let lease = Lease::new(&device, IDLE)?;
+        // SAFETY: the lease has this many bytes.
+        unsafe { lease.ptr().write_bytes(1, IDLE) };
+        drop(lease);
+        let ask = || {
+            start.wait();
+            Scratch::new(&device, 64).map(drop)
+        };
+        let outcomes =
+            thread::scope(|scope| [(); 4].map(|()| scope.spawn(ask)).map(|t| t.join().unwrap()));
+        outcomes.into_iter().collect::<Result<()>>()?;
+    }
+    Ok(())
+}
+
+#[test]
+fn callers_borrow_scratch_only_for_the_threads_that_they_get() -> Result<()> {
+    const THREADS: usize = 8;
+    const EACH: usize = 1024;
+    let device = cpu(THREADS);
+    for _ in 0..3 {
+        let team = || Work::of(&device).take_team(device.as_cpu().unwrap(), THREADS, EACH);
+        let teams = (0..THREADS).map(|_| team()).collect::<Result<Vec<_>>>()?;
+        let widths = Vec::from_iter(teams.iter().map(|team| team.width()));
+        assert_eq!(widths, [THREADS, 1, 1, 1, 1, 1, 1, 1]);
+    }
+    // Nor does a lone caller get the large block that the team left.
+    assert_eq!(device.stats().peak_bytes, (2 * THREADS - 1) * EACH);
+    Ok(())
 }

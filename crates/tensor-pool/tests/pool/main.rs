@@ -1,6 +1,8 @@
 //! Planners, plans and pools, through the public API.
 
 mod failures;
+#[cfg(target_os = "linux")]
+mod fork;
 #[cfg(all(target_os = "linux", not(miri)))]
 mod idle_pages;
 mod lending;

@@ -126,30 +126,39 @@ DEVICE double shrinking(double top) {
     return ldexp(1.0, min(480 - power, 0));
 }
 
+// The keys that one query attends to.
+struct Keys {
+    const Matrix &mask;
+    i64 first_flag, reach;
+
+    // Stops at the first key for which `visit` gives false, and then gives false itself.
+    template <class Visit> DEVICE bool all(Visit visit) const {
+#pragma unroll 1
+        for (i64 key = 0; key < reach; key++) {
+            bool attends = !mask.elements.ptr || mask.elements.at<u8>(first_flag + key * mask.along);
+            if (attends && !visit(key)) return false;
+        }
+        return true;
+    }
+};
+
 // Computes one element of the result again, slowly, in f64 and in such an order that nothing overflows.
-// The query has a key. If it or one of its keys is not finite, the element stays as it is.
+// The query has a key. If anything that it reads is not finite, the element stays as it is.
 DEVICE void mend(const Problem &p, Offsets<5> head, i64 query, i64 reach, i64 column) {
     auto at = [&](const Matrix &x, i64 first, i64 row, i64 i) {
         return x.elements.real<double>(first + row * x.down + i * x.along);
     };
-    // Stops at the first key for which `visit` gives false.
-    auto each_key = [&](auto visit) {
-#pragma unroll 1
-        for (i64 key = 0; key < reach; key++) {
-            i64 flag = head[3] + query * p.mask.down + key * p.mask.along;
-            if ((!p.mask.elements.ptr || p.mask.elements.at<u8>(flag)) && !visit(key)) return;
-        }
-    };
+    Keys keys = {p.mask, head[3] + query * p.mask.down, reach};
     double q_top = 0, k_top = 0;
-    each_key([&](i64 key) {
+    bool finite = keys.all([&](i64 key) {
 #pragma unroll 1
         for (i64 i = 0; i < p.d; i++) {
             q_top = Max()(q_top, fabs(at(p.q, head[0], query, i)));
             k_top = Max()(k_top, fabs(at(p.k, head[1], key, i)));
         }
-        return isfinite(q_top) && isfinite(k_top);
+        return isfinite(q_top) && isfinite(k_top) && isfinite(at(p.v, head[2], key, column));
     });
-    if (!isfinite(q_top) || !isfinite(k_top)) return;
+    if (!finite) return;
 
     double q_scale = copysign(shrinking(q_top), p.scale), k_scale = shrinking(k_top);
     auto dot = [&](i64 key) {
@@ -161,10 +170,10 @@ DEVICE void mend(const Problem &p, Offsets<5> head, i64 query, i64 reach, i64 co
     // Half of the result, which rounding cannot carry past the largest float.
     double best = -infinity(), total = 0, half = 0;
     auto weight = [&](i64 key) { return exp((dot(key) - best) * p.scale / q_scale / k_scale); };
-    each_key([&](i64 key) { return best = fmax(best, dot(key)), true; });
-    each_key([&](i64 key) { return total += weight(key), true; });
-    each_key([&](i64 key) { return half += 0.5 * weight(key) / total * at(p.v, head[2], key, column), half == half; });
-    double result = isfinite(half) && isinf(2 * half) ? copysign(largest<double>(), half) : 2 * half;
+    keys.all([&](i64 key) { return best = fmax(best, dot(key)), true; });
+    keys.all([&](i64 key) { return total += weight(key), true; });
+    keys.all([&](i64 key) { return half += 0.5 * weight(key) / total * at(p.v, head[2], key, column), true; });
+    double result = isinf(2 * half) ? copysign(largest<double>(), half) : 2 * half;
     p.out.elements.store(head[4] + query * p.out.down + column * p.out.along, result);
 }
 
@@ -243,4 +252,5 @@ template <class Real> DEVICE void attend(const Problem &p) {
 
 // Registers are capped so that two blocks fit a multiprocessor, and one can compute while the other loads.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) attention_singles(Problem problem) { attend<float>(problem); }
-KERNEL attention_doubles(Problem problem) { attend<double>(problem); }
+// Doubles need all the registers that one block can have.
+extern "C" __global__ void __launch_bounds__(THREADS, 1) attention_doubles(Problem problem) { attend<double>(problem); }

@@ -1,10 +1,9 @@
 //! One version of a regular file, which is read for as long as it stays as it was.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::path::{self, Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use tensor_core::{Result, bail};
@@ -54,7 +53,7 @@ pub(crate) struct Source {
 #[derive(Debug)]
 enum Handle {
     Open {
-        file: Mutex<File>,
+        file: File,
         _counted: Option<OpenShard>,
     },
     /// The file is opened for each read, at whichever of these absolute paths still has it.
@@ -72,7 +71,7 @@ impl Source {
 
     pub(crate) fn of(path: &Path, file: File) -> io::Result<Source> {
         let version = Version::of_file(&file)?;
-        let handle = Handle::Open { file: Mutex::new(file), _counted: None };
+        let handle = Handle::Open { file, _counted: None };
         Ok(Source { path: path.into(), version, handle })
     }
 
@@ -103,8 +102,16 @@ impl Source {
         self.version.is_at(&self.path)
     }
 
+    /// Never uses the file's position, which other threads and forked processes share.
     pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<usize> {
-        self.with_file(|mut file| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read(bytes)))
+        self.with_file(|file| {
+            #[cfg(unix)]
+            return std::os::unix::fs::FileExt::read_at(file, bytes, offset);
+            #[cfg(windows)]
+            return std::os::windows::fs::FileExt::seek_read(file, bytes, offset);
+            #[cfg(not(any(unix, windows)))]
+            return Err(io::ErrorKind::Unsupported.into());
+        })
     }
 
     /// Runs `read`, and fails instead if the file has changed before it or during it.
@@ -128,9 +135,7 @@ impl Source {
 
     fn with_file<R>(&self, action: impl FnOnce(&File) -> io::Result<R>) -> io::Result<R> {
         match &self.handle {
-            Handle::Open { file, .. } => {
-                action(&file.lock().unwrap_or_else(PoisonError::into_inner))
-            }
+            Handle::Open { file, .. } => action(file),
             Handle::Closed(paths) => action(&self.reopen(paths)?),
         }
     }

@@ -89,3 +89,26 @@ fn a_write_during_a_read_is_an_error() -> Result<()> {
     assert_fails(read, ErrorKind::Format, &["has changed"]);
     Ok(())
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_parent_and_a_forked_child_read_one_open_file_at_once() -> Result<()> {
+    let folder = tempdir().unwrap();
+    let (path, device) = (folder.path().join("shared"), cpu());
+    let [ones, twos] = [View::from_slice([64], &[1u8; 64])?, View::from_slice([64], &[2; 64])?];
+    SafetensorsWriter::new().add("ones", ones)?.add("twos", twos)?.save(&path)?;
+    let file = Safetensors::open(&path)?;
+    let read_often = |name: &str, want: View<'_, u8>| {
+        let mut got = Tensor::from_slice(&device, [64], &[0u8; 64])?;
+        for _ in 0..tensor_testkit::cases(20_000) {
+            file.load_into(name, &mut got)?;
+            assert_eq!(got, want);
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let parent = scope.spawn(|| read_often("ones", ones));
+        tensor_testkit::in_forked_child(|| read_often("twos", twos));
+        parent.join().unwrap()
+    })
+}

@@ -16,6 +16,9 @@ cases! {
     ];
 }
 
+/// The true result for an element and a scalar.
+type Exact = fn(f64, f64) -> f64;
+
 fn arithmetic_rounds_only_its_result(target: Target, dtype: DType) -> Result<()> {
     fn each<T: Float>(device: &Device) -> Result<()>
     where
@@ -27,7 +30,7 @@ fn arithmetic_rounds_only_its_result(target: Target, dtype: DType) -> Result<()>
         for scalar in [65536.0, 524_288.0, 0.1, -1.0 / 3.0, 257.0, 1e-9, 0.5, 1e50, -1e-50] {
             let mut in_place = x.try_clone()?;
             mul_assign(&mut in_place, scalar)?;
-            let results: [(_, _, fn(f64, f64) -> f64); _] = [
+            let results: [(_, _, Exact); _] = [
                 ("x + s", add(&x, scalar)?, |x, s| x + s),
                 ("x - s", sub(&x, scalar)?, |x, s| x - s),
                 ("s - x", (scalar - &x).eval()?, |x, s| s - x),
@@ -64,12 +67,13 @@ fn a_comparison_rounds_a_scalar_but_keeps_it_in_range(target: Target) -> Result<
     Ok(())
 }
 
-type Build = fn(&Function<'_>, Value, Dim) -> Result<Value>;
+/// An element with its type, the nodes that use it and a size, and their true result.
+type Problem = (DType, f64, fn(&Function<'_>, Value, Dim) -> Result<Value>, fn(f64) -> f64);
 
 fn a_graph_keeps_scalars_and_sizes_wide(target: Target) -> Result<()> {
     const LEN: usize = 70_001;
     let device = target.open()?;
-    let problems: [(DType, f64, Build, fn(f64) -> f64); _] = [
+    let problems: [Problem; _] = [
         (DType::F16, 0.01, |f, x, _| f.mul(x, 65536.0), |x| x * 65536.0),
         (DType::F16, 3388.0, |f, x, _| f.div(x, 524_288), |x| x / 524_288.0),
         (DType::F16, 3388.0, |f, x, len| f.div(x, len), |x| x / LEN as f64),

@@ -9,6 +9,7 @@ use tensor_ops::backend::Pointwise;
 
 use super::blend::is_half;
 use super::gate::{Gate, sum_of_squares};
+use super::gradient::Backward;
 use super::optimizer::{FACTORS, check_setting};
 use super::parameters::Catalog;
 use crate::graph::reachable;
@@ -159,7 +160,7 @@ impl Training {
         let factors = f.placeholder::<f64>("optimizer.factors", [FACTORS + 2])?;
         let factor = |index: usize, dtype: DType| f.select(f.cast(factors, dtype)?, 0, index);
         let minimised = before_rounding(&f, self.loss);
-        let backward = f.backward(minimised, &values)?;
+        let backward = Backward::new(&f, minimised, &values)?;
         let narrowest = backward.narrowest();
         let seed = f.broadcast_to(factor(FACTORS, f.dtype(minimised)?)?, f.shape(minimised)?)?;
         // Each gradient is measured as soon as it is whole, while it is still in the cache.

@@ -34,7 +34,11 @@ pub(super) struct Backward<'a, 'm> {
     wanted: Vec<bool>,
 }
 
-impl Backward<'_, '_> {
+impl<'a, 'm> Backward<'a, 'm> {
+    pub fn new(f: &'a Function<'m>, y: Value, xs: &'a [Value]) -> Result<Self> {
+        Ok(Backward { f, y, xs, wanted: f.between(y, xs)? })
+    }
+
     /// The float type of least range on the way.
     pub fn narrowest(&self) -> DType {
         let nodes = &self.f.module.borrow().nodes;
@@ -78,7 +82,7 @@ impl Backward<'_, '_> {
 }
 
 /// Gradients, with the feature `train`.
-impl<'m> Function<'m> {
+impl Function<'_> {
     /// The same elements, through which no gradient flows. Fails if `x` is from an unrelated module.
     pub fn detach(&self, x: Value) -> Result<Value> {
         self.view(View::Detached, x, |ty| Ok(ty.shape.clone()))
@@ -111,12 +115,9 @@ impl<'m> Function<'m> {
     pub fn gradients(&self, y: Value, xs: &[Value]) -> Result<Vec<Value>> {
         let or_zeros =
             |(sum, &x): (Option<Value>, _)| sum.map_or_else(|| self.filled_like(x, 0.0), Ok);
-        let reached = self.backward(y, xs)?.run(self.filled_like(y, 1.0)?, &mut |_, _| Ok(()))?;
+        let reached =
+            Backward::new(self, y, xs)?.run(self.filled_like(y, 1.0)?, &mut |_, _| Ok(()))?;
         reached.into_iter().zip(xs).map(or_zeros).collect()
-    }
-
-    pub(super) fn backward<'a>(&'a self, y: Value, xs: &'a [Value]) -> Result<Backward<'a, 'm>> {
-        Ok(Backward { f: self, y, xs, wanted: self.between(y, xs)? })
     }
 
     /// For each node, whether a gradient flows through it from `y` to one of `xs`.

@@ -53,6 +53,41 @@ unsafe fn has_64_bit_integers(dot: Dot) -> bool {
     unsafe { dot(((-1i64 << 32) | 1) as isize, &one, 1, &one, 1) != 1.0 }
 }
 
+/// GNU's OpenMP keeps a team for each calling thread, and in a forked child waits for ever for the
+/// team's threads. So if `library` uses it, a thread that forks first ends its team. The next product
+/// starts a new one, in the parent as in the child.
+///
+/// # Safety
+/// The library's symbols are what their names say, and it is never unloaded.
+#[cfg(unix)]
+unsafe fn end_openmp_team_before_forks(library: &Library) {
+    use tensor_core::__private::OnceBox;
+
+    const OMP_PAUSE_SOFT: c_int = 1;
+    static PAUSE: OnceBox<extern "C" fn(c_int) -> c_int> = OnceBox::new();
+    type Handler = Option<extern "C" fn()>;
+    unsafe extern "C" {
+        fn pthread_atfork(prepare: Handler, parent: Handler, child: Handler) -> c_int;
+    }
+    extern "C" fn end_team() {
+        if let Some(pause) = PAUSE.get() {
+            pause(OMP_PAUSE_SOFT);
+        }
+    }
+    // SAFETY: the signatures are OpenMP's and POSIX's, and the first symbol is only looked for.
+    unsafe {
+        // The runtimes of Intel and LLVM, which have this symbol, watch for forks themselves.
+        if library.get::<*const ()>("__kmpc_fork_call").is_err()
+            && let Ok(pause) = library.get("omp_pause_resource_all")
+        {
+            PAUSE.get_or_init(|| {
+                pthread_atfork(Some(end_team), None, None);
+                *pause
+            });
+        }
+    }
+}
+
 /// A CBLAS library, such as OpenBLAS, MKL, BLIS or Accelerate. Needs the feature `cblas`.
 ///
 /// Turning the feature on changes nothing by itself, and links nothing. Only a device from
@@ -127,6 +162,11 @@ impl SystemBlas {
         });
         let Some((single, double, dot)) = found else {
             bail!(Backend, "cblas: {name} does not have cblas_sgemm, cblas_dgemm and cblas_sdot");
+        };
+        // SAFETY: the caller vouches for the library, and the next statement keeps it loaded.
+        #[cfg(unix)]
+        unsafe {
+            end_openmp_team_before_forks(&library)
         };
         // Its threads may be running its code, so it is never unloaded.
         std::mem::forget(library);

@@ -79,9 +79,10 @@ fn a_library_that_is_missing_is_named() {
     assert!(error.to_string().starts_with("cblas: cannot load ./no-such-blas: "), "{error}");
 }
 
-/// A library that has the three functions, of which only the dot product does anything.
+/// A library that has the three functions, of which only the dot product does anything. `more` are
+/// further arguments for the compiler.
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-fn library_with(integer: &str, folder: &std::path::Path) -> std::path::PathBuf {
+fn library_with(integer: &str, folder: &std::path::Path, more: &[&str]) -> std::path::PathBuf {
     let (source, library) = (folder.join("blas.c"), folder.join(format!("lib{integer}.so")));
     let code = format!(
         "void cblas_sgemm(void) {{}}
@@ -94,7 +95,7 @@ fn library_with(integer: &str, folder: &std::path::Path) -> std::path::PathBuf {
     );
     std::fs::write(&source, code).unwrap();
     let mut cc = std::process::Command::new("cc");
-    cc.args(["-shared", "-fPIC", "-O2", "-o"]).args([&library, &source]);
+    cc.args(["-shared", "-fPIC", "-O2", "-o"]).args([&library, &source]).args(more);
     assert!(cc.status().unwrap().success());
     library
 }
@@ -104,11 +105,43 @@ fn library_with(integer: &str, folder: &std::path::Path) -> std::path::PathBuf {
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn a_library_with_64_bit_integers_is_refused_and_passed_over() {
     let folder = tempfile::tempdir().unwrap();
-    let [wide, narrow] = ["long", "int"].map(|integer| library_with(integer, folder.path()));
+    let [wide, narrow] = ["long", "int"].map(|integer| library_with(integer, folder.path(), &[]));
     // SAFETY: loading calls only their dot products.
     let (alone, both) =
         unsafe { (SystemBlas::first_of(&[&wide]), SystemBlas::first_of(&[&wide, &narrow])) };
     let error = alone.unwrap_err().to_string();
     assert!(error.contains("liblong.so has 64-bit integers"), "{error}");
     assert!(format!("{:?}", both.unwrap()).contains("libint.so"));
+}
+
+#[test]
+#[ignore = "needs a C compiler with OpenMP"]
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+fn a_library_on_openmp_has_its_threads_on_both_sides_of_a_fork() {
+    const CODE: &str = "
+        #include <sys/wait.h>
+        #include <unistd.h>
+        int threads(void) {
+            int count = 0;
+            #pragma omp parallel num_threads(3) reduction(+ : count)
+            count++;
+            return count;
+        }
+        int threads_in_child(void) {
+            int status, child = fork();
+            if (child == 0) { alarm(60); _exit(threads()); }
+            return waitpid(child, &status, 0) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+        }";
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("threads.c");
+    std::fs::write(&source, CODE).unwrap();
+    let path = library_with("int", folder.path(), &["-fopenmp", source.to_str().unwrap()]);
+    // SAFETY: the library is the code above, whose two functions have this signature.
+    let counts = unsafe {
+        SystemBlas::load(&path).unwrap();
+        let library = libloading::Library::new(&path).unwrap();
+        let call = |name| library.get::<extern "C" fn() -> i32>(name).unwrap()();
+        ["threads", "threads_in_child", "threads"].map(call)
+    };
+    assert_eq!(counts, [3; 3]);
 }

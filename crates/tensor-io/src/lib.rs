@@ -52,6 +52,12 @@ use std::path::Path;
 
 use tensor_core::{Error, ErrorKind};
 
+/// Saves bytes of any format, and replaces what is at `path` as [`save_npy`] does.
+#[doc(hidden)]
+pub fn save_bytes(path: &Path, bytes: &[u8]) -> tensor_core::Result<()> {
+    replace::replace(path, &mut |file| io::Write::write_all(file, bytes).map_err(io_error))
+}
+
 fn io_error(error: io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::InvalidData => Error::new(ErrorKind::Format, error.to_string()),

@@ -25,36 +25,38 @@ pub(crate) fn replace(path: &Path, write: Contents<'_>) -> Result<()> {
     if is_stream(path) {
         return write(&mut stream::open(path).map_err(io_error)?);
     }
-    Draft::write(path, &Rights::to_replace([path.into()])?, write)?.commit()
+    let rights = || Rights::to_replace([path.into()]);
+    Draft::write(path, &rights()?, write)?.commit(&rights()?)
 }
 
 /// A whole file on the disk that has not yet taken its place. Dropping it removes it.
 pub(crate) struct Draft<'a> {
     file: File,
     target: &'a Path,
-    rights: &'a Rights,
     /// The id whose draft this is, or `None` if the file has no name.
     id: Option<SaveId>,
 }
 
 impl<'a> Draft<'a> {
-    pub(crate) fn write(target: &'a Path, rights: &'a Rights, write: Contents<'_>) -> Result<Self> {
+    pub(crate) fn write(target: &'a Path, rights: &Rights, write: Contents<'_>) -> Result<Self> {
         let mut draft = match nameless::create(folder_of(target), rights.first_mode()) {
-            Some(file) => Draft { file, target, rights, id: None },
+            Some(file) => Draft { file, target, id: None },
             None => Draft::named(target, rights)?,
         };
         fill(&mut draft.file, rights, write)?;
         Ok(draft)
     }
 
-    fn named(target: &'a Path, rights: &'a Rights) -> Result<Self> {
+    fn named(target: &'a Path, rights: &Rights) -> Result<Self> {
         let id = SaveId::claim(target, rights, |_| true)?;
-        Ok(Draft { file: create_new(id.draft(), rights)?, target, rights, id: Some(id) })
+        Ok(Draft { file: create_new(id.draft(), rights)?, target, id: Some(id) })
     }
 
-    /// Puts the file in the place of whatever is at the target, a symbolic link included.
-    pub(crate) fn commit(self) -> Result<()> {
-        let Draft { file, target, rights, mut id } = self;
+    /// Puts the file in the place of whatever is at the target, a symbolic link included. It takes the
+    /// rights again, since the old file's may have changed while this one was written.
+    pub(crate) fn commit(self, rights: &Rights) -> Result<()> {
+        let Draft { file, target, mut id } = self;
+        rights.give_to(&file);
         // A link cannot replace a file, so that takes a name of its own for a moment.
         if id.is_none() && nameless::link(&file, target).is_err() {
             let id = id.insert(SaveId::claim(target, rights, |_| true)?);
@@ -154,7 +156,7 @@ mod tests {
             draft
         });
         assert_eq!(fs::read_to_string(&path).unwrap(), "old");
-        kept.commit().unwrap();
+        kept.commit(&rights).unwrap();
         drop(dropped);
         assert_eq!(fs::read_to_string(&path).unwrap(), "kept");
         assert_eq!(io::read_to_string(reader).unwrap(), "old");

@@ -8,6 +8,14 @@ use tensor_core::Result;
 
 use crate::io_error;
 
+/// What looking for a file gives if a broken link or a damaged index leads to none.
+const NO_FILE: [ErrorKind; 4] = [
+    ErrorKind::NotFound,
+    ErrorKind::NotADirectory,
+    ErrorKind::InvalidFilename,
+    ErrorKind::InvalidInput,
+];
+
 /// The access that new files get. By default it is that of any new file.
 #[derive(Default)]
 pub(crate) struct Rights(Option<Access>);
@@ -20,7 +28,7 @@ impl Rights {
         for path in paths {
             match fs::metadata(&path).and_then(|metadata| access_of(&path, &metadata)) {
                 Ok(access) => old.extend(access),
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) if NO_FILE.contains(&error.kind()) => {}
                 Err(error) => {
                     let name = path.file_name().unwrap_or_default();
                     return Err(io_error(error).within(format_args!("cannot replace {name:?}")));
@@ -35,7 +43,7 @@ impl Rights {
         if self.0.is_some() { 0o600 } else { 0o666 }
     }
 
-    pub(super) fn give_to(&self, file: &File) {
+    pub(crate) fn give_to(&self, file: &File) {
         if let Some(access) = &self.0 {
             access.give_to(file);
         }

@@ -5,8 +5,8 @@
 //! 1. Under the checkpoint's lock, it removes what killed saves left, and reads the old files' rights.
 //! 2. With no lock, it writes its files where no reader looks: a [`Draft`], or shards whose names have
 //!    its [`SaveId`]. So saves run side by side, and the lock is never held for long.
-//! 3. Under the lock, it renames one file into place, which switches to all of the new ones at once:
-//!    the whole file, or an index. Only then do the old ones go.
+//! 3. Under the lock, it reads the rights again, and renames one file into place, which switches to all
+//!    of the new ones at once: the whole file, or an index. Only then do the old ones go.
 //!
 //! No shard is changed or removed while an index lists it, which is all that a reader relies on.
 
@@ -19,6 +19,7 @@ use std::time::Duration;
 use tensor_core::{ErrorKind, Result};
 
 use super::find::names_in;
+use super::header::Header;
 use super::index::{self, Index, Written};
 use super::names::{Names, ShardName, is_index, stem_of_index};
 use crate::io_error;
@@ -36,11 +37,13 @@ pub(super) struct Checkpoint {
 }
 
 /// Which shards to remove, of those that no index lists and no running save is writing.
-#[derive(Clone, Copy, PartialEq)]
-enum Sweep {
+#[derive(Clone, Copy)]
+enum Sweep<'a> {
     /// Those with a save's id. One with a usual name and no index may be all that its owner has.
     Marked,
-    All,
+    /// Also those that have a shard's id in their header, and those of these names. Any other file
+    /// that is named like a shard may be a checkpoint of its own.
+    OursAnd(&'a [String]),
 }
 
 impl Checkpoint {
@@ -53,10 +56,11 @@ impl Checkpoint {
         let draft = Draft::write(&self.names.main, &rights, write)?;
         let lock = self.lock()?;
         let had_shards = self.may_have_shards(&lock);
-        draft.commit()?;
+        let old = self.listed_shards();
+        draft.commit(&self.rights(&old)?)?;
         self.remove_entrances_but(&self.names.main)?;
         if had_shards {
-            self.sweep(Sweep::All);
+            self.sweep(Sweep::OursAnd(&old));
         }
         Ok(())
     }
@@ -86,12 +90,15 @@ impl Checkpoint {
         }
 
         let _lock = self.lock()?;
-        let index = self.index_to_write();
+        let (index, old) = (self.index_to_write(), self.listed_shards());
+        let rights = self.rights(&old)?;
+        unlisted.0.iter().flat_map(File::open).for_each(|shard| rights.give_to(&shard));
         let list = |files: &[String]| {
             sync_folder(self.folder());
             let text = index::text(&shards, files, total_bytes);
             let write = &mut |file: &mut File| file.write_all(text.as_bytes()).map_err(io_error);
-            let written = Draft::write(index, &rights, write).and_then(Draft::commit);
+            let written =
+                Draft::write(index, &rights, write).and_then(|draft| draft.commit(&rights));
             written.map_err(|error| error.within("its index"))
         };
         let give_usual_names = |name: fn(PathBuf, PathBuf) -> io::Result<()>| {
@@ -111,10 +118,10 @@ impl Checkpoint {
         unlisted.0.clear();
         drop(id);
         self.remove_entrances_but(index)?;
-        self.sweep(Sweep::All);
+        self.sweep(Sweep::OursAnd(&[&old[..], &usual[..]].concat()));
         // Listed shards can only gain a name. Without hard links they keep theirs, which do as well.
         if had_usual_names && give_usual_names(fs::hard_link).is_ok() {
-            self.sweep(Sweep::All);
+            self.sweep(Sweep::Marked);
         }
         Ok(())
     }
@@ -126,11 +133,21 @@ impl Checkpoint {
     /// The first step of a save. Fails if the user may not replace one of the old files.
     fn begin(&self, lock: &Lock) -> Result<Rights> {
         if self.may_have_shards(lock) {
-            self.sweep(if lock.was_abandoned { Sweep::All } else { Sweep::Marked });
+            self.sweep(if lock.was_abandoned { Sweep::OursAnd(&[]) } else { Sweep::Marked });
         }
+        self.rights(&self.listed_shards())
+    }
+
+    /// The shards that the checkpoint has now.
+    fn listed_shards(&self) -> Vec<String> {
         let indexes = self.names.indexes.iter().filter_map(|path| read_index(path).ok());
         let indexes = Vec::from_iter(indexes);
-        let shards = indexes.iter().flat_map(Index::shards).map(|(name, _)| self.at(name));
+        indexes.iter().flat_map(Index::shards).map(|(name, _)| name.into()).collect()
+    }
+
+    /// The rights for files that replace these shards. Fails if the user may not replace an old file.
+    fn rights(&self, shards: &[String]) -> Result<Rights> {
+        let shards = shards.iter().map(|name| self.at(name));
         let entrances = self.names.entrances().filter(|path| is_taken(path)).cloned();
         Rights::to_replace(entrances.chain(shards))
     }
@@ -160,7 +177,7 @@ impl Checkpoint {
     }
 
     /// Removes shards that nobody needs, and killed saves' other files. One that stays does no harm.
-    fn sweep(&self, sweep: Sweep) {
+    fn sweep(&self, sweep: Sweep<'_>) {
         let names = names_in(self.folder()).unwrap_or_default();
         let mut spare = self.idle_shards(&names, sweep);
         // Another checkpoint's index may list them too, as a patch of this one does.
@@ -184,13 +201,16 @@ impl Checkpoint {
     }
 
     /// The names that are of this checkpoint's shards, and that no running save is writing.
-    fn idle_shards<'a>(&self, names: &'a [String], sweep: Sweep) -> BTreeSet<&'a str> {
+    fn idle_shards<'a>(&self, names: &'a [String], sweep: Sweep<'_>) -> BTreeSet<&'a str> {
         let mut running = BTreeMap::new();
         let is_running = |&id: &u32| SaveId::is_running(self.id_target(), id);
         let is_idle = |name: &&str| match ShardName::parse(name) {
-            Some(shard) if shard.stem == self.names.stem => match shard.save_id {
-                Some(id) => !*running.entry(id).or_insert_with_key(is_running),
-                None => sweep == Sweep::All,
+            Some(shard) if shard.stem == self.names.stem => match (shard.save_id, sweep) {
+                (Some(id), _) => !*running.entry(id).or_insert_with_key(is_running),
+                (None, Sweep::Marked) => false,
+                (None, Sweep::OursAnd(named)) => {
+                    named.iter().any(|it| it == name) || has_shard_id(&self.at(name))
+                }
             },
             _ => false,
         };
@@ -217,6 +237,11 @@ impl Checkpoint {
 
 fn read_index(path: &Path) -> Result<Index> {
     Index::read(&Span::whole(Source::open(path)?))
+}
+
+fn has_shard_id(path: &Path) -> bool {
+    let header = Source::open(path).and_then(|source| Header::read(&Span::whole(source)));
+    header.is_ok_and(|header| header.shard_id.is_some())
 }
 
 /// New shards that no index lists yet, which are removed if the save fails.

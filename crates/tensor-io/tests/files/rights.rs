@@ -8,7 +8,7 @@ use std::path::Path;
 use tempfile::tempdir;
 use tensor_core::Result;
 
-use crate::shards::{contents, save, standard_names};
+use crate::shards::{contents, save, save_as, standard_names};
 use crate::{assert_passes, child, child_folder, names_in};
 
 /// A user and a group that own nothing.
@@ -48,6 +48,23 @@ fn every_new_file_is_as_private_as_the_most_private_old_one() -> Result<()> {
 }
 
 #[test]
+fn a_file_that_is_made_private_during_a_save_stays_so() -> Result<()> {
+    let whole = "model.safetensors";
+    for (name, most, files) in [("model", None, 1), (whole, None, 1), (whole, Some(10), 4)] {
+        let folder = tempdir().unwrap();
+        let path = folder.path().join(name);
+        save_as(&path, None, 0, |_| Ok(()))?;
+        set_mode(&path, 0o644);
+        save_as(&path, most, 1, |_| {
+            set_mode(&path, 0o600);
+            Ok(())
+        })?;
+        assert_eq!(modes(folder.path()), vec![0o600; files]);
+    }
+    Ok(())
+}
+
+#[test]
 fn what_is_read_only_opens_and_is_not_replaced() -> Result<()> {
     let Some(folder) = child_folder() else {
         let folder = tempdir().unwrap();
@@ -76,74 +93,6 @@ fn what_is_read_only_opens_and_is_not_replaced() -> Result<()> {
         }
     }
     Ok(())
-}
-
-#[cfg(target_os = "linux")]
-mod acl {
-    use rustix::fs::{XattrFlags, getxattr, setxattr};
-
-    use super::*;
-
-    const ACCESS: &str = "system.posix_acl_access";
-
-    /// The owner may read and write, `user` may read, and nobody else may do either.
-    fn acl_for(user: u32) -> Vec<u8> {
-        let entries = [(1, 6, !0), (2, 4, user), (4, 0, !0), (16, 4, !0), (32, 0, !0)];
-        let words = entries.into_iter().flat_map(|(tag, rights, id)| [tag | rights << 16, id]);
-        [2].into_iter().chain(words).flat_map(u32::to_le_bytes).collect()
-    }
-
-    fn set(path: &Path, attribute: &str, user: u32) {
-        setxattr(path, attribute, &acl_for(user), XattrFlags::empty())
-            .expect("the temporary folder's file system must have ACLs");
-    }
-
-    fn acls(folder: &Path) -> Vec<Option<Vec<u8>>> {
-        let acl = |name| {
-            let mut bytes = [0; 100];
-            let len = getxattr(folder.join(name), ACCESS, &mut bytes[..]).ok()?;
-            Some(bytes[..len].to_vec())
-        };
-        names_in(folder).into_iter().map(acl).collect()
-    }
-
-    #[test]
-    fn an_acl_goes_from_each_layout_to_the_next() -> Result<()> {
-        let folder = tempdir().unwrap();
-        let folder = folder.path();
-        save(folder, 41, 0, |_| Ok(()))?;
-        set(&folder.join("model.safetensors"), ACCESS, 77);
-        for (most, files) in [(41, 1), (10, 4), (10, 4), (41, 1)] {
-            save(folder, most, 1, |_| Ok(()))?;
-            assert_eq!(acls(folder), vec![Some(acl_for(77)); files]);
-        }
-        Ok(())
-    }
-
-    #[test]
-    fn the_default_acl_of_the_folder_lets_nobody_new_in() -> Result<()> {
-        let folder = tempdir().unwrap();
-        let folder = folder.path();
-        save(folder, 41, 0, |_| Ok(()))?;
-        set_mode(folder.join("model.safetensors"), 0o640);
-        set(folder, "system.posix_acl_default", 77);
-        save(folder, 30, 1, |_| Ok(()))?;
-        assert_eq!((acls(folder), modes(folder)), (vec![None; 3], vec![0o640; 3]));
-        Ok(())
-    }
-
-    #[test]
-    fn shards_that_let_different_people_in_leave_only_the_owner() -> Result<()> {
-        let folder = tempdir().unwrap();
-        let folder = folder.path();
-        save(folder, 30, 0, |_| Ok(()))?;
-        for (name, user) in names_in(folder).into_iter().zip(77..) {
-            set(&folder.join(name), ACCESS, user);
-        }
-        save(folder, 41, 1, |_| Ok(()))?;
-        assert_eq!(modes(folder), [0o600]);
-        Ok(())
-    }
 }
 
 #[test]

@@ -175,6 +175,34 @@ fn shards_with_no_index_stay_unless_a_killed_save_left_them() -> Result<()> {
 }
 
 #[test]
+fn a_checkpoint_that_is_only_named_like_a_shard_stays() -> Result<()> {
+    let folder = tempdir().unwrap();
+    let (folder, step) = (folder.path(), folder.path().join("model-00020-of-00100.safetensors"));
+    save_as(&step, None, 9, |_| Ok(()))?;
+    for layout in [3, 3, 2, 0, 0] {
+        File::create(folder.join(".model.safetensors.tensor-io-lock")).unwrap();
+        save_layout(folder, layout, 1)?;
+        assert_eq!((contents(&step), names_in(folder).len()), (vec![9; 41], 1 + LAYOUTS[layout].2));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_shards_of_another_writer_go_with_their_index() -> Result<()> {
+    for (layout, (_, _, files)) in LAYOUTS.into_iter().enumerate() {
+        let folder = tempdir().unwrap();
+        let shard = "model-00001-of-00007.safetensors";
+        save_as(&folder.path().join(shard), None, 9, |_| Ok(()))?;
+        // No file can have the last two names, which must not stop the save.
+        let map = serde_json::json!({"a": shard, "b": format!("{shard}/x"), "c": "\0"});
+        fs::write(folder.path().join(INDEX), format!(r#"{{"weight_map": {map}}}"#)).unwrap();
+        save_layout(folder.path(), layout, 1)?;
+        assert_eq!((values(folder.path()), names_in(&folder).len()), ([1; 3], files));
+    }
+    Ok(())
+}
+
+#[test]
 fn shards_that_another_index_lists_stay() -> Result<()> {
     let folder = tempdir().unwrap();
     let (folder, best) = (folder.path(), folder.path().join("best.safetensors.index.json"));

@@ -89,7 +89,7 @@ fn run(args: &Args, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<()
 }
 
 fn save(path: &Path, bytes: &[u8]) -> Result<()> {
-    fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+    tensor_io::save_bytes(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Whether two paths are one regular file, through any kind of link, or will be once it is written.

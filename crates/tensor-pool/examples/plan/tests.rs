@@ -167,6 +167,19 @@ fn no_output_overwrites_the_input_or_the_other() {
     assert!(folder.run("--out $/no/out.csv").2.starts_with("error: cannot write $/no/out.csv: "));
 }
 
+/// What is never written to cannot be left half written.
+#[test]
+fn an_earlier_output_is_replaced_and_never_written_to() {
+    let folder = Folder::with(PLAIN);
+    let readers = ["out.csv", "out.svg"].map(|name| {
+        let path = folder.0.path().join(name);
+        fs::write(&path, "earlier").and_then(|()| fs::File::open(path)).unwrap()
+    });
+    assert_eq!(folder.run("--out $/out.csv --svg $/out.svg").0, 0);
+    assert_eq!(folder.text("out.csv"), PLANNED);
+    assert_eq!(readers.map(|file| std::io::read_to_string(file).unwrap()), ["earlier"; 2]);
+}
+
 #[test]
 fn text_stays_text() {
     let ids = ["=1+1", "@sum", "-a1", "+b", "-7", "-1.5e-3", "a-b", "007", "<script>&"];

@@ -192,11 +192,17 @@ template <class T, class Combine> DEVICE T block_reduce(T x, Combine combine) {
 
 template <class Real> DEVICE Real finite_below(Real x) { return x < (Real)-3.4e38 ? (Real)-3.4e38 : x; }
 template <class Real> DEVICE Real relu(Real x) { return x < 0 ? 0 : x; }
-template <class Real> DEVICE Real silu(Real x) { return finite_below(x) / (1 + exp(-x)); }
+// x / (1 + e^t). Where one adds nothing to the power, its root keeps that from overflowing.
+template <class Real> DEVICE Real gated(Real x, Real t) {
+    if (!(t > 64)) return x / (1 + exp(t));
+    Real root = exp(t * (Real)-0.5);
+    return finite_below(x) * root * root;
+}
+template <class Real> DEVICE Real silu(Real x) { return gated(x, -x); }
 template <class Real> DEVICE Real gelu(Real x) {
     return finite_below(x) * (Real)0.5 * erfc(x * (Real)-0.70710678118654752440);
 }
 template <class Real> DEVICE Real gelu_tanh(Real x) {
     Real slope = (Real)-1.59576912160573071176 * (1 + (Real)0.044715 * x * x);
-    return finite_below(x) / (1 + exp(x * slope));
+    return gated(x, x * slope);
 }

@@ -27,6 +27,10 @@ pub trait Math: Real {
         x.select_lt(constant(0.0), power, constant(1.0)) / (power + constant(1.0))
     }
 
+    /// `x / (1 + e^t)`, also where only the power is out of range. Far above zero, `t` must be at least
+    /// `-x`, and `x` negative.
+    fn gated<S: Simd>(x: Self::Vector<S>, t: Self::Vector<S>) -> Self::Vector<S>;
+
     /// `x` times the standard normal distribution function of `x`.
     fn gelu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
 
@@ -35,13 +39,13 @@ pub trait Math: Real {
     fn gelu_tanh<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
         const LINEAR: f64 = -std::f64::consts::SQRT_2 * std::f64::consts::FRAC_2_SQRT_PI;
         let slope = (x * x).mul_add(constant(LINEAR * 0.044715), constant(LINEAR));
-        above_minus_infinity(x) / (Self::exp::<S>(x * slope) + constant(1.0))
+        Self::gated::<S>(x, x * slope)
     }
 
     /// `x * sigmoid(x)`.
     #[inline(always)]
     fn silu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
-        above_minus_infinity(x) / (Self::exp::<S>(x * constant(-1.0)) + constant(1.0))
+        Self::gated::<S>(x, x * constant(-1.0))
     }
 
     /// `max(x, 0)`.
@@ -125,6 +129,15 @@ fn normal_tail<V: VectorF32>(t: V) -> V {
     V::from_bits(fraction.to_bits() + shifted.to_bits().shl(23))
 }
 
+/// `e^x` as `2^n` times a number near one. It gives `ROUNDER + n`, and that number.
+#[inline(always)]
+fn split_exp<V: VectorF32>(x: V) -> (V, V) {
+    let shifted = x.mul_add(V::splat(std::f32::consts::LOG2_E), V::splat(ROUNDER));
+    let n = shifted - V::splat(ROUNDER);
+    let r = n.mul_add(V::splat(-LN_2_LOW), n.mul_add(V::splat(-LN_2_HIGH), x));
+    (shifted, polynomial(r, 1.0, EXP))
+}
+
 /// `magnitude`, whose sign is clear, with the sign of `x`.
 #[inline(always)]
 fn with_sign_of<V: VectorF32>(x: V, magnitude: V) -> V {
@@ -138,13 +151,11 @@ impl Math for f32 {
         let splat = S::F32::splat;
         // Computing the zeros by underflow would be slow on some processors, and masks make many.
         let clamped = x.select_lt(splat(UNDERFLOW), splat(0.0), splat(89.0).min(x));
-        let shifted = clamped.mul_add(splat(std::f32::consts::LOG2_E), splat(ROUNDER));
-        let n = shifted - splat(ROUNDER);
-        let r = n.mul_add(splat(-LN_2_LOW), n.mul_add(splat(-LN_2_HIGH), clamped));
+        let (shifted, fraction) = split_exp(clamped);
         // 2^n as two factors, each a normal number, so that both ends of the range come out right.
         let exponents = shifted.to_bits() - S::U32::splat(ROUNDER.to_bits() - 2 * 127);
         let first = exponents.shr(1);
-        let scaled = polynomial(r, 1.0, EXP) * S::F32::from_bits(first.shl(23));
+        let scaled = fraction * S::F32::from_bits(first.shl(23));
         x.select_lt(
             splat(UNDERFLOW),
             splat(0.0),
@@ -199,6 +210,19 @@ impl Math for f32 {
     }
 
     #[inline(always)]
+    fn gated<S: Simd>(x: S::F32, t: S::F32) -> S::F32 {
+        /// Past this size the power adds nothing to one, or one adds nothing to the power.
+        const FAR: f32 = 64.0;
+        const UNDERFLOW: f32 = 110.0;
+        let splat = S::F32::splat;
+        // Both sides of the quotient are in this unit, a power of two.
+        let unit = splat(FAR).select_lt(t, splat(1.0 / (1u64 << 48) as f32), splat(1.0));
+        let (shifted, fraction) = split_exp(t.max(splat(-FAR)).min(splat(UNDERFLOW)));
+        let power = fraction * S::F32::from_bits(shifted.to_bits().shl(23) + unit.to_bits());
+        splat(UNDERFLOW).select_lt(t, splat(-0.0), x) * unit / (power + unit)
+    }
+
+    #[inline(always)]
     fn gelu<S: Simd>(x: S::F32) -> S::F32 {
         let splat = S::F32::splat;
         let t = x.abs().min(splat(TAIL_END));
@@ -240,6 +264,16 @@ impl Math for f64 {
     #[inline(always)]
     fn erf<S: Simd>(x: S::F64) -> S::F64 {
         each_lane(x, libm::erf)
+    }
+
+    #[inline(always)]
+    fn gated<S: Simd>(x: S::F64, t: S::F64) -> S::F64 {
+        const SHIFT: f64 = 64.0;
+        /// `e^-SHIFT`.
+        const UNIT: f64 = 1.603_810_890_548_638e-28;
+        let if_far = |far, near| S::F64::splat(700.0).select_lt(t, constant(far), constant(near));
+        let unit = if_far(UNIT, 1.0);
+        above_minus_infinity(x) * unit / (each_lane(t - if_far(SHIFT, 0.0), libm::exp) + unit)
     }
 
     #[inline(always)]

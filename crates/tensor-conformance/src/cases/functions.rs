@@ -124,8 +124,6 @@ fn slack(function: Pointwise, dtype: DType, x: f64, value: f64) -> f64 {
         _ if !ROUNDED.contains(&function) => 0.0,
         // Far below zero, the result is zero however big the operand.
         Gelu | GeluTanh => relative * if x < -40.0 { 0.0 } else { x.abs() } + least_normal,
-        // Its exponential overflows a little before the result has underflowed.
-        Silu => relative * value.abs() + 1000.0 * least_normal,
         _ => relative * value.abs() + least_normal,
     }
 }

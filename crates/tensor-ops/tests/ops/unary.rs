@@ -53,10 +53,10 @@ fn relative(want: f64) -> Expected {
 
 /// `x sigmoid(z)`. Rounding `z` costs more the further it is below zero.
 fn gated(x: f64, z: f64) -> Expected {
-    let want = if x == f64::NEG_INFINITY { 0.0 } else { x * logistic(z) };
-    // Where the sigmoid is subnormal, `x` multiplies its absolute error.
-    let underflow = if z < -87.0 { want.abs() / f64::EPSILON } else { 0.0 };
-    (want, want.abs() * (1.0 - z.clamp(-1e3, 0.0)) + underflow)
+    // The sigmoid itself underflows before the result does.
+    let root = (z / 2.0).exp();
+    let want = if z < -40.0 { x.max(f64::MIN) * root * root } else { x * logistic(z) };
+    (want, want.abs() * (1.0 - z.clamp(-1e3, 0.0)))
 }
 
 fn logistic(x: f64) -> f64 {

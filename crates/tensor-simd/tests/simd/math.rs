@@ -10,7 +10,7 @@ const INF: f64 = f64::INFINITY;
 fn inputs() -> impl Iterator<Item = f64> {
     let grid = |limit: f64| (-20_000..=20_000).map(move |i| f64::from(i) * limit / 20_000.0);
     let anywhere = (0..20_000).map(|i| f64::from(f32::from_bits((scattered(i) >> 32) as u32)));
-    let special = [0.0, -0.0, INF, -INF, f64::NAN, f32::MAX.into(), f32::MIN.into(), 1e-45];
+    let special = [0.0, -0.0, INF, -INF, f64::NAN, f32::MAX.into(), f32::MIN.into(), 1e-45, -712.0];
     special.into_iter().chain(grid(7.0)).chain(grid(130.0)).chain(anywhere)
 }
 
@@ -117,9 +117,25 @@ fn gelu_tanh_is_within_two_epsilons_of_its_argument() {
 }
 
 #[test]
-fn silu_is_within_three_epsilons_until_it_is_negligible() {
-    let exact = |x: f64| if x == -INF { 0.0 } else { x / (1.0 + (-x).exp()) };
-    check!(silu, Claim { exact, allowed: |_, y| 3.0 * y.abs() + 1e-29, ..ANY });
+fn silu_is_within_three_epsilons_down_to_the_denormals() {
+    check!(silu, Claim { exact: |x| times_sigmoid(x, x), allowed: |_, y| 3.0 * y.abs(), ..ANY });
+}
+
+#[test]
+fn gelu_tanh_keeps_its_digits_down_to_the_denormals() {
+    fn exponent(x: f64) -> f64 {
+        (8.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))
+    }
+    // The exponent's own rounding is multiplied by its size.
+    let allowed = |x: f64, y: f64| (3.0 - 3.0 * exponent(x)) * y.abs();
+    let accept = |x: f64| (-30.0..0.0).contains(&x);
+    check!(gelu_tanh, Claim { accept, exact: |x| times_sigmoid(x, exponent(x)), allowed, ..ANY });
+}
+
+/// `x * sigmoid(u)`, with no step out of range.
+fn times_sigmoid(x: f64, u: f64) -> f64 {
+    let root = (u / 2.0).exp();
+    if u < -40.0 { x.max(f64::MIN) * root * root } else { x / (1.0 + (-u).exp()) }
 }
 
 #[test]

@@ -2,9 +2,9 @@
 //! range for these inputs, so that is the reference.
 
 use tensor_core::{DType, Result, Tensor};
-use tensor_graph::{Function, Module, Value};
+use tensor_graph::{Attention, Function, Module, Value};
 
-use crate::cpu;
+use crate::{assert_close, cpu};
 
 type Expression<'a> = &'a dyn Fn(&Function<'_>, Value) -> Result<Value>;
 
@@ -59,6 +59,7 @@ fn quotients_and_powers() -> Result<()> {
     check("a large divisor", &[1e10], &|f, x| f.mul(f.div(1e38, x)?, 1e15))?;
     check("rsqrt", &[1e-30, 1.0, 1e20], &|f, x| f.mul(f.rsqrt(x)?, 1e-20))?;
     check("a pole", &[1e-15, -1e-15, 2.0], &|f, x| f.mul(f.pow(x, -2.0)?, 1e-20))?;
+    check("a steep slope", &[1.125], &|f, x| f.mul(f.pow(x, 740.0)?, 1e-10))?;
     check("a large power", &[8900.0], &|f, x| f.mul(f.pow(1.0078125, x)?, 1e10))
 }
 
@@ -92,6 +93,28 @@ fn an_element_that_is_left_out_gets_zero_whatever_its_slope() -> Result<()> {
         let got = differentiate(DType::F32, &[-1.0, 0.0, 1.0], guarded)?;
         assert_eq!(got[1..], [0.0, 0.0, slope], "branch {number}");
     }
+    // The NaN also passes through each op whose slope is finite for any number.
+    let all: [Expression<'_>; _] = [
+        &|f, x| f.abs(x),
+        &|f, x| f.sin(x),
+        &|f, x| f.cos(x),
+        &|f, x| f.tanh(x),
+        &|f, x| f.erf(x),
+        &|f, x| f.sigmoid(x),
+        &|f, x| f.silu(x),
+        &|f, x| f.gelu(x),
+        &|f, x| f.gelu_tanh(x),
+        &|f, x| f.reshape(f.softmax(f.unsqueeze(x, 1)?, 1)?, f.shape(x)?),
+        &|f, x| f.reshape(f.log_softmax(f.unsqueeze(x, 1)?, 1)?, f.shape(x)?),
+    ];
+    for (number, outer) in all.into_iter().enumerate() {
+        let plain: Expression<'_> = &|f, x| outer(f, f.log(x)?);
+        let guarded: Expression<'_> = &|f, x| f.if_else(f.gt(x, 0.0)?, plain(f, x)?, 0.0);
+        let got = differentiate(DType::F32, &[-1.0, 0.0, 2.0], guarded)?;
+        let unguarded = differentiate(DType::F32, &[-1.0, 2.0], plain)?;
+        assert_eq!(got[1..], [0.0, 0.0, unguarded[2]], "op {number}");
+        assert!(unguarded[1].is_nan(), "op {number}");
+    }
     // One that is not left out is as wrong as it should be.
     let got = differentiate(DType::F32, &[-1.0, 0.0], &|f, x| f.sqrt(x))?;
     assert!(got[1].is_nan() && got[2] == f64::INFINITY, "{got:?}");
@@ -112,9 +135,31 @@ fn norms_and_softmax() -> Result<()> {
             f.layer_norm(x, weights(f, x, w)?, f.full([4], f.dtype(x)?, 0.0)?, epsilon)
         })?;
     }
+    let (x, w) = ([3e38, -3e38, -2e38, 1e38], [5e30, 1e30, -3e30, 2e30]);
+    check("rms_norm at the top", &x, &|f, x| f.rms_norm(x, weights(f, x, w)?, 1e-5))?;
+    check("layer_norm at the top", &x, &|f, x| {
+        f.layer_norm(x, weights(f, x, w)?, f.full([4], f.dtype(x)?, 0.0)?, 1e-5)
+    })?;
     check("softmax", &[3.0, 0.0, -200.0, 1.0], &|f, x| {
         f.mul(f.softmax(x, 0)?, weights(f, x, [3e38, -3e38, -3e38, 0.0])?)
     })
+}
+
+#[test]
+fn attention_in_a_half_type_rounds_its_gradient_once() -> Result<()> {
+    // A query, two keys, and two values whose gap is lost in rounding their average.
+    let x = [1.0, 0.5, -0.5, 100.0, 101.0];
+    for options in [Attention::new(), Attention::new().causal()] {
+        let attend: Expression<'_> = &|f, x| {
+            let rows = |first: usize, end: usize| f.unsqueeze(f.slice(x, 0, first, end)?, 1);
+            f.attention(rows(0, 1)?, rows(1, 3)?, rows(3, 5)?, options)
+        };
+        let want = differentiate(DType::F64, &x, attend)?;
+        for (dtype, slack) in [(DType::Bf16, 2e-3), (DType::F16, 3e-4)] {
+            assert_close(&differentiate(dtype, &x, attend)?[1..], &want[1..], slack, "the slopes");
+        }
+    }
+    Ok(())
 }
 
 #[test]

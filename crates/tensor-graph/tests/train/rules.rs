@@ -299,6 +299,15 @@ fn attention_ignores_nan_in_keys_and_values_that_no_query_sees() -> Result<()> {
 }
 
 #[test]
+fn attention_ignores_nan_in_a_query_that_sees_no_key() -> Result<()> {
+    let mut padded = vec![Operand::new(&[2, 2], [0.5, -1.0, f64::NAN, f64::NAN])];
+    padded.extend(operands(&[&[3, 2], &[3, 2]]));
+    check_at("a padded query", &padded, &|f, x| {
+        f.attention(x[0], x[1], x[2], Attention::new().mask(mask(f, &[2, 3], "111 000")?))
+    })
+}
+
+#[test]
 fn losses_and_dropout() -> Result<()> {
     check("cross_entropy", &[&[2, 2, M]], &|f, x| {
         f.cross_entropy(x[0], constant(f, &[2, 2], &[3u32, 0, 3, 1])?)

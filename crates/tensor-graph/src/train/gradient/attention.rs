@@ -7,7 +7,13 @@ use super::Rule;
 use crate::{Dim, Operand, Value};
 
 impl Rule<'_, '_> {
-    pub(super) fn attention(&self, causal: bool, scale: Option<f64>) -> Result<Vec<Value>> {
+    /// `was_rounded` says that the forward op's result had a half type.
+    pub(super) fn attention(
+        &self,
+        causal: bool,
+        scale: Option<f64>,
+        was_rounded: bool,
+    ) -> Result<Vec<Value>> {
         let (f, q, g) = (self.f, self.inputs[0], self.gradient);
         let (k, v) = (self.for_each_head(self.inputs[1])?, self.for_each_head(self.inputs[2])?);
         let matrix =
@@ -39,7 +45,8 @@ impl Rule<'_, '_> {
         // Padding may hold NaN, which a weight of zero would not hide. Causality alone hides no key.
         let seen = mask.and(allowed).map(|allowed| any(f.t(allowed)?)).transpose()?;
         let [k, v] = [k, v].map(|x| seen.map_or(Ok(x), |seen| f.if_else(seen, x, 0.0)));
-        let (k, v) = (k?, v?);
+        let sees = mask.and(allowed).map(any).transpose()?;
+        let (q, k, v) = (sees.map_or(Ok(q), |sees| f.if_else(sees, q, 0.0))?, k?, v?);
 
         let mut scores = f.mul(f.matmul(q, f.t(k)?)?, scale)?;
         if let Some(allowed) = allowed {
@@ -50,8 +57,11 @@ impl Rule<'_, '_> {
         }
         let weights = only(f.softmax(scores, f.shape(scores)?.len() - 1)?)?;
         let for_v = f.matmul(f.t(weights)?, g)?;
-        let average = f.reduce_last(Sum, f.mul(g, self.output)?)?;
-        let for_scores = only(f.mul(weights, f.sub(f.matmul(g, f.t(v)?)?, average)?)?)?;
+        let for_weights = f.matmul(g, f.t(v)?)?;
+        // The result gives the average in fewer terms, but the subtraction would magnify its rounding.
+        let terms =
+            if was_rounded { only(f.mul(weights, for_weights)?)? } else { f.mul(g, self.output)? };
+        let for_scores = only(f.mul(weights, f.sub(for_weights, f.reduce_last(Sum, terms)?)?)?)?;
         let for_q = f.mul(f.matmul(for_scores, k)?, scale)?;
         let for_k = f.mul(f.matmul(f.t(for_scores)?, q)?, scale)?;
         Ok(vec![

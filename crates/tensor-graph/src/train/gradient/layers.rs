@@ -84,18 +84,18 @@ impl Rule<'_, '_> {
         let Rule { f, output: y, gradient: g, .. } = *self;
         let total = |x: Value| f.reduce_keeping(Sum, x, 1 << axis);
         if log {
-            f.sub(g, f.mul(f.exp(y)?, total(g)?)?)
+            let all = total(g)?;
+            f.sub(g, self.if_used(all, f.mul(f.exp(y)?, all)?)?)
         } else {
             // Halved, the difference of two gradients fits.
             let half_mean = f.mul(total(f.mul(g, y)?)?, 0.5)?;
-            f.mul(f.mul(y, f.sub(f.mul(g, 0.5)?, half_mean)?)?, 2.0)
+            self.if_used(g, f.mul(f.mul(y, f.sub(f.mul(g, 0.5)?, half_mean)?)?, 2.0)?)
         }
     }
 
     pub(super) fn norm(&self, epsilon: f64) -> Result<Vec<Value>> {
         let (f, x, g, centres) = (self.f, self.inputs[0], self.gradient, self.inputs.len() == 3);
         let mean = |x: Value| f.reduce_last(Mean, x);
-        let centred = |x: Value| if centres { f.sub(x, mean(x)?) } else { Ok(x) };
         // The forward op finds this without a square that overflows.
         let (dtype, width) = (f.dtype(x)?, f.shape(self.inputs[1])?);
         let plain = [x, f.full(&width[..], dtype, 1.0)?, f.full(&width[..], dtype, 0.0)?];
@@ -103,14 +103,21 @@ impl Rule<'_, '_> {
         // With d for the root of the variance plus epsilon, s = d - epsilon / d. That is solved for d,
         // in units of a size that keeps its squares in range.
         let most = if dtype == DType::F64 { f64::MAX } else { f32::MAX.into() };
-        let s = f.minimum(mean(f.mul(centred(x)?, unit)?)?, most)?;
+        // A term of s may be twice the largest element, times the root of the width.
+        let room = 4.0 * (width[0].bound().isqrt() + 1).next_power_of_two() as f64;
+        let mut small = f.mul(x, 1.0 / room)?;
+        if centres {
+            small = f.sub(small, f.mul(mean(x)?, 1.0 / room)?)?;
+        }
+        let s = f.minimum(f.mul(mean(f.mul(small, unit)?)?, room)?, most)?;
         let size = f.detach(f.maximum(s, epsilon.sqrt())?)?;
         let (s, floor) = (f.div(s, size)?, f.div(2.0 * epsilon.sqrt(), size)?);
         let twice = f.add(s, f.sqrt(f.add(f.mul(s, s)?, f.mul(floor, floor)?)?)?)?;
         let factor = f.div(f.div(2.0, twice)?, size)?;
         let (for_weight, scaled) = (f.mul(g, unit)?, f.mul(g, self.inputs[1])?);
         let along = mean(f.mul(scaled, unit)?)?;
-        Ok(vec![f.mul(f.sub(centred(scaled)?, f.mul(unit, along)?)?, factor)?, for_weight, g])
+        let centred = if centres { f.sub(scaled, mean(scaled)?)? } else { scaled };
+        Ok(vec![f.mul(f.sub(centred, f.mul(unit, along)?)?, factor)?, for_weight, g])
     }
 
     pub(super) fn rotary(&self, interleaved: bool) -> Result<Vec<Value>> {

@@ -274,7 +274,7 @@ impl Rule<'_, '_> {
             &Kind::Op(Op::Norm { epsilon }) => all(self.widened()?.norm(epsilon)?),
             &Kind::Op(Op::Rotary { interleaved }) => all(self.widened()?.rotary(interleaved)?),
             &Kind::Op(Op::Attention { causal, scale }) => {
-                all(self.widened()?.attention(causal, scale)?)
+                all(self.widened()?.attention(causal, scale, is_half(node.ty.dtype))?)
             }
             Kind::Custom(custom) => {
                 let shares = custom.0.gradients(f, &self.inputs, self.output, g)?;

@@ -36,15 +36,14 @@ impl Rule<'_, '_> {
             }
             Pointwise::Div => vec![used(f.div(g, b)?)?, used(f.neg(self.quotient(g, y, b)?)?)?],
             Pointwise::Rsqrt => vec![used(self.quotient(g, f.mul(y, -0.5)?, a)?)?],
-            Pointwise::Sqrt | Pointwise::Exp => vec![used(f.mul(g, self.slope(function)?)?)?],
             Pointwise::Pow => {
                 // 0^0 is 1 for every base, and 0^b is 0 for every b above 0.
                 let is_zero = f.eq(a, 0.0)?;
                 let flat = f.and(is_zero, f.eq(b, 0.0)?)?;
                 let slope = f.mul(b, f.pow(a, f.if_else(flat, 1.0, f.sub(b, 1.0)?)?)?)?;
                 let (mut for_base, base) = (f.mul(g, slope)?, f.if_else(is_zero, 1.0, a)?);
-                // A slope can overflow where the power does not, which it cannot from a power of 1 up.
-                if self.literal(b).is_none_or(|power| power < 1.0) {
+                // A slope can overflow where the power does not, but not for these powers.
+                if self.literal(b).is_none_or(|power| !(1.0..=16.0).contains(&power)) {
                     let is_right = f.or(is_zero, f.lt(f.abs(slope)?, f64::INFINITY)?)?;
                     for_base =
                         f.if_else(is_right, for_base, self.quotient(f.mul(g, b)?, y, base)?)?;
@@ -60,7 +59,7 @@ impl Rule<'_, '_> {
             Pointwise::IfElse => {
                 return Ok(vec![None, Some(f.if_else(a, g, 0.0)?), Some(f.if_else(a, 0.0, g)?)]);
             }
-            _ => vec![f.mul(g, self.slope(function)?)?],
+            _ => vec![used(f.mul(g, self.slope(function)?)?)?],
         };
         Ok(shares.into_iter().map(Some).collect())
     }

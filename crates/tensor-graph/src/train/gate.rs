@@ -7,7 +7,7 @@ use tensor_core::{DType, Error, ErrorKind, Result, ViewMut, bail};
 
 use crate::lower::Step;
 use crate::node::Kind;
-use crate::{Call, CustomOp, Dim, Function, Type, Value, kernel};
+use crate::{Call, CustomOp, Function, Type, Value, kernel};
 
 /// Keeps the clipping from dividing by zero.
 const TINY: f64 = 1e-6;
@@ -21,31 +21,8 @@ pub(super) struct Gate {
     max_norm: Option<f64>,
 }
 
-/// The sum of the squares of `gradient`, with no axes.
-pub(super) fn sum_of_squares(f: &Function<'_>, gradient: Value) -> Result<Value> {
-    /// Up to this many elements are one dot product. Past it, a row this long is worth one of its own.
-    const FEW: usize = 1 << 14;
-    const LONG: usize = 64;
-    // Detached, a half gradient's wide copy is not the update's, which would keep it until then.
-    let (gradient, shape) = (f.widened(f.detach(gradient)?)?, f.shape(gradient)?);
-    let count = Dim::product(&shape);
-    let squares = match shape.split_last() {
-        _ if count.bound() <= FEW => {
-            let all = f.reshape(gradient, [count])?;
-            return f.matmul(all, all);
-        }
-        // Each row times itself, which needs no tensor of squares as big as the gradient.
-        Some((&len, rows)) if len.bound() >= LONG => {
-            let rows = f.reshape(gradient, [Dim::product(rows), Dim::ONE, len])?;
-            f.matmul(rows, f.t(rows)?)?
-        }
-        _ => f.mul(gradient, gradient)?,
-    };
-    f.sum(squares, ..)
-}
-
 impl Gate {
-    /// Adds it, given each parameter's name and [`sum_of_squares`]. Also returns what the updates multiply
+    /// Adds it, given each parameter's name and sum of squares. Also returns what the updates multiply
     /// the gradients by, as an f64: `unscale`, and the clipping's factor.
     pub fn add(
         f: &Function<'_>,

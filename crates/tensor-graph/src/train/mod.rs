@@ -10,6 +10,7 @@ mod optimizer;
 mod parameters;
 mod returned;
 mod scale;
+mod squares;
 mod trainer;
 mod training;
 

@@ -165,22 +165,24 @@ impl Optimizer {
             Rule::Sgd(_) => [rate, 0.0, 0.0],
             Rule::AdamW(AdamW { betas, weight_decay, .. }) => {
                 let [first, second] = betas.map(|beta| 1.0 - power(beta, step));
-                [rate / first, 1.0 / second.sqrt(), 1.0 - rate * weight_decay]
+                [rate / first * second.sqrt(), second.sqrt(), 1.0 - rate * weight_decay]
             }
         }
     }
 
-    /// Assigns the next `states`, and returns the next value of the parameter. All have one element type.
+    /// Assigns the next `states`, and returns the next value of the parameter, whose true gradient is
+    /// `gradient` times the scalar `times`. All have one element type.
     pub(super) fn update(
         &self,
         f: &Function<'_>,
-        [value, gradient]: [Value; 2],
+        [value, gradient, times]: [Value; 3],
         states: &[Value],
         factors: [Value; FACTORS],
     ) -> Result<Value> {
         let assigned = |state: Value, next: Value| f.assign(state, next).map(|()| next);
         match self.0 {
             Rule::Sgd(Sgd { momentum, weight_decay, .. }) => {
+                let gradient = f.mul(gradient, times)?;
                 let mut change = if weight_decay == 0.0 {
                     gradient
                 } else {
@@ -192,16 +194,19 @@ impl Optimizer {
                 f.sub(value, f.mul(change, factors[0])?)
             }
             Rule::AdamW(AdamW { betas, epsilon, weight_decay, .. }) => {
-                let average = |state: Value, beta: f64, x: Value| {
-                    assigned(state, f.add(f.mul(state, beta)?, f.mul(x, 1.0 - beta)?)?)
+                // The scalars are multiplied together first, which leaves the least for each element.
+                let average = |state: Value, beta: f64, share: Value| {
+                    assigned(state, f.add(f.mul(state, beta)?, share)?)
                 };
-                let mean = average(states[0], betas[0], gradient)?;
-                let mean_square = average(states[1], betas[1], f.mul(gradient, gradient)?)?;
+                let part = |factor: f64| f.mul(gradient, f.mul(times, factor)?);
+                let mean = average(states[0], betas[0], part(1.0 - betas[0])?)?;
+                let root = part((1.0 - betas[1]).sqrt())?;
+                let mean_square = average(states[1], betas[1], f.mul(root, root)?)?;
                 // A smaller gradient's square underflows, and would be divided by nothing.
                 let is_f64 = f.dtype(value)? == DType::F64;
                 let least = if is_f64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
                 let epsilon = epsilon.max(least.sqrt());
-                let spread = f.add(f.mul(f.sqrt(mean_square)?, factors[1])?, epsilon)?;
+                let spread = f.add(f.sqrt(mean_square)?, f.mul(factors[1], epsilon)?)?;
                 let decayed = if weight_decay == 0.0 { value } else { f.mul(value, factors[2])? };
                 f.sub(decayed, f.mul(f.div(mean, spread)?, factors[0])?)
             }

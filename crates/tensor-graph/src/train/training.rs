@@ -8,10 +8,11 @@ use tensor_core::{DType, Device, Result, bail};
 use tensor_ops::backend::Pointwise;
 
 use super::blend::is_half;
-use super::gate::{Gate, sum_of_squares};
+use super::gate::Gate;
 use super::gradient::Backward;
 use super::optimizer::{FACTORS, check_setting};
 use super::parameters::Catalog;
+use super::squares::sum_of_squares;
 use crate::graph::reachable;
 use crate::node::Kind;
 use crate::{Compiler, Function, Module, Optimizer, Parameters, Program, Type, Value};
@@ -166,7 +167,7 @@ impl Training {
         // Each gradient is measured as soon as it is whole, while it is still in the cache.
         let mut squares = HashMap::new();
         let reached = backward.run(seed, &mut |value, gradient| {
-            sum_of_squares(&f, gradient).map(|sum| _ = squares.insert(value, sum))
+            sum_of_squares(&f, gradient, device).map(|sum| _ = squares.insert(value, sum))
         })?;
         let squares =
             names.iter().zip(&values).filter_map(|(&name, x)| Some((name, *squares.get(x)?)));
@@ -185,7 +186,7 @@ impl Training {
             let real = f.dtype(gradient)?;
             let times = clip.map_or_else(|| factor(FACTORS + 1, real), |x| f.cast(x, real))?;
             let factors = [factor(0, real)?, factor(1, real)?, factor(2, real)?];
-            self.update(&f, name, [value, f.mul(gradient, times)?], factors)?;
+            self.update(&f, name, [value, gradient, times], factors)?;
         }
         let program = self.compiler.consume(module, device)?;
         let (function, optimizer) = (self.function.clone(), self.optimizer);
@@ -208,7 +209,7 @@ impl Training {
         &self,
         f: &Function<'_>,
         name: &str,
-        [value, gradient]: [Value; 2],
+        [value, gradient, times]: [Value; 3],
         factors: [Value; FACTORS],
     ) -> Result<()> {
         let (dtype, ty) = (f.dtype(value)?, Type::new(f.dtype(gradient)?, f.shape(value)?));
@@ -221,7 +222,7 @@ impl Training {
         let exact = master.map_or(Ok(value), |master| {
             f.if_else(f.eq(f.cast(master, dtype)?, value)?, master, f.widened(value)?)
         })?;
-        let next = self.optimizer.update(f, [exact, gradient], &states, factors)?;
+        let next = self.optimizer.update(f, [exact, gradient, times], &states, factors)?;
         master.map_or(Ok(()), |master| f.assign(master, next))?;
         f.assign(value, f.name(f.cast(next, dtype)?, &format!("update of {name}"))?)
     }

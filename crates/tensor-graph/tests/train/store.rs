@@ -183,11 +183,13 @@ fn the_learning_rate_and_a_parameter_can_change_between_steps() -> Result<()> {
 #[test]
 fn clipping_takes_the_joint_norm_of_short_and_long_rows() -> Result<()> {
     let (mut module, mut store) = (Module::new(), Parameters::new(&cpu(1), 0));
-    store.scope("").full("long", [2, 2, 100], 0.15f64)?;
-    store.scope("").full("short", [4], 2.0f64)?;
+    // Their squares add up to 9, 9 and 7. The last has a prime number of elements.
+    store.scope("").full("long", [2, 200, 100], 0.015f64)?;
+    store.scope("").full("short", [4], 1.5f64)?;
+    store.scope("").full("odd", [16411], (7.0f64 / 16411.0).sqrt())?;
     let f = module.function("f")?;
     let half_square = |name| f.mul(f.sum(f.pow(f.parameter(&store, name)?, 2.0)?, ..)?, 0.5);
-    let loss = f.add(half_square("long")?, half_square("short")?)?;
+    let loss = f.add(f.add(half_square("long")?, half_square("short")?)?, half_square("odd")?)?;
     let training = Training::new("f", loss, Sgd::new(1.0)).clip_norm(1.0);
     let mut trainer = training.compile(&module, &store, &cpu(1))?.start(store)?;
     let mut norm = || trainer.step()?.get::<f64>("gradient_norm")?.get([]);

@@ -29,7 +29,47 @@ pub(super) enum Data {
     /// Of the element type that the header has, with one axis.
     Flat(AnyTensor),
     Bytes(Vec<u8>),
-    Values(Vec<Value>),
+    Values(Untyped),
+}
+
+/// A list whose element type is not known yet. It takes at most three times the bytes of its text.
+pub(super) struct Untyped {
+    /// For each element, the element itself if it is a small whole number, or else one of the codes.
+    codes: Vec<u8>,
+    /// The bits of each element whose code is [`INT`] or [`FLOAT`].
+    words: Vec<u64>,
+}
+
+const FALSE: u8 = 252;
+const TRUE: u8 = 253;
+const INT: u8 = 254;
+const FLOAT: u8 = 255;
+
+impl Untyped {
+    /// The code of `value`. If that is not enough, its bits join `words`.
+    fn encode(value: Value, words: &mut Vec<u64>) -> Result<u8> {
+        let (code, word) = match value {
+            Value::Bool(x) => return Ok(if x { TRUE } else { FALSE }),
+            Value::Int(x) if (0..FALSE.into()).contains(&x) => return Ok(x as u8),
+            Value::Int(x) => (INT, x.cast_unsigned()),
+            Value::Float(x) => (FLOAT, x.to_bits()),
+        };
+        if words.try_reserve(1).is_err() {
+            bail!(OutOfMemory, "{OP}: out of memory on the host, after {} numbers", words.len());
+        }
+        words.push(word);
+        Ok(code)
+    }
+
+    fn into_values(self) -> impl ExactSizeIterator<Item = Value> {
+        let mut words = self.words.into_iter();
+        self.codes.into_iter().map(move |code| match code {
+            FALSE | TRUE => Value::Bool(code == TRUE),
+            INT => Value::Int(words.next().unwrap_or_default().cast_signed()),
+            FLOAT => Value::Float(f64::from_bits(words.next().unwrap_or_default())),
+            small => Value::Int(small.into()),
+        })
+    }
 }
 
 impl Data {
@@ -39,8 +79,9 @@ impl Data {
             Data::Flat(tensor) => tensor,
             Data::Bytes(bytes) => from_bytes(device, dtype, &bytes)?,
             Data::Values(values) => with_element!(dtype, T => {
+                let mut values = values.into_values();
                 let mut elements = Gathered::new(device, dtype.size(), values.len());
-                values.into_iter().try_for_each(|value| elements.push(value.to::<T>()?))?;
+                values.try_for_each(|value| elements.push(value.to::<T>()?))?;
                 elements.into_tensor()?
             }),
         };
@@ -123,7 +164,7 @@ impl<'a> Target<'a> {
     fn gather<'de, V, A: SeqAccess<'de>>(
         self,
         mut values: A,
-        convert: impl Fn(Value) -> Result<V>,
+        mut convert: impl FnMut(Value) -> Result<V>,
     ) -> Result<Gathered<'a, V>, A::Error> {
         let most = self.layout.map_or(usize::MAX, |layout| layout.len());
         let mut gathered = Gathered::new(self.device, self.dtype.map_or(1, DType::size), most);
@@ -171,7 +212,9 @@ impl<'de> Visitor<'de> for Target<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, values: A) -> Result<Data, A::Error> {
         let Some(dtype) = self.dtype else {
-            return Ok(Data::Values(self.gather(values, Ok)?.items));
+            let mut words = Vec::new();
+            let codes = self.gather(values, |value| Untyped::encode(value, &mut words))?.items;
+            return Ok(Data::Values(Untyped { codes, words }));
         };
         let tensor = with_element!(dtype, T => self.gather(values, Value::to::<T>)?.into_tensor());
         tensor.map(Data::Flat).map_err(Error::custom)

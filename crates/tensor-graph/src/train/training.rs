@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use tensor_core::{DType, Device, Result, bail};
+use tensor_core::{DType, Device, Result, bail, f16};
 use tensor_ops::backend::Pointwise;
 
 use super::blend::is_half;
@@ -222,7 +222,11 @@ impl Training {
         let exact = master.map_or(Ok(value), |master| {
             f.if_else(f.eq(f.cast(master, dtype)?, value)?, master, f.widened(value)?)
         })?;
-        let next = self.optimizer.update(f, [exact, gradient, times], &states, factors)?;
+        let mut next = self.optimizer.update(f, [exact, gradient, times], &states, factors)?;
+        if dtype == DType::F16 {
+            // Ordinary updates can leave so short a range, and nothing comes back from infinity.
+            next = f.clamp(next, f16::MIN.to_f64(), f16::MAX.to_f64())?;
+        }
         master.map_or(Ok(()), |master| f.assign(master, next))?;
         f.assign(value, f.name(f.cast(next, dtype)?, &format!("update of {name}"))?)
     }

@@ -85,6 +85,15 @@ fn a_master_copy_follows_an_element_that_is_set_and_keeps_the_others() -> Result
     Ok(())
 }
 
+#[test]
+fn an_f16_parameter_stays_finite() -> Result<()> {
+    let loss: crate::Loss<'_> = &|f, p| f.mean(f.cast(p("w")?, DType::F32)?, ..);
+    let mut trainer = minimise(pair(DType::F16, -65000.0)?, Sgd::new(400.0), loss)?;
+    (0..5).try_for_each(|_| trainer.step().map(drop))?;
+    assert_eq!(values(&mut trainer)?, [-65504.0; 2]);
+    Ok(())
+}
+
 /// The gradient that reaches `w` through f16 is `slope`.
 fn through_f16(slope: f64) -> Result<tensor_graph::Trainer> {
     minimise(pair(DType::F32, 0.0)?, Sgd::new(1.0), &|f, p| {

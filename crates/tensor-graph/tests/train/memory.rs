@@ -14,7 +14,7 @@ fn each_update_is_one_fused_step_in_place() -> Result<()> {
     let optimizers: [Optimizer; _] =
         [AdamW::new(0.1).into(), Sgd::new(0.1).momentum(0.9).weight_decay(0.1).into()];
     for (optimizer, dtype) in
-        optimizers.into_iter().flat_map(|x| [(x, DType::F32), (x, DType::Bf16)])
+        optimizers.into_iter().flat_map(|x| [(x, DType::F32), (x, DType::Bf16), (x, DType::F16)])
     {
         let block = Block::new(&cpu(1), dtype, SMALL, 0.0)?;
         let program = block.compile(&block.training(optimizer).clip_norm(1.0), &cpu(1))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{Device, Result};
-use tensor_pool::{Handle, Lifespan, Plan, Requests, Search};
+use tensor_pool::{Access, Handle, Lifespan, Plan, Requests, Search};
 
 use crate::constant::Constant;
 use crate::dim::Sizes;
@@ -42,13 +42,6 @@ pub(crate) struct Loans {
     pub buffers: Vec<(usize, Access)>,
     pub work: Option<Handle<u8>>,
     pub changes_state: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Access {
-    Read,
-    Write,
-    Update,
 }
 
 impl Arena {

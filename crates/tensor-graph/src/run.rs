@@ -6,11 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use tensor_core::__private::SendPtr;
 use tensor_core::backend::{RawView, Work};
-use tensor_core::{Destination, Element, Error, ErrorKind, Result, View, bail};
-use tensor_pool::Iteration;
+use tensor_core::{Element, Error, ErrorKind, Result, View, bail};
+use tensor_pool::{Access, Iteration};
 
 use crate::Context;
-use crate::arena::{Access, Timetable};
+use crate::arena::Timetable;
 use crate::frame::Frame;
 use crate::kernel;
 use crate::lower::{Routine, Step};
@@ -39,21 +39,14 @@ impl Run<'_> {
         let loans = &self.timetable.loans[number];
         let lender = self.iteration.step(self.timetable.start + number)?;
         for &(buffer, access) in &loans.buffers {
-            let handle = self.program.arena.buffers[buffer];
-            self.addresses[buffer] = SendPtr::new(match access {
-                Access::Read => lender.read(handle)?.as_ptr().cast_mut(),
-                Access::Update => lender.update(handle)?.as_mut_ptr(),
-                Access::Write => {
-                    // SAFETY: the step is about to write the elements, and nothing reads them unless it
-                    // does. The bytes beyond them are never read as elements.
-                    unsafe { lender.write(handle)?.write_with(|_| Ok(())) }?.as_mut_ptr()
-                }
-            });
+            // SAFETY: the step is about to write its results, and nothing reads them unless it does. The
+            // bytes beyond them are never read as elements.
+            let address = unsafe { lender.address(&self.program.arena.buffers[buffer], access) }?;
+            self.addresses[buffer] = SendPtr::new(address);
         }
-        Ok(match loans.work {
-            Some(handle) => (lender.write(handle)?.target().ptr(), handle.shape()[0]),
-            None => (std::ptr::null_mut(), 0),
-        })
+        let Some(work) = &loans.work else { return Ok((std::ptr::null_mut(), 0)) };
+        // SAFETY: a kernel reads only what it has written of its work memory.
+        Ok((unsafe { lender.address(work, Access::Write) }?, work.shape()[0]))
     }
 
     /// # Safety

@@ -130,26 +130,36 @@ impl<'a> Step<'a> {
     /// not be brought back.
     pub fn read<T: Element>(&self, tensor: Handle<T>) -> Result<View<'a, T>> {
         // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(tensor.0, Access::Read)?.view() }
+        unsafe { self.lend(&tensor.0, Access::Read)?.view() }
     }
 
     /// Lends a tensor to be read and written. Fails as [`Step::read`] does, or if it is a broadcast
     /// or is bound read-only.
     pub fn update<T: Element>(&self, tensor: Handle<T>) -> Result<ViewMut<'a, T>> {
         // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(tensor.0, Access::Update)?.view_mut() }
+        unsafe { self.lend(&tensor.0, Access::Update)?.view_mut() }
     }
 
     /// Lends a tensor as an op's destination. It has a value once the op has succeeded. Fails as
     /// [`Step::update`] does, except that a tensor that is written whole needs no value yet.
     pub fn write<T: Element>(&self, tensor: Handle<T>) -> Result<UninitView<'a, T>> {
         // SAFETY: a handle has its tensor's type.
-        Ok(unsafe { self.lend(tensor.0, Access::Write)?.destination() })
+        Ok(unsafe { self.lend(&tensor.0, Access::Write)?.destination() })
     }
 
-    fn lend(&self, window: Window, access: Access) -> Result<Loan<'a>> {
+    /// Lends bytes by their address, with every check and without the cost of a view.
+    ///
+    /// # Safety
+    /// The tensor counts as written from now on, so its bytes must not be read unless they have been.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn address(&self, tensor: &Handle<u8>, access: Access) -> Result<*mut u8> {
+        Ok(self.lend(&tensor.0, access)?.address(access))
+    }
+
+    fn lend<'w>(&self, window: &'w Window, access: Access) -> Result<Loan<'a, 'w>> {
         let (pool, step, op) = (self.pool, self.step, access.name());
-        let request = pool.plan.requests().get(op, &window)?;
+        let request = pool.plan.requests().get(op, window)?;
         let (home, slot) = (&pool.plan.0.schedule.homes[window.tensor], &pool.slots[window.tensor]);
         let (name, validity) = (&request.name, &home.validity);
         if !validity.contains(&step) {

@@ -57,4 +57,6 @@ pub use plan::Plan;
 pub use planner::{Greedy, NoReuse, Planner, Search};
 pub use pool::Pool;
 pub use requests::{Lifespan, Requests};
+#[doc(hidden)]
+pub use slot::Access;
 pub use swap::Offload;

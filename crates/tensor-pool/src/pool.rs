@@ -113,20 +113,20 @@ impl Pool {
     /// offloading fails.
     pub fn read<T: Element>(&mut self, tensor: Handle<T>) -> Result<View<'_, T>> {
         // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(tensor.0, Access::Read)?.view() }
+        unsafe { self.lend(&tensor.0, Access::Read)?.view() }
     }
 
     /// Lends a persistent tensor to be read and written. Fails as [`Pool::read`] does.
     pub fn update<T: Element>(&mut self, tensor: Handle<T>) -> Result<ViewMut<'_, T>> {
         // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(tensor.0, Access::Update)?.view_mut() }
+        unsafe { self.lend(&tensor.0, Access::Update)?.view_mut() }
     }
 
     /// Lends a persistent tensor as an op's destination, such as to give it its first value. Fails as
     /// [`Step::write`](crate::Step::write) and [`Pool::read`] do.
     pub fn write<T: Element>(&mut self, tensor: Handle<T>) -> Result<UninitView<'_, T>> {
         // SAFETY: a handle has its tensor's type.
-        Ok(unsafe { self.lend(tensor.0, Access::Write)?.destination() })
+        Ok(unsafe { self.lend(&tensor.0, Access::Write)?.destination() })
     }
 
     /// On a CPU device, gives the arena's idle pages back to the system: all but those that hold a
@@ -152,10 +152,10 @@ impl Pool {
         self.arena.release_pages(idle_from..self.arena.bytes());
     }
 
-    fn lend(&mut self, window: Window, access: Access) -> Result<Loan<'_>> {
+    fn lend<'w>(&mut self, window: &'w Window, access: Access) -> Result<Loan<'_, 'w>> {
         self.check_process()?;
         let (plan, op, tensor) = (self.plan.clone(), access.name(), window.tensor);
-        let request = plan.requests().get(op, &window)?;
+        let request = plan.requests().get(op, window)?;
         if request.lifespan != Lifespan::Persistent {
             bail!(
                 InvalidArgument,

@@ -57,15 +57,16 @@ impl Witness for Slot {
 }
 
 /// How a tensor is asked for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
     Read,
     Update,
     Write,
 }
 
 impl Access {
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Access::Read => "read",
             Access::Update => "update",
@@ -75,15 +76,15 @@ impl Access {
 }
 
 /// A window of a tensor that has been found fit for one kind of access.
-pub(crate) struct Loan<'a> {
+pub(crate) struct Loan<'a, 'w> {
     slot: &'a Slot,
     device: &'a Device,
-    window: Window,
+    window: &'w Window,
     /// Whether the window covers the tensor, so that writing it gives the tensor a value.
     whole: bool,
 }
 
-impl<'a> Loan<'a> {
+impl<'a, 'w> Loan<'a, 'w> {
     /// Checks that the access would see the tensor's own value.
     ///
     /// # Safety
@@ -93,7 +94,7 @@ impl<'a> Loan<'a> {
         slot: &'a Slot,
         device: &'a Device,
         request: &Request,
-        window: Window,
+        window: &'w Window,
         access: Access,
     ) -> Result<Self> {
         let (op, name) = (access.name(), &request.name);
@@ -126,6 +127,14 @@ impl<'a> Loan<'a> {
 
     fn first<T>(&self) -> *mut T {
         self.slot.address.get().cast::<T>().wrapping_offset(self.window.offset)
+    }
+
+    /// The first byte. Unless the loan is to read, that is from now on the only place of a value.
+    pub fn address(self, access: Access) -> *mut u8 {
+        if access != Access::Read {
+            self.slot.set_written(true);
+        }
+        self.first()
     }
 
     /// # Safety

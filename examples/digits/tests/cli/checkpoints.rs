@@ -82,7 +82,7 @@ fn a_checkpoint_that_does_not_fit_the_run_is_refused_and_left_alone() {
 
 #[cfg(unix)]
 #[test]
-fn saving_keeps_a_link_and_a_mode() {
+fn saving_replaces_a_link_and_keeps_a_mode() {
     use std::fs;
     use std::os::unix::fs::{PermissionsExt, symlink};
 
@@ -92,8 +92,9 @@ fn saving_keeps_a_link_and_a_mode() {
     symlink("real", folder.path("link")).unwrap();
     succeed(&mut folder.command("--checkpoint real --epochs 2"));
     succeed(&mut folder.command("--checkpoint link --epochs 3"));
-    assert!(
-        folder.path("link").is_symlink() && folder.read("real") == folder.trained("--epochs 3")
-    );
-    assert_eq!(fs::metadata(folder.path("real")).unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!folder.path("link").is_symlink());
+    for (name, epochs) in [("real", "--epochs 2"), ("link", "--epochs 3")] {
+        assert!(folder.read(name) == folder.trained(epochs), "{name}");
+        assert_eq!(fs::metadata(folder.path(name)).unwrap().permissions().mode() & 0o777, 0o600);
+    }
 }

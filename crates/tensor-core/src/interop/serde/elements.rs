@@ -301,3 +301,19 @@ impl Visitor<'_> for OneValue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_no_type_takes_at_most_three_times_its_text() {
+        for element in ["0", "-1", "252", "0.5", "true"] {
+            let text = format!("[{}]", [element; 256].join(","));
+            let target = Target { device: Device::host(), dtype: None, layout: None };
+            let data = target.deserialize(&mut serde_json::Deserializer::from_str(&text));
+            let Ok(Data::Values(list)) = data else { panic!("{element} is not read") };
+            assert!(list.codes.capacity() + 8 * list.words.capacity() <= 3 * text.len());
+        }
+    }
+}

@@ -189,10 +189,11 @@ impl Tenancy {
                 "plan: the budget is {budget} bytes, and the least that would work is {least}: {why}"
             );
         }
-        // Aiming below the budget leaves the planner room for holes. A lead lets transfers overlap
-        // with steps, so it is given up last.
+        // Aiming below the budget leaves the planner room for holes. The first step down is small,
+        // since a little less room can mean moving a large tensor. A lead lets transfers overlap with
+        // steps, so it is given up last.
         let aims = [1, 0].into_iter().flat_map(|lead| {
-            [64, 62, 56, 48, 0].map(|part| (budget / 64 * part + budget % 64, lead))
+            [256, 255, 248, 224, 192, 0].map(|part| (budget / 256 * part + budget % 256, lead))
         });
         let partly =
             aims.map(|(aim, lead)| Absences::within(&self.tenants, self.steps.len(), aim, lead));

@@ -177,7 +177,7 @@ impl Requests {
     }
 
     /// As [`Requests::plan`], in an arena of at most `budget` bytes. If the tensors do not fit, idle
-    /// ones are offloaded. The planner runs up to 12 times, with more offloaded each time that it misses.
+    /// ones are offloaded. The planner runs up to 14 times, with more offloaded each time that it misses.
     ///
     /// Fails as that does, or if the budget is less than one step needs, and then says which step and
     /// how much.

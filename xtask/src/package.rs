@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::process::{self, capture, cargo};
 use crate::workspace::Workspace;
 
-const PROGRAM: &str = "crates/tensor-conformance/tests/first_use.rs";
+const PROGRAM: &str = "testing/conformance/tests/first_use.rs";
 const ITS_CRATES: [&str; 4] = ["tensor-core", "tensor-fill", "tensor-rand", "tensor-blas"];
 /// No crate whose name has one of these may reach a user of `tensor-core` and `tensor-fill`.
 const UNWANTED: [&str; 4] = ["rand", "cuda", "blas", "gemm"];

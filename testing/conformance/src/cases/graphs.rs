@@ -6,9 +6,9 @@ use tensor_graph::{Compiler, Offload};
 use crate::compare::traffic;
 use crate::target::{Target, host};
 
-#[path = "../../../tensor-graph/tests/decoder/mod.rs"]
+#[path = "../../../../crates/tensor-graph/tests/decoder/mod.rs"]
 mod decoder;
-#[path = "../../../tensor-graph/tests/program/mod.rs"]
+#[path = "../../../../crates/tensor-graph/tests/program/mod.rs"]
 mod program;
 
 use decoder::Decoder;

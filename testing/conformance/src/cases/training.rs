@@ -8,7 +8,7 @@ use tensor_graph::{AdamW, Offload, Trainer, Training};
 use crate::compare::{FLOATS, Near, assert_near, assert_same, epsilon, traffic};
 use crate::target::{Target, host};
 
-#[path = "../../../tensor-graph/tests/train/block.rs"]
+#[path = "../../../../crates/tensor-graph/tests/train/block.rs"]
 mod block;
 
 use block::{Block, Sizes, elements};

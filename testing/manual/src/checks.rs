@@ -7,7 +7,7 @@ fn untested_code(page: &Page) -> Vec<String> {
     let mut faults = Vec::new();
     if !page.rust.is_empty() && !INCLUDED.contains(&&*page.path) {
         faults
-            .push(format!("{}: has Rust code, so list it in crates/manual/src/lib.rs", page.path));
+            .push(format!("{}: has Rust code, so list it in testing/manual/src/lib.rs", page.path));
     }
     for block in &page.rust {
         let place = format!("{}:{}", page.path, block.line);

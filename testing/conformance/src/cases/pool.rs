@@ -5,7 +5,7 @@ use tensor_pool::Offload;
 
 use crate::target::{Target, host};
 
-#[path = "../../../tensor-pool/tests/program/mod.rs"]
+#[path = "../../../../crates/tensor-pool/tests/program/mod.rs"]
 mod program;
 
 cases! {

@@ -14,7 +14,7 @@ concurrency:
 
 env:
   CARGO_INCREMENTAL: 0
-  # The API listing and clippy's lints depend on the compiler.
+  # Clippy's lints depend on the compiler.
   RUSTUP_TOOLCHAIN: 1.95.0
 
 jobs:
@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [test, test --cblas, test --python, test --cuda-sim, package, sanitize, cross]
+        command: [lint, test, test --cblas, test --python, test --cuda-sim, package, sanitize, cross]
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal

@@ -12,13 +12,12 @@ pub struct Steps<'a> {
     root: &'a Path,
     count: usize,
     failed: Vec<String>,
-    skipped: Vec<String>,
 }
 
 impl<'a> Steps<'a> {
     /// Folders are shown relative to `root`.
     pub fn new(root: &'a Path) -> Self {
-        Steps { root, count: 0, failed: Vec::new(), skipped: Vec::new() }
+        Steps { root, count: 0, failed: Vec::new() }
     }
 
     /// A command that must succeed.
@@ -40,27 +39,22 @@ impl<'a> Steps<'a> {
 
     /// A command that `judge` runs.
     pub fn check(&mut self, command: &mut Command, judge: impl FnOnce(&mut Command) -> Result<()>) {
-        self.check_or_skip(command, |command| judge(command).map(|()| None));
-    }
-
-    /// The same, where `judge` may give a reason why it cannot tell.
-    pub fn check_or_skip(
-        &mut self,
-        command: &mut Command,
-        judge: impl FnOnce(&mut Command) -> Result<Option<String>>,
-    ) {
         let directory =
             command.get_current_dir().and_then(|path| path.strip_prefix(self.root).ok());
         let line = match directory.filter(|path| !path.as_os_str().is_empty()) {
             Some(path) => format!("(cd {} && {})", path.display(), describe(command)),
             None => describe(command),
         };
+        self.named(line, || judge(command));
+    }
+
+    /// Any other check. `line` is its name in the output.
+    pub fn named(&mut self, line: String, check: impl FnOnce() -> Result<()>) {
         eprintln!("\n$ {line}");
         let start = Instant::now();
         self.count += 1;
-        match judge(command) {
-            Ok(None) => eprintln!("passed in {:.0} s", start.elapsed().as_secs_f64()),
-            Ok(Some(reason)) => self.skipped.push(reason),
+        match check() {
+            Ok(()) => eprintln!("passed in {:.0} s", start.elapsed().as_secs_f64()),
             Err(error) => {
                 eprintln!("error: {error:#}");
                 self.failed.push(line);
@@ -71,9 +65,8 @@ impl<'a> Steps<'a> {
     /// Fails with the list of the steps that did.
     pub fn finish(self) -> Result<()> {
         let (count, failed) = (self.count, self.failed.len());
-        self.skipped.iter().for_each(|reason| eprintln!("\nSkipped: {reason}"));
         ensure!(failed == 0, "{failed} of {count} steps failed:\n  {}", self.failed.join("\n  "));
-        eprintln!("\n{} of {count} steps passed.", count - self.skipped.len());
+        eprintln!("\nAll {count} steps passed.");
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use libtest_mimic::{Completion, Failed, Trial};
-use tensor_core::{Result, bail};
+use tensor_core::{Isa, Result, bail};
 
 use crate::child::Process;
 use crate::{Target, cases, cuda};
@@ -11,7 +11,10 @@ use crate::{Target, cases, cuda};
 /// What a case needs of its target. Without that, it shows as ignored.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Need {
+    /// Nothing. Among the CPU targets, only the processor's best instruction set runs the case.
     Nothing,
+    /// Nothing, but the case checks vector kernels, so the CPU runs it with each instruction set.
+    EachIsa,
     /// A memory space apart from the host's.
     OwnMemory,
     SecondCard,
@@ -65,7 +68,7 @@ impl Case {
 
     fn attempt(&self, target: Target) -> Result<Completion, Failed> {
         let lacking = match self.need {
-            Need::OwnMemory if target == Target::Cpu => "needs a memory space of its own",
+            Need::OwnMemory if target.is_cpu() => "needs a memory space of its own",
             Need::SecondCard if target.neighbour().is_none() => "needs a second card",
             Need::LargeCard if !target.is_large_card() => "needs a real card of 16 GiB",
             Need::Simulator(_) if !target.is_simulator() => "needs the simulator",
@@ -81,7 +84,8 @@ impl Case {
 fn all(target: Target) -> Vec<Case> {
     let mut all = cases::common();
     match target {
-        Target::Cpu => {}
+        Target::Cpu(isa) if isa == Isa::best() => {}
+        Target::Cpu(_) => all.retain(|case| matches!(case.need, Need::EachIsa)),
         Target::Test => all.extend(cases::faults::cases()),
         Target::Cuda(_) => all.extend(cuda::cases()),
     }
@@ -89,7 +93,14 @@ fn all(target: Target) -> Vec<Case> {
 }
 
 /// The suite for `target`. Those for CUDA start the program again, so only `conformance` runs them.
+/// An instruction set that this processor lacks has one trial, which shows as ignored.
 pub fn trials(target: Target) -> Vec<Trial> {
+    if target.is_cpu()
+        && let Err(lacking) = target.product_name()
+    {
+        let skip = move || Ok(Completion::ignored_with(lacking.to_string()));
+        return vec![Trial::ignorable_test("the_suite_passes", skip).with_kind(target.to_string())];
+    }
     let trial = |case: Case| {
         let name = case.name.clone();
         Trial::ignorable_test(name, move || case.attempt(target)).with_kind(target.to_string())

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tensor_core::{Cpu, Device, Result};
+use tensor_core::{Cpu, Device, Isa, Result, bail};
 use tensor_cuda::__private::THREADS;
 use tensor_cuda::Cuda;
 use tensor_testkit::{Probe, TestDevice};
@@ -11,8 +11,8 @@ use tensor_testkit::{Probe, TestDevice};
 /// A backend, of which a case opens as many devices as it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
-    /// The CPU, on several threads.
-    Cpu,
+    /// The CPU, on several threads, with the kernels of this instruction set.
+    Cpu(Isa),
     /// The strict device of `tensor-testkit`.
     Test,
     /// The CUDA device with this ordinal, which may be the simulator's.
@@ -25,9 +25,35 @@ pub(crate) fn host() -> Device {
 }
 
 impl Target {
+    /// The CPU with each instruction set, whether or not this processor has it.
+    pub const CPUS: [Target; 5] = [
+        Target::Cpu(Isa::Portable),
+        Target::Cpu(Isa::Neon),
+        Target::Cpu(Isa::Avx2),
+        Target::Cpu(Isa::Avx512),
+        Target::Cpu(Isa::Avx512Bf16),
+    ];
+
     /// A new device, whose counters nothing else moves.
     pub fn open(self) -> Result<Device> {
         Ok(self.open_probed(None)?.0)
+    }
+
+    /// A CPU device with `threads` threads. If the target [has the CPU's
+    /// kernels](Target::has_the_cpus_kernels), this device has the same ones.
+    pub(crate) fn host_with(self, threads: usize) -> Result<Device> {
+        let isa = if let Target::Cpu(isa) = self { isa } else { Isa::best() };
+        Cpu::builder().max_isa(isa).threads(threads).build()
+    }
+
+    /// Whether the target runs the CPU's kernels, and so must give the CPU's bits for every op.
+    pub(crate) fn has_the_cpus_kernels(self) -> bool {
+        matches!(self, Target::Cpu(_) | Target::Test)
+    }
+
+    /// Whether the target's memory is the host's.
+    pub(crate) fn is_cpu(self) -> bool {
+        matches!(self, Target::Cpu(_))
     }
 
     /// A new device that holds at most `bytes`.
@@ -39,8 +65,9 @@ impl Target {
     pub(crate) fn open_probed(self, limit: Option<usize>) -> Result<(Device, Option<Probe>)> {
         let limit = limit.into_iter();
         Ok(match self {
-            Target::Cpu => {
-                (limit.fold(Cpu::builder().threads(3), |b, n| b.memory_limit(n)).build()?, None)
+            Target::Cpu(isa) => {
+                let builder = Cpu::builder().max_isa(isa).threads(3);
+                (limit.fold(builder, |b, n| b.memory_limit(n)).build()?, None)
             }
             Target::Test => {
                 let device = limit.fold(TestDevice::builder(), |b, n| b.memory_limit(n)).build();
@@ -56,9 +83,10 @@ impl Target {
     /// What the hardware calls itself. Fails if there is no such device.
     pub fn product_name(self) -> Result<String> {
         Ok(match self {
-            Target::Cpu => {
-                format!("this processor, with {}", host().as_cpu().expect("it is a CPU").isa())
+            Target::Cpu(isa) if Isa::available().any(|available| available == isa) => {
+                format!("this processor, with {isa}")
             }
+            Target::Cpu(isa) => bail!(Unsupported, "{self}: this processor lacks {isa}"),
             Target::Test => "the test device".into(),
             Target::Cuda(ordinal) => tensor_cuda::properties(ordinal)?.name,
         })
@@ -104,7 +132,7 @@ impl Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Target::Cpu => f.write_str("cpu"),
+            Target::Cpu(isa) => write!(f, "cpu:{isa}"),
             Target::Test => f.write_str("test"),
             Target::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
         }
@@ -116,10 +144,13 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Target, String> {
         match (text, text.strip_prefix("cuda:").map(str::parse)) {
-            ("cpu", _) => Ok(Target::Cpu),
+            ("cpu", _) => Ok(Target::Cpu(Isa::best())),
             ("test", _) => Ok(Target::Test),
             (_, Some(Ok(ordinal))) => Ok(Target::Cuda(ordinal)),
-            _ => Err("a device is cpu, test or cuda:N".into()),
+            _ => Target::CPUS.into_iter().find(|cpu| cpu.to_string() == text).ok_or_else(|| {
+                let cpus = Target::CPUS.map(|cpu| cpu.to_string()).join(", ");
+                format!("a device is cpu, test, cuda:N or one of {cpus}")
+            }),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The suite on the CPU and the test device, and the checks of the program that runs it.
+//! The suite on each instruction set and the test device, and the checks of its program.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,7 +9,7 @@ use tensor_conformance::{Target, sources, trials};
 use tensor_core::{Device, ErrorKind};
 
 fn main() -> ExitCode {
-    let mut all = Vec::from_iter([Target::Cpu, Target::Test].into_iter().flat_map(trials));
+    let mut all = Vec::from_iter(Target::CPUS.into_iter().chain([Target::Test]).flat_map(trials));
     all.extend([
         Trial::test("the_suite_passes", on_cuda).with_kind("cuda:0").with_ignored_flag(true),
         Trial::ignorable_test("with_no_driver_cuda_is_an_error_and_the_cpu_works", no_driver),
@@ -44,8 +44,12 @@ fn no_driver() -> Result<Completion, Failed> {
 fn wrong_device() -> Result<(), Failed> {
     let refusals = [
         ("--device cuda:9999", "cuda:9999: "),
-        ("--device cpu --require-gpu", "cpu is not a GPU"),
-        ("--device gpu", "a device is cpu, test or cuda:N"),
+        ("--device cpu --require-gpu", "is not a GPU"),
+        ("--device gpu", "a device is cpu, test, cuda:N or one of cpu:portable, "),
+        (
+            if cfg!(target_arch = "aarch64") { "--device cpu:avx2" } else { "--device cpu:neon" },
+            "lacks",
+        ),
     ];
     for (args, message) in refusals {
         let output = program(args).output()?;

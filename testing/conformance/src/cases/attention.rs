@@ -11,7 +11,7 @@ use crate::compare::{FLOATS, Near, assert_near, total, working_epsilon};
 use crate::placed::{Form, Placed, Placer, Rng, UNIT, any_size, pick};
 
 cases! {
-    Nothing => [
+    EachIsa => [
         random_shapes_match_f64 for FLOATS,
         long_and_wide_operands_match_f64 for FLOATS,
         masked_keys_are_ignored_and_rows_with_none_are_zero for FLOATS,

@@ -10,7 +10,7 @@ use crate::compare::{FLOATS, Near, assert_near, assert_same, rounded, total, wor
 use crate::placed::{Form, Placer, Rng, UNIT, Values, any_shape, pick};
 
 cases! {
-    Nothing => [
+    EachIsa => [
         addition_rounds_once for FLOATS,
         integer_addition_wraps,
         gelu_is_the_erf_form for FLOATS,

@@ -13,7 +13,7 @@ use crate::compare::{FLOATS, TYPES, assert_same};
 use crate::placed::{Form, Placed, Placer, Rng, UNIT, UNWRITTEN, any_shape, pick, run};
 
 cases! {
-    Nothing => [
+    EachIsa => [
         random_ones_give_the_bits_of_one_function_at_a_time for TYPES,
         the_most_values_can_be_alive_at_once for FLOATS,
     ];

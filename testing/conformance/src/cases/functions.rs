@@ -14,7 +14,7 @@ use crate::placed::{Form, Placed, Placer, Rng, UNWRITTEN, pick, run};
 use crate::target::{Target, host};
 
 cases! {
-    Nothing => [
+    EachIsa => [
         on_floats_match_f64 for FLOATS,
         on_integers_wrap for [DType::I32, DType::I64, DType::U8, DType::U32, DType::Bool],
         exact_ones_give_the_cpus_bits for TYPES,

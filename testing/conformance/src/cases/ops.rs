@@ -38,11 +38,6 @@ fn give_the_cpus_result_with_no_transfer(target: Target, dtype: DType) -> Result
     }
 }
 
-/// Whether it runs the CPU's kernels, and so must give its bits for every op.
-fn has_the_cpus_kernels(target: Target) -> bool {
-    matches!(target, Target::Cpu | Target::Test)
-}
-
 /// What another order of summation may give in place of the CPU's `value`, among results of up to
 /// `largest`. Either side may have been rounded the other way.
 fn like(dtype: DType, value: f64, largest: f64) -> Near {
@@ -55,7 +50,7 @@ fn largest(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn agree<T: Element>(target: Target, ops: Vec<Op<T>>) -> Result<()> {
-    let (host, (device, probe)) = (host(), target.open_probed(None)?);
+    let (host, (device, probe)) = (target.host_with(1)?, target.open_probed(None)?);
     let untouched = doubles(canvas::<T>(&host))?;
     let crossings = || {
         let [uploads, _, downloads, _] = traffic(&device);
@@ -76,12 +71,12 @@ fn agree<T: Element>(target: Target, ops: Vec<Op<T>>) -> Result<()> {
             op(&Inputs::new(&host, None), window(&mut here, layout)?).expect(case);
             let (inputs, [uploads, downloads]) = (Inputs::new(&device, None), crossings());
             op(&inputs, window(&mut there, layout)?).expect(case);
-            let asked = if target == Target::Cpu { 0 } else { inputs.uploaded.get() };
+            let asked = if target.is_cpu() { 0 } else { inputs.uploaded.get() };
             assert_eq!(crossings(), [uploads + asked, downloads], "{case}: transfers");
 
             let want = doubles(&here)?;
             assert!(want != untouched && !want.iter().any(|x| x.is_nan()), "{case}: unwritten");
-            if has_the_cpus_kernels(target) || EXACT.contains(name) || !T::DTYPE.is_float() {
+            if target.has_the_cpus_kernels() || EXACT.contains(name) || !T::DTYPE.is_float() {
                 assert_same(&bits(&there)?, &bits(&here)?, case);
             } else {
                 let written = want.iter().zip(&untouched).filter(|(new, old)| new != old);
@@ -109,7 +104,7 @@ fn allocating_forms_stay_on_the_device(target: Target) -> Result<()> {
     for (index, (got, want)) in results.iter().zip(allocated(&host())?).enumerate() {
         let case = &format!("result {index}");
         assert_eq!((got.device(), got.shape()), (&device, want.shape()), "{case}");
-        if has_the_cpus_kernels(target) {
+        if target.has_the_cpus_kernels() {
             assert_same(&bits(got)?, &bits(want)?, case);
             continue;
         }

@@ -11,7 +11,7 @@ use crate::compare::{Near, TYPES, assert_near, assert_same, total, working_epsil
 use crate::placed::{Form, Placed, Placer, Rng, UNWRITTEN, any_shape, run};
 
 cases! {
-    Nothing => [over_any_axes for TYPES, over_few_long_rows for TYPES];
+    EachIsa => [over_any_axes for TYPES, over_few_long_rows for TYPES];
 }
 
 fn taking(dtype: DType) -> &'static [Reduction] {

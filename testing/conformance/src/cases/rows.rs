@@ -10,7 +10,7 @@ use crate::compare::{FLOATS, Near, assert_near, assert_same, total, working_epsi
 use crate::placed::{Form, Placed, Placer, Rng, UNIT, Values, any_shape, pick, run};
 
 cases! {
-    Nothing => [
+    EachIsa => [
         softmax_matches_f64 for FLOATS,
         mean_matches_f64 for FLOATS,
         layer_norm_matches_f64 for FLOATS,

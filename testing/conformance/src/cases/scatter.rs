@@ -10,7 +10,7 @@ use crate::compare::{TYPES, assert_same, rounded};
 use crate::placed::{Form, Placer, Rng, Values, any_shape, pick, run};
 
 cases! {
-    Nothing => [
+    EachIsa => [
         repeats_add_in_order_and_round_once for TYPES[..8].iter().copied(),
         a_bad_index_is_named_and_nothing_is_written,
         a_zero_divisor_is_found_and_nothing_is_written for [DType::I32, DType::I64, DType::U8, DType::U32],

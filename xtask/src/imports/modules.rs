@@ -138,8 +138,7 @@ impl Module {
         let (path, rest) =
             split_path(tree.split_first().filter(|x| is(x.0, "$")).map_or(tree, |x| x.1));
         let mut path = [prefix, &path].concat();
-        path.pop_if(|last| last == "self" && !prefix.is_empty());
-        let Some(last) = path.last().cloned() else { return };
+        let Some(last) = path.iter().rfind(|segment| *segment != "self").cloned() else { return };
         match rest.last() {
             Some(Group(branches)) => {
                 let branches = Vec::from_iter(branches.stream());

@@ -1,34 +1,14 @@
 //! What products allocate, by the device's count and by the global allocator's.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 use tensor_blas::{Activation, Matmul, PackedWeights, Plan, PlanCache, matmul, matmul_into};
 use tensor_core::{Cpu, Device, Element, Float, Scratch, Tensor, View, bf16, f16};
-
-static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it passes every call on to the system allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.fetch_add(1, SeqCst);
-        // SAFETY: the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, ptr: *mut u8, layout: Layout) {
-        // SAFETY: the same contract.
-        unsafe { System.dealloc(ptr, layout) }
-    }
-}
+use tensor_testkit::CountingHeap;
 
 #[global_allocator]
-static HEAP: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 fn cpu(threads: usize) -> Device {
     Cpu::builder().threads(threads).build().unwrap()
@@ -65,7 +45,7 @@ fn planned_runs() {
         let mut scratch =
             Scratch::new(&device, plain.scratch_bytes().max(layer.scratch_bytes())).unwrap();
 
-        let before = (ALLOCATIONS.load(SeqCst), device.stats().allocations);
+        let before = (CountingHeap::allocations(), device.stats().allocations);
         for pause in [0, 0, 2, 0] {
             // Long enough for the helpers to fall asleep.
             std::thread::sleep(std::time::Duration::from_millis(pause));
@@ -78,10 +58,10 @@ fn planned_runs() {
             plain.run(&a, w.t(), &mut c, &mut scratch).unwrap();
             plain.run(&a, w.t(), turned.view_mut().t(), &mut scratch).unwrap();
         }
-        let after = (ALLOCATIONS.load(SeqCst), device.stats().allocations);
+        let after = (CountingHeap::allocations(), device.stats().allocations);
         assert_eq!(after, before, "{} {m} x {k} x {n} on {threads} threads", T::DTYPE);
         assert_eq!(c, matmul(&a, w.t()).unwrap());
-        assert!(ALLOCATIONS.load(SeqCst) > after.0, "the allocator does not count");
+        assert!(CountingHeap::allocations() > after.0, "the allocator does not count");
         assert_eq!(PlanCache::of(&device).stats().misses, 0);
     }
     for threads in [1, 2] {

@@ -1,37 +1,14 @@
 //! Binding and running leave the heap and the device alone, from the first run on. The count covers
 //! every thread, so this file has no harness.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
 use tensor_core::{Cpu, Device, Result, Tensor};
+use tensor_fixtures::decoder::Decoder;
+use tensor_fixtures::random_graph::Model;
 use tensor_graph::{Context, Module, Program};
-
-#[allow(dead_code, reason = "the comparison with eager ops allocates")]
-mod decoder;
-#[allow(dead_code, reason = "the comparison with eager ops allocates")]
-mod program;
-
-static BLOCKS: AtomicUsize = AtomicUsize::new(0);
-
-struct Counting;
-
-// SAFETY: it only counts, and leaves the work to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        BLOCKS.fetch_add(1, SeqCst);
-        // SAFETY: the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
-}
+use tensor_testkit::CountingHeap;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 /// `work` gets a new context, on a device that has run nothing.
 fn assert_quiet(
@@ -41,7 +18,7 @@ fn assert_quiet(
 ) -> Result<()> {
     for threads in [1, 2] {
         let device = Cpu::builder().threads(threads).build()?;
-        let count = || (BLOCKS.load(SeqCst), device.stats().allocations);
+        let count = || (CountingHeap::allocations(), device.stats().allocations);
         let (program, start) = (program.to_device(&device)?, count());
         let mut context = program.context()?;
         let ready = count();
@@ -55,7 +32,7 @@ fn assert_quiet(
 
 fn random_graphs(host: &Device) -> Result<()> {
     (0..tensor_testkit::cases(80) as u64).try_for_each(|seed| {
-        let model = program::Model::random(seed, host, seed % 8 == 0)?;
+        let model = Model::random(seed, host, seed % 8 == 0)?;
         let requests = model.requests(host, 6)?;
         assert_quiet(&format!("seed {seed}"), &model.module.compile(host)?, |context| {
             requests.iter().try_for_each(|request| request.run(context).map(drop))
@@ -64,7 +41,7 @@ fn random_graphs(host: &Device) -> Result<()> {
 }
 
 fn a_decoder(host: &Device) -> Result<()> {
-    let (decoder, module) = decoder::Decoder::new(host)?;
+    let (decoder, module) = Decoder::new(host)?;
     assert_quiet("the decoder", &module.compile(host)?, |context| {
         (0..=250).try_for_each(|past| decoder.step(context, past, &[7; 6][..past % 7]).map(drop))
     })

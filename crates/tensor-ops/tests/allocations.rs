@@ -1,31 +1,11 @@
 //! Once a device has its work memory, an op into a destination leaves the heap alone.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use tensor_core::{Cpu, Result, Tensor};
 use tensor_ops::*;
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: the system's allocator does the work.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
-        // SAFETY: the same contract.
-        unsafe { System.dealloc(memory, layout) }
-    }
-}
+use tensor_testkit::CountingHeap;
 
 #[global_allocator]
-static ALLOCATOR: Counting = Counting;
+static HEAP: CountingHeap = CountingHeap;
 
 #[test]
 fn a_repeated_op_allocates_nothing() -> Result<()> {
@@ -33,8 +13,7 @@ fn a_repeated_op_allocates_nothing() -> Result<()> {
     let x = Tensor::from_fn(&cpu, [40, 40], |i| (i[0] * i[1] % 7) as f32)?;
     let indices = Tensor::from_fn(&cpu, [40], |i| i[0] as u32 / 2)?;
     let mut out = x.try_clone()?;
-    let mut count = || -> Result<usize> {
-        let before = ALLOCATIONS.get();
+    let mut run_ops = || -> Result<()> {
         for x in [x.view(), x.t()] {
             let row = x.select(0, 1)?;
             add_into(x, row, &mut out)?;
@@ -54,7 +33,11 @@ fn a_repeated_op_allocates_nothing() -> Result<()> {
             rotary_into(x, x.slice(1, ..9)?, row.slice(0, ..9)?, Pairing::Halves, &mut out)?;
             Attention::new(x, x, x).causal().run_into(&mut out)?;
         }
-        Ok(ALLOCATIONS.get() - before)
+        Ok(())
+    };
+    let mut count = || {
+        let (outcome, heap) = CountingHeap::measure(&mut run_ops);
+        outcome.map(|()| heap.allocations)
     };
     assert!(count()? > 0);
     assert_eq!(count()?, 0);

@@ -10,6 +10,7 @@
 //! - Its [`Probe`] counts calls and makes them fail. A failing call spoils its destination.
 //!
 //! A [`Sweep`] makes each call of a scenario fail in turn, and [`mutants()`] feeds a parser.
+//! [`CountingHeap`] and [`HostHeap`] are the global allocators of all tests that need one.
 //!
 //! ```
 //! use tensor_core::{ErrorKind, Tensor};
@@ -25,6 +26,7 @@
 
 #[cfg(doctest)]
 mod compile_fail;
+mod counting;
 mod device;
 #[cfg(unix)]
 mod fork;
@@ -38,6 +40,7 @@ mod sweep;
 
 use tensor_core::{ErrorKind, Result};
 
+pub use counting::{CountingHeap, HeapUse};
 pub use device::{TestDevice, TestDeviceBuilder};
 #[cfg(unix)]
 pub use fork::in_forked_child;

@@ -2,10 +2,10 @@
 
 use tensor_core::ErrorKind::*;
 use tensor_core::{Result, View};
+use tensor_fixtures::random_graph::Model;
 use tensor_graph::{Compiler, Offload};
 use tensor_testkit::{Call, TestDevice, fails};
 
-use crate::program::Model;
 use crate::{call, cpu, module_of};
 
 #[test]

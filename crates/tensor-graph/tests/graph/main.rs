@@ -1,15 +1,11 @@
 //! Modules, programs and contexts, through the public API.
 
 mod custom;
-#[path = "../decoder/mod.rs"]
-mod decoder;
 mod errors;
 mod failures;
 mod inspecting;
 mod long;
 mod passes;
-#[path = "../program/mod.rs"]
-mod program;
 mod random;
 mod sharing;
 mod sizes;
@@ -17,6 +13,10 @@ mod states;
 
 use tensor_core::{Cpu, Device, Result, Tensor, View};
 use tensor_graph::{Context, Function, Module, Value};
+use tensor_testkit::CountingHeap;
+
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap;
 
 fn cpu(threads: usize) -> Device {
     Cpu::builder().threads(threads).build().unwrap()

@@ -1,11 +1,11 @@
 //! Random graphs against eager execution.
 
 use tensor_core::{Device, Result};
+use tensor_fixtures::random_graph::Model;
 use tensor_graph::{Compiler, Offload, Pass};
 use tensor_testkit::TestDevice;
 
 use crate::cpu;
-use crate::program::Model;
 
 /// `GRAPH_SEEDS=START..END` tries others.
 fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {

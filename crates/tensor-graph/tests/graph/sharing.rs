@@ -3,10 +3,10 @@
 use std::sync::Barrier;
 
 use tensor_core::{Device, Result, Tensor};
+use tensor_fixtures::random_graph::Model;
 use tensor_graph::{Compiler, Context, CustomOp, Dim, Module, Pass, Profile, Program, Type, Value};
 use tensor_testkit::TestDevice;
 
-use crate::program::Model;
 use crate::{call, counting, cpu, module_of};
 
 /// `x * w`, where `w` is `[1, 2]`.

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use tensor_core::ErrorKind::{self, OutOfBounds, Overflow, Shape, Unsupported};
 use tensor_core::{DType, Result, View};
 use tensor_graph::{Compiler, Dim, Module, Pairing};
-use tensor_testkit::fails;
+use tensor_testkit::{CountingHeap, fails};
 
 use crate::{call, counting, cpu, module_of};
 
@@ -70,9 +70,9 @@ fn modules_with_new_bounds_leave_no_memory_behind() {
         module.into_program(&device).map(drop)
     };
     serve(100).unwrap();
-    let heap = allocation_counter::measure(|| (101..300).try_for_each(serve).unwrap());
-    assert!(heap.bytes_total > 0);
-    assert_eq!(heap.bytes_current, 0);
+    let ((), heap) = CountingHeap::measure(|| (101..300).try_for_each(serve).unwrap());
+    assert!(heap.allocations > 0);
+    assert_eq!(heap.live_bytes, 0);
 }
 
 #[test]

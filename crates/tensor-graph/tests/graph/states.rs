@@ -1,10 +1,10 @@
 //! Values that last from one run to the next.
 
 use tensor_core::{DType, Result, View};
+use tensor_fixtures::decoder::Decoder;
 use tensor_graph::{Compiler, Context, Dim, Module, Offload, Value};
 use tensor_testkit::TestDevice;
 
-use crate::decoder::Decoder;
 use crate::{call, cpu, module_of};
 
 #[test]

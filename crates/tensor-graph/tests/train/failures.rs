@@ -4,10 +4,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tensor_core::{DType, Device, ErrorKind, Result, View, with_float};
+use tensor_fixtures::block::WORDS;
 use tensor_graph::{AdamW, CustomOp, Module, Offload, Parameters, Sgd, Trainer, Training, Type};
 use tensor_testkit::{Call, TestDevice};
 
-use crate::block::WORDS;
 use crate::store::scalars;
 use crate::{SMALL, assert_close, cpu, fails, full_training, minimise, saved, start, values};
 

@@ -1,6 +1,5 @@
 //! Gradients and training, through the public API.
 
-mod block;
 mod checkpoints;
 mod differences;
 mod errors;
@@ -9,14 +8,19 @@ mod failures;
 mod halves;
 mod handover;
 mod memory;
+#[cfg(target_os = "linux")]
+mod pages;
 mod pytorch;
 mod rules;
 mod store;
 
 use tensor_core::{Cpu, DType, Device, Error, ErrorKind, Result};
+use tensor_fixtures::block::{Block, Sizes, elements};
 use tensor_graph::{AdamW, Function, Module, Optimizer, Parameters, Trainer, Training, Value};
+use tensor_testkit::CountingHeap;
 
-use block::{Block, Sizes, elements};
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap;
 
 const SMALL: Sizes = Sizes { batch: 3, tokens: 5, width: 8 };
 

@@ -3,7 +3,7 @@
 use tensor_core::{DType, Device, Result};
 use tensor_graph::{AdamW, Compiler, Module, Offload, Optimizer, Parameters, Pass, Sgd, Training};
 use tensor_rand::{Generator, Init, Normal};
-use tensor_testkit::TestDevice;
+use tensor_testkit::{CountingHeap, TestDevice};
 
 use crate::{Block, SMALL, Sizes, cpu, full_training, saved};
 
@@ -111,14 +111,14 @@ fn no_step_touches_the_heap() -> Result<()> {
     for program in [block.compile(&training, &device)?, block.squeeze(&training, &device)?] {
         let to = Offload::Folder(folder.path().into());
         let mut trainer = program.start_with_offload(block.store.clone(), to)?;
-        assert!(allocation_counter::measure(|| drop(block.store.clone())).count_total > 0);
+        assert!(CountingHeap::measure(|| block.store.clone()).1.allocations > 0);
         for step in 0..4 {
             block.feed(&mut trainer)?;
-            let heap = allocation_counter::measure(|| {
+            let ((), heap) = CountingHeap::measure(|| {
                 trainer.set_learning_rate(0.01 / f64::from(step + 1)).unwrap();
                 trainer.step().unwrap().get::<f32>("loss").unwrap();
             });
-            assert_eq!(heap.count_total, 0, "step {step}");
+            assert_eq!(heap.allocations, 0, "step {step}");
         }
     }
     Ok(())

@@ -6,8 +6,7 @@ use serde_json::json;
 use tensor_core::{ErrorKind, Result};
 use tensor_io::{Npy, Safetensors};
 
-use crate::heap::in_small_blocks;
-use crate::{assert_fails, cpu, file_of, forge};
+use crate::{assert_fails, cpu, file_of, forge, in_small_blocks};
 
 type Open = fn(&Path) -> Result<()>;
 

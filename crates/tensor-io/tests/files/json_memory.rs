@@ -3,9 +3,9 @@
 use std::fs;
 
 use tensor_io::Safetensors;
+use tensor_testkit::CountingHeap;
 
 use crate::forge;
-use crate::heap::peak_of;
 
 /// Just past a power of two, where a list that doubles has the most room to spare.
 const COUNT: usize = (1 << 14) + 1;
@@ -20,7 +20,8 @@ fn assert_in_proportion(name: &str, bytes: &[u8], opens: bool) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     fs::write(&path, bytes).unwrap();
-    let (opened, peak) = peak_of(|| Safetensors::open(&path).map(drop));
+    let (opened, heap) = CountingHeap::measure(|| Safetensors::open(&path).map(drop));
+    let peak = heap.peak_bytes;
     let start = bytes[..60].escape_ascii();
     assert_eq!(opened.is_ok(), opens, "{opened:?} for {start}");
     assert!(peak < 7 * bytes.len(), "{peak} bytes for {}: {start}", bytes.len());

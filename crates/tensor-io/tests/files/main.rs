@@ -4,7 +4,6 @@ mod bad_input;
 mod changed;
 mod convert;
 mod forge;
-mod heap;
 mod json_memory;
 mod load;
 mod malformed;
@@ -32,6 +31,24 @@ use std::process::Command;
 
 use tempfile::NamedTempFile;
 use tensor_core::{Cpu, Device, ErrorKind, Result};
+use tensor_testkit::CountingHeap;
+
+#[global_allocator]
+static HEAP: CountingHeap = CountingHeap;
+
+/// Panics if `action` asks for a block of more than 256 KiB, whether or not it gets one.
+#[track_caller]
+fn in_small_blocks<R>(action: impl FnOnce() -> R) -> R {
+    let (result, heap) = CountingHeap::measure(action);
+    assert!(heap.largest_block <= 256 << 10, "{} bytes were asked for", heap.largest_block);
+    result
+}
+
+#[test]
+#[should_panic = "300000 bytes"]
+fn a_large_block_is_noticed() {
+    in_small_blocks(|| std::hint::black_box(vec![0u8; 300_000]));
+}
 
 /// A device whose counters no other test moves.
 fn cpu() -> Device {

@@ -8,8 +8,7 @@ use tensor_core::{AnyTensor, Result, Tensor};
 use tensor_io::{Npy, Safetensors};
 use tensor_testkit::mutants;
 
-use crate::heap::in_small_blocks;
-use crate::{cpu, forge};
+use crate::{cpu, forge, in_small_blocks};
 
 const ROUNDS: usize = 1500;
 const TOKENS: &[&[u8]] = &[

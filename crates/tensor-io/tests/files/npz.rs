@@ -8,8 +8,7 @@ use tensor_io::{Npz, NpzWriter};
 use tensor_testkit::{Call, TestDevice};
 
 use crate::forge::{Member, npy, npy_with, zip};
-use crate::heap::in_small_blocks;
-use crate::{assert_fails, cpu, file_of, names_in};
+use crate::{assert_fails, cpu, file_of, in_small_blocks, names_in};
 
 fn bytes(name: &'static str, deflated: bool, elements: &[u8]) -> Member {
     Member::new(name, deflated, &npy("'|u1'", &format!("({},)", elements.len()), elements))

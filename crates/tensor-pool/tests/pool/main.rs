@@ -8,8 +8,6 @@ mod idle_pages;
 mod lending;
 mod offload;
 mod planners;
-#[path = "../program/mod.rs"]
-mod program;
 mod requests;
 #[cfg(target_os = "linux")]
 mod swap_file;

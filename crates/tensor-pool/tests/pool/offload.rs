@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use tensor_core::{Device, ErrorKind::*, Result, Tensor};
 use tensor_fill::fill;
+use tensor_fixtures::pool_program;
 use tensor_pool::{Greedy, Lifespan::*, Offload, Pool, Requests};
 use tensor_testkit::{Call, TestDevice, fails};
 
-use crate::{add, cpu, crowded, program};
+use crate::{add, cpu, crowded};
 
 #[test]
 fn random_programs_give_the_values_of_separate_tensors() -> Result<()> {
@@ -22,7 +23,7 @@ fn random_programs_give_the_values_of_separate_tensors() -> Result<()> {
         } else {
             Offload::Folder(folder.path().into())
         };
-        offloaded += usize::from(program::check(seed, &device, &cpu(), to)?);
+        offloaded += usize::from(pool_program::check(seed, &device, &cpu(), to)?);
     }
     assert!((3 * count..7 * count).contains(&(8 * offloaded)), "{offloaded} programs offloaded");
     Ok(())

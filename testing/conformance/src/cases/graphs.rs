@@ -1,18 +1,12 @@
 //! Compiled graphs, against the eager ops.
 
 use tensor_core::Result;
+use tensor_fixtures::decoder::{self, Decoder};
+use tensor_fixtures::random_graph::Model;
 use tensor_graph::{Compiler, Offload};
 
 use crate::compare::traffic;
 use crate::target::{Target, host};
-
-#[path = "../../../../crates/tensor-graph/tests/decoder/mod.rs"]
-mod decoder;
-#[path = "../../../../crates/tensor-graph/tests/program/mod.rs"]
-mod program;
-
-use decoder::Decoder;
-use program::Model;
 
 cases! {
     Nothing => [

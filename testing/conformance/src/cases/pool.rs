@@ -1,12 +1,10 @@
 //! A pool whose arena is on the device, against separate tensors on the host.
 
 use tensor_core::Result;
+use tensor_fixtures::pool_program;
 use tensor_pool::Offload;
 
 use crate::target::{Target, host};
-
-#[path = "../../../../crates/tensor-pool/tests/program/mod.rs"]
-mod program;
 
 cases! {
     Nothing => [random_programs_agree_when_offloaded_to for ["the_host", "a_file", "a_twin"]];
@@ -20,7 +18,7 @@ fn random_programs_agree_when_offloaded_to(target: Target, place: &str) -> Resul
             "a_twin" => Offload::Device(target.open()?),
             _ => Offload::Folder(folder.path().into()),
         };
-        offloaded += usize::from(program::check(seed, &target.open()?, &host(), to)?);
+        offloaded += usize::from(pool_program::check(seed, &target.open()?, &host(), to)?);
     }
     assert!(offloaded >= 4, "only {offloaded} programs offloaded");
     Ok(())

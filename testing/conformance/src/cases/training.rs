@@ -3,15 +3,11 @@
 use std::fs;
 
 use tensor_core::{DType, Device, Result};
+use tensor_fixtures::block::{Block, Sizes, elements};
 use tensor_graph::{AdamW, Offload, Trainer, Training};
 
 use crate::compare::{FLOATS, Near, assert_near, assert_same, epsilon, traffic};
 use crate::target::{Target, host};
-
-#[path = "../../../../crates/tensor-graph/tests/train/block.rs"]
-mod block;
-
-use block::{Block, Sizes, elements};
 
 cases! {
     Nothing => [

@@ -1,6 +1,9 @@
 //! Whole programs.
 
-use tensor_core::{DType, Result, with_float};
+use tensor_blas::{Matmul, matmul, matmul_into};
+use tensor_core::{DType, Result, Scratch, SharedTensor, Tensor, Uninit, with_float};
+use tensor_fill::{fill, ones};
+use tensor_rand::{Generator, Normal, Uniform};
 
 use crate::compare::{FLOATS, Near, assert_near, doubles, epsilon, traffic};
 use crate::target::{Target, host};
@@ -8,25 +11,46 @@ use crate::{EncoderSizes, encoder};
 
 cases! {
     Nothing => [
-        first_use_runs_with_only_its_device_changed,
+        the_calls_of_first_use_work_on_any_device,
         an_encoder_gives_the_cpus_result for FLOATS,
     ];
 }
 
-mod first_use {
-    include!(concat!(env!("OUT_DIR"), "/first_use.rs"));
+/// Makes each call that `tests/first_use.rs` makes on the CPU. It reads its device's counters, so no
+/// other case allocates on the process-wide CUDA device.
+fn the_calls_of_first_use_work_on_any_device(target: Target) -> Result<()> {
+    let device = &target.ordinal().map_or_else(|| target.open(), tensor_cuda::device)?;
+    let rows = Tensor::from_slice(device, [2, 3], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+    let square = matmul(&rows, rows.t())?;
+    assert_eq!((square.shape(), square.to_vec()?), (&[2, 2][..], vec![14.0, 32.0, 32.0, 77.0]));
+    let repeated = rows.view().slice(1, 0..1)?.permute([1, 0])?.broadcast_to([4, 1, 2])?;
+    let batched = matmul(repeated, &square)?;
+    assert_eq!((batched.shape(), batched.to_vec()?), (&[4, 1, 2][..], [142.0, 340.0].repeat(4)));
 
-    thread_local!(static DEVICE: std::cell::Cell<Option<Device>> = const { std::cell::Cell::new(None) });
+    let mut copy = rows.clone();
+    fill(copy.view_mut().slice(0, 0..1)?, 0.0)?;
+    assert_eq!((copy.to_vec()?, rows.get([0, 0])?), (vec![0.0, 0.0, 0.0, 4.0, 5.0, 6.0], 1.0));
+    Generator::new(7).fill(&mut copy, Uniform::new(-1.0, 1.0)?)?;
 
-    pub fn run_on(device: Device) -> Result<()> {
-        DEVICE.set(Some(device));
-        main()
-    }
-}
+    let draw = |on| Generator::new(42).tensor(on, [1536, 384], Normal::new(0.0, 0.02)?);
+    let home = host();
+    let (weights, on_host): (Tensor<f32>, Tensor<f32>) = (draw(device)?, draw(&home)?);
+    assert_eq!(weights.to_vec()?, on_host.to_vec()?);
 
-/// It reads its device's counters, so no other case allocates on the process-wide CUDA device.
-fn first_use_runs_with_only_its_device_changed(target: Target) -> Result<()> {
-    first_use::run_on(target.ordinal().map_or_else(|| target.open(), tensor_cuda::device)?)
+    let input = ones::<f32>(device, [128, 384])?;
+    let mut output: Tensor<f32> =
+        matmul_into(&input, weights.t(), Uninit::new(device, [128, 1536])?)?;
+    let plan = Matmul::new(&input, weights.t()).plan()?;
+    let mut scratch = Scratch::new(device, plan.scratch_bytes())?;
+    let allocations = device.stats().allocations;
+    plan.run(&input, weights.t(), &mut output, &mut scratch)?;
+    assert_eq!(device.stats().allocations, allocations);
+
+    let mut shared = SharedTensor::<f32>::new([2, 3])?;
+    shared.read(device).expect_err("nothing has written it");
+    fill(shared.write_only(device)?, 1.5)?;
+    assert_eq!(shared.read(device)?.to_vec()?, vec![1.5; 6]);
+    Ok(())
 }
 
 /// The CPU's result is in f64, so this is a check of the CPU's other types too.

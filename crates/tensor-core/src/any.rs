@@ -4,9 +4,11 @@ use std::fmt;
 
 use crate::backend::{Layout, RawView};
 use crate::buffer::Buffer;
-use crate::{DType, Device, Element, Result, Tensor, Uninit, View, ViewMut, bail, copy};
+use crate::error::or_panic;
+use crate::transfer::copy_elements;
+use crate::{DType, Device, Element, Result, View, ViewMut, bail};
 
-/// A [`Tensor`] whose element type is a value, as in a file. Make one with `From`.
+/// A [`Tensor`](crate::Tensor) whose element type is a value, as in a file. Make one with `From`.
 ///
 /// ```
 /// use tensor_core::{AnyTensor, DType, Device, Tensor};
@@ -19,7 +21,7 @@ use crate::{DType, Device, Element, Result, Tensor, Uninit, View, ViewMut, bail,
 /// ```
 pub struct AnyTensor {
     pub(crate) buffer: Buffer,
-    /// Packed, and within the buffer.
+    /// The layout is packed, and lies within the buffer.
     pub(crate) layout: Layout,
     pub(crate) dtype: DType,
 }
@@ -53,8 +55,8 @@ impl AnyTensor {
         RawView::new(self.buffer.ptr(), self.dtype, &self.layout, self.device())
     }
 
-    /// For weights, whose size is not asked for again soon: the allocator would keep their pages as
-    /// resident holes in its heap.
+    /// Makes the tensor's pages go back to the system when it is dropped. That suits weights, whose
+    /// size is not asked for again soon, so that the allocator would keep them resident as holes.
     #[doc(hidden)]
     pub fn return_pages_on_drop(&mut self) {
         self.buffer.returns_pages = true;
@@ -76,25 +78,12 @@ impl AnyTensor {
         Ok(unsafe { ViewMut::new(ptr, layout, device) })
     }
 
-    /// The same tensor with its type. Fails, and gives itself back, if the elements are not `T`.
-    #[allow(clippy::result_large_err, reason = "the error is the tensor, which must not be lost")]
-    pub fn downcast<T: Element>(self) -> Result<Tensor<T>, AnyTensor> {
-        if self.dtype == T::DTYPE { Ok(Tensor::typed(self)) } else { Err(self) }
-    }
-
-    /// A new tensor with each element [cast](Element::cast) to `T`. Fails if the device is out of
-    /// memory.
-    pub fn convert<T: Element>(&self) -> Result<Tensor<T>> {
-        // SAFETY: the tensor is written, and borrowed for the call.
-        unsafe { copy::copy("convert", self.as_raw(), Uninit::new(self.device(), self.shape())?) }
-    }
-
     /// A copy on `device`. Fails if that is out of memory or the transfer fails.
     pub fn to_device(&self, device: &Device) -> Result<AnyTensor> {
         // SAFETY: `self` is written, and the new tensor is returned only once it is too.
         unsafe {
             let new = AnyTensor::unwritten(device, self.dtype, self.shape())?;
-            copy::carry(self.as_raw(), new.as_raw())?;
+            copy_elements(self.as_raw(), new.as_raw())?;
             Ok(new)
         }
     }
@@ -109,7 +98,7 @@ impl AnyTensor {
 impl Clone for AnyTensor {
     #[track_caller]
     fn clone(&self) -> AnyTensor {
-        crate::readable::or_panic(self.try_clone())
+        or_panic(self.try_clone())
     }
 }
 

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use crate::backend::{Layout, RawView};
 use crate::sealed::Sealed;
+use crate::send_ptr::SendPtr;
 use crate::{AnyTensor, Device, Element, Result, Tensor, ViewMut};
 
 /// Somewhere for an op to write every element of its result. The op runs on its device.
@@ -38,23 +39,27 @@ pub trait Destination: Sealed + Sized {
 /// Memory for a tensor that nothing has written. It cannot be read: an op consumes it and returns
 /// the [`Tensor`].
 #[derive(Debug)]
-pub struct Uninit<T: Element>(AnyTensor, PhantomData<T>);
+pub struct Uninit<T: Element> {
+    memory: AnyTensor,
+    element: PhantomData<T>,
+}
 
 impl<T: Element> Uninit<T> {
     /// Allocates on `device`. Fails if the size overflows or the device is out of memory.
     pub fn new(device: &Device, shape: impl AsRef<[usize]>) -> Result<Uninit<T>> {
         // SAFETY: only `write_with` lets the tensor out, once it has been written.
-        Ok(Uninit(unsafe { AnyTensor::unwritten(device, T::DTYPE, shape.as_ref()) }?, PhantomData))
+        let memory = unsafe { AnyTensor::unwritten(device, T::DTYPE, shape.as_ref()) }?;
+        Ok(Uninit { memory, element: PhantomData })
     }
 
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.0.shape()
+        self.memory.shape()
     }
 
     /// The device that counts it.
     pub fn device(&self) -> &Device {
-        self.0.device()
+        self.memory.device()
     }
 }
 
@@ -65,7 +70,7 @@ impl<T: Element> Destination for Uninit<T> {
 
     #[inline]
     fn target(&self) -> RawView<'_> {
-        self.0.as_raw()
+        self.memory.as_raw()
     }
 
     #[inline]
@@ -74,14 +79,14 @@ impl<T: Element> Destination for Uninit<T> {
         kernel: impl FnOnce(RawView<'_>) -> Result<()>,
     ) -> Result<Tensor<T>> {
         kernel(self.target())?;
-        Ok(Tensor::typed(self.0))
+        Ok(Tensor::typed(self.memory))
     }
 }
 
 /// A borrowed window that nothing has written. It cannot be read: an op consumes it and returns
 /// the [`ViewMut`].
 pub struct UninitView<'a, T: Element> {
-    ptr: crate::cpu::SendPtr<T>,
+    ptr: SendPtr<T>,
     layout: Layout,
     device: &'a Device,
     witness: Option<&'a dyn Witness>,
@@ -99,7 +104,7 @@ impl<'a, T: Element> UninitView<'a, T> {
     #[doc(hidden)]
     #[inline]
     pub unsafe fn new(ptr: *mut T, layout: Layout, device: &'a Device) -> Self {
-        UninitView { ptr: crate::cpu::SendPtr::new(ptr), layout, device, witness: None }
+        UninitView { ptr: SendPtr::new(ptr), layout, device, witness: None }
     }
 
     #[doc(hidden)]

@@ -126,3 +126,12 @@ impl fmt::Display for Bytes {
         }
     }
 }
+
+/// Panics with the error's message, for `Clone` and the operators, which cannot return one.
+#[track_caller]
+pub(crate) fn or_panic<R>(result: Result<R>) -> R {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}

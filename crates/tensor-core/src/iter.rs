@@ -3,8 +3,7 @@
 use std::iter::FusedIterator;
 use std::marker::PhantomData;
 
-use crate::copy::on_host;
-use crate::cpu::SendPtr;
+use crate::send_ptr::SendPtr;
 use crate::walk::{Runs, Walk};
 use crate::{Element, Result, View, ViewMut};
 
@@ -22,7 +21,7 @@ struct Addresses<T> {
 impl<T: Element> Addresses<T> {
     fn new(op: &str, view: View<'_, T>) -> Result<Self> {
         view.check_host(op)?;
-        let walk = Walk::new(view.shape(), [view.strides()]);
+        let walk = Walk::new(view.layout.shape(), [view.layout.strides()]);
         let (origin, left, [step]) = (SendPtr::new(view.ptr), walk.count(), walk.steps());
         Ok(Addresses { origin, runs: walk.runs(0..left), step, offset: 0, left_in_run: 0, left })
     }
@@ -43,11 +42,14 @@ impl<T: Element> Addresses<T> {
 
 /// The elements of a tensor or view, by value, in row-major order.
 #[derive(Clone, Debug)]
-pub struct Iter<'a, T: Element>(Addresses<T>, PhantomData<&'a T>);
+pub struct Iter<'a, T: Element> {
+    addresses: Addresses<T>,
+    borrow: PhantomData<&'a T>,
+}
 
 impl<'a, T: Element> Iter<'a, T> {
     pub(crate) fn new(view: View<'a, T>) -> Result<Self> {
-        Ok(Iter(Addresses::new("iter", view)?, PhantomData))
+        Ok(Iter { addresses: Addresses::new("iter", view)?, borrow: PhantomData })
     }
 }
 
@@ -57,11 +59,11 @@ impl<T: Element> Iterator for Iter<'_, T> {
     #[inline]
     fn next(&mut self) -> Option<T> {
         // SAFETY: the address is that of an element of the view, which is on the host.
-        self.0.next().map(|address| unsafe { address.read() })
+        self.addresses.next().map(|address| unsafe { address.read() })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.0.left, Some(self.0.left))
+        (self.addresses.left, Some(self.addresses.left))
     }
 }
 
@@ -70,11 +72,15 @@ impl<T: Element> FusedIterator for Iter<'_, T> {}
 
 /// The elements of a tensor or exclusive view, for writing, in row-major order.
 #[derive(Debug)]
-pub struct IterMut<'a, T: Element>(Addresses<T>, PhantomData<&'a mut T>);
+pub struct IterMut<'a, T: Element> {
+    addresses: Addresses<T>,
+    borrow: PhantomData<&'a mut T>,
+}
 
 impl<'a, T: Element> IterMut<'a, T> {
     pub(crate) fn new(view: ViewMut<'a, T>) -> Result<Self> {
-        Ok(IterMut(Addresses::new("iter_mut", view.into_view())?, PhantomData))
+        let addresses = Addresses::new("iter_mut", view.into_view())?;
+        Ok(IterMut { addresses, borrow: PhantomData })
     }
 }
 
@@ -84,25 +90,13 @@ impl<'a, T: Element> Iterator for IterMut<'a, T> {
     #[inline]
     fn next(&mut self) -> Option<&'a mut T> {
         // SAFETY: the view is exclusive, on the host, and reaches no element twice.
-        self.0.next().map(|address| unsafe { &mut *address })
+        self.addresses.next().map(|address| unsafe { &mut *address })
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.0.left, Some(self.0.left))
+        (self.addresses.left, Some(self.addresses.left))
     }
 }
 
 impl<T: Element> ExactSizeIterator for IterMut<'_, T> {}
 impl<T: Element> FusedIterator for IterMut<'_, T> {}
-
-pub(crate) fn equal<T: Element>(a: View<'_, T>, b: View<'_, T>) -> Result<bool> {
-    if a.shape() != b.shape() {
-        return Ok(false);
-    }
-    let (mut copy_a, mut copy_b) = (None, None);
-    let (a, b) = (on_host(a, &mut copy_a)?, on_host(b, &mut copy_b)?);
-    if a.is_contiguous() && b.is_contiguous() {
-        return Ok(a.as_slice()? == b.as_slice()?);
-    }
-    Ok(a.iter()?.eq(b.iter()?))
-}

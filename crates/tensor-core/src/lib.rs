@@ -30,10 +30,9 @@
 //! | `serde` | `Serialize` and `Deserialize`, in a form that every later release reads |
 
 mod any;
-mod attachments;
 pub mod backend;
 mod buffer;
-mod copy;
+mod construct;
 mod cpu;
 mod destination;
 mod device;
@@ -44,15 +43,17 @@ mod expr;
 mod fork;
 mod interop;
 mod iter;
-mod kept;
 mod layout;
-mod readable;
+mod methods;
 mod scratch;
+mod send_ptr;
 mod shared;
 mod tensor;
+mod transfer;
 mod view;
 mod view_mut;
 mod walk;
+mod work;
 
 pub use any::AnyTensor;
 pub use cpu::{Cpu, CpuBuilder};
@@ -76,15 +77,16 @@ pub use view_mut::ViewMut;
 /// What the sibling crates need. They pin this crate's exact version; it may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::cpu::{SendPtr, Team, release_free_pages};
+    pub use crate::cpu::{Team, release_free_pages};
     pub use crate::destination::Witness;
     pub use crate::element::Scalar;
     pub use crate::error::{Bytes, formatted};
     pub use crate::expr::{Node, Operator, Tree};
     pub use crate::fork::{Lock, OnceBox, Process};
     pub use crate::layout::{broadcast_shapes, range_ends};
-    pub use crate::scratch::{Lease, TeamLease};
+    pub use crate::send_ptr::SendPtr;
     pub use crate::walk::{Run, Runs, Walk};
+    pub use crate::work::{Lease, TeamLease};
 }
 
 mod sealed {

@@ -6,9 +6,11 @@ use std::sync::MutexGuard;
 
 use crate::backend::{Layout, RawView};
 use crate::buffer::Buffer;
+use crate::error::or_panic;
 use crate::fork::{Lock, Process};
 use crate::sealed::Sealed;
-use crate::{AnyTensor, Destination, Device, Element, Result, Tensor, View, ViewMut, bail, copy};
+use crate::transfer::copy_elements;
+use crate::{AnyTensor, Destination, Device, Element, Result, Tensor, View, ViewMut, bail};
 
 /// A value that several devices use. Each memory space gets a copy when it first asks, and the
 /// tensor tracks which copies are current, so data moves only when it has to.
@@ -152,7 +154,7 @@ impl<T: Element> SharedTensor<T> {
         for source in self.lock().iter().filter(|copy| copy.current) {
             let buffer = Buffer::new(source.buffer.device(), self.layout.bytes(T::DTYPE)?)?;
             // SAFETY: the source is current, and the new buffer is ours.
-            unsafe { copy::carry(self.raw(&source.buffer), self.raw(&buffer)) }?;
+            unsafe { copy_elements(self.raw(&source.buffer), self.raw(&buffer)) }?;
             copies.push(Replica { buffer, current: true });
         }
         Ok(SharedTensor { copies: Lock::new(copies), ..*self })
@@ -186,7 +188,7 @@ impl<T: Element> SharedTensor<T> {
             );
         };
         // SAFETY: the source is current. No view of a stale or new copy exists.
-        let update = |to: &Buffer| unsafe { copy::carry(self.raw(source), self.raw(to)) };
+        let update = |to: &Buffer| unsafe { copy_elements(self.raw(source), self.raw(to)) };
         if let Some(index) = found {
             update(&copies[index].buffer)?;
             copies[index].current = true;
@@ -211,7 +213,7 @@ impl<T: Element> From<Tensor<T>> for SharedTensor<T> {
 impl<T: Element> Clone for SharedTensor<T> {
     #[track_caller]
     fn clone(&self) -> Self {
-        crate::readable::or_panic(self.try_clone())
+        or_panic(self.try_clone())
     }
 }
 

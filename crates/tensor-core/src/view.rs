@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use crate::backend::{Layout, RawView};
 use crate::layout::Moved;
-use crate::readable::{readable, windows};
 use crate::sealed::Sealed;
-use crate::{Device, Element, Result, Tensor, ViewMut, bail};
+use crate::{Device, Element, Result, bail};
 
 /// A borrowed, strided, read-only window. Making one never copies or allocates.
 ///
@@ -30,7 +29,7 @@ pub struct View<'a, T: Element> {
 
 // SAFETY: a view is a shared borrow of elements that are `Sync`.
 unsafe impl<T: Element> Send for View<'_, T> {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared view only reads those elements.
 unsafe impl<T: Element> Sync for View<'_, T> {}
 
 /// The packed layout of `shape`, which must have `len` elements.
@@ -78,18 +77,19 @@ impl<'a, T: Element> View<'a, T> {
         Ok(View { device, ..*self })
     }
 
+    /// Lets the shared methods treat a view as they treat a tensor.
     #[inline]
-    fn view(&self) -> Self {
+    pub(crate) fn view(&self) -> Self {
         *self
     }
 
-    /// `layout` reaches only elements that this view's does.
+    /// The same origin with `layout`, which reaches only elements of this view.
     #[inline]
     pub(crate) fn with(&self, layout: Layout) -> Self {
         View { layout, ..*self }
     }
 
-    /// `layout`, from `offset` on, reaches only elements that this view's does.
+    /// The origin moved by `offset`, with `layout`, which from there reaches only elements of this view.
     #[inline]
     pub(crate) fn moved(&self, (layout, offset): Moved) -> Self {
         View { ptr: self.ptr.wrapping_offset(offset), layout, device: self.device }
@@ -108,8 +108,8 @@ impl<'a, T: Element> View<'a, T> {
         if !self.layout.is_contiguous() {
             bail!(Shape, "{op}: {:?} is not packed in row-major order", self.layout);
         }
-        let ptr = if self.is_empty() { std::ptr::dangling_mut() } else { self.ptr };
-        Ok(std::ptr::slice_from_raw_parts_mut(ptr, self.len()))
+        let ptr = if self.layout.is_empty() { std::ptr::dangling_mut() } else { self.ptr };
+        Ok(std::ptr::slice_from_raw_parts_mut(ptr, self.layout.len()))
     }
 
     /// The address of one element on the host.
@@ -117,13 +117,10 @@ impl<'a, T: Element> View<'a, T> {
         self.check_host("index")?;
         Ok(self.ptr.wrapping_offset(self.layout.offset("index", index)?))
     }
-
-    readable!('a);
-    windows!('a);
 }
 
-/// Anything that an op can read: a [`Tensor`], a [`View`], a [`ViewMut`], or a reference, `Box`,
-/// `Rc` or `Arc` of one.
+/// Anything that an op can read: a [`Tensor`](crate::Tensor), a [`View`], a
+/// [`ViewMut`](crate::ViewMut), or a reference, `Box`, `Rc` or `Arc` of one.
 pub trait AsView: Sealed {
     /// The element type.
     type Elem: Element;
@@ -175,12 +172,5 @@ impl<'a, A: AsView> From<&'a A> for View<'a, A::Elem> {
     #[inline]
     fn from(operand: &'a A) -> Self {
         operand.as_view()
-    }
-}
-
-impl<'a, T: Element> From<&'a mut Tensor<T>> for ViewMut<'a, T> {
-    #[inline]
-    fn from(tensor: &'a mut Tensor<T>) -> Self {
-        tensor.view_mut()
     }
 }

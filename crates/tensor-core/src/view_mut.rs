@@ -1,9 +1,6 @@
 //! Exclusive views.
 
-use std::ops::RangeBounds;
-
 use crate::backend::{Layout, RawView};
-use crate::readable::{readable, writable};
 use crate::sealed::Sealed;
 use crate::{AsView, Device, Element, Result, View};
 
@@ -26,8 +23,8 @@ use crate::{AsView, Device, Element, Result, View};
 /// ```
 pub struct ViewMut<'a, T: Element>(
     /// Its elements are distinct, writable, and reached by nothing else for `'a`. A copy of it
-    /// leaves this module only with the lifetime of a borrow of the `ViewMut`, or in its place.
-    View<'a, T>,
+    /// leaves this crate only with the lifetime of a borrow of the `ViewMut`, or in its place.
+    pub(crate) View<'a, T>,
 );
 
 impl<'a, T: Element> ViewMut<'a, T> {
@@ -76,76 +73,10 @@ impl<'a, T: Element> ViewMut<'a, T> {
         self.0
     }
 
-    /// As [`View::slice`], and fails as that does.
-    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
-        self.0.slice(axis, range).map(ViewMut)
-    }
-
-    /// As [`View::slice_step`], and fails as that does.
-    pub fn slice_step(
-        self,
-        axis: usize,
-        range: impl RangeBounds<usize>,
-        step: isize,
-    ) -> Result<Self> {
-        self.0.slice_step(axis, range, step).map(ViewMut)
-    }
-
-    /// As [`View::flip`], and fails as that does.
-    pub fn flip(self, axis: usize) -> Result<Self> {
-        self.0.flip(axis).map(ViewMut)
-    }
-
-    /// As [`View::select`], and fails as that does.
-    pub fn select(self, axis: usize, index: usize) -> Result<Self> {
-        self.0.select(axis, index).map(ViewMut)
-    }
-
-    /// As [`View::permute`], and fails as that does.
-    pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
-        self.0.permute(axes).map(ViewMut)
-    }
-
-    /// As [`View::t`].
-    #[inline]
-    pub fn t(self) -> Self {
-        ViewMut(self.0.t())
-    }
-
-    /// As [`View::reshape`], and fails as that does.
-    pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        self.0.reshape(shape).map(ViewMut)
-    }
-
-    /// As [`View::squeeze`], and fails as that does.
-    pub fn squeeze(self, axis: usize) -> Result<Self> {
-        self.0.squeeze(axis).map(ViewMut)
-    }
-
-    /// As [`View::unsqueeze`], and fails as that does.
-    pub fn unsqueeze(self, axis: usize) -> Result<Self> {
-        self.0.unsqueeze(axis).map(ViewMut)
-    }
-
     /// As [`View::on`], and fails as that does. An op that writes the result runs on `device`.
     pub fn on(self, device: &'a Device) -> Result<Self> {
         self.0.on(device).map(ViewMut)
     }
-
-    /// As [`View::split_at`], and fails as that does. The parts are disjoint, so two threads can
-    /// write them.
-    pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self)> {
-        self.0.split_at(axis, index).map(|(front, back)| (ViewMut(front), ViewMut(back)))
-    }
-
-    /// As [`View::chunks`], and fails as that does. The parts are disjoint, so each can go to a
-    /// thread of its own.
-    pub fn chunks(self, axis: usize, size: usize) -> Result<impl ExactSizeIterator<Item = Self>> {
-        Ok(self.0.chunks(axis, size)?.map(ViewMut))
-    }
-
-    readable!('_);
-    writable!();
 }
 
 impl<T: Element> Sealed for ViewMut<'_, T> {}

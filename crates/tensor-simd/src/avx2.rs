@@ -191,12 +191,12 @@ impl VectorF32 for F32 {
     }
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the load reads the 8 elements that `from` has, and AVX2 and F16C were detected.
         unsafe { Self(_mm256_cvtph_ps(_mm_loadu_si128(from.cast()))) }
     }
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut f16) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the store writes the 8 elements that `to` has room for, and AVX2 and F16C were detected.
         unsafe { _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0)) }
     }
 }
@@ -243,12 +243,12 @@ impl VectorU32 for U32 {
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the load reads the 8 elements that `from` has, and AVX2 and F16C were detected.
         unsafe { Self(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))) }
     }
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the store writes the 8 elements that `to` has room for, and AVX2 and F16C were detected.
         unsafe {
             let upper = _mm256_extracti128_si256::<1>(self.0);
             _mm_storeu_si128(to.cast(), _mm_packus_epi32(_mm256_castsi256_si128(self.0), upper))
@@ -256,7 +256,7 @@ impl VectorU32 for U32 {
     }
     #[inline(always)]
     unsafe fn stream(self, to: *mut u32) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: `to` has room for a vector and is aligned to its 32 bytes, and AVX2 and F16C were detected.
         unsafe { _mm256_stream_si256(to.cast(), self.0) }
     }
 }

@@ -32,7 +32,8 @@ impl Simd for Avx512 {
         fn enabled<R>(f: impl FnOnce() -> R) -> R {
             f()
         }
-        // SAFETY: as above, and the caller vouches for the bf16 extension.
+        // SAFETY: this type is reachable only once AVX-512 has been detected, and this method may be called
+        // only where the processor also has the bf16 extension.
         unsafe { enabled(f) }
     }
 }
@@ -226,12 +227,12 @@ impl VectorF32 for F32 {
     }
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the load reads the 16 elements that `from` has, and AVX-512 was detected.
         unsafe { Self(_mm512_cvtph_ps(_mm256_loadu_si256(from.cast()))) }
     }
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut f16) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the store writes the 16 elements that `to` has room for, and AVX-512 was detected.
         unsafe {
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.0))
         }
@@ -292,17 +293,17 @@ impl VectorU32 for U32 {
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the load reads the 16 elements that `from` has, and AVX-512 was detected.
         unsafe { Self(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))) }
     }
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the store writes the 16 elements that `to` has room for, and AVX-512 was detected.
         unsafe { _mm256_storeu_si256(to.cast(), _mm512_cvtepi32_epi16(self.0)) }
     }
     #[inline(always)]
     unsafe fn stream(self, to: *mut u32) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: `to` has room for a vector and is aligned to its 64 bytes, and AVX-512 was detected.
         unsafe { _mm512_stream_si512(to.cast(), self.0) }
     }
 }

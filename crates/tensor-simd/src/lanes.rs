@@ -32,7 +32,8 @@ pub trait Lanes: Copy + Default + Send + Sync + 'static {
     #[inline(always)]
     unsafe fn load_n<S: Simd>(from: *const Self, n: usize) -> Wide<Self, S> {
         let lanes = Wide::<Self, S>::LANES;
-        // SAFETY: the caller's promise; the array covers a vector.
+        // SAFETY: `from` has `n` elements, which is either a whole vector or all that `padded` reads, and
+        // the padded array covers a vector.
         unsafe {
             if n == lanes {
                 return Self::load::<S>(from);
@@ -48,7 +49,8 @@ pub trait Lanes: Copy + Default + Send + Sync + 'static {
     #[inline(always)]
     unsafe fn store_n<S: Simd>(v: Wide<Self, S>, to: *mut Self, n: usize) {
         let lanes = Wide::<Self, S>::LANES;
-        // SAFETY: the caller's promise; the array covers a vector.
+        // SAFETY: `to` has room for `n` elements, which is either a whole vector or all that `store_first`
+        // writes, and the array covers a vector.
         unsafe {
             if n == lanes {
                 return Self::store::<S>(v, to);
@@ -74,22 +76,22 @@ macro_rules! real {
             }
             #[inline(always)]
             unsafe fn load<S: Simd>(from: *const $t) -> S::$vector {
-                // SAFETY: the same contract.
+                // SAFETY: the elements are the lanes, and `from` has a vector of them.
                 unsafe { Vector::load(from) }
             }
             #[inline(always)]
             unsafe fn store<S: Simd>(v: S::$vector, to: *mut $t) {
-                // SAFETY: the same contract.
+                // SAFETY: the elements are the lanes, and `to` has room for a vector of them.
                 unsafe { v.store(to) }
             }
             #[inline(always)]
             unsafe fn load_n<S: Simd>(from: *const $t, n: usize) -> S::$vector {
-                // SAFETY: the same contract.
+                // SAFETY: the elements are the lanes, and `from` has the `n` of them that are read.
                 unsafe { Vector::load_n(from, n) }
             }
             #[inline(always)]
             unsafe fn store_n<S: Simd>(v: S::$vector, to: *mut $t, n: usize) {
-                // SAFETY: the same contract.
+                // SAFETY: the elements are the lanes, and `to` has room for the `n` that are written.
                 unsafe { v.store_n(to, n) }
             }
         }
@@ -110,12 +112,12 @@ macro_rules! half {
             }
             #[inline(always)]
             unsafe fn load<S: Simd>(from: *const $t) -> S::F32 {
-                // SAFETY: the same contract.
+                // SAFETY: `from` has one half for each f32 lane, which is what the load reads.
                 unsafe { S::F32::$load(from) }
             }
             #[inline(always)]
             unsafe fn store<S: Simd>(v: S::F32, to: *mut $t) {
-                // SAFETY: the same contract.
+                // SAFETY: `to` has room for one half for each f32 lane, which is what the store writes.
                 unsafe { v.$store(to) }
             }
         }

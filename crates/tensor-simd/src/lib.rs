@@ -11,6 +11,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod hints;
 mod isa;
 mod lanes;
 mod math;
@@ -22,7 +23,8 @@ mod vector;
 pub use isa::Isa;
 #[doc(hidden)]
 pub use {
-    isa::{l2_cache_bytes, opaque, prefetch, prefetch_l2, stream_fence},
+    hints::{opaque, prefetch, prefetch_l2, stream_fence},
+    isa::l2_cache_bytes,
     lanes::Lanes,
     math::Math,
     portable::{Portable, Portable512},

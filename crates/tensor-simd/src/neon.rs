@@ -128,7 +128,7 @@ impl VectorF32 for F32 {
     }
     #[inline(always)]
     unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the caller vouches for the pointer, and the instruction touches only registers.
+        // SAFETY: the load reads the 4 elements that `from` has, and the conversion touches only registers.
         unsafe {
             let wide: float32x4_t;
             asm!("fcvtl {0:v}.4s, {1:v}.4h", lateout(vreg) wide, in(vreg) vld1_u16(from.cast()),
@@ -138,7 +138,8 @@ impl VectorF32 for F32 {
     }
     #[inline(always)]
     unsafe fn store_f16(self, to: *mut f16) {
-        // SAFETY: the caller vouches for the pointer, and the instruction touches only registers.
+        // SAFETY: the store writes the 4 elements that `to` has room for, and the conversion touches only
+        // registers.
         unsafe {
             let narrow: uint16x4_t;
             asm!("fcvtn {0:v}.4h, {1:v}.4s", lateout(vreg) narrow, in(vreg) self.0,
@@ -189,12 +190,12 @@ impl VectorU32 for U32 {
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the load reads the 4 elements that `from` has, and NEON was detected.
         unsafe { Self(vmovl_u16(vld1_u16(from))) }
     }
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16) {
-        // SAFETY: the caller's promise, and the instruction set was detected.
+        // SAFETY: the store writes the 4 elements that `to` has room for, and NEON was detected.
         unsafe { vst1_u16(to, vmovn_u32(self.0)) }
     }
 }

@@ -121,12 +121,12 @@ impl<const N: usize> VectorF32 for Floats<f32, N> {
     // Converting f16 takes dozens of instructions a lane, too many to repeat in every kernel.
     #[inline(never)]
     unsafe fn load_f16(from: *const f16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `from` has `N` elements, and an array of them needs no more alignment than one.
         Self(unsafe { from.cast::<[f16; N]>().read() }.map(f16::to_f32))
     }
     #[inline(never)]
     unsafe fn store_f16(self, to: *mut f16) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `to` has room for `N` elements, and an array of them needs no more alignment than one.
         unsafe { to.cast::<[f16; N]>().write(self.0.map(f16::from_f32)) }
     }
 }
@@ -164,13 +164,13 @@ impl<const N: usize> VectorU32 for U32<N> {
     }
     #[inline(always)]
     unsafe fn load_u16(from: *const u16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: `from` has `N` elements, and an array of them needs no more alignment than one.
         let narrow = unsafe { from.cast::<[u16; N]>().read() };
         Self(from_fn(|i| narrow[i].into()))
     }
     #[inline(always)]
     unsafe fn store_u16(self, to: *mut u16) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `to` has room for `N` elements, and an array of them needs no more alignment than one.
         unsafe { to.cast::<[u16; N]>().write(from_fn(|i| self.0[i] as u16)) }
     }
 }

@@ -108,7 +108,7 @@ pub trait Vector:
     /// `from` is readable for `LANES` elements.
     #[inline(always)]
     unsafe fn load(from: *const Self::Elem) -> Self {
-        // SAFETY: a vector is its lanes in order, and the caller vouches for `from`.
+        // SAFETY: a vector is its lanes in order, and `from` has `LANES` elements.
         unsafe { from.cast::<Self>().read_unaligned() }
     }
 
@@ -116,7 +116,7 @@ pub trait Vector:
     /// `to` is writable for `LANES` elements.
     #[inline(always)]
     unsafe fn store(self, to: *mut Self::Elem) {
-        // SAFETY: a vector is its lanes in order, and the caller vouches for `to`.
+        // SAFETY: a vector is its lanes in order, and `to` has room for `LANES` elements.
         unsafe { to.cast::<Self>().write_unaligned(self) }
     }
 
@@ -126,7 +126,7 @@ pub trait Vector:
     /// `n <= LANES`, and `from` is readable for `n` elements.
     #[inline(always)]
     unsafe fn load_n(from: *const Self::Elem, n: usize) -> Self {
-        // SAFETY: the caller's promise; the array covers a vector.
+        // SAFETY: `padded` reads only the `n` elements that `from` has, and its array covers a vector.
         unsafe { Self::load(padded(from, n, Self::LANES).as_ptr()) }
     }
 
@@ -136,7 +136,7 @@ pub trait Vector:
     /// `n <= LANES`, and `to` is writable for `n` elements.
     #[inline(always)]
     unsafe fn store_n(self, to: *mut Self::Elem, n: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `store_first` writes only the `n` elements that `to` has room for.
         unsafe { store_first(&self.to_array(), to, n, Self::LANES) }
     }
 
@@ -211,7 +211,7 @@ pub trait VectorF32: Vector<Elem = f32> {
     /// `from` is readable for `LANES` elements.
     #[inline(always)]
     unsafe fn load_bf16(from: *const bf16) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: a bf16 has the layout of a u16, and `from` has `LANES` of them.
         Self::from_bits(unsafe { Self::Bits::load_u16(from.cast()) }.shl(16))
     }
 
@@ -227,7 +227,7 @@ pub trait VectorF32: Vector<Elem = f32> {
         // Rounding could carry a NaN's payload into its sign or leave infinity, so quieten it instead.
         let chosen =
             int(0x7f80_0000).select_lt(bits & int(0x7fff_ffff), bits | int(1 << 22), rounded);
-        // SAFETY: the caller's promise.
+        // SAFETY: a bf16 has the layout of a u16, and `to` has room for `LANES` of them.
         unsafe { chosen.shr(16).store_u16(to.cast()) }
     }
 
@@ -315,7 +315,7 @@ pub trait VectorU32:
     /// `from` is readable for `LANES` elements, at any alignment.
     #[inline(always)]
     unsafe fn load(from: *const u32) -> Self {
-        // SAFETY: a vector is its lanes in order, and the caller vouches for `from`.
+        // SAFETY: a vector is its lanes in order, and `from` has `LANES` elements.
         unsafe { from.cast::<Self>().read_unaligned() }
     }
 
@@ -323,7 +323,7 @@ pub trait VectorU32:
     /// `to` is writable for `LANES` elements, at any alignment.
     #[inline(always)]
     unsafe fn store(self, to: *mut u32) {
-        // SAFETY: a vector is its lanes in order, and the caller vouches for `to`.
+        // SAFETY: a vector is its lanes in order, and `to` has room for `LANES` elements.
         unsafe { to.cast::<Self>().write_unaligned(self) }
     }
 
@@ -334,7 +334,7 @@ pub trait VectorU32:
     /// [`stream_fence`](crate::stream_fence) before anything else accesses that memory.
     #[inline(always)]
     unsafe fn stream(self, to: *mut u32) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `to` has room for `LANES` elements, which is all that a plain store needs.
         unsafe { self.store(to) }
     }
 }

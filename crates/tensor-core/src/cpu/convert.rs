@@ -14,7 +14,8 @@ pub(super) struct Span {
     pub len: usize,
 }
 
-/// The span is valid for the two types that the function was chosen for, and its sides are disjoint.
+/// Copies a span. To be safe to call, it needs `len` elements that can be read at `from` and written at
+/// `to`, of the two types that [`copier`] chose it for, and the two sides must be disjoint.
 pub(super) type CopySpan = unsafe fn(Isa, Span);
 
 pub(super) fn copier(from: DType, to: DType) -> CopySpan {
@@ -37,13 +38,13 @@ pub(super) fn copier(from: DType, to: DType) -> CopySpan {
 unsafe fn map<A, B>(span: Span, f: impl Fn(A) -> B) {
     let (to, from) = (span.to.cast::<B>(), span.from.cast::<A>());
     for i in 0..span.len as isize {
-        // SAFETY: the contract of `CopySpan`.
+        // SAFETY: `i` is below the span's length, so each side has an element there.
         unsafe { to.offset(i * span.steps[0]).write(f(from.offset(i * span.steps[1]).read())) };
     }
 }
 
 unsafe fn same<T: Copy>(_: Isa, span: Span) {
-    // SAFETY: the contract of `CopySpan`; `T` has the elements' size and alignment.
+    // SAFETY: `copier` chose a `T` of the elements' size and alignment, and the sides are disjoint.
     unsafe {
         match span.steps {
             [1, 1] => span.to.copy_from_nonoverlapping(span.from, span.len * size_of::<T>()),
@@ -54,7 +55,7 @@ unsafe fn same<T: Copy>(_: Isa, span: Span) {
 }
 
 unsafe fn cast<A: Element, B: Element>(_: Isa, span: Span) {
-    // SAFETY: the contract of `CopySpan`.
+    // SAFETY: `copier` chose `A` and `B` as the types of the span's two sides.
     unsafe { map(span, A::cast::<B>) }
 }
 
@@ -63,7 +64,7 @@ unsafe fn through_f32<A: Lanes<Real = f32>, B: Lanes<Real = f32>>(isa: Isa, span
     unsafe fn packed<S: Simd, A: Lanes<Real = f32>, B: Lanes<Real = f32>>(span: Span) {
         let (to, from, lanes) = (span.to.cast::<B>(), span.from.cast::<A>(), S::F32::LANES);
         let whole = span.len - span.len % lanes;
-        // SAFETY: the contract of `CopySpan`, with steps of 1.
+        // SAFETY: both sides are packed, and the vectors and the rest cover exactly `len` elements.
         unsafe {
             for i in (0..whole).step_by(lanes) {
                 B::store::<S>(A::load::<S>(from.add(i)), to.add(i));
@@ -72,7 +73,7 @@ unsafe fn through_f32<A: Lanes<Real = f32>, B: Lanes<Real = f32>>(isa: Isa, span
             B::store_n::<S>(A::load_n::<S>(from.add(whole), rest), to.add(whole), rest);
         }
     }
-    // SAFETY: the contract of `CopySpan`.
+    // SAFETY: `copier` chose `A` and `B` as the sides' types, and `packed` gets only steps of 1.
     unsafe {
         if span.steps != [1, 1] {
             return map(span, |x: A| B::narrow(x.widen()));

@@ -13,17 +13,21 @@ const GRAIN: usize = 1 << 16;
 const BLOCK: usize = 32;
 
 /// # Safety
-/// As for [`Backend::copy`](crate::backend::Backend::copy).
+/// Both operands are on the host and have one shape, which is not empty. `from` is written. `to`
+/// overlaps neither itself nor `from`, and nothing else uses it during the call.
 pub(super) unsafe fn copy(cpu: &Cpu, from: RawView<'_>, to: RawView<'_>) {
     let copy = Copier { from, to, isa: cpu.isa(), span: copier(from.dtype(), to.dtype()) };
     let walk = Walk::unordered(to.shape(), [to.strides(), from.strides()]);
     let axes = walk.axes();
-    let source_step = |axis: &usize| axes[*axis].1[1].unsigned_abs();
+    let source_step = |&axis: &usize| {
+        let (_, [_, step]) = axes[axis];
+        step.unsigned_abs()
+    };
     let across = (1..axes.len()).filter(|axis| source_step(axis) != 0).min_by_key(source_step);
     let Some(across) = across.filter(|axis| source_step(axis) < source_step(&0)) else {
         return cpu.parallel_ranges(walk.count(), GRAIN, &|range| {
             for run in walk.runs(range) {
-                // SAFETY: the caller's promise; the runs are disjoint.
+                // SAFETY: a run of the walk lies inside both operands, and no two runs share an element.
                 unsafe { (copy.span)(copy.isa, copy.at(run.offsets, walk.steps(), run.len)) };
             }
         });
@@ -43,7 +47,7 @@ pub(super) unsafe fn copy(cpu: &Cpu, from: RawView<'_>, to: RawView<'_>) {
                 plane[i] + row as isize * row_steps[i] + column as isize * column_steps[i]
             });
             let first = copy.at(offsets, column_steps, BLOCK.min(columns - column));
-            // SAFETY: the caller's promise; the blocks are disjoint.
+            // SAFETY: the block is cut to the plane's edges, and no two blocks share an element.
             unsafe { copy.block(first, row_steps, BLOCK.min(rows - row)) };
         }
     });
@@ -74,7 +78,8 @@ impl Copier<'_> {
     unsafe fn block(&self, first: Span, row_steps: [isize; 2], rows: usize) {
         let plain =
             self.from.dtype() == self.to.dtype() && first.steps[0] == 1 && row_steps[1] == 1;
-        // SAFETY: the caller's promise. Vectors move elements of their size without changing a bit.
+        // SAFETY: every span is part of a row of the block. `plain` and the size are what `transpose`
+        // requires, and vectors move elements of their size without changing a bit.
         unsafe {
             let (done_rows, done_columns) = match self.to.dtype().size() {
                 4 if plain => dispatch!(self.isa, S => S::vectorize(

@@ -15,8 +15,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{MAX_THREADS, cores};
+use super::cores;
 use crate::fork::{Lock, OnceBox, Process};
+
+pub(super) const MAX_THREADS: usize = 4096;
 
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
@@ -39,45 +41,46 @@ pub(super) struct Pool {
     /// Whether the helpers move to the main thread's cores, which their number was taken from.
     follows_main_thread: bool,
     /// The helpers of the first process that needed any.
-    started: OnceBox<Started>,
+    started: OnceBox<Helpers>,
     /// Held while helpers start, so that callers that come together start one set.
     starting: Lock<()>,
 }
 
-/// The helpers of one process.
-struct Started {
+/// The helper threads of one process.
+struct Helpers {
     process: Process,
-    /// Those of the next forked descendant that needed any.
-    in_child: OnceBox<Started>,
+    /// The helpers of the next forked descendant that needed any.
+    in_child: OnceBox<Helpers>,
     shared: Arc<Shared>,
     /// The helper of slot `i + 1`. Fewer than planned if the system refused some.
-    helpers: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
+/// A value on cache lines of its own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Line<T>(T);
+struct CachePadded<T>(T);
 
 struct Shared {
-    board: Line<Board>,
-    gate: Line<Gate>,
+    job_slot: CachePadded<JobSlot>,
+    admission: CachePadded<Admission>,
     /// The next task of each slot's range.
-    next: Box<[Line<AtomicUsize>]>,
+    next: Box<[CachePadded<AtomicUsize>]>,
     asleep: Box<[AtomicBool]>,
     running: AtomicUsize,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// What helpers watch.
-struct Board {
+/// The current job and its state word, which the helpers watch.
+struct JobSlot {
     state: AtomicU64,
     job: UnsafeCell<Option<Job>>,
     stop: AtomicBool,
 }
 
-/// What only callers touch.
+/// The count of callers, and whether one of them owns the helpers. Helpers never touch it.
 #[derive(Default)]
-struct Gate {
+struct Admission {
     callers: AtomicUsize,
     owned: AtomicBool,
 }
@@ -91,7 +94,7 @@ struct Job {
 
 // SAFETY: the owner writes `job` only while it is closed and no helper is inside, and helpers read
 // it only from inside.
-unsafe impl Sync for Board {}
+unsafe impl Sync for JobSlot {}
 
 impl Pool {
     /// With `None`, it has the default number of threads.
@@ -114,7 +117,7 @@ impl Pool {
     }
 
     /// This process's helpers, which it starts if there are none.
-    fn started(&self) -> &Started {
+    fn started(&self) -> &Helpers {
         let mut place = &self.started;
         while let Some(started) = place.get() {
             if !started.process.is_ancestor() {
@@ -127,11 +130,15 @@ impl Pool {
     }
 
     #[cold]
-    fn spawn(&self) -> Started {
+    fn spawn(&self) -> Helpers {
         let shared = Arc::new(Shared {
-            board: Line(Board { state: 0.into(), job: None.into(), stop: false.into() }),
-            gate: Line::default(),
-            next: (0..self.threads).map(|_| Line::default()).collect(),
+            job_slot: CachePadded(JobSlot {
+                state: 0.into(),
+                job: None.into(),
+                stop: false.into(),
+            }),
+            admission: CachePadded::default(),
+            next: (0..self.threads).map(|_| CachePadded::default()).collect(),
             asleep: (0..self.threads).map(|_| false.into()).collect(),
             running: 0.into(),
             panic: Mutex::new(None),
@@ -153,16 +160,16 @@ impl Pool {
             shared.running.load(Acquire) == helpers.len()
                 || process.is_child() && since.elapsed() > START_IN_CHILD
         });
-        Started { process, in_child: OnceBox::new(), shared, helpers }
+        Helpers { process, in_child: OnceBox::new(), shared, threads: helpers }
     }
 
     /// `width` is at least 2, and at most the number of threads.
     pub(super) fn team(&self, width: usize) -> Team<'_> {
         let started = self.started();
-        let gate = &started.shared.gate.0;
-        let others = gate.callers.fetch_add(1, Relaxed);
-        let width = width.min((started.helpers.len() + 1).saturating_sub(others));
-        let width = if width < 2 || gate.owned.swap(true, Acquire) { 1 } else { width };
+        let admission = &started.shared.admission.0;
+        let others = admission.callers.fetch_add(1, Relaxed);
+        let width = width.min((started.threads.len() + 1).saturating_sub(others));
+        let width = if width < 2 || admission.owned.swap(true, Acquire) { 1 } else { width };
         Team { caller_of: Some(started), width, one_job: PhantomData }
     }
 }
@@ -171,7 +178,7 @@ impl Pool {
 /// An op that knows their number before it starts can take work memory for them alone.
 pub struct Team<'a> {
     /// The pool that counts this thread among its callers.
-    caller_of: Option<&'a Started>,
+    caller_of: Option<&'a Helpers>,
     width: usize,
     /// Neither a task nor another thread can reach the team, so it runs one job at a time.
     one_job: PhantomData<*const ()>,
@@ -201,11 +208,11 @@ impl Drop for Team<'_> {
     #[inline]
     fn drop(&mut self) {
         if let Some(started) = self.caller_of {
-            let gate = &started.shared.gate.0;
+            let admission = &started.shared.admission.0;
             if self.width > 1 {
-                gate.owned.store(false, Release);
+                admission.owned.store(false, Release);
             }
-            gate.callers.fetch_sub(1, Relaxed);
+            admission.callers.fetch_sub(1, Relaxed);
         }
     }
 }
@@ -216,12 +223,12 @@ impl std::fmt::Debug for Team<'_> {
     }
 }
 
-impl Started {
+impl Helpers {
     /// The calling thread owns the helpers. `width` is at least 2, and at most `tasks` and the number
     /// of threads.
     fn run(&self, width: usize, tasks: usize, task: &Task<'_>) {
-        let Started { shared, helpers, .. } = self;
-        let board = &shared.board.0;
+        let Helpers { shared, threads, .. } = self;
+        let job_slot = &shared.job_slot.0;
         // SAFETY: only the lifetime changes. Helpers use the task from inside the job alone, and
         // this function does not return or unwind until it is closed and they have all left.
         let task = unsafe { std::mem::transmute::<&Task<'_>, &'static Task<'static>>(task) };
@@ -230,18 +237,18 @@ impl Started {
             next.0.store(job.start(slot), Relaxed);
         }
         // SAFETY: this thread owns the pool, and the last job is closed and empty.
-        unsafe { *board.job.get() = Some(job) };
-        let number = (board.state.load(Relaxed) >> JOB_SHIFT) + 1;
-        board.state.store(number << JOB_SHIFT | (width as u64) << WIDTH_SHIFT, SeqCst);
-        for (helper, asleep) in helpers.iter().zip(&shared.asleep[1..width]) {
+        unsafe { *job_slot.job.get() = Some(job) };
+        let number = (job_slot.state.load(Relaxed) >> JOB_SHIFT) + 1;
+        job_slot.state.store(number << JOB_SHIFT | (width as u64) << WIDTH_SHIFT, SeqCst);
+        for (helper, asleep) in threads.iter().zip(&shared.asleep[1..width]) {
             if asleep.load(SeqCst) && asleep.swap(false, SeqCst) {
                 helper.thread().unpark();
             }
         }
 
         shared.work(job, 0);
-        if board.state.fetch_and(!WIDTH, AcqRel) & INSIDE != 0 {
-            wait_until(|| board.state.load(Acquire) & INSIDE == 0);
+        if job_slot.state.fetch_and(!WIDTH, AcqRel) & INSIDE != 0 {
+            wait_until(|| job_slot.state.load(Acquire) & INSIDE == 0);
         }
         let panicked = shared.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
         if let Some(payload) = panicked {
@@ -274,20 +281,21 @@ impl Shared {
         }
     }
 
-    /// The life of a helper.
+    /// A helper thread's main loop.
     fn help(&self, slot: usize) {
-        let board = &self.board.0;
+        let job_slot = &self.job_slot.0;
         self.running.fetch_add(1, Release);
         let (mut done, mut looks, mut idle_since) = (0, 0u32, Instant::now());
-        while !board.stop.load(SeqCst) {
-            let state = board.state.load(Relaxed);
+        while !job_slot.stop.load(SeqCst) {
+            let state = job_slot.state.load(Relaxed);
             if state >> JOB_SHIFT != done && (state & WIDTH) >> WIDTH_SHIFT > slot as u64 {
-                if board.state.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok() {
+                if job_slot.state.compare_exchange_weak(state, state + 1, Acquire, Relaxed).is_ok()
+                {
                     // SAFETY: this helper is inside the job, so the owner leaves it alone.
-                    if let Some(job) = unsafe { *board.job.get() } {
+                    if let Some(job) = unsafe { *job_slot.job.get() } {
                         self.work(job, slot);
                     }
-                    board.state.fetch_sub(1, Release);
+                    job_slot.state.fetch_sub(1, Release);
                     (done, looks) = (state >> JOB_SHIFT, 0);
                 }
                 continue;
@@ -302,7 +310,7 @@ impl Shared {
             } else {
                 // Either the owner sees this flag, or this thread sees the owner's new job.
                 self.asleep[slot].store(true, SeqCst);
-                if board.state.load(SeqCst) == state {
+                if job_slot.state.load(SeqCst) == state {
                     thread::park();
                 }
                 self.asleep[slot].store(false, SeqCst);
@@ -324,19 +332,19 @@ fn wait_until(done: impl Fn() -> bool) {
     }
 }
 
-impl Drop for Started {
+impl Drop for Helpers {
     fn drop(&mut self) {
         if self.process.is_ancestor() {
             // The threads do not exist here, and the system may have given their handles to others.
-            return std::mem::forget(std::mem::take(&mut self.helpers));
+            return std::mem::forget(std::mem::take(&mut self.threads));
         }
-        self.shared.board.0.stop.store(true, SeqCst);
-        self.helpers.iter().for_each(|helper| helper.thread().unpark());
-        if self.shared.running.load(Acquire) < self.helpers.len() {
+        self.shared.job_slot.0.stop.store(true, SeqCst);
+        self.threads.iter().for_each(|helper| helper.thread().unpark());
+        if self.shared.running.load(Acquire) < self.threads.len() {
             // One that has not started may never do so: see `START_IN_CHILD`.
             return;
         }
-        for helper in self.helpers.drain(..) {
+        for helper in self.threads.drain(..) {
             // A helper catches every task's panic, so there is nothing to report.
             let _ = helper.join();
         }

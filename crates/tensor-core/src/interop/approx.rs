@@ -2,8 +2,8 @@
 
 use approx::{AbsDiffEq, RelativeEq, UlpsEq};
 
-use crate::copy::on_host;
-use crate::readable::or_panic;
+use crate::error::or_panic;
+use crate::methods::on_host;
 use crate::{AsView, DType, Float, Tensor, View, ViewMut, bf16, f16};
 
 /// The gap between 1 and the next `T`.

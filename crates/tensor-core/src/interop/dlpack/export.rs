@@ -95,7 +95,7 @@ impl Export {
 /// # Safety
 /// [`Export::leak`] made `context` for an `M`, and nothing uses it after this call.
 unsafe fn free<M>(context: *mut c_void) {
-    // SAFETY: the caller's promise.
+    // SAFETY: `leak` boxed a `Context<M>` at this address, and a deleter is called only once.
     let context = unsafe { Box::from_raw(context.cast::<Context<M>>()) };
     // A device that cannot be waited for runs nothing more, and its next call says so.
     _ = context.tensor.device().memory().synchronize_all();

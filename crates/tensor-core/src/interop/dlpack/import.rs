@@ -6,8 +6,8 @@ use super::abi::{READ_ONLY, VERSION};
 use super::{DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor};
 use crate::backend::Layout;
 use crate::buffer::NOWHERE;
-use crate::copy::on_host;
 use crate::interop::{check_bools, check_disjoint};
+use crate::methods::on_host;
 use crate::{AnyTensor, DType, Device, Element, MAX_RANK, Result, View, ViewMut};
 use crate::{bail, with_element};
 
@@ -59,7 +59,8 @@ impl Import {
         if major != VERSION.major {
             bail!(Unsupported, "dlpack: the version is {major}.{minor}, and only 1.x is supported");
         }
-        // SAFETY: the caller's promise, and the layout is that of this version.
+        // SAFETY: the pointer is not null, and the version that was just checked has this layout. The
+        // importer has vouched for the elements that the description names.
         unsafe {
             Import::new(device, (*managed).dl_tensor, (*managed).flags & READ_ONLY != 0, owner)
         }
@@ -75,7 +76,8 @@ impl Import {
         managed: *mut DLManagedTensor,
     ) -> Result<Import> {
         let owner = Owner::Legacy(not_null(managed)?);
-        // SAFETY: the caller's promise.
+        // SAFETY: the pointer is not null, and the importer has vouched that it and its elements follow
+        // DLPack.
         unsafe { Import::new(device, (*managed).dl_tensor, true, owner) }
     }
 
@@ -84,7 +86,7 @@ impl Import {
     unsafe fn new(device: &Device, of: DLTensor, read_only: bool, owner: Owner) -> Result<Import> {
         of.device.check(device)?;
         let dtype = DType::try_from(of.dtype)?;
-        // SAFETY: the caller's promise.
+        // SAFETY: DLPack gives a shape, and strides unless they are null, `ndim` entries each.
         let layout = unsafe { layout_of(&of) }?;
         let ptr = if layout.is_empty() { NOWHERE.as_ptr() } else { origin(&of, &layout, dtype)? };
         Ok(Import { ptr, layout, dtype, read_only, device: device.clone(), _owner: owner })
@@ -165,7 +167,7 @@ unsafe fn layout_of(tensor: &DLTensor) -> Result<Layout> {
     };
     let read = |numbers: *mut i64| match rank {
         0 => Some(&[][..]),
-        // SAFETY: the caller's promise.
+        // SAFETY: an array that is not null has `ndim` entries, and `rank` is `ndim`.
         _ => (!numbers.is_null()).then(|| unsafe { std::slice::from_raw_parts(numbers, rank) }),
     };
     let Some(sizes) = read(tensor.shape) else {

@@ -10,9 +10,10 @@ use crate::backend::{Layout, RawView};
 use crate::element::Scalar;
 use crate::error::Bytes;
 use crate::interop::check_bools;
+use crate::transfer::copy_elements;
 use crate::view::layout_of;
 use crate::{AnyTensor, AsView, DType, Device, Element, Result, Tensor, View};
-use crate::{bail, copy, with_element};
+use crate::{bail, with_element};
 
 const OP: &str = "deserialize";
 
@@ -103,7 +104,7 @@ fn from_bytes(device: &Device, dtype: DType, bytes: &[u8]) -> Result<AnyTensor> 
     unsafe {
         let tensor = AnyTensor::unwritten(device, dtype, &[bytes.len() / dtype.size()])?;
         let to = RawView::new(tensor.buffer.ptr(), DType::U8, &from.layout, device);
-        copy::carry(from.as_raw(), to)?;
+        copy_elements(from.as_raw(), to)?;
         Ok(tensor)
     }
 }

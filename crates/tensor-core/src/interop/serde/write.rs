@@ -3,8 +3,8 @@
 use serde_core::ser::{Error, Serialize, SerializeStruct, Serializer};
 
 use super::{FIELDS, NAME, VERSION, little_endian};
-use crate::copy::on_host;
 use crate::element::Scalar;
+use crate::methods::on_host;
 use crate::{AnyTensor, AsView, DType, Element, Tensor, View, ViewMut, with_element};
 
 /// Its name, such as `"bf16"`, in every format.

@@ -16,7 +16,7 @@ pub(crate) struct Block {
     pub(crate) bytes: usize,
 }
 
-// SAFETY: a block owns plain bytes.
+// SAFETY: a block is the one owner of plain bytes, which any thread may use or free.
 unsafe impl Send for Block {}
 
 /// Who a block is for. The kinds are kept apart, or else each caller would in time hold a block that

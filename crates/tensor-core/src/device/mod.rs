@@ -1,0 +1,13 @@
+//! Devices: the handle, the backend behind it, and the counting of its memory.
+
+mod attachments;
+mod counters;
+mod handle;
+mod kept;
+mod kernels;
+mod memory;
+
+pub use counters::Stats;
+pub use handle::{Backend, Device, DeviceKind, RawView};
+pub(crate) use kept::{Block, Borrower};
+pub use kernels::Kernels;

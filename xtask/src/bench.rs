@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use crate::install::Source::{self, CondaForge, Prefix, Target};
 use crate::workspace::Workspace;
-use crate::{install, pip, process};
+use crate::{install, process};
 
 /// The peers that are not crates: the folder where the benchmark looks, and what goes there.
 const PEERS: [(&str, Source, &[&str]); 4] = [
@@ -58,7 +58,7 @@ pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
         install::ensure(&peers.join("onnxruntime"), Source::Python, ONNX_RUNTIME)?;
         build(process::cargo(&workspace.root, "build --release --package embed"))?;
         command.arg("--embed-program").arg(program("embed"));
-        command.args(pip::python().map(|python| format!("--python={python}")));
+        command.args(support::pip::python().map(|python| format!("--python={python}")));
     }
     process::run(command.arg("--peers").arg(peers).args(args))
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use support::pip;
 
-use crate::pip;
 use crate::process::{capture, run, works};
 
 #[derive(Clone, Copy)]

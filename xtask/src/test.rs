@@ -37,7 +37,10 @@ pub fn python(workspace: &Workspace) -> Result<()> {
     let packages = workspace.target.join("peers").join("numpy");
     install::require(&packages, Source::Python, PYTHON_PEERS)?;
     let mut tests = workspace.cargo_on_all("test", "--no-fail-fast python -- --ignored");
-    tests.env("TENSOR_TEST_PYTHON", crate::pip::python().context("put a Python with pip on PATH")?);
+    tests.env(
+        "TENSOR_TEST_PYTHON",
+        support::pip::python().context("put a Python with pip on PATH")?,
+    );
     let mut steps = Steps::new(&workspace.root);
     steps.run_some_tests(tests.env("PYTHONPATH", packages));
     steps.finish()

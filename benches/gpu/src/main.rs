@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use device_name::DeviceName;
+use support::DeviceName;
 use tensor_cuda::Cuda;
 
 use target::Target;

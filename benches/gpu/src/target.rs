@@ -1,7 +1,7 @@
 //! The device that is measured.
 
 use anyhow::Result;
-use device_name::DeviceName;
+use support::DeviceName;
 use tensor_core::{Cpu, Device};
 use tensor_cuda::Cuda;
 

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use device_name::DeviceName;
 use serde_json::{Value, json};
+use support::DeviceName;
 
 use crate::cases::Case;
 

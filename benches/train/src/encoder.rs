@@ -23,7 +23,7 @@ pub struct Encoder {
     /// The timed steps
     #[arg(long, value_name = "N", default_value_t = 4)]
     steps: usize,
-    #[arg(long, value_name = "BYTES", value_parser = digits::parse_bytes)]
+    #[arg(long, value_name = "BYTES", value_parser = support::number::bytes)]
     budget: Option<usize>,
     /// Where to offload
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -76,7 +76,7 @@ impl Encoder {
             losses.push(trainer.step()?.get::<f32>("loss")?.get([])?.to_string());
         }
         let rate = self.steps as f64 / start.elapsed().as_secs_f64();
-        let peak = proc_memory::peak_rss()? as f64 / f64::from(1 << 20);
+        let peak = support::memory::peak_rss()? as f64 / f64::from(1 << 20);
         if self.profile {
             println!("{}\n{}", program.program(), trainer.profile_step()?);
         }

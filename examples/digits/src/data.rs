@@ -42,9 +42,9 @@ impl Digits {
     /// As [`Digits::read`], from the file's contents.
     pub fn parse(bytes: &[u8]) -> Result<Digits> {
         let digits = if bytes.starts_with(b"\x1f\x8b") {
-            table::parse(&read_all(MultiGzDecoder::new(bytes)).context("cannot unpack the gzip")?)?
+            table::parse(read_all(MultiGzDecoder::new(bytes)).context("cannot unpack the gzip")?)?
         } else {
-            table::parse(bytes)?
+            table::parse(bytes.into())?
         };
         ensure!(digits.len() >= 2, "there is one image, and training and testing each need one");
         Ok(Digits(digits))

@@ -7,15 +7,8 @@ mod cache;
 mod data;
 mod learner;
 mod network;
-// Text is decoded, and numbers and sizes are spelled, as they are for the planner's example.
-#[path = "../../../crates/tensor-pool/examples/plan/number.rs"]
-mod number;
-mod pip;
 mod table;
-#[path = "../../../crates/tensor-pool/examples/plan/text.rs"]
-mod text;
 pub mod wheel;
 
 pub use data::{Digit, Digits};
 pub use learner::Learner;
-pub use number::capacity as parse_bytes;

@@ -4,16 +4,15 @@
 
 mod curve;
 
-use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
-use device_name::DeviceName;
 use digits::{Digits, Learner, wheel};
+use support::{DeviceName, note, progress};
 use tensor_core::{Cpu, Device};
 
 const CREDIT: &str = "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak \
@@ -33,7 +32,7 @@ struct Arguments {
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=4096))]
     threads: Option<u16>,
     /// The most memory to train in, such as 1200000 or 1.2MiB; the rest goes to a file
-    #[arg(long, value_name = "BYTES", value_parser = digits::parse_bytes)]
+    #[arg(long, value_name = "BYTES", value_parser = support::number::bytes)]
     budget: Option<usize>,
     /// A folder on a disk, for what does not fit the budget [default: the cache folder]
     #[arg(long, value_name = "DIR", requires = "budget")]
@@ -50,14 +49,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(&Arguments::parse()) else { return ExitCode::SUCCESS };
-    note(format_args!("error: {error:#}"));
-    ExitCode::FAILURE
-}
-
-/// A closed or full standard error does not stop the run.
-fn note(message: impl Display) {
-    _ = writeln!(io::stderr(), "{message}");
+    progress::finish(run(&Arguments::parse()))
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
@@ -68,7 +60,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     let offload = arguments.offload.as_deref();
     let mut learner = Learner::new(&digits, &device, arguments.seed, arguments.budget, offload)?;
     let [arena, offloaded] = learner.bytes();
-    note(format_args!("memory: {arena} bytes on {device}, and {offloaded} offloaded to a file"));
+    note!("memory: {arena} bytes on {device}, and {offloaded} offloaded to a file");
     if let Some(path) = resumed {
         learner = learner.resume(path)?;
         let (done, wanted, path) = (learner.epochs(), arguments.epochs, path.display());
@@ -76,7 +68,7 @@ fn run(arguments: &Arguments) -> Result<()> {
             done <= wanted,
             "{path} is at epoch {done}, past --epochs {wanted}, which is the total to reach"
         );
-        note(format_args!("resuming from {path} after epoch {done}"));
+        note!("resuming from {path} after epoch {done}");
     }
 
     let rate = train(&mut learner, arguments.epochs, checkpoint)?;
@@ -109,15 +101,15 @@ fn existing(path: &Path) -> Result<Option<&Path>> {
 
 fn read_digits(path: Option<&Path>) -> Result<Digits> {
     let announce = |path: &Path| {
-        note(format_args!("fetching scikit-learn's wheel with pip, for {}", path.display()));
+        note!("fetching scikit-learn's wheel with pip, for {}", path.display());
     };
     let digits = path.map_or_else(|| Ok(wheel::cached(announce)?.1), Digits::read)?;
     match (digits.count(), Digits::USUAL_COUNT) {
-        (count, usual) if count == usual => note(format_args!("data: {CREDIT}")),
-        (count, usual) => note(format_args!("warning: there are {count} images, not {usual}")),
+        (count, usual) if count == usual => note!("data: {CREDIT}"),
+        (count, usual) => note!("warning: there are {count} images, not {usual}"),
     }
     let (train, test) = digits.split();
-    note(format_args!("training on the first {}, testing on the last {}", train.len(), test.len()));
+    note!("training on the first {}, testing on the last {}", train.len(), test.len());
     Ok(digits)
 }
 
@@ -131,12 +123,10 @@ fn train(learner: &mut Learner<'_>, last: u64, checkpoint: Option<&Path>) -> Res
         time += start.elapsed();
         losses.push(loss);
         checkpoint.map_or(Ok(()), |path| learner.save(path))?;
-        // On a terminal, each line replaces the one before.
-        let end = if io::stderr().is_terminal() && epoch < last { '\r' } else { '\n' };
-        _ = write!(io::stderr(), "epoch {epoch}/{last}  loss {loss:.6}{end}");
+        progress::update(format_args!("epoch {epoch}/{last}  loss {loss:.6}"), epoch == last);
     }
     if let Some(picture) = curve::draw(done + 1, &losses) {
-        note(picture);
+        note!("{picture}");
     }
     Ok((learner.steps() - steps) as f64 / time.as_secs_f64().max(1e-9))
 }

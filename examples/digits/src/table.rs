@@ -3,19 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use support::number;
+use support::table::{Row, Table};
 
 use crate::data::{CLASSES, DARKEST, Digit, PIXELS};
-use crate::number;
-use crate::text::decode;
 
 const LABEL_NAMES: [&str; 5] = ["label", "target", "class", "digit", "y"];
-
-struct Row<'a> {
-    /// From 1.
-    line: usize,
-    /// With no empty ones at the end.
-    cells: Vec<&'a str>,
-}
 
 /// Where a row has its parts.
 struct Columns {
@@ -25,53 +18,32 @@ struct Columns {
     width: usize,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Digit>> {
-    let (text, _) = decode(bytes)?;
-    let rows = rows(&text);
+pub fn parse(bytes: Vec<u8>) -> Result<Vec<Digit>> {
+    // A title such as `1998` is mostly numbers under any separator, so only a long row tells which.
+    let table = Table::read(bytes, b",;\t| ", |row| row.width() > PIXELS / 2 && is_image(row))?;
+    let rows = table.map_or(Vec::new(), |table| table.rows);
     // Titles and the header come before the first row that is mostly numbers.
-    let Some(start) = rows.iter().position(Row::is_image) else {
+    let Some(start) = rows.iter().position(is_image) else {
         bail!("there are no images: each is a line of {PIXELS} pixels and then a label");
     };
     let named = rows[..start].last().and_then(Columns::named);
     let columns = named.unwrap_or_else(|| Columns::in_order(&rows[start]));
-    let cells = rows[start..].iter().flat_map(|row| row.cells.iter().copied());
-    let decimal = number::decimal_mark(cells, None);
+    let decimal = number::decimal_mark(rows[start..].iter().flat_map(Row::cells), None);
     rows[start..].iter().map(|row| columns.read(row, decimal)).collect()
 }
 
-/// The rows that hold anything.
-fn rows(text: &str) -> Vec<Row<'_>> {
-    // Commas may be decimal marks, and spaces padding, so those come last.
-    let separates =
-        |&mark: &char| text.lines().any(|line| line.matches(mark).count() >= PIXELS / 2);
-    let separator = [';', '|', '\t', ','].into_iter().find(separates);
-    let row = |(text, line)| {
-        let cells = match separator {
-            Some(separator) => Vec::from_iter(str::split(text, separator)),
-            None => Vec::from_iter(text.split([',', ' ']).filter(|cell| !cell.is_empty())),
-        };
-        let tidy = |cell| str::trim_matches(cell, |c: char| c.is_whitespace() || c == '"');
-        let mut cells = Vec::from_iter(cells.into_iter().map(tidy));
-        cells.truncate(cells.iter().rposition(|cell| !cell.is_empty())? + 1);
-        Some(Row { line, cells })
-    };
-    text.lines().zip(1..).filter_map(row).collect()
-}
-
-impl Row<'_> {
-    fn is_image(&self) -> bool {
-        let is_number = |cell: &&&str| cell.replace(',', ".").parse::<f64>().is_ok();
-        // pandas names columns by counting them, which goes past the darkest pixel.
-        let names = self.cells.iter().skip_while(|cell| cell.is_empty()).take(PIXELS);
-        let counts = names.map(|cell| cell.parse().ok()).eq((0..PIXELS).map(Some));
-        2 * self.cells.iter().filter(is_number).count() > self.cells.len() && !counts
-    }
+fn is_image(row: &Row) -> bool {
+    let is_number = |cell: &&str| cell.replace(',', ".").parse::<f64>().is_ok();
+    // pandas names columns by counting them, which goes past the darkest pixel.
+    let names = row.cells().skip_while(|cell| cell.is_empty()).take(PIXELS);
+    let counts = names.map(|cell| cell.parse().ok()).eq((0..PIXELS).map(Some));
+    2 * row.cells().filter(is_number).count() > row.width() && !counts
 }
 
 impl Columns {
     /// If 64 names differ only in their numbers, as `p7` or `pixel_0_7` do, and the label can be told.
-    fn named(header: &Row<'_>) -> Option<Columns> {
-        let names = Vec::from_iter(header.cells.iter().map(|cell| cell.to_lowercase()));
+    fn named(header: &Row) -> Option<Columns> {
+        let names = Vec::from_iter(header.cells().take(header.width()).map(str::to_lowercase));
         let mut families = BTreeMap::<String, Vec<(Vec<u32>, usize)>>::new();
         for (column, name) in names.iter().enumerate() {
             let runs = name.split(|c: char| !c.is_ascii_digit());
@@ -95,28 +67,27 @@ impl Columns {
     }
 
     /// The pixels and then the label, after any margin of empty cells.
-    fn in_order(image: &Row<'_>) -> Columns {
-        let empty = image.cells.iter().take_while(|cell| cell.is_empty()).count();
-        let label = PIXELS + empty.min(image.cells.len().saturating_sub(PIXELS + 1));
+    fn in_order(image: &Row) -> Columns {
+        let empty = image.cells().take_while(|cell| cell.is_empty()).count();
+        let label = PIXELS + empty.min(image.width().saturating_sub(PIXELS + 1));
         Columns { pixels: (label - PIXELS..label).collect(), label, width: label + 1 }
     }
 
-    fn read(&self, row: &Row<'_>, decimal: Option<char>) -> Result<Digit> {
-        let place = |column: usize| format!("line {}, column {}", row.line, column + 1);
-        let (found, width) = (row.cells.len(), self.width);
+    fn read(&self, row: &Row, decimal: Option<char>) -> Result<Digit> {
+        let (found, width) = (row.width(), self.width);
         ensure!(
             found <= width && self.pixels.iter().chain([&self.label]).all(|&x| x < found),
             "{}: the row has {found} of {width} cells, for {PIXELS} pixels and a label",
-            place(found.min(width))
+            row.place(found.min(width))
         );
         let value = |column: usize, what: &str, most: u8| {
-            let cell = row.cells[column];
-            ensure!(!cell.is_empty(), "{}: the cell is empty", place(column));
+            let cell = row.cell(column);
+            ensure!(!cell.is_empty(), "{}: the cell is empty", row.place(column));
             let whole = number::whole(cell, decimal).and_then(|value| {
                 u8::try_from(value).ok().filter(|&value| value <= most).ok_or("is too large")
             });
             whole.map_err(|why| {
-                anyhow!("{}: {cell:.40?} {why}; a {what} is from 0 to {most}", place(column))
+                anyhow!("{}: {cell:.40?} {why}; a {what} is from 0 to {most}", row.place(column))
             })
         };
         let mut pixels = [0; PIXELS];
@@ -163,7 +134,8 @@ mod tests {
             plain().replace(',', ",0;"),
             plain().replace(',', "\t"),
             plain().replace(',', ".000000000000000000e+00 "),
-            plain().replace(',', "\",\"").replace('\n', "\"\n\""),
+            saved(|_, x, y| format!("\"{}\",\"{y}\"", x.replace(',', "\",\""))),
+            plain().replace(',', ",000   "),
             format!("\u{feff}sep=,\nDigits, 1998\n,,,\n# a note\n{}", plain()),
             format!("{},64\n{}", names(""), plain()),
             format!(",{},target\n{}", names(""), saved(|n, x, y| format!("{n},{x},{y}"))),
@@ -173,8 +145,9 @@ mod tests {
             saved(|_, x, y| format!(",,{x},{y}")),
         ];
         for text in texts {
-            let wide = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
-            for bytes in [text.as_bytes(), &wide] {
+            let units =
+                [0xfeff].into_iter().chain(text.trim_start_matches('\u{feff}').encode_utf16());
+            for bytes in [text.clone().into_bytes(), units.flat_map(u16::to_le_bytes).collect()] {
                 assert_eq!(parse(bytes).expect(&text), digits(), "{text}");
             }
         }
@@ -188,7 +161,7 @@ mod tests {
         let mut counts = [0; 2];
         for input in [plain(), format!("{names}label\n{}", plain())] {
             for mutant in tensor_testkit::mutants(input.as_bytes(), &words).take(1000) {
-                let outcome = parse(&mutant);
+                let outcome = parse(mutant);
                 counts[usize::from(outcome.is_ok())] += 1;
                 for Digit { pixels, label } in outcome.unwrap_or_default() {
                     assert!(usize::from(label) < CLASSES && pixels.iter().all(|&x| x <= DARKEST));
@@ -214,7 +187,7 @@ mod tests {
             let mut rows = Vec::from_iter(text.lines().map(|x| Vec::from_iter(x.split(','))));
             rows[line - 1][column - 1] = cell;
             let text = Vec::from_iter(rows.iter().map(|row| row.join(","))).join("\r\n");
-            let error = parse(text.as_bytes()).unwrap_err().to_string();
+            let error = parse(text.into()).unwrap_err().to_string();
             let start = format!("line {line}, column {column}: {expected}");
             assert!(error.starts_with(&start), "{error}");
         }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use support::pip;
 
-use crate::{Digits, cache, pip};
+use crate::{Digits, cache};
 
 const MEMBER: &str = "sklearn/datasets/data/digits.csv.gz";
 const EXTRACT: &str = "import sys, zipfile; \

@@ -3,6 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
+use support::note;
 use tensor_blas::matmul;
 use tensor_core::{Device, Tensor};
 

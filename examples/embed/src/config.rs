@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
+use support::text;
 
-use crate::{Recipe, text};
+use crate::Recipe;
 
 /// A checked configuration: no size is zero, and the heads divide the hidden size.
 #[derive(Debug, Clone, Copy)]

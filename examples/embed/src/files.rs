@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use embed::Recipe;
+use support::hub;
 use tensor_core::ErrorKind;
-
-use crate::hub;
 
 const REPO: &str = "sentence-transformers/all-MiniLM-L6-v2";
 pub const CONFIG: &str = "config.json";

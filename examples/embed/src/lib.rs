@@ -6,10 +6,11 @@
 mod config;
 mod encoder;
 mod graph;
+mod json;
 mod recipe;
-pub mod text;
 mod weights;
 
 pub use config::Config;
 pub use encoder::{Encoder, Model, normalise};
+pub use json::check_json_values;
 pub use recipe::Recipe;

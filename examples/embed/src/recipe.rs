@@ -10,8 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
+use support::text;
 
-use crate::text;
+use crate::json::check_json_values;
 
 const MODULES: &str = "modules.json";
 const TRANSFORMER: &str = "sentence_bert_config.json";
@@ -134,7 +135,7 @@ impl Modules {
     fn parse(json: &str, folder: &Path) -> Result<Self> {
         const ORDER: [&str; 3] = ["Transformer", "Pooling", "Normalize"];
         const RULE: &str = "only Transformer, then Pooling, then Normalize or nothing is supported";
-        text::check_json_values(json, 1000).context(RULE)?;
+        check_json_values(json, 1000).context(RULE)?;
         let list: Vec<Module> = serde_json::from_str(json)?;
         for (index, Module { class, path }) in list.iter().enumerate() {
             // The classes have moved between the package's modules, but have kept their names.

@@ -4,7 +4,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use embed::{Config, text};
+use embed::{Config, check_json_values};
+use support::text;
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{Encoding, PostProcessor, TruncationDirection};
 
@@ -56,7 +57,7 @@ impl Tokenizer {
         serde_json::from_str::<serde::de::IgnoredAny>(json)?;
         let rows = config.vocabulary;
         let most = rows.saturating_mul(VALUES_PER_TOKEN).saturating_add(OTHER_VALUES);
-        text::check_json_values(json, most)
+        check_json_values(json, most)
             .with_context(|| format!("it is too large for the vocab_size {rows} of config.json"))?;
         let mut inner: tokenizers::Tokenizer = json.parse().map_err(Error::from_boxed)?;
         // MiniLM's file asks for padding and truncation to 128 tokens.

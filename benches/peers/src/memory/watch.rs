@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
-use proc_memory::{field, peak_rss};
+use support::memory::{field, peak_rss};
 
 use super::shapes::Shape;
 use super::{CALLERS, MIB, Run};

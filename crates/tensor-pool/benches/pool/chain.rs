@@ -107,7 +107,7 @@ pub fn child(folder: &str, part: usize) -> Outcome {
     let trained = hash(&chain, &mut pool)?;
     assert_ne!(trained, untrained, "training changes the weights");
 
-    let peak = proc_memory::peak_rss()? as u64;
+    let peak = support::memory::peak_rss()? as u64;
     let bytes = [peak, plan.bytes() as u64, plan.bytes_out(), plan.bytes_in()];
     let [peak, arena, out, back] = bytes.map(|bytes| bytes as f64 / f64::from(1 << 20));
     println!("{peak} {arena} {out} {back} {} {trained}", median(times));

@@ -4,12 +4,9 @@
 //! cargo run --release -p tensor-pool --example plan -- IN.csv [--capacity BYTES] [--out OUT.csv] [--svg OUT.svg]
 //! ```
 
-mod number;
 mod problem;
-mod sheet;
 #[cfg(test)]
 mod tests;
-mod text;
 
 use std::fs;
 use std::io::{self, Write};
@@ -29,7 +26,7 @@ struct Args {
     #[arg(value_name = "IN.csv")]
     input: PathBuf,
     /// The size to fit, such as 1048576 or 1MiB. Without it, the goal is the lower bound
-    #[arg(long, value_name = "BYTES", value_parser = number::capacity)]
+    #[arg(long, value_name = "BYTES", value_parser = support::number::bytes)]
     capacity: Option<usize>,
     /// Where to write the rows with their offsets, instead of to standard output
     #[arg(long, value_name = "OUT.csv")]
@@ -62,7 +59,7 @@ fn run(args: &Args, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<()
 
     let name = args.input.display();
     let bytes = fs::read(&args.input).with_context(|| format!("cannot read {name}"))?;
-    let problem = Problem::read(&bytes).with_context(|| name.to_string())?;
+    let problem = Problem::read(bytes).with_context(|| name.to_string())?;
     let placement = Placement::new(problem.blocks.clone(), &Search::default(), args.capacity)?;
 
     let table = problem.to_csv(placement.offsets())?;

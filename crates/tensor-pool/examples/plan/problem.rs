@@ -1,50 +1,52 @@
 //! A table in MiniMalloc's columns, as blocks to place.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use support::number;
+use support::table::{Row, Table};
 use tensor_pool::Block;
 
-use crate::number;
-use crate::sheet::{Row, Sheet, as_text, is_named};
-
 const NEEDED: [&str; 4] = ["id", "lower", "upper", "size"];
+const OPTIONAL: [&str; 3] = ["alignment", "gaps", "offset"];
 
+/// The buffers to place, and the rows that they came from.
 pub struct Problem {
-    /// Its needed columns have their usual names, and its numbers are plain digits.
-    sheet: Sheet,
+    header: Row,
+    rows: Vec<Row>,
     id: usize,
+    /// The columns `lower`, `upper` and `size`.
+    numbers: [usize; 3],
     offset: Option<usize>,
-    /// One for each row.
+    /// The block of each row.
     pub blocks: Vec<Block>,
 }
 
 impl Problem {
-    pub fn read(bytes: &[u8]) -> Result<Problem> {
-        let mut sheet = Sheet::read(bytes, &NEEDED)?;
-        let mut needed = [0; 4];
-        for (column, name) in needed.iter_mut().zip(NEEDED) {
-            *column = find(&mut sheet.header, name)?.expect("the header was found by these names");
-        }
-        let [id, numbers @ ..] = needed;
-        let alignment = find(&mut sheet.header, "alignment")?;
-        let gaps = find(&mut sheet.header, "gaps")?;
-        let offset = find(&mut sheet.header, "offset")?;
+    pub fn read(bytes: Vec<u8>) -> Result<Problem> {
+        let Table { mut rows, separator } = read_from_header(bytes)?;
+        let header = rows.remove(0);
+        let needed = |name| find(&header, name).map(|at| at.expect("the header has these names"));
+        let id = needed("id")?;
+        let numbers = [needed("lower")?, needed("upper")?, needed("size")?];
+        let alignment = find(&header, "alignment")?;
+        let gaps = find(&header, "gaps")?;
+        let offset = find(&header, "offset")?;
 
         // Where commas separate cells, `"1,024"` has a thousands mark. Nothing vouches for `1.024`.
-        let cells = || sheet.rows.iter().flat_map(|row| numbers.map(|column| row.cell(column)));
-        let usual = sheet.separator == b',' && !cells().any(|cell| cell.contains('.'));
+        let cells = || rows.iter().flat_map(|row| numbers.map(|column| row.cell(column)));
+        let usual = separator == b',' && !cells().any(|cell| cell.contains('.'));
         let decimal = number::decimal_mark(cells(), usual.then_some('.'));
 
-        let (header, mut blocks, mut lines) = (&sheet.header, Vec::new(), HashMap::new());
-        for row in &sheet.rows {
-            check_width(row, header)?;
+        let (mut blocks, mut lines) = (Vec::new(), HashMap::new());
+        for row in &rows {
+            check_width(row, &header)?;
             let complain = |column: usize, why: &str| {
-                let (line, name, cell) = (row.line, header.cell(column), row.cell(column));
-                let place = format!("line {line}, column {} ({name})", column + 1);
-                match cell {
+                let place = format!("{} ({})", row.place(column), usual_name(header.cell(column)));
+                match row.cell(column) {
                     "" => anyhow!("{place}: the cell is empty"),
-                    _ => anyhow!("{place}: {cell:?} {why}"),
+                    cell => anyhow!("{place}: {cell:?} {why}"),
                 }
             };
             let read = |at| number::whole(row.cell(at), decimal).map_err(|why| complain(at, why));
@@ -70,69 +72,102 @@ impl Problem {
             }
             blocks.push(Block::new(lower..upper, size));
         }
-
-        for (row, Block { steps, bytes, .. }) in sheet.rows.iter_mut().zip(&blocks) {
-            for (column, value) in numbers.into_iter().zip([steps.start, steps.end, *bytes]) {
-                row.cells[column] = value.to_string();
-            }
-        }
-        Ok(Problem { sheet, id, offset, blocks })
+        Ok(Problem { header, rows, id, numbers, offset, blocks })
     }
 
     pub fn id(&self, row: usize) -> &str {
-        self.sheet.rows[row].cell(self.id)
+        self.rows[row].cell(self.id)
     }
 
-    /// The table with commas between its cells, and these offsets.
+    /// Writes the table with these offsets, commas between its cells and numbers in plain digits.
     pub fn to_csv(&self, offsets: &[usize]) -> Result<Vec<u8>> {
-        let rows = || [&self.sheet.header].into_iter().chain(&self.sheet.rows);
-        let last = rows().filter_map(|row| row.cells.iter().rposition(|cell| !cell.is_empty()));
-        let width = last.max().map_or(0, |last| last + 1);
-        let offset = self.offset.unwrap_or(width);
-        let added = ["offset".into()].into_iter().chain(offsets.iter().map(usize::to_string));
+        let width = self.rows.iter().map(Row::width).fold(self.header.width(), usize::max);
+        let offset_column = self.offset.unwrap_or(width);
+        let columns = 0..width.max(offset_column + 1);
         let mut writer = csv::Writer::from_writer(Vec::new());
-        for (row, added) in rows().zip(added) {
-            let cell = |column| as_text(if column == offset { &added } else { row.cell(column) });
-            let cells = (0..width.max(offset + 1)).map(cell);
-            writer.write_record(cells.map(|cell| self.sheet.encoding.encode(&cell).0.to_vec()))?;
+        let name =
+            |at| if at == offset_column { "offset" } else { usual_name(self.header.cell(at)) };
+        writer.write_record(columns.clone().map(|at| as_text(name(at)).into_owned()))?;
+
+        let [lower, upper, size] = self.numbers;
+        for ((row, block), offset) in self.rows.iter().zip(&self.blocks).zip(offsets) {
+            writer.write_record(columns.clone().map(|at| match at {
+                _ if at == lower => block.steps.start.to_string(),
+                _ if at == upper => block.steps.end.to_string(),
+                _ if at == size => block.bytes.to_string(),
+                _ if at == offset_column => offset.to_string(),
+                _ => as_text(row.cell(at)).into_owned(),
+            }))?;
         }
         Ok(writer.into_inner()?)
     }
 }
 
-/// The column of this name, whose header is then spelt so.
-fn find(header: &mut Row, name: &str) -> Result<Option<usize>> {
-    let named = (0..header.cells.len()).filter(|&column| is_named(header.cell(column), name));
-    match Vec::from_iter(named)[..] {
-        [] => Ok(None),
-        [column] => {
-            header.cells[column] = name.into();
-            Ok(Some(column))
+/// Reads the table without its titles. Its first row is then the first that names every needed column.
+fn read_from_header(bytes: Vec<u8>) -> Result<Table> {
+    let (mut line, mut missing) = (1, NEEDED.to_vec());
+    let is_header = |row: &Row| {
+        let lacks = |name: &&str| !row.cells().any(|cell| cell.eq_ignore_ascii_case(name));
+        let lacking = Vec::from_iter(NEEDED.into_iter().filter(lacks));
+        if lacking.len() < missing.len() {
+            (line, missing) = (row.line, lacking);
         }
-        [first, second, ..] => {
-            let (line, first, second) = (header.line, first + 1, second + 1);
-            bail!("line {line}, column {second}: column {first} is already named {name}")
+        missing.is_empty()
+    };
+    let Some(mut table) = Table::read(bytes, b",;\t|", is_header)? else {
+        let (needed, missing) = (NEEDED.join(", "), missing.join(", "));
+        bail!("line {line}: the header must name the columns {needed}, and it lacks {missing}");
+    };
+    table.rows.retain(|row| row.line >= line);
+    Ok(table)
+}
+
+/// Spells a column's name in lower case, if it is one that the program knows.
+fn usual_name(cell: &str) -> &str {
+    NEEDED.into_iter().chain(OPTIONAL).find(|name| cell.eq_ignore_ascii_case(name)).unwrap_or(cell)
+}
+
+/// Finds the column of this name. Fails if there are two.
+fn find(header: &Row, name: &str) -> Result<Option<usize>> {
+    let mut named = (0..header.width()).filter(|&column| usual_name(header.cell(column)) == name);
+    match (named.next(), named.next()) {
+        (Some(first), Some(second)) => {
+            bail!("{}: column {} is already named {name}", header.place(second), first + 1)
         }
+        (column, _) => Ok(column),
     }
 }
 
 /// A separator in an unquoted cell shifts the cells after it. If the last column is never empty,
 /// that leaves something past it, and so empty cells there are harmless.
 fn check_width(row: &Row, header: &Row) -> Result<()> {
-    let (line, cells, width) = (row.line, row.cells.len(), header.cells.len());
-    let harmless = |cell: &String| cell.is_empty() && NEEDED.contains(&header.cell(width - 1));
+    let (cells, width) = (row.cells().len(), header.cells().len());
+    let last_is_filled = NEEDED.contains(&usual_name(header.cell(width - 1)));
     ensure!(
-        row.cells.iter().skip(width).all(harmless),
-        "line {line}, column {}: the row has {cells} cells and the header {width}: \
+        cells <= width || (last_is_filled && row.width() <= width),
+        "{}: the row has {cells} cells and the header {width}: \
          quote any cell that holds the separator",
-        width + 1
+        row.place(width)
     );
     Ok(())
 }
 
 fn is_total(id: &str, size: usize, above: &[Block]) -> bool {
     let names = ["total", "totals", "grand total", "sum"];
-    names.iter().any(|name| is_named(id.trim_end_matches(':'), name))
+    names.iter().any(|name| id.trim_end_matches([':', ' ']).eq_ignore_ascii_case(name))
         && above.len() > 1
         && above.iter().map(|block| block.bytes as u128).sum::<u128>() == size as u128
+}
+
+/// Puts an apostrophe before text that a spreadsheet would run. A signed number is not such text.
+fn as_text(cell: &str) -> Cow<'_, str> {
+    let runs = match cell.trim_start().as_bytes() {
+        [b'=' | b'@', ..] => true,
+        [b'+' | b'-', rest @ ..] => {
+            let plain = rest.iter().all(|x| x.is_ascii_digit() || b".,% ".contains(x));
+            !plain && !cell.replace(',', ".").parse().is_ok_and(f64::is_finite)
+        }
+        _ => false,
+    };
+    if runs { format!("'{cell}").into() } else { cell.into() }
 }

@@ -3,10 +3,11 @@
 use std::fs;
 
 use clap::Parser;
+use support::number;
 use tempfile::{TempDir, tempdir};
 use tensor_testkit::mutants;
 
-use crate::{Args, Problem, number, status};
+use crate::{Args, Problem, status};
 
 const PLAIN: &str = "id,lower,upper,size\na,0,2,1048576\nb,1,3,1024\nc,2,4,512\n";
 const PLANNED: &str =
@@ -36,6 +37,10 @@ impl Folder {
     fn text(&self, name: &str) -> String {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
+}
+
+fn wide(text: &str, order: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    text.encode_utf16().flat_map(order).collect()
 }
 
 #[test]
@@ -85,22 +90,27 @@ fn every_way_of_saving_gives_the_same_plan() {
         semicolons.replace("1024", "1.024").replace("1048576", "1.048.576"),
         semicolons.replace("1024", "1\u{a0}024,00").replace("512", "512,000"),
     ];
-    let wide =
-        |text: String, order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
-    let utf16 = [u16::to_le_bytes, u16::to_be_bytes]
-        .map(|order| [wide(format!("\u{feff}{PLAIN}"), order), wide(PLAIN.into(), order)]);
-    for input in texts.map(String::into_bytes).into_iter().chain(utf16.into_iter().flatten()) {
+    let marked = format!("\u{feff}{PLAIN}");
+    let utf16 = [u16::to_le_bytes, u16::to_be_bytes].map(|order| wide(&marked, order));
+    for input in texts.map(String::into_bytes).into_iter().chain(utf16) {
         let shown = String::from_utf8_lossy(&input);
         assert_eq!(Folder::with(&input).run(""), (0, PLANNED.into(), SUMMARY.into()), "{shown:?}");
     }
 }
 
 #[test]
-fn text_in_an_old_code_page_keeps_its_bytes() {
-    let folder = Folder::with(b"id;lower;upper;size\ncaf\xe9 \x82\xa0;0;1;1\xa0024\n");
-    assert_eq!(folder.run("--out $/out.csv").0, 0);
-    let written = fs::read(folder.0.path().join("out.csv")).unwrap();
-    assert_eq!(written, b"id,lower,upper,size,offset\ncaf\xe9 \x82\xa0,0,1,1024,0\n");
+fn other_bytes_are_refused_with_the_line_and_the_way_to_save_the_file() {
+    for (input, message) in [
+        (b"id;lower;upper;size\ncaf\xe9;0;1;8\n".into(), "line 2 is not valid UTF-8"),
+        (wide(PLAIN, u16::to_le_bytes), "line 1 is not plain text"),
+        (wide(PLAIN, u16::to_be_bytes), "line 1 is not plain text"),
+        (b"PK\x03\x04\x14\0".into(), "line 1 is not plain text"),
+    ] {
+        let (status, out, said) = Folder::with(input).run("");
+        assert_eq!((status, out.as_str()), (1, ""));
+        assert!(said.starts_with(&format!("error: $/in.csv: {message}")), "{said}");
+        assert!(said.ends_with("save the sheet as CSV UTF-8\n"), "{said}");
+    }
 }
 
 #[test]
@@ -110,6 +120,7 @@ fn what_cannot_be_read_is_named_by_line_and_column() {
         ("d,0,1,1.5", r#"line 7, column 4 (size): "1.5" is not a whole number"#),
         ("d,0,1,1.05E+06", r#"line 7, column 4 (size): "1.05E+06" may have been rounded"#),
         ("d,0,1,1.000", r#"line 7, column 4 (size): "1.000" is ambiguous"#),
+        ("d,0,1,1'024", r#"line 7, column 4 (size): "1'024" is not a whole number"#),
         ("d,-1,1,8", r#"line 7, column 2 (lower): "-1" is negative"#),
         (
             "d,0,99999999999999999999,8",
@@ -126,7 +137,6 @@ fn what_cannot_be_read_is_named_by_line_and_column() {
     let rows = rows.map(|(row, message)| (format!("{PLAIN}\n\n{row}\n"), message));
     let files = [
         ("", "the file is empty"),
-        ("PK\x03\x04", "this is a workbook"),
         (
             "x\nid,lower,end,size\n",
             "line 2: the header must name the columns id, lower, upper, size, and it lacks upper",
@@ -196,11 +206,11 @@ fn text_stays_text() {
 #[test]
 fn a_capacity_may_have_a_unit() {
     for text in ["1048576", "1,048,576", "1MiB", "1 mib", "1024KiB", "1048576B", "1048.576kB"] {
-        assert_eq!(number::capacity(text), Ok(1 << 20), "{text}");
+        assert_eq!(number::bytes(text), Ok(1 << 20), "{text}");
     }
-    assert_eq!(number::capacity("1.5GiB"), Ok(3 << 29));
+    assert_eq!(number::bytes("1.5GiB"), Ok(3 << 29));
     for text in ["", "MiB", "1M", "-1", "-1MiB", "1.5", "1,024", "1,024KiB", "1e6", "99999999TiB"] {
-        assert!(number::capacity(text).is_err(), "{text}");
+        assert!(number::bytes(text).is_err(), "{text}");
     }
 }
 
@@ -226,15 +236,16 @@ const WORDS: [&str; 16] = [
 #[test]
 fn a_mutated_table_is_refused_or_is_written_so_that_it_reads_the_same() {
     let spreadsheet = "\u{feff}sep=;\r\nID;Lower;upper;size;note;alignment\r\n\"a;\"\"b\";0;2;1.024,00;=x;1\r\nc;1;3;1,5E+1\r\n";
-    let wide = Vec::from_iter(PLAIN.encode_utf16().flat_map(u16::to_le_bytes));
+    let wide = wide(&format!("\u{feff}{PLAIN}"), u16::to_le_bytes);
     let mut counts = [0; 2];
     for input in [PLANNED.as_bytes(), spreadsheet.as_bytes(), &wide] {
         for mutant in mutants(input, &WORDS).take(1000) {
-            let (outcome, shown) = (Problem::read(&mutant), String::from_utf8_lossy(&mutant));
+            let (outcome, shown) =
+                (Problem::read(mutant.clone()), String::from_utf8_lossy(&mutant));
             counts[usize::from(outcome.is_ok())] += 1;
             let Ok(problem) = outcome else { continue };
             let table = problem.to_csv(&vec![0; problem.blocks.len()]).expect(&shown);
-            assert_eq!(Problem::read(&table).expect(&shown).blocks, problem.blocks, "{shown:?}");
+            assert_eq!(Problem::read(table).expect(&shown).blocks, problem.blocks, "{shown:?}");
         }
     }
     assert!(counts.iter().all(|&count| count > 200), "refused, read: {counts:?}");
@@ -246,12 +257,13 @@ fn a_mutated_number_is_refused_or_has_the_value_that_std_reads() {
     for input in ["1048576", "1.048576E+06", "1,024.00", "1.5GiB"] {
         for mutant in mutants(input.as_bytes(), &WORDS).take(5000) {
             let text = String::from_utf8_lossy(&mutant);
-            let (whole, capacity) = (number::whole(&text, Some('.')), number::capacity(&text));
+            let (whole, capacity) = (number::whole(&text, Some('.')), number::bytes(&text));
             if let (Ok(whole), Ok(want)) = (whole, text.parse::<f64>()) {
                 assert!(whole as f64 == want && capacity.unwrap_or(whole) == whole, "{text:?}");
                 compared += 1;
             }
-            assert!(text.parse().ok().is_none_or(|want| whole == Ok(want)), "{text:?}");
+            let plain = text.parse().ok().filter(|_| !text.starts_with('+'));
+            assert!(plain.is_none_or(|want| whole == Ok(want)), "{text:?}");
         }
     }
     assert!(compared > 500, "{compared}");

@@ -169,17 +169,23 @@ fn offloading_goes_to_the_cache_or_the_named_folder_and_never_to_the_temporary_o
 fn bad_options_and_bad_data_are_explained() {
     let (folder, text) = (Folder::new(), synthetic::csv(20));
     folder.write("empty", "");
+    folder.write("words", "not,a,table\n");
     folder.write("one", synthetic::csv(1));
     folder.write("cut.csv", &text[..text.len() - 3]);
     folder.write("cut.gz", &gzip(&text)[..100]);
-    folder.write("book.xlsx", "PK\x03\x04");
+    folder.write("book.xlsx", "PK\x03\x04\x14\0");
+    folder.write("wide.csv", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    folder.write("old.csv", [b"Chiffres \xe9crits\n", text.as_bytes()].concat());
     for (options, expected) in [
         ("--data nowhere", "nowhere: "),
-        ("--data empty", "empty: there are no images"),
+        ("--data empty", "empty: the file is empty"),
+        ("--data words", "words: there are no images"),
         ("--data one", "one: there is one image"),
         ("--data cut.csv", "cut.csv: line 20, column 65: the row has 64 of 65 cells"),
         ("--data cut.gz", "cut.gz: cannot unpack the gzip"),
         ("--data book.xlsx", "save the sheet as CSV"),
+        ("--data wide.csv", "wide.csv: line 1 is not plain text"),
+        ("--data old.csv", "old.csv: line 1 is not valid UTF-8: save the file as UTF-8"),
         ("--threads 0", "--threads"),
         ("--epochs many", "--epochs"),
         ("--budget 1X", "the units are"),

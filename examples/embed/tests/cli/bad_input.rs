@@ -142,7 +142,11 @@ fn a_tokenizer_that_is_json_but_broken_is_named() {
 #[test]
 fn other_encodings_that_happen_to_be_utf8_are_refused() {
     let folder = Model::new().save();
-    assert_fails(&mut with_model(&folder), b"cat\n\x1b$B$3$s\x1b(B", &["line 2", "ISO-2022"]);
+    assert_fails(
+        &mut with_model(&folder),
+        b"cat\n\x1b$B$3$s\x1b(B",
+        &["line 2", "save the file as UTF-8"],
+    );
     assert_fails(&mut with_model(&folder), b"?\x04@\x048\x04", &["line 1", "UTF-16"]);
 }
 

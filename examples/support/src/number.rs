@@ -5,21 +5,16 @@ pub type Complaint = &'static str;
 
 const NOT_WHOLE: Complaint = "is not a whole number";
 const TOO_LARGE: Complaint = "is too large";
-/// Marks that separate thousands, and are never a decimal mark.
-const SPACERS: [char; 7] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’', '_'];
+/// The spaces that may separate thousands. Spreadsheets write the two that do not break a line.
+const SPACES: [char; 3] = [' ', '\u{a0}', '\u{202f}'];
 
-/// Reads `text`. One such as `1.000` can be read in two ways, and `decimal` chooses between them.
+/// Reads a whole number such as `1024.0`, `1,048,576`, `1 024` or `1.048576E+06`. A number such as
+/// `1.000` has two readings, so it is refused unless `decimal` gives the decimal mark.
 pub fn whole(text: &str, decimal: Option<char>) -> Result<usize, Complaint> {
     let text = text.trim();
-    if let Some(rest) = text.strip_prefix('-') {
-        return whole_unsigned(rest, decimal).ok().filter(|&x| x == 0).ok_or(
-            if rest.starts_with(|c: char| c.is_ascii_digit()) { "is negative" } else { NOT_WHOLE },
-        );
+    if text.strip_prefix('-').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+        return Err("is negative");
     }
-    whole_unsigned(text.strip_prefix('+').unwrap_or(text), decimal)
-}
-
-fn whole_unsigned(text: &str, decimal: Option<char>) -> Result<usize, Complaint> {
     let (digits, places) = match (spelling(text, '.'), spelling(text, ','), decimal) {
         (Some(point), Some(comma), None) if point != comma => {
             return Err(
@@ -65,11 +60,10 @@ fn spelling(text: &str, decimal: char) -> Option<(String, i64)> {
     };
     let (units, fraction) = mantissa.split_once(decimal).unwrap_or((mantissa, ""));
     let thousands = if decimal == '.' { ',' } else { '.' };
-    let groups = Vec::from_iter(units.split(|c| c == thousands || SPACERS.contains(&c)));
+    let groups = Vec::from_iter(units.split(|c| c == thousands || SPACES.contains(&c)));
     let grouped_well = match groups[..] {
         [first, ref middle @ .., last] => {
-            // Indian English groups by two above the first thousand.
-            [2, 3].iter().any(|&len| middle.iter().all(|group| group.len() == len))
+            middle.iter().all(|group| group.len() == 3)
                 && (1..=3).contains(&first.len())
                 && !first.starts_with('0')
                 && last.len() == 3
@@ -82,8 +76,8 @@ fn spelling(text: &str, decimal: char) -> Option<(String, i64)> {
     (grouped_well && digits.bytes().all(|digit| digit.is_ascii_digit())).then_some((digits, places))
 }
 
-/// Reads a count of bytes, which may have a unit.
-pub fn capacity(text: &str) -> Result<usize, String> {
+/// Reads a count of bytes such as `1048576` or `1.5MiB`, for an option of a program.
+pub fn bytes(text: &str) -> Result<usize, String> {
     let number = text.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = text.trim()[number.len()..].to_ascii_lowercase();
     let scale = match unit.as_bytes() {

@@ -14,7 +14,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::{client::Remote, is_plain_name};
+use super::client::{Remote, is_plain_name};
+use crate::note;
 
 const PARTIAL: &str = "embed-partial";
 

@@ -4,6 +4,8 @@ use std::{fmt, io, thread, time::Duration};
 
 use anyhow::{Error, Result};
 
+use crate::note;
+
 /// The tries in a row that may fail with no new byte received.
 const TRIES: u32 = 5;
 /// The pause after the first failure. Each further one doubles it.

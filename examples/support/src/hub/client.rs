@@ -1,6 +1,7 @@
 //! The two requests that a download takes: what the file is, and its bytes.
 
 use std::{
+    env,
     fs::File,
     io::{Read, Seek, SeekFrom, Write},
     time::Duration,
@@ -17,7 +18,7 @@ use ureq::{
 
 use super::endpoint::{Endpoint, follow};
 use super::retry::{Passing, classify, passing, retry};
-use super::{is_plain_name, variable};
+use crate::note;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -236,4 +237,15 @@ fn timeout() -> Result<Duration> {
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+/// A value that is not Unicode still counts as set, so that a mirror never gives way to the public Hub.
+pub fn variable(name: &str) -> Option<String> {
+    let value = env::var_os(name).filter(|value| !value.is_empty())?;
+    Some(value.to_string_lossy().into())
+}
+
+/// Commits and etags become file names, so they must not hold separators or dots.
+pub fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

@@ -1,4 +1,4 @@
-//! Running pip so that it does the same in any folder and any shell. `xtask` uses this file too.
+//! Running pip so that it does the same in any folder and any shell.
 
 use std::process::Command;
 

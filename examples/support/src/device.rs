@@ -1,7 +1,5 @@
 //! The value of the programs' `--device` option.
 
-#![forbid(unsafe_code)]
-
 use std::fmt;
 use std::str::FromStr;
 

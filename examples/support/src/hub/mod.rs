@@ -10,12 +10,12 @@ mod client;
 mod endpoint;
 mod retry;
 
-use std::{env, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
 use cache::Cache;
-use client::Client;
+use client::{Client, variable};
 
 /// Returns a folder that holds `files` of `repo`. If the cache has them all, no request is made.
 /// Fails if the server or the cache does, or if a download is needed in offline mode.
@@ -43,15 +43,4 @@ pub fn fetch(repo: &str, files: &[&str]) -> Result<PathBuf> {
 fn offline() -> bool {
     variable("HF_HUB_OFFLINE")
         .is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
-}
-
-/// A value that is not Unicode still counts as set, so that a mirror never gives way to the public Hub.
-fn variable(name: &str) -> Option<String> {
-    let value = env::var_os(name).filter(|value| !value.is_empty())?;
-    Some(value.to_string_lossy().into())
-}
-
-/// Commits and etags become file names, so they must not hold separators or dots.
-fn is_plain_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }

@@ -1,7 +1,5 @@
 //! Memory figures from Linux's `/proc`, in bytes.
 
-#![forbid(unsafe_code)]
-
 use std::{fs, io};
 
 /// The most that this process has had resident. `getrusage` would also count what the parent held before

@@ -1,0 +1,19 @@
+//! What the examples, the benchmarks and `xtask` share. None of it is about tensors.
+//!
+//! A module that needs other crates is behind the feature of its own name.
+
+#![forbid(unsafe_code)]
+
+mod device;
+#[cfg(feature = "hub")]
+pub mod hub;
+pub mod memory;
+pub mod number;
+pub mod pip;
+pub mod progress;
+#[cfg(feature = "table")]
+pub mod table;
+#[cfg(feature = "text")]
+pub mod text;
+
+pub use device::DeviceName;

@@ -58,6 +58,46 @@ pub struct Problem<'a> {
     pub tf32: bool,
 }
 
+/// How the problems that one block of scratch must serve may differ from the largest of them. The
+/// default allows no difference.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Variation {
+    /// Which of `[m, k, n]` may be smaller, down to zero.
+    pub sizes: [bool; 3],
+    /// Which axes of [`Problem::batch`] may be shorter.
+    pub batch: [bool; BATCH_RANK],
+    /// The strides of the left operand.
+    pub a: StrideVariation,
+    /// The strides of the right operand. Unless `k` is zero, a batch stride is zero in every problem
+    /// or in none.
+    pub b: StrideVariation,
+    /// The strides of the destination.
+    pub c: StrideVariation,
+    /// The strides of the bias.
+    pub bias: StrideVariation,
+    /// The strides of the residual.
+    pub residual: StrideVariation,
+}
+
+/// Which strides of an [`Operand`] may differ from those in the largest problem.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StrideVariation {
+    /// Whether the step to the next row, and the step to the next column, may differ.
+    pub matrix: [bool; 2],
+    /// Whether the batch strides may differ.
+    pub batch: bool,
+    /// Whether the operand is row-major with no gaps in every problem, before it is broadcast. Its
+    /// strides then follow from the sizes. Otherwise a stride that differs may have any value.
+    pub contiguous: bool,
+}
+
+impl StrideVariation {
+    pub(crate) const ANY: StrideVariation =
+        StrideVariation { matrix: [true; 2], batch: true, contiguous: false };
+}
+
 /// Runs a kernel's call as the write of a destination.
 pub(crate) type Write<'a> = dyn FnMut(&dyn Fn() -> Result<()>) -> Result<()> + 'a;
 
@@ -71,14 +111,10 @@ pub unsafe trait BlasKernels: Send + Sync {
     /// addresses. An error here refuses the problem before its destination is touched.
     fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize>;
 
-    /// The most scratch that the problem needs with any strides of `c`, `bias` and `residual`,
-    /// accumulating or not. Does now whatever would otherwise allocate in the first run. Fails if
-    /// the backend cannot compute the problem.
-    fn plan(&self, problem: &Problem<'_>) -> Result<usize>;
-
-    /// As [`plan`](Self::plan), but also for any smaller sizes, and any strides of `a` and `b`. It
-    /// does not accumulate. Fails if the backend cannot compute the problem.
-    fn scratch_limit(&self, problem: &Problem<'_>) -> Result<usize>;
+    /// Scratch that is enough for `largest` and for every problem that `variation` allows beside it.
+    /// If `largest` accumulates, the bound also covers problems that do not. The backend does now
+    /// whatever would otherwise allocate in the first run. Fails if it cannot compute the problem.
+    fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize>;
 
     /// Computes the product. Half types are summed in f32 and rounded once. Fails if the device
     /// reports a fault.

@@ -59,7 +59,11 @@ impl Shapes {
 
 /// Splits `axes` into batch axes, with leading `absent`s, and the matrix axes that it `has`.
 #[inline]
-fn split<T: Copy>(mut axes: &[T], has: [bool; 2], absent: T) -> ([T; BATCH_RANK], [T; 2]) {
+pub(crate) fn split<T: Copy>(
+    mut axes: &[T],
+    has: [bool; 2],
+    absent: T,
+) -> ([T; BATCH_RANK], [T; 2]) {
     let mut matrix = [absent; 2];
     for i in [1, 0] {
         if let (true, [rest @ .., last]) = (has[i], axes) {

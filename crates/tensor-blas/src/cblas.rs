@@ -8,7 +8,7 @@ use libloading::Library;
 use tensor_core::backend::RawView;
 use tensor_core::{Cpu, CpuBuilder, DType, Device, Result, bail};
 
-use crate::backend::{BlasKernels, Problem};
+use crate::backend::{BlasKernels, Problem, Variation};
 use crate::cpu::foreign;
 
 /// The names that [`SystemBlas::find`] tries, in order.
@@ -217,15 +217,11 @@ impl OnBlas {
 // SAFETY: `foreign` writes every element, with a zero beta for the first block of each sum.
 unsafe impl BlasKernels for OnBlas {
     fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize> {
-        Ok(foreign::scratch_bytes(problem, false))
+        Ok(foreign::scratch_bytes(problem))
     }
 
-    fn plan(&self, problem: &Problem<'_>) -> Result<usize> {
-        Ok(foreign::scratch_bytes(problem, true))
-    }
-
-    fn scratch_limit(&self, problem: &Problem<'_>) -> Result<usize> {
-        Ok(foreign::scratch_limit(problem))
+    fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize> {
+        Ok(foreign::scratch_bound(largest, variation))
     }
 
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {

@@ -5,7 +5,7 @@ use std::fmt;
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{AsView, DType, Destination, Device, Result, Scratch, bail};
 
-use crate::backend::kernels;
+use crate::backend::{Problem, StrideVariation, Variation, kernels};
 use crate::call::{Call, Options};
 use crate::{Activation, Matmul, Weights};
 
@@ -64,13 +64,18 @@ impl Plan {
         let nowhere = RawView::new(std::ptr::null_mut(), call.a.dtype(), &result, device);
         let problem = call.problem(&shapes, nowhere, device)?;
         let kernels = kernels("matmul", device)?;
+        // A run may accumulate, and may bring a destination and addends of any strides.
+        let any = StrideVariation::ANY;
+        let variation = Variation { c: any, bias: any, residual: any, ..Variation::default() };
+        let bound =
+            |problem| kernels.scratch_bound(&Problem { accumulate: true, ..problem }, &variation);
         Ok(Plan {
             a: Form::of(call.a, None),
             b: Form::of(call.b, call.packing),
             result,
             epilogue: Epilogue::of(call.options),
             device: device.clone(),
-            scratch_bytes: problem.map_or(Ok(0), |problem| kernels.plan(&problem))?,
+            scratch_bytes: problem.map_or(Ok(0), bound)?,
         })
     }
 

@@ -4,8 +4,8 @@ use tensor_core::Result;
 use tensor_core::backend::{Layout, RawView, Work};
 
 use crate::Activation;
-use crate::backend::{BlasKernels, Problem, kernels};
-use crate::call::{Call, Options};
+use crate::backend::{BlasKernels, Problem, StrideVariation, Variation, kernels};
+use crate::call::{Call, Options, split};
 use crate::cpu::Small;
 
 /// As [`Matmul`](crate::Matmul). The addends and the destination have the type of `a`.
@@ -22,6 +22,25 @@ pub struct Product<'a> {
     pub residual: Option<RawView<'a>>,
 }
 
+/// What may change in an operand's layout from one run to the next.
+#[derive(Clone, Debug)]
+pub struct Varying {
+    /// For each axis, whether its size may be smaller.
+    pub sizes: Vec<bool>,
+    /// For each axis, whether its stride may differ. Such a stride is zero only if the operand is empty.
+    pub strides: Vec<bool>,
+    /// Whether the operand is row-major with no gaps in every run.
+    pub contiguous: bool,
+}
+
+impl Varying {
+    /// `has` says whether the operand has an axis for its rows, and one for its columns.
+    fn strides(&self, has: [bool; 2]) -> StrideVariation {
+        let (batch, matrix) = split(&self.strides, has, false);
+        StrideVariation { matrix, batch: batch.contains(&true), contiguous: self.contiguous }
+    }
+}
+
 impl<'a> Product<'a> {
     /// The plain product.
     pub fn new(a: RawView<'a>, b: RawView<'a>) -> Self {
@@ -33,14 +52,31 @@ impl<'a> Product<'a> {
         self.call(|call| Layout::contiguous(call.shapes()?.result()))
     }
 
-    /// The work memory that [`Product::run`] takes. It looks at no address.
-    pub fn scratch_bytes(&self, c: RawView<'_>) -> Result<usize> {
-        self.call(|call| with_problem(call, c, |kernels, problem| kernels.scratch_bytes(problem)))
+    /// The work memory that is enough for [`Product::run`] on these operands, which have their largest
+    /// sizes, and on all others that `varying` allows. That list describes `a`, `b`, the bias and the
+    /// residual where the product has them, and `c`; or it is empty, and nothing varies. No address is
+    /// looked at.
+    pub fn scratch_bound(&self, c: RawView<'_>, varying: &[Varying]) -> Result<usize> {
+        let variation = self.variation(varying);
+        self.call(|call| {
+            with_problem(call, c, |kernels, problem| kernels.scratch_bound(problem, &variation))
+        })
     }
 
-    /// As [`BlasKernels::scratch_limit`].
-    pub fn scratch_limit(&self, c: RawView<'_>) -> Result<usize> {
-        self.call(|call| with_problem(call, c, |kernels, problem| kernels.scratch_limit(problem)))
+    fn variation(&self, varying: &[Varying]) -> Variation {
+        let [a, b, addends @ .., c] = varying else { return Variation::default() };
+        let has = [self.a.shape().len() > 1, self.b.shape().len() > 1];
+        let addend = |given: Option<&Varying>| given.map(|x| x.strides(has)).unwrap_or_default();
+        let (batch, [m, n]) = split(&c.sizes, has, false);
+        Variation {
+            sizes: [m, a.sizes.last() == Some(&true), n],
+            batch,
+            a: a.strides([has[0], true]),
+            b: b.strides([true, has[1]]),
+            c: c.strides(has),
+            bias: addend(self.bias.and(addends.first())),
+            residual: addend(self.residual.and(addends.last())),
+        }
     }
 
     /// Checks the product, and computes it on the device of `c`.

@@ -4,21 +4,17 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
-use tensor_core::backend::{Layout, RawView};
+use tensor_core::backend::RawView;
 use tensor_core::{Device, Result};
 use tensor_pool::{Access, Handle, Lifespan, Plan, Requests, Search};
 
 use crate::constant::Constant;
-use crate::dim::Sizes;
-use crate::geometry::Located;
+use crate::geometry::Geometry;
 use crate::kernel::{self, Operands};
 use crate::lower::{Code, Memory, Place, Routine, Step};
-use crate::node::Kind;
 
 /// Enough for the search to close the gaps that a greedy plan leaves in a model's graph.
 const EFFORT: u32 = 60;
-/// The most combinations of sizes for which a product's scratch is worked out exactly.
-const MOST_CASES: usize = 4096;
 
 /// The functions have consecutive ranges of the pool's steps, so their buffers share memory.
 pub(crate) struct Arena {
@@ -65,14 +61,13 @@ impl Arena {
         let clock = requests.tensor::<u8>("clock", [0], Lifespan::Persistent)?;
         let mut functions = Vec::new();
         for routine in &code.functions {
-            let (start, mut known, mut all) = (requests.steps(), HashMap::new(), Vec::new());
+            let (start, mut all) = (requests.steps(), Vec::new());
             for step in routine.steps.iter().chain(routine.undo.iter().map(|x| &x.1)) {
                 let mut loans = Loans::of(code, &step.inputs, &step.outputs);
                 let title = || format!("{} of {:?}", step.node.title(), routine.name);
-                let bytes =
-                    work_bytes(routine, step, constants, device, &mut known).map_err(|error| {
-                        step.node.explain(&error, format_args!("compile: {}", title()))
-                    })?;
+                let bytes = work_bytes(routine, step, constants, device).map_err(|error| {
+                    step.node.explain(&error, format_args!("compile: {}", title()))
+                })?;
                 if bytes > 0 {
                     let name = format!("work at step {}: {}", start + all.len(), title());
                     loans.work = Some(requests.tensor(name, [bytes], Lifespan::Transient)?);
@@ -126,64 +121,22 @@ impl Loans {
     }
 }
 
-/// The work memory that is enough for the step at every size. `known` remembers products.
+/// The work memory that is enough for the step at every size.
 fn work_bytes(
     routine: &Routine,
     step: &Step,
     constants: &[Arc<Constant>],
     device: &Device,
-    known: &mut HashMap<String, usize>,
 ) -> Result<usize> {
     let places = || step.inputs.iter().chain(&step.outputs);
-    let geometry = |place: &Place| &routine.geometries[place.geometry];
-    let packing = step.packing(constants);
-    let measure = |located: &[Located], measure: &dyn Fn(Operands<'_>) -> Result<usize>| {
-        let view = |(place, (layout, _)): (&Place, _)| {
-            RawView::new(ptr::null_mut(), place.dtype, layout, device)
-        };
-        let views = Vec::from_iter(places().zip(located.iter().map(|x| (&x.0, x.1))).map(view));
-        let (inputs, outputs) = views.split_at(step.inputs.len());
-        measure(Operands { inputs, outputs, packing })
-    };
-    let largest = |place| {
-        Ok((
-            Layout::contiguous(&Vec::from_iter(geometry(place).0.shape.iter().map(|x| x.bound())))?,
-            0,
-        ))
-    };
-    let largest = places().map(largest).collect::<Result<Vec<_>>>()?;
-    let limit = measure(&largest, &|operands| kernel::work_bytes(&step.node, operands))?;
-
-    // A product's limit allows for any strides, and is far more than most need. Its scratch does not
-    // grow steadily with its sizes, so each is tried.
-    let Kind::Matmul(epilogue) = &step.node.kind else { return Ok(limit) };
-    let bounds = Sizes::at_bounds(places().flat_map(|place| geometry(place).0.dims()));
-    let cases = bounds.0.iter().fold(1usize, |cases, (_, bound)| cases.saturating_mul(bound + 1));
-    if cases > MOST_CASES || limit == 0 {
-        return Ok(limit);
-    }
-    let key = format!(
-        "{epilogue:?} {packing:?} {:?}",
-        Vec::from_iter(places().map(|x| (x.geometry, x.dtype)))
-    );
-    if let Some(&bytes) = known.get(&key) {
-        return Ok(bytes);
-    }
-    let (mut sizes, mut most) = (bounds.clone(), 0);
-    for mut case in 0..cases {
-        for (symbol, size) in &mut sizes.0 {
-            (*size, case) = (case % (symbol.bound + 1), case / (symbol.bound + 1));
-        }
-        let locate = |place| geometry(place).0.locate(&sizes, geometry(place).1);
-        // Sizes that put a slice out of bounds never run.
-        if let Ok(located) = places().map(locate).collect::<Result<Vec<_>>>() {
-            let exact = |operands: Operands<'_>| {
-                kernel::product(epilogue, operands).scratch_bytes(operands.outputs[0])
-            };
-            most = most.max(measure(&located, &exact)?);
-        }
-    }
-    Ok(*known.entry(key).or_insert(most))
+    let geometries = || places().map(|place| &routine.geometries[place.geometry].0);
+    let layouts = geometries().map(Geometry::largest).collect::<Result<Vec<_>>>()?;
+    let view =
+        |(place, layout): (&Place, _)| RawView::new(ptr::null_mut(), place.dtype, layout, device);
+    let views = Vec::from_iter(places().zip(&layouts).map(view));
+    let (inputs, outputs) = views.split_at(step.inputs.len());
+    let operands = Operands { inputs, outputs, packing: step.packing(constants) };
+    kernel::work_bytes(&step.node, operands, &Vec::from_iter(geometries().map(Geometry::varying)))
 }
 
 impl Step {

@@ -1,5 +1,6 @@
 //! Where a value's elements lie in its memory, in terms of the symbols.
 
+use tensor_blas::raw::Varying;
 use tensor_core::backend::Layout;
 use tensor_core::{MAX_RANK, Result, bail};
 
@@ -95,6 +96,26 @@ impl Geometry {
     pub fn check(&self) -> Result<()> {
         let shape = &self.shape;
         self.dims().try_for_each(|dim| dim.check(format_args!("a stride or offset in {shape:?}")))
+    }
+
+    /// The layout with each size at its bound. A stride that has a symbol is given as the row-major one.
+    pub fn largest(&self) -> Result<Layout> {
+        let packed =
+            Layout::contiguous(&Vec::from_iter(self.shape.iter().map(|size| size.bound())))?;
+        let strides = self.strides.iter().zip(packed.strides());
+        let strides =
+            strides.map(|(stride, &packed)| stride.signed().map_or(packed, |x| x as isize));
+        Layout::strided(packed.shape(), &Vec::from_iter(strides))
+    }
+
+    /// How a run's layout may differ from the [largest](Geometry::largest).
+    pub fn varying(&self) -> Varying {
+        let symbolic = |dims: &[Dim]| dims.iter().map(|dim| dim.signed().is_none()).collect();
+        Varying {
+            sizes: symbolic(&self.shape),
+            strides: symbolic(&self.strides),
+            contiguous: self.is_packed(),
+        }
     }
 
     /// The numbers for one run. Fails unless every element is among the first `room` of the memory.

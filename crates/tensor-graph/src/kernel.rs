@@ -1,6 +1,6 @@
 //! Running one node, by the kernel of its eager op.
 
-use tensor_blas::raw::Product;
+use tensor_blas::raw::{Product, Varying};
 use tensor_core::__private::Scalar;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{DType, Device, Element, Result, UninitView, View, with_element};
@@ -46,7 +46,7 @@ pub(crate) unsafe fn writable<'a, T: Element>(raw: RawView<'a>) -> UninitView<'a
     unsafe { UninitView::new(raw.ptr().cast(), *raw.layout(), raw.device()) }
 }
 
-pub(crate) fn product<'a>(epilogue: &Epilogue, operands: Operands<'a>) -> Product<'a> {
+fn product<'a>(epilogue: &Epilogue, operands: Operands<'a>) -> Product<'a> {
     let Operands { inputs, packing, .. } = operands;
     Product {
         packing,
@@ -77,11 +77,17 @@ fn with_op<R>(
     })
 }
 
-/// The work memory that is enough for these sizes and all smaller ones, with any strides.
-pub(crate) fn work_bytes(node: &Node, operands: Operands<'_>) -> Result<usize> {
+/// The work memory that is enough for these operands, which have their largest sizes, and for all
+/// others that `varying` allows. That list has an entry for each input and then each output, or is
+/// empty if nothing varies.
+pub(crate) fn work_bytes(
+    node: &Node,
+    operands: Operands<'_>,
+    varying: &[Varying],
+) -> Result<usize> {
     let Operands { inputs, outputs, .. } = operands;
     with_op(node, inputs, |op| op.work_bytes(inputs, outputs)).unwrap_or_else(|| match &node.kind {
-        Kind::Matmul(epilogue) => product(epilogue, operands).scratch_limit(outputs[0]),
+        Kind::Matmul(epilogue) => product(epilogue, operands).scratch_bound(outputs[0], varying),
         Kind::Custom(custom) => {
             let shapes = Vec::from_iter(inputs.iter().map(|input| input.shape()));
             Ok(custom.0.scratch_bytes(outputs[0].device(), &shapes))

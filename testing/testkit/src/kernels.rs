@@ -1,7 +1,7 @@
 //! Every op crate's kernels: check and translate each address, then call the CPU's.
 
 use tensor_blas::PlanCache;
-use tensor_blas::backend::{BlasKernels, Operand, Problem};
+use tensor_blas::backend::{BlasKernels, Operand, Problem, Variation};
 use tensor_core::backend::{Kernels, Layout, Lease, RawView, Work};
 use tensor_core::{Cpu, DType, Device, Result};
 use tensor_fill::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
@@ -157,12 +157,8 @@ unsafe impl BlasKernels for Relay {
         Ok(*PlanCache::of(problem.device).get_or_make(problem, 0, make)?)
     }
 
-    fn plan(&self, problem: &Problem<'_>) -> Result<usize> {
-        self.memory.cpu().plan(problem)
-    }
-
-    fn scratch_limit(&self, problem: &Problem<'_>) -> Result<usize> {
-        self.memory.cpu().scratch_limit(problem)
+    fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize> {
+        self.memory.cpu().scratch_bound(largest, variation)
     }
 
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {

@@ -11,7 +11,7 @@ use super::blocks;
 use super::kernels::KernelSet;
 use super::products::Products;
 use super::strategy::{Strategy, threads_for};
-use crate::backend::{BATCH_RANK, Problem};
+use crate::backend::Problem;
 
 pub(super) struct Batch {
     products: Products,
@@ -21,38 +21,12 @@ pub(super) struct Batch {
 
 impl Batch {
     pub fn new(set: &'static KernelSet, threads: usize, problem: &Problem<'_>) -> Batch {
-        Batch::folding(set, threads, problem, BATCH_RANK, false)
-    }
-
-    /// Every batch that `new` gives for the problem with some strides of its output.
-    pub fn variants(
-        set: &'static KernelSet,
-        threads: usize,
-        problem: &Problem<'_>,
-    ) -> impl Iterator<Item = Batch> {
-        // A packed `c` and no addends stand in the way of no folding.
-        let plain = Problem { bias: None, residual: None, ..*problem };
-        let choices = (0..=BATCH_RANK).flat_map(|axes| [(axes, false), (axes, true)]);
-        choices.map(move |(axes, apart)| Batch::folding(set, threads, &plain, axes, apart))
-    }
-
-    fn folding(
-        set: &'static KernelSet,
-        threads: usize,
-        problem: &Problem<'_>,
-        axes: usize,
-        sums_apart: bool,
-    ) -> Batch {
-        let mut products = Products::new(problem, axes);
+        let mut products = Products::folded(problem);
         products.orient();
-        let strategy = Strategy::new(set, &products.first, sums_apart);
+        let strategy = Strategy::new(set, &products.first);
         let threads =
             threads_for(strategy.kernels, products.count(), products.first.sizes, threads);
         Batch { products, strategy, threads }
-    }
-
-    pub fn threads(&self) -> usize {
-        self.threads
     }
 
     pub fn scratch_bytes(&self) -> usize {

@@ -11,7 +11,7 @@ use super::kernels::{KernelSet, Kernels};
 use super::product::{Matrix, Output, Product};
 use super::products::Products;
 use crate::SystemBlas;
-use crate::backend::Problem;
+use crate::backend::{Problem, Variation};
 
 /// The side of a block. Three of them in f64 stay under 4 MiB.
 const SIDE: usize = 384;
@@ -47,16 +47,20 @@ struct Staging {
 }
 
 impl Staging {
-    fn new(product: &Product, sums_apart: bool) -> Staging {
+    /// `unknown` says which of `a`, `b` and `c` may have other strides, which the BLAS cannot take.
+    fn new(product: &Product, unknown: [bool; 3]) -> Staging {
         let Product { sizes: [m, k, n], a, b, packing, output, .. } = *product;
         let real = if a.dtype == DType::F64 { DType::F64 } else { DType::F32 };
-        let (k, n) = (k.max(1), n.min(packing.unwrap_or(n)));
-        let sums_apart = sums_apart
-            || !matches!(describe(output.c, [m, n]), Some((AS_IS, _)))
-            || output.c.strides[1] != 1
-            || output.accumulate && output.activation.is_some()
-            || skips(product, real);
-        let staged = [describe(a, [m, k]).is_none(), describe(b, [k, n]).is_none(), sums_apart];
+        let (reads, k, n) = (k > 0, k.max(1), n.min(packing.unwrap_or(n)));
+        let staged = [
+            reads && (unknown[0] || describe(a, [m, k]).is_none()),
+            reads && (unknown[1] || describe(b, [k, n]).is_none()),
+            unknown[2]
+                || !matches!(describe(output.c, [m, n]), Some((AS_IS, _)))
+                || output.c.strides[1] != 1
+                || output.accumulate && output.activation.is_some()
+                || skips(product, real),
+        ];
         let cut = |size: usize, users: [usize; 2]| {
             if users.iter().any(|&i| staged[i]) { size.min(SIDE) } else { size }
         };
@@ -81,15 +85,18 @@ fn skips(product: &Product, real: DType) -> bool {
     product.sizes[1] == 0 || product.scale == 0.0 || !scale_fits(product.scale, real)
 }
 
-pub(crate) fn scratch_bytes(problem: &Problem<'_>, any_output: bool) -> usize {
-    Staging::new(&Products::new(problem, 0).first, any_output).arrange().1
+pub(crate) fn scratch_bytes(problem: &Problem<'_>) -> usize {
+    Staging::new(&Products::unfolded(problem).first, [false; 3]).arrange().1
 }
 
-pub(crate) fn scratch_limit(problem: &Problem<'_>) -> usize {
-    let real = if problem.a.dtype == DType::F64 { DType::F64 } else { DType::F32 };
-    Staging { real, staged: [true; 3], block: problem.sizes.map(|size| size.clamp(1, SIDE)) }
-        .arrange()
-        .1
+/// What the BLAS can read in place it can also read at smaller sizes, so only a `k` of zero, which
+/// moves the sums to scratch, can need more than the largest problem does.
+pub(crate) fn scratch_bound(largest: &Problem<'_>, variation: &Variation) -> usize {
+    let unknown =
+        [variation.a, variation.b, variation.c].map(|x| !x.contiguous && x.matrix.contains(&true));
+    let (product, [m, k, n]) = (Products::unfolded(largest).first, largest.sizes);
+    let bytes = |k| Staging::new(&Product { sizes: [m, k, n], ..product }, unknown).arrange().1;
+    bytes(k).max(if variation.sizes[1] { bytes(0) } else { 0 })
 }
 
 /// # Safety
@@ -100,8 +107,8 @@ pub(crate) unsafe fn multiply(
     problem: &Problem<'_>,
     scratch: *mut u8,
 ) {
-    let (products, set) = (Products::new(problem, 0), KernelSet::of(isa));
-    let (walk, staging) = (products.walk(), Staging::new(&products.first, false));
+    let (products, set) = (Products::unfolded(problem), KernelSet::of(isa));
+    let (walk, staging) = (products.walk(), Staging::new(&products.first, [false; 3]));
     let [room_a, room_b, room_sums] = staging.arrange().0.map(|(offset, stride)| Matrix {
         ptr: scratch.wrapping_add(offset),
         dtype: staging.real,

@@ -7,6 +7,7 @@
 
 mod batch;
 mod blocks;
+mod bound;
 mod extremes;
 #[cfg(feature = "cblas")]
 pub(crate) mod foreign;
@@ -22,8 +23,9 @@ mod vector;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, DType, Result, with_float};
 
-use crate::backend::{BlasKernels, Problem, Write};
+use crate::backend::{BlasKernels, Problem, Variation, Write};
 use batch::Batch;
+use bound::Bound;
 use kernels::KernelSet;
 
 #[cfg(feature = "cuda")]
@@ -37,22 +39,12 @@ unsafe impl BlasKernels for Cpu {
         Ok(Batch::new(KernelSet::of(self.isa()), self.threads(), problem).scratch_bytes())
     }
 
-    fn plan(&self, problem: &Problem<'_>) -> Result<usize> {
-        let (mut bytes, mut threads) = (0, 1);
-        for batch in Batch::variants(KernelSet::of(self.isa()), self.threads(), problem) {
-            (bytes, threads) = (bytes.max(batch.scratch_bytes()), threads.max(batch.threads()));
-        }
-        if threads > 1 {
+    fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize> {
+        let bound = Bound::new(KernelSet::of(self.isa()), self.threads(), largest, variation);
+        if bound.threads > 1 {
             self.start_threads();
         }
-        Ok(bytes)
-    }
-
-    fn scratch_limit(&self, problem: &Problem<'_>) -> Result<usize> {
-        let ([m, k, n], set) = (problem.sizes, KernelSet::of(self.isa()));
-        let rows = problem.batch.iter().fold(m, |rows, &size| rows.saturating_mul(size));
-        self.plan(problem)?;
-        Ok(self.threads() * strategy::most_bytes(set.reading(problem.a.dtype), [rows, k, n]))
+        Ok(bound.bytes)
     }
 
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {

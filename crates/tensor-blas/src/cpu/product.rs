@@ -4,6 +4,10 @@ use tensor_core::{DType, Element, with_float};
 
 use crate::Activation;
 
+/// A product of up to this many columns, and at least this depth, is computed as its transpose.
+pub(super) const FEW_COLUMNS: usize = 4;
+pub(super) const TRANSPOSING_DEPTH: usize = 32;
+
 /// A strided matrix on the host. Its size is known from elsewhere.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix {
@@ -120,7 +124,7 @@ impl Product {
     /// which have kernels of their own. The strides of axes of size 1 become those that suit.
     pub fn oriented(mut self) -> Product {
         let [m, k, n] = self.sizes;
-        if n <= 4 && m > n && k >= 32 && self.packing.is_none() {
+        if n <= FEW_COLUMNS && m > n && k >= TRANSPOSING_DEPTH && self.packing.is_none() {
             let (a, b, output) = (self.b.t(), self.a.t(), self.output.map(Matrix::t));
             self = Product { sizes: [n, k, m], a, b, output, ..self };
         }

@@ -13,9 +13,22 @@ pub(super) struct Products {
 }
 
 impl Products {
-    /// Of the last `axes` batch axes, those that only add rows to one product become its rows.
+    /// Batch axes that only add rows to one product become its rows.
     #[inline]
-    pub fn new(problem: &Problem<'_>, axes: usize) -> Products {
+    pub fn folded(problem: &Problem<'_>) -> Products {
+        // An empty `b` may have any strides, so they do not show whether the batch shares it.
+        Products::new(problem, if problem.sizes[1] == 0 { 0 } else { BATCH_RANK })
+    }
+
+    /// There is one product for each index of the batch.
+    #[inline]
+    pub fn unfolded(problem: &Problem<'_>) -> Products {
+        Products::new(problem, 0)
+    }
+
+    /// Folds no more than the last `axes` batch axes.
+    #[inline]
+    fn new(problem: &Problem<'_>, axes: usize) -> Products {
         let none = Operand { strides: [0; 2], batch_strides: [0; BATCH_RANK], ..problem.c };
         let (bias, residual) = (problem.bias.unwrap_or(none), problem.residual.unwrap_or(none));
         let mut tall = [problem.a, problem.c, bias, residual];

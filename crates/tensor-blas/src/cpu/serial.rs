@@ -6,11 +6,24 @@ use super::blocks;
 use super::kernels::KernelSet;
 pub use super::product::Matrix;
 use super::product::{Output, Product};
-use super::strategy::{self, Strategy};
+use super::strategy::{MOST_A, MOST_SUMS, Path, Strategy};
+
+/// The most that a thread's panel of `b` takes.
+const MOST_PANEL: usize = 512 << 10;
 
 /// A multiple of 64 that is enough scratch for these sizes and all smaller ones, with any strides.
-pub fn scratch_bytes(isa: Isa, sizes: [usize; 3], a: DType) -> usize {
-    strategy::most_bytes(KernelSet::of(isa).reading(a), sizes)
+/// Callers ask on every call, so this is a quick formula and not the tight bound of a plan.
+pub fn scratch_bytes(isa: Isa, [m, k, n]: [usize; 3], a: DType) -> usize {
+    let kernels = KernelSet::of(isa).reading(a);
+    let bytes = |rows: usize, len: usize| {
+        rows.saturating_mul(len.saturating_mul(kernels.size).saturating_add(256))
+    };
+    // A product of up to four columns may be computed as its transpose.
+    let a = bytes(m.max(4), k).min(MOST_A);
+    let panel = (k.min(MOST_PANEL) + 2) * kernels.width() * kernels.size;
+    let sums = bytes(m, n).max(bytes(4, m)).min(MOST_SUMS);
+    let totals = if Path::Streams.has_totals(kernels, k, false) { 2 * sums + 64 } else { 0 };
+    (a + panel.min(MOST_PANEL) + sums + totals).next_multiple_of(64) + 128
 }
 
 /// `c = scale * a b`, never reading `c`.
@@ -33,7 +46,7 @@ pub unsafe fn multiply(
     }
     let product =
         Product { sizes, a, b, packing: None, scale, output: Output::plain(c) }.oriented();
-    let strategy = Strategy::new(KernelSet::of(isa), &product, false);
+    let strategy = Strategy::new(KernelSet::of(isa), &product);
     debug_assert!(strategy.lent_bytes() <= scratch_bytes(isa, sizes, a.dtype));
     // SAFETY: the caller's promise.
     unsafe {

@@ -14,15 +14,13 @@ use super::product::Product;
 pub(super) const L1_SHARE: usize = 16 << 10;
 /// Scratch up to this size is on the stack, so that small products borrow nothing.
 pub(super) const STACK_BYTES: usize = 32 << 10;
-/// The most that a thread's block of `a`, panel of `b` and block of sums take.
-const MOST_A: usize = 1 << 20;
-const MOST_PANEL: usize = 512 << 10;
-const MOST_SUMS: usize = 512 << 10;
-/// The blocks of `k` whose sums are added up before they move to totals in f64. Streams add to their
-/// sums every few rows, so theirs move soonest.
-const RUN: usize = 1024;
-const STREAMS_RUN: usize = 32;
-const STREAMS_DEPTH: usize = 960;
+/// The most that a thread's block of `a`, and its block of sums, take.
+pub(super) const MOST_A: usize = 1 << 20;
+pub(super) const MOST_SUMS: usize = 512 << 10;
+/// About the most that the sums take on the paths for few rows.
+pub(super) const FEW_SUMS: usize = 64 << 10;
+/// Rows that are a multiple of this many bytes apart crowd into a few sets of the cache.
+pub(super) const CROWDING_STEP: isize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Path {
@@ -36,6 +34,73 @@ pub(super) enum Path {
     Streams,
     /// `b`'s columns are packed in memory and `a` has few rows: sums of products of whole vectors.
     Dots,
+}
+
+impl Path {
+    /// Whether `b` is taken one panel at a time, for any number of rows.
+    #[inline]
+    pub fn is_by_panels(self) -> bool {
+        matches!(self, Path::Panels | Path::Pairs)
+    }
+
+    /// The most of `k` that one block takes. `packed` says whether `b` is packed weights.
+    #[inline]
+    pub fn most_depth(self, kernels: &Kernels, packed: bool) -> usize {
+        match self {
+            Path::Streams => 960,
+            Path::FewRows if packed => 1024,
+            Path::Dots => 4096 * 4 / kernels.size,
+            Path::Pairs => 512,
+            Path::FewRows | Path::Panels => 256,
+        }
+    }
+
+    /// Where `k` takes several blocks, their depth is a multiple of this.
+    #[inline]
+    pub fn depth_unit(self) -> usize {
+        if self == Path::Streams { 48 } else { 16 }
+    }
+
+    /// The blocks of `k` whose sums are added up before they move to totals in f64. Streams add to
+    /// their sums every few rows, so theirs move soonest.
+    #[inline]
+    fn blocks_in_run(self) -> usize {
+        if self == Path::Streams { 32 } else { 1024 }
+    }
+
+    /// Whether a product of depth `k` takes several runs of blocks, and so keeps totals.
+    #[inline]
+    pub fn has_totals(self, kernels: &Kernels, k: usize, packed: bool) -> bool {
+        k > self.blocks_in_run() * self.most_depth(kernels, packed)
+    }
+
+    /// The type in which the tiles read `a`.
+    #[inline]
+    pub fn a_dtype(self, kernels: &Kernels) -> DType {
+        if self == Path::Pairs { DType::Bf16 } else { kernels.real }
+    }
+
+    /// The most columns in a block of `rows` rows whose sums are kept in scratch.
+    #[inline]
+    pub fn most_columns(self, kernels: &Kernels, rows: usize) -> usize {
+        match self.is_by_panels() {
+            true => MOST_SUMS / (rows * kernels.size) - 2 * 64 / kernels.size,
+            false => FEW_SUMS / (rows * kernels.size),
+        }
+    }
+
+    /// The scratch for a panel of `b`. `whole_panels` says whether `b` consists of whole panels.
+    #[inline]
+    pub fn panel_bytes(self, kernels: &Kernels, depth: usize, whole_panels: bool) -> usize {
+        let bytes = match self {
+            Path::Dots => 0,
+            Path::FewRows | Path::Streams if whole_panels => 0,
+            // The pairs come first, and then the bf16 that they are made from.
+            Path::Pairs => 2 * depth.next_multiple_of(2) * kernels.width() * 2,
+            _ => depth * kernels.width() * kernels.size,
+        };
+        bytes.next_multiple_of(64)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +134,7 @@ pub(super) struct Strategy {
 }
 
 /// The size of the fewest equal blocks, each a multiple of `unit`, that cover `len` in `most` or less.
-fn even(len: usize, most: usize, unit: usize) -> usize {
+pub(super) fn even(len: usize, most: usize, unit: usize) -> usize {
     if len <= most {
         return len.max(1);
     }
@@ -79,13 +144,49 @@ fn even(len: usize, most: usize, unit: usize) -> usize {
 
 /// A row stride for `len` elements that leaves room for whole vectors, and is an odd number of cache
 /// lines so that rows spread over the cache's sets.
-fn padded(len: usize, size: usize) -> usize {
+pub(super) fn padded(len: usize, size: usize) -> usize {
     (((len * size).div_ceil(64) | 1) * 64) >> size.ilog2()
 }
 
+/// The most rows for which `Dots` is the best path at depth `k`.
+#[inline]
+pub(super) fn most_dot_rows(k: usize) -> usize {
+    (k / 10).clamp(4, 32)
+}
+
+/// Whether `b`, of `n` columns whose rows span `b_bytes`, is long enough to be read in streams.
+#[inline]
+pub(super) fn is_long(kernels: &Kernels, n: usize, b_bytes: usize) -> bool {
+    n >= 8 * kernels.width() && b_bytes > L1_SHARE
+}
+
+/// Whether a block of `a` is big enough, and is read often enough, to be copied if its rows crowd.
+#[inline]
+pub(super) fn crowding_matters(kernels: &Kernels, [rows, depth, n]: [usize; 3]) -> bool {
+    rows * depth * kernels.size > L1_SHARE && n >= 512
+}
+
+/// The room for a block of `a` in the second-level cache.
+#[inline]
+pub(super) fn room_for_a() -> usize {
+    (l2_cache_bytes() * 5 / 8).min(MOST_A)
+}
+
+/// The most rows in a block of `a`, if each takes `row_bytes`.
+#[inline]
+pub(super) fn most_rows(row_bytes: usize) -> usize {
+    (room_for_a() / row_bytes).min(1020)
+}
+
+/// The part of a thread's scratch that the caller lends: all of it, or none if it fits on the stack.
+#[inline]
+pub(super) fn lent(scratch_bytes: usize) -> usize {
+    if scratch_bytes <= STACK_BYTES { 0 } else { scratch_bytes }
+}
+
 impl Strategy {
-    /// `sums_apart` asks for the scratch of a destination that cannot hold the sums.
-    pub fn new(set: &'static KernelSet, product: &Product, sums_apart: bool) -> Strategy {
+    /// [`Bound`](super::bound::Bound) follows these choices over ranges of sizes, and changes with them.
+    pub fn new(set: &'static KernelSet, product: &Product) -> Strategy {
         let Product { sizes: [m, k, n], a, b, packing, output, .. } = *product;
         let (kernels, writer) = (set.reading(b.dtype), set.reading(output.c.dtype));
         let (size, width, tile_rows) = (kernels.size, kernels.width(), kernels.direct.len());
@@ -93,76 +194,54 @@ impl Strategy {
         let b_columns_packed = packing.is_none() && b.strides[0] == 1 && (!b_rows_packed || n == 1);
         let b_bytes = k.saturating_mul(b.steps()[0].unsigned_abs());
 
-        let few_dots = m <= 4 || m <= 32 && m * 10 <= k;
-        let path = if b_columns_packed && k >= kernels.lanes && few_dots {
+        let path = if b_columns_packed && k >= kernels.lanes && m <= most_dot_rows(k) {
             Path::Dots
         } else if b_rows_packed && m <= tile_rows {
-            let long = packing.is_none() && n >= 8 * width && b_bytes > L1_SHARE;
+            let long = packing.is_none() && is_long(kernels, n, b_bytes);
             if long { Path::Streams } else { Path::FewRows }
         } else if a.dtype == DType::Bf16 && kernels.pairs.is_some() && m > 2 * tile_rows {
             Path::Pairs
         } else {
             Path::Panels
         };
-        let most_depth = match path {
-            Path::Streams => STREAMS_DEPTH,
-            Path::FewRows if packing.is_some() => 1024,
-            Path::Dots => 4096 * 4 / size,
-            Path::Pairs => 512,
-            Path::FewRows | Path::Panels => 256,
-        };
-        let depth = even(k, most_depth, if path == Path::Streams { 48 } else { 16 });
-        let blocks = if path == Path::Streams { STREAMS_RUN } else { RUN };
-        let run = (k > blocks * most_depth).then_some(blocks * depth);
+        let depth = even(k, path.most_depth(kernels, packing.is_some()), path.depth_unit());
+        let run =
+            path.has_totals(kernels, k, packing.is_some()).then_some(path.blocks_in_run() * depth);
         let extreme_scale = !scale_fits(product.scale, kernels.real);
-        let a_dtype = if path == Path::Pairs { DType::Bf16 } else { kernels.real };
+        let a_dtype = path.a_dtype(kernels);
         let a_stride = padded(depth, a_dtype.size());
-        let a_room = (l2_cache_bytes() * 5 / 8).min(MOST_A);
-        let rows = even(m, (a_room / (a_stride * a_dtype.size())).min(1020), tile_rows);
+        let rows = even(m, most_rows(a_stride * a_dtype.size()), tile_rows);
 
-        let a_rows_packed = a.strides[1] == 1;
-        let a_is_big = rows * depth * size > L1_SHARE;
         let pack_a = match path {
-            _ if a.dtype != a_dtype => true,
-            Path::Pairs => !a_rows_packed || k % 2 == 1,
-            Path::Dots | Path::FewRows | Path::Streams => !a_rows_packed,
-            // Rows that are a multiple of a page apart crowd into a few sets of the cache.
-            Path::Panels if a_rows_packed => a_is_big && n >= 512 && a.steps()[0] % 2048 == 0,
-            Path::Panels => true,
+            _ if a.dtype != a_dtype || a.strides[1] != 1 => true,
+            Path::Pairs => k % 2 == 1,
+            Path::Dots | Path::FewRows | Path::Streams => false,
+            Path::Panels => {
+                crowding_matters(kernels, [rows, depth, n]) && a.steps()[0] % CROWDING_STEP == 0
+            }
         };
         let reader = set.reading(a.dtype);
         let pack = if a.dtype == a_dtype { reader.copy } else { reader.widen };
 
         // Streams pass over their sums so often that threads would fight for the lines where their
         // parts of `c` meet.
-        let sums_apart = sums_apart
-            || path == Path::Streams
+        let sums_apart = path == Path::Streams
             || run.is_some()
             || extreme_scale
             || output.c.dtype != kernels.real
             || output.c.strides[1] != 1
             || output.accumulate && output.activation.is_some();
-        let by_strip = matches!(path, Path::Panels | Path::Pairs) && k <= depth;
-        let most_columns = match path {
-            Path::FewRows | Path::Streams | Path::Dots => (64 << 10) / (rows * size),
-            _ if sums_apart && !by_strip => MOST_SUMS / (rows * size) - 2 * 64 / size,
-            _ => n,
-        };
+        let by_strip = path.is_by_panels() && k <= depth;
+        let all_columns = path.is_by_panels() && (by_strip || !sums_apart);
+        let most_columns = if all_columns { n } else { path.most_columns(kernels, rows) };
         let columns = even(n, most_columns, width);
         let sums_stride = sums_apart.then(|| if by_strip { width } else { padded(columns, size) });
 
         let copy_b =
             b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > tile_rows;
         let whole_panels = n.is_multiple_of(width) && packing.is_none_or(|packed| packed == width);
-        let panel_bytes = match path {
-            Path::Dots => 0,
-            Path::FewRows | Path::Streams if whole_panels => 0,
-            // The pairs, then the bf16 that they are made from.
-            Path::Pairs => 2 * depth.next_multiple_of(2) * width * 2,
-            _ => depth * width * size,
-        };
         let panel_at = if pack_a { rows * a_stride * a_dtype.size() } else { 0 };
-        let sums_at = panel_at + panel_bytes.next_multiple_of(64);
+        let sums_at = panel_at + path.panel_bytes(kernels, depth, whole_panels);
         let sums = rows * sums_stride.unwrap_or(0);
         let totals_at = sums_at + (sums * size).next_multiple_of(64);
         let totals_bytes = run.map_or(0, |_| (sums * size_of::<f64>()).next_multiple_of(64));
@@ -186,7 +265,7 @@ impl Strategy {
 
     /// The scratch that each thread needs from the caller.
     pub fn lent_bytes(&self) -> usize {
-        if self.scratch_bytes <= STACK_BYTES { 0 } else { self.scratch_bytes }
+        lent(self.scratch_bytes)
     }
 
     /// The rows and columns of a task, for `count` products of `[m, n]` on `threads` threads.
@@ -234,16 +313,4 @@ pub(super) fn threads_for(
     // Reading an element of `b` or writing one of `c` costs about as much as a few multiplications.
     let work = [m + 3, k + 3, n].into_iter().fold(count, usize::saturating_mul);
     (work >> (14 + kernels.lanes.ilog2())).clamp(1, most)
-}
-
-/// No strategy for these sizes or smaller ones, in either orientation, needs more scratch.
-pub(super) fn most_bytes(kernels: &Kernels, [m, k, n]: [usize; 3]) -> usize {
-    let bytes = |rows: usize, len: usize| {
-        rows.saturating_mul(len.saturating_mul(kernels.size).saturating_add(256))
-    };
-    let a = bytes(m.max(4), k).min(MOST_A);
-    let panel = (k.min(MOST_PANEL) + 2) * kernels.width() * kernels.size;
-    let sums = bytes(m, n).max(bytes(4, m)).min(MOST_SUMS);
-    let totals = if k > STREAMS_RUN * STREAMS_DEPTH { 2 * sums + 64 } else { 0 };
-    (a + panel.min(MOST_PANEL) + sums + totals).next_multiple_of(64) + 128
 }

@@ -15,7 +15,7 @@ use tensor_cuda::__private::Source;
 use tensor_cuda::Cuda;
 use tensor_cuda::cudarc::driver::sys::cuMemsetD8Async;
 
-use crate::backend::{BlasKernels, Problem};
+use crate::backend::{BlasKernels, Problem, Variation};
 
 static MATMUL: Source = Source::new("matmul.cu", include_str!("matmul.cu"));
 static VECTOR: Source = Source::new("vector.cu", include_str!("vector.cu"));
@@ -36,13 +36,10 @@ unsafe impl BlasKernels for Cuda {
         Ok(route::Needs::of(self, problem).bytes())
     }
 
-    fn plan(&self, problem: &Problem<'_>) -> Result<usize> {
-        self.scratch_limit(&Problem { accumulate: true, ..*problem })
-    }
-
-    fn scratch_limit(&self, problem: &Problem<'_>) -> Result<usize> {
-        product::prepare(self, problem.a.dtype)?;
-        self.scratch_bytes(problem)
+    /// The scratch depends on no stride, and never shrinks as a size grows.
+    fn scratch_bound(&self, largest: &Problem<'_>, _: &Variation) -> Result<usize> {
+        product::prepare(self, largest.a.dtype)?;
+        self.scratch_bytes(largest)
     }
 
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Property tests against f64, on every kernel that the processor runs. They are inside the crate so
 //! that they can also run AVX-512's tile sizes on portable vectors.
 
+mod bound;
 mod case;
 mod extremes;
 mod guarded_heap;

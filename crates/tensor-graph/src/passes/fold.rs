@@ -115,7 +115,7 @@ fn evaluate(
         let reshaped = copied.map(|x| out.layout().reshape(x.shape())).transpose()?;
         let outputs = [reshaped.as_ref().map_or(out, |layout| out.with_layout(layout))];
         let operands = Operands { inputs: &inputs, outputs: &outputs, packing: None };
-        let mut scratch = Scratch::new(device, kernel::work_bytes(node, operands)?)?;
+        let mut scratch = Scratch::new(device, kernel::work_bytes(node, operands, &[])?)?;
         // SAFETY: the scratch is new. The inputs are constants, and the output is apart from them.
         unsafe {
             kernel::run(

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 
 use tensor_core::__private::SendPtr;
 use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::{Error, Result, bail};
+use tensor_core::{Error, ErrorKind, Result, bail};
 
-use crate::dim::Sizes;
-use crate::expression::Symbol;
+use crate::dim::{Sizes, Symbol, with_distinct_names};
 use crate::geometry::Located;
 use crate::kernel::{self, Operands};
 use crate::lower::{Code, Leaf, Memory, Place, Routine, Step};
@@ -26,6 +25,8 @@ pub(crate) fn no_sizes(code: &Code) -> SetSizes {
 /// One function's numbers, for the sizes of its last run.
 pub(crate) struct Frame {
     sizes: Sizes,
+    /// Where `measure` works out the next sizes.
+    next: Sizes,
     /// One for each of the function's geometries, or none if they are not for `sizes`.
     located: Vec<Located>,
     /// The seed of the run's random draws, and the first of their streams.
@@ -37,6 +38,7 @@ impl Frame {
     pub fn new(routine: &Routine) -> Frame {
         Frame {
             sizes: Sizes(Vec::with_capacity(routine.preconditions.symbols.len())),
+            next: Sizes(Vec::with_capacity(routine.preconditions.symbols.len())),
             located: Vec::with_capacity(routine.geometries.len()),
             #[cfg(feature = "train")]
             draws: [0; 2],
@@ -45,6 +47,18 @@ impl Frame {
 
     /// Takes the sizes from the bindings, and checks all that depends on them.
     pub fn measure(
+        &mut self,
+        routine: &Routine,
+        leaves: &[Leaf],
+        bound: &[Option<Layout>],
+        set: &SetSizes,
+    ) -> Result<()> {
+        let mut attempt = || self.try_measure(routine, leaves, bound, set);
+        let symbols = routine.preconditions.symbols.keys().copied();
+        attempt().or_else(|_| with_distinct_names(symbols, attempt))
+    }
+
+    fn try_measure(
         &mut self,
         routine: &Routine,
         leaves: &[Leaf],
@@ -62,39 +76,36 @@ impl Frame {
             shape.iter().zip(given(leaf)).map(move |(dim, &size)| (leaf, dim, size))
         };
         let axes = || placeholders.iter().flat_map(axes);
-        let mut count = 0;
-        for (&symbol, &required) in symbols {
-            let shown =
-                axes().find(|(_, dim, _)| dim.as_symbol() == Some(symbol)).map(|axis| axis.2);
-            let size = match shown.or_else(|| set[&symbol]) {
-                Some(size) => size,
-                None if !required => continue,
-                None => bail!(
-                    Unwritten,
-                    "no placeholder gives the size of {}: use `set_size`",
-                    symbol.name
-                ),
-            };
-            if self.sizes.0.get(count) != Some(&(symbol, size)) {
-                self.located.clear();
-                self.sizes.0.truncate(count);
-                self.sizes.0.push((symbol, size));
-            }
-            count += 1;
+        let misfit = |leaf: usize, why: String| {
+            let (node, given) = (&leaves[leaf].node, given(leaf));
+            let message =
+                format!("{} is {} and is bound to {given:?}, but {why}", node.title(), node.ty);
+            Error::new(ErrorKind::Shape, message)
+        };
+        let next = &mut self.next;
+        next.0.clear();
+        for &symbol in symbols.keys() {
+            let shown = axes().find(|(_, dim, _)| dim.as_symbol() == Some(symbol));
+            let size = shown.map(|(_, _, size)| size).or_else(|| set[&symbol]);
+            next.0.extend(size.map(|size| (symbol, size)));
         }
-        self.sizes.0.truncate(count);
+        if next.0.len() < symbols.len() {
+            next.solve(axes()).map_err(|(leaf, why)| misfit(leaf, why))?;
+            let is_unknown =
+                |&(&symbol, &required): &(_, &bool)| required && next.get(symbol).is_none();
+            if let Some((symbol, _)) = symbols.iter().find(is_unknown) {
+                bail!(Unwritten, "no placeholder gives the size of {symbol}: use `set_size`");
+            }
+        }
+        if self.sizes != *next {
+            self.located.clear();
+            std::mem::swap(&mut self.sizes, next);
+        }
         let sizes = &self.sizes;
         if let Some((leaf, ..)) =
             axes().find(|&(_, dim, size)| sizes.of(dim) != size as i64 && sizes.covers(dim))
         {
-            let node = &leaves[leaf].node;
-            bail!(
-                Shape,
-                "{} is {} and is bound to {:?}, but {sizes}",
-                node.title(),
-                node.ty,
-                given(leaf)
-            );
+            return Err(misfit(leaf, sizes.to_string()));
         }
         for Limit { size, allowed, kind, problem } in limits {
             if !allowed.contains(&sizes.of(size)) && sizes.covers(size) {

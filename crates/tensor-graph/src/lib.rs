@@ -28,7 +28,6 @@ mod constant;
 mod context;
 mod custom;
 mod dim;
-mod expression;
 mod frame;
 mod geometry;
 mod graph;

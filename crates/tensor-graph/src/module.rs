@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tensor_core::{AnyTensor, Device, Element, Result, bail};
 
 use crate::constant::{Constant, Store};
+use crate::dim::with_distinct_names;
 use crate::graph::Graph;
 use crate::node::{Kind, Node};
 use crate::sketch::{self, Sketch};
@@ -249,11 +250,12 @@ pub(crate) fn position<'a>(
 impl Node {
     /// Fails unless something of type `given` can take its place.
     pub(crate) fn check_type(&self, op: &str, given: &Type) -> Result<()> {
+        let message = || format!("{op}: {} is {}, and was given {given}", self.title(), self.ty);
         if given.dtype != self.ty.dtype {
-            bail!(DType, "{op}: {} is {}, and was given {given}", self.title(), self.ty);
+            bail!(DType, "{}", with_distinct_names([], message));
         }
         if given.shape != self.ty.shape {
-            bail!(Shape, "{op}: {} is {}, and was given {given}", self.title(), self.ty);
+            bail!(Shape, "{}", with_distinct_names([], message));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use tensor_ops::__private::Op;
 use tensor_ops::backend::{Formula, Pointwise};
 
 use crate::constant::Constant;
-use crate::expression::Symbol;
+use crate::dim::Symbol;
 use crate::geometry::Geometry;
 use crate::{CustomOp, Dim, IntoShape};
 

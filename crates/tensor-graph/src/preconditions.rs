@@ -2,14 +2,14 @@
 //!
 //! All of it is read from the function as it was written, so no pass can change which runs are refused.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 
 use tensor_core::ErrorKind;
 use tensor_ops::__private::Op;
 
 use crate::Dim;
-use crate::expression::Symbol;
+use crate::dim::{Symbol, with_distinct_names};
 use crate::graph::Graph;
 use crate::lower::Code;
 use crate::node::{Kind, Node, View, whole_numbers};
@@ -53,11 +53,14 @@ impl Preconditions {
 
 fn limits(graph: &Graph) -> Vec<Limit> {
     let (mut limits, mut seen) = (Vec::new(), HashSet::new());
+    // A run adds the size of each symbol to the message, so any of them may be mistaken for another.
+    let symbols = BTreeSet::from_iter(graph.nodes.iter().flat_map(Node::symbols));
     let mut add = |node: &Node, size: Dim, allowed: RangeInclusive<i64>, kind, what: Text<'_>| {
         let (least, most) = size.range();
         let may_fail = !allowed.contains(&least) || !allowed.contains(&most);
         if may_fail && seen.insert((size, allowed.clone())) {
-            let problem = format!("{}: {}", node.title(), what());
+            let what = with_distinct_names(symbols.iter().copied(), what);
+            let problem = format!("{}: {what}", node.title());
             limits.push(Limit { size, allowed, kind, problem });
         }
     };

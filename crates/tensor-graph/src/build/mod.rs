@@ -14,6 +14,7 @@ use tensor_core::{AnyTensor, DType, Element, Result, bail};
 pub use layers::Attention;
 pub use pointwise::Operand;
 
+use crate::dim::with_distinct_names;
 use crate::graph::reachable;
 use crate::node::{Custom, Kind, MAX_INPUTS};
 use crate::{CustomOp, Dim, IntoShape, Module, Type, Value, infer};
@@ -149,7 +150,7 @@ impl<'m> Function<'m> {
         &self,
         kind: Kind,
         inputs: &[Value],
-        result: impl FnOnce(&[&Type]) -> Result<Type>,
+        result: impl Fn(&[&Type]) -> Result<Type>,
     ) -> Result<Value> {
         let mut module = self.module.borrow_mut();
         let indices = inputs.iter().map(|input| input.index).collect();
@@ -162,12 +163,13 @@ impl<'m> Function<'m> {
             }
             result(&types).and_then(|ty| ty.check().map(|()| ty))
         };
-        node.ty = checked().map_err(|error| {
+        let explain = |error| {
             let operands = Vec::from_iter(types.iter().map(|ty| ty.to_string())).join(" and ");
             let (title, function) = (node.title(), &module.functions[self.index].name);
             let on = if inputs.is_empty() { "" } else { ", on " };
             node.explain(&error, format_args!("{title} of {function:?}{on}{operands}"))
-        })?;
+        };
+        node.ty = with_distinct_names([], || checked().map_err(explain))?;
         module.functions[self.index].nodes.push(node.origin.index);
         Ok(module.push(node))
     }

@@ -54,7 +54,7 @@ impl Function<'_> {
             if old != new {
                 bail!(Shape, "{:?} has {old} elements and {shape:?} has {new}", ty.shape);
             }
-            Ok(shape)
+            Ok(shape.clone())
         })
     }
 
@@ -107,7 +107,7 @@ impl Function<'_> {
             {
                 bail!(Shape, "cannot broadcast {:?} to {shape:?}", ty.shape);
             }
-            Ok(shape)
+            Ok(shape.clone())
         })
     }
 
@@ -125,8 +125,7 @@ impl Function<'_> {
     }
 
     /// Every `step`th element of a range, from its end if `step` is negative. Fails as
-    /// [`Function::slice`] does, for a step of zero, or if the range has no end and the axis has a
-    /// symbolic size.
+    /// [`Function::slice`] does, or for a step of zero.
     pub fn slice_step(
         &self,
         x: Value,
@@ -139,18 +138,15 @@ impl Function<'_> {
         }
         let size = size_of_axis("slice", &*self.ty("slice", x)?, axis)?;
         let (start, end) = range_ends(range);
-        let Some(end) = end.or(size.fixed().map(|size| size as u128)) else {
-            bail!(
-                Shape,
-                "slice: a range with a step needs an end, since axis {axis} of {x:?} has the size {size:?}"
-            );
-        };
-        let [start, end] = [start, end].map(|i| usize::try_from(i).unwrap_or(usize::MAX));
-        let (x, len) = (self.slice(x, axis, start, end)?, end.saturating_sub(start));
-        let (count, first) =
-            (len.div_ceil(step.unsigned_abs()), if step > 0 { 0 } else { len.saturating_sub(1) });
-        let step = if count > 1 { step as i64 } else { 1 };
-        self.take_slice(x, Slice { axis, first: first.into(), step }, count.into())
+        let index = |i: u128| Dim::from(usize::try_from(i).unwrap_or(usize::MAX));
+        let (start, end) = (index(start), end.map_or(size, index));
+        let (x, len) = (self.slice(x, axis, start, end)?, end - start);
+        // A step as long as the range takes one element, as any longer one does, and cannot overflow.
+        let stride = step.unsigned_abs().min(len.bound().max(1));
+        let count = (len - 1) / stride + 1;
+        let first = if step > 0 { Dim::ZERO } else { len - 1 };
+        let step = step.signum() as i64 * if count.bound() > 1 { stride as i64 } else { 1 };
+        self.take_slice(x, Slice { axis, first, step }, count)
     }
 
     /// One index of an axis, which is removed. Fails as [`Function::slice`] does.
@@ -215,7 +211,7 @@ impl Function<'_> {
         &self,
         view: View,
         x: Value,
-        shape: impl FnOnce(&Type) -> Result<Vec<Dim>>,
+        shape: impl Fn(&Type) -> Result<Vec<Dim>>,
     ) -> Result<Value> {
         self.add_node(Kind::View(view), &[x], |inputs| {
             Ok(Type { dtype: inputs[0].dtype, shape: shape(inputs[0])? })

@@ -72,7 +72,7 @@ impl Function<'_> {
         let (ty, keeps) =
             (Type::new(DType::Bool, self.shape(x)?), Bernoulli::new(1.0 - probability)?);
         let number = self.module.borrow().draws;
-        let kept = self.add_node(Kind::Random { keeps, number }, &[], |_| Ok(ty))?;
+        let kept = self.add_node(Kind::Random { keeps, number }, &[], |_| Ok(ty.clone()))?;
         self.module.borrow_mut().draws += 1;
         let scaled = self.mul(self.widened(x)?, 1.0 / (1.0 - probability))?;
         self.cast(self.if_else(kept, scaled, 0.0)?, self.dtype(x)?)

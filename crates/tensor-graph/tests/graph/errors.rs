@@ -434,14 +434,3 @@ fn an_op_on_constants_that_fails_is_found_when_compiling() -> Result<()> {
     );
     Ok(())
 }
-
-#[test]
-fn a_step_needs_an_end_on_an_axis_of_symbolic_size() -> Result<()> {
-    let mut module = Module::new();
-    let f = module.function("f")?;
-    let x = f.placeholder::<f32>("x", [Dim::symbol("n", 8)?])?;
-    let message = "slice: a range with a step needs an end, since axis 0 of %0 has the size n";
-    fails(f.slice_step(x, 0, .., 2), Shape, message);
-    assert_eq!(f.shape(f.slice_step(x, 0, ..5, 2)?)?, [Dim::from(3)]);
-    Ok(())
-}

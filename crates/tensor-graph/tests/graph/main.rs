@@ -1,5 +1,6 @@
 //! Modules, programs and contexts, through the public API.
 
+mod computed_sizes;
 mod custom;
 mod errors;
 mod failures;

@@ -195,6 +195,12 @@ fn views_and_slices() -> Result<()> {
         ("an empty slice", &|f, x| f.slice(x[0], 1, 3, 3)),
         ("a step", &|f, x| f.slice_step(x[0], 1, 1..7, 2)),
         ("a step back", &|f, x| f.slice_step(x[0], 1, 0..6, -4)),
+        ("an open step", &|f, x| f.slice_step(x[0], 0, .., 2)),
+        ("an open step back", &|f, x| f.slice_step(x[0], 0, 1.., -2)),
+        ("an open step that is empty", &|f, x| f.slice_step(x[0], 0, 3.., -2)),
+        ("overlapping open steps", &|f, x| {
+            f.mul(f.slice_step(x[0], 0, .., 2)?, f.slice_step(x[0], 0, .., -2)?)
+        }),
         ("flip", &|f, x| f.flip(x[0], 0)),
         ("select", &|f, x| f.select(x[0], 0, n - 1)),
         ("overlapping slices", &|f, x| {

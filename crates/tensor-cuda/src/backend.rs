@@ -24,22 +24,22 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn free(&self, memory: NonNull<u8>, bytes: usize) {
-        // SAFETY: the same contract.
+        // SAFETY: the block came from `self.memory`, through `allocate`, and no later work uses it.
         unsafe { self.memory.free(memory, bytes) }
     }
 
     unsafe fn copy(&self, from: RawView<'_>, to: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Backend::copy` is given two disjoint operands of one shape, both on this device.
         unsafe { copy::copy(self, from, to) }
     }
 
     unsafe fn upload(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `from` is the host's and `to` is an address on the card that this queue serves.
         unsafe { self.staging.upload(&self.queue, from, to as u64, bytes) }
     }
 
     unsafe fn download(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `from` is an address on the card that this queue serves, and `to` is the host's.
         unsafe { self.staging.download(&self.queue, from as u64, to, bytes) }
     }
 
@@ -51,7 +51,7 @@ unsafe impl Backend for Cuda {
         bytes: usize,
     ) -> Result<bool> {
         let Some(source) = source.backend::<Cuda>() else { return Ok(false) };
-        // SAFETY: the same contract.
+        // SAFETY: each address has `bytes` on its device, and is paired with that device's queue.
         unsafe {
             transfer::between((&source.queue, from as u64), (&self.queue, to as u64), bytes)
         }?;

@@ -116,7 +116,7 @@ impl Program<'_> {
         let options = [self.options, &[&target_option]].concat();
         // SAFETY: the program is live, and each pair of functions is a size and its contents.
         unsafe {
-            if let Err(NvrtcError(code)) = result::compile_program(handle.0, &options) {
+            if let Err(NvrtcError(code)) = result::compile_program(handle.program, &options) {
                 let log = handle.read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
                 let log = log.unwrap_or_default();
                 let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
@@ -149,7 +149,11 @@ fn about() -> Result<(Version, Vec<u32>), NvrtcError> {
 }
 
 /// A live program, with the strings that it was made from.
-struct Handle(nvrtcProgram, #[allow(dead_code, reason = "kept alive")] Vec<CString>);
+struct Handle {
+    program: nvrtcProgram,
+    /// The text that the program was made from, which must outlive it.
+    _strings: Vec<CString>,
+}
 
 impl Handle {
     fn new(program: &Program<'_>) -> Result<Handle, NvrtcError> {
@@ -174,7 +178,7 @@ impl Handle {
             )
         }
         .result()?;
-        Ok(Handle(handle, strings))
+        Ok(Handle { program: handle, _strings: strings })
     }
 
     /// # Safety
@@ -185,11 +189,11 @@ impl Handle {
         contents: unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult,
     ) -> Result<Vec<u8>, NvrtcError> {
         let mut len = 0;
-        // SAFETY: the caller's promise, and the program is live.
+        // SAFETY: the program is live, and the buffer has the size that `size` reported for `contents`.
         unsafe {
-            size(self.0, &mut len).result()?;
+            size(self.program, &mut len).result()?;
             let mut bytes = vec![0u8; len];
-            contents(self.0, bytes.as_mut_ptr().cast()).result()?;
+            contents(self.program, bytes.as_mut_ptr().cast()).result()?;
             Ok(bytes)
         }
     }
@@ -198,6 +202,6 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the program is live, and is not used again.
-        _ = unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        _ = unsafe { sys::nvrtcDestroyProgram(&mut self.program) };
     }
 }

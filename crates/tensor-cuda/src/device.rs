@@ -8,8 +8,8 @@ use cudarc::driver::sys::CUstream;
 use cudarc::driver::{CudaModule, CudaStream, DriverError};
 use tensor_core::{Device, Result, bail};
 
-use crate::kernel::Loaded;
 use crate::memory::{DriverMemory, Memory};
+use crate::modules::Modules;
 use crate::queue::{Queue, check_healthy};
 use crate::transfer::Staging;
 use crate::{Properties, compile, properties};
@@ -37,7 +37,7 @@ pub fn device(ordinal: usize) -> Result<Device> {
 /// failure of a kernel may be reported by a later call.
 pub struct Cuda {
     pub(crate) properties: Properties,
-    pub(crate) kernels: Loaded,
+    pub(crate) modules: Modules,
     pub(crate) staging: Staging,
     pub(crate) memory: Memory,
     pub(crate) queue: Queue,
@@ -68,8 +68,8 @@ impl CudaBuilder {
         let properties = properties(self.ordinal)?;
         let queue = Queue::new(self.ordinal)?;
         let memory = Memory::new(&queue, properties.memory_bytes, self.memory_limit)?;
-        let (kernels, staging) = Default::default();
-        let cuda = Cuda { properties, kernels, staging, memory, queue };
+        let (modules, staging) = (Modules::new(&properties), Staging::default());
+        let cuda = Cuda { properties, modules, staging, memory, queue };
         Ok(Device::from_backend(cuda, self.memory_limit))
     }
 }
@@ -109,7 +109,8 @@ impl Cuda {
     pub fn compile(&self, source: &str) -> Result<Arc<CudaModule>> {
         let program =
             compile::Program { name: "kernel.cu", text: source, headers: &[], options: &[] };
-        self.load_image("compile", &program.compile("compile", self.architecture())?)
+        let image = program.compile("compile", self.modules.architecture)?;
+        self.modules.load(&self.queue, "compile", &image)
     }
 
     /// Runs calls to cudarc with the device's context bound, and turns a failure into an error that
@@ -126,11 +127,6 @@ impl Cuda {
         calls: impl FnOnce(CUstream) -> Result<R, DriverError>,
     ) -> Result<R> {
         self.queue.call(op, calls)
-    }
-
-    /// 90 for `sm_90`.
-    pub(crate) fn architecture(&self) -> u32 {
-        10 * self.properties.compute_capability.0 + self.properties.compute_capability.1
     }
 }
 

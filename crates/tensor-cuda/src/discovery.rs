@@ -108,7 +108,7 @@ fn describe(ordinal: usize, driver: Version) -> Result<Properties, DriverError> 
             attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         ),
-        // SAFETY: as above.
+        // SAFETY: the driver has just given out the card's handle.
         memory_bytes: unsafe { result::device::total_mem(card) }?,
         multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
         driver_version: (driver.0, driver.1),

@@ -21,9 +21,11 @@ mod compile;
 mod copy;
 mod device;
 mod discovery;
-mod kernel;
+mod launch;
 mod library;
 mod memory;
+mod modules;
+mod params;
 mod queue;
 mod transfer;
 
@@ -37,8 +39,8 @@ pub use memory::DriverMemory;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::compile::Source;
-    pub use crate::kernel::{Axes, Elements, Param, THREADS, blocks_for};
     pub use crate::library::Library;
+    pub use crate::params::{Axes, Elements, Param, THREADS, blocks_for};
 
     /// This crate's kernels.
     pub static SOURCES: &[&Source] = &[&crate::copy::SOURCE];

@@ -33,7 +33,7 @@ pub(crate) struct Memory {
 
 // SAFETY: the driver's calls on a pool are thread safe.
 unsafe impl Send for Memory {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared `Memory` makes only those calls, and changes only an atomic.
 unsafe impl Sync for Memory {}
 
 impl Memory {
@@ -102,7 +102,7 @@ impl Memory {
     pub unsafe fn free(&self, memory: NonNull<u8>, bytes: usize) {
         let address = memory.as_ptr() as u64;
         // After a failure here the context is lost with all its memory, and the next call says so.
-        // SAFETY: the caller's promise, and the free comes after all the queued work.
+        // SAFETY: `try_allocate` made the block in the way that frees it here, after all the queued work.
         _ = self.queue.call("free", |stream| unsafe {
             if self.pool.is_some() {
                 return result::free_async(address, stream);

@@ -31,7 +31,7 @@ unsafe impl Send for Pinned {}
 
 impl Staging {
     /// # Safety
-    /// As for [`Backend::upload`](tensor_core::backend::Backend::upload).
+    /// `from` is readable on the host and `to` writable on the queue's card, for `bytes`.
     pub unsafe fn upload(
         &self,
         queue: &Queue,
@@ -40,8 +40,8 @@ impl Staging {
         bytes: usize,
     ) -> Result<()> {
         let staging = self.lock_for(queue, bytes)?;
-        // SAFETY: the caller's promise. A buffer is written only when its last copy has finished,
-        // and a copy from the caller's memory is waited for.
+        // SAFETY: each chunk lies within both sides' `bytes` and fits a pinned buffer. A buffer is written
+        // only when its last copy has finished, and a copy from the caller's memory is waited for.
         queue.call("upload", |stream| unsafe {
             let Some(buffers) = staging.as_ref().and_then(|staging| staging.as_ref()) else {
                 sys::cuMemcpyHtoDAsync_v2(to, from.cast(), bytes, stream).result()?;
@@ -60,7 +60,7 @@ impl Staging {
     }
 
     /// # Safety
-    /// As for [`Backend::download`](tensor_core::backend::Backend::download).
+    /// `from` is readable on the queue's card and `to` writable on the host, for `bytes`.
     pub unsafe fn download(
         &self,
         queue: &Queue,
@@ -69,8 +69,8 @@ impl Staging {
         bytes: usize,
     ) -> Result<()> {
         let staging = self.lock_for(queue, bytes)?;
-        // SAFETY: the caller's promise. The stream orders each copy after the uploads from its
-        // buffer, and a buffer is read only when that copy has finished.
+        // SAFETY: each chunk lies within both sides' `bytes` and fits a pinned buffer. The stream orders each
+        // copy after the uploads from its buffer, and a buffer is read only when that copy has finished.
         queue.call("download", |stream| unsafe {
             let Some(buffers) = staging.as_ref().and_then(|staging| staging.as_ref()) else {
                 sys::cuMemcpyDtoHAsync_v2(to.cast(), from, bytes, stream).result()?;
@@ -133,7 +133,7 @@ unsafe fn copy_on_host(from: *const u8, to: *mut u8, bytes: usize) {
     let cpu = host.as_cpu().expect("it is a CPU device");
     cpu.parallel(cpu.threads(), bytes.div_ceil(PIECE), &|piece, _| {
         let (start, len) = (piece * PIECE, PIECE.min(bytes - piece * PIECE));
-        // SAFETY: the caller's promise, and no other task has this piece.
+        // SAFETY: the piece lies within both sides' `bytes`, and no other task has it.
         unsafe { to.get().add(start).copy_from_nonoverlapping(from.get().add(start), len) };
     });
 }
@@ -168,7 +168,7 @@ impl Drop for Pinned {
 /// Copies from one device to another, without the host waiting.
 ///
 /// # Safety
-/// As for [`Backend::receive`](tensor_core::backend::Backend::receive).
+/// `from` is readable on the source's card and `to` writable on the target's, for `bytes`.
 pub(crate) unsafe fn between(
     (source, from): (&Queue, CUdeviceptr),
     (target, to): (&Queue, CUdeviceptr),
@@ -176,7 +176,7 @@ pub(crate) unsafe fn between(
 ) -> Result<()> {
     let [source_context, target_context] = [source, target].map(|queue| queue.context().cu_ctx());
     follow(target, source)?;
-    // SAFETY: the caller's promise, and the stream now comes after the work that writes the source.
+    // SAFETY: both addresses have `bytes`, and the stream now comes after the work that writes the source.
     target.call("transfer", |stream| unsafe {
         if source_context == target_context {
             return sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream).result();

@@ -19,6 +19,7 @@ pub(crate) unsafe fn launch<D: Destination>(
     let write = |out: RawView<'_>| {
         if out.layout().is_empty() { Ok(()) } else { kernel(kernels(op, out.device())?, out) }
     };
-    // SAFETY: the contract of `FillKernels` is the one that `write_with` asks for.
+    // SAFETY: a method of `FillKernels` that succeeds has written all of `out` and read none of it, and an
+    // empty destination has nothing to write.
     unsafe { to.write_with(write) }
 }

@@ -10,20 +10,17 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
-mod arange;
 pub mod backend;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
-mod eye;
-mod fill;
 mod launch;
-mod linspace;
+mod ops;
 
-pub use arange::{Number, arange, arange_into};
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use cuda::SOURCES as CUDA_SOURCES;
-pub use eye::{eye, eye_into};
-pub use fill::{fill, full, full_like, ones, ones_like, zeros, zeros_like};
-pub use linspace::{linspace, linspace_into};
+pub use ops::arange::{Number, arange, arange_into};
+pub use ops::eye::{eye, eye_into};
+pub use ops::fill::{fill, full, full_like, ones, ones_like, zeros, zeros_like};
+pub use ops::linspace::{linspace, linspace_into};

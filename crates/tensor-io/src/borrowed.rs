@@ -18,7 +18,7 @@ pub(crate) struct Borrowed<'a> {
 
 // SAFETY: it is a shared borrow of elements that are `Sync`.
 unsafe impl Send for Borrowed<'_> {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared one only reads those elements.
 unsafe impl Sync for Borrowed<'_> {}
 
 impl<'a> Borrowed<'a> {

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use tensor_core::{AnyTensor, Device, Error, ErrorKind, Result, with_element};
 
+use crate::Entry;
+use crate::error::{in_file, in_tensor};
 use crate::load::{self, Cast};
 use crate::source::Source;
-use crate::{Entry, in_file, in_tensor};
 
 /// Where a tensor's elements are.
 pub(crate) trait Place {

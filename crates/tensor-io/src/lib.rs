@@ -28,6 +28,7 @@ compile_error!("tensor-io moves elements as they lie in memory, and the files ar
 mod borrowed;
 mod catalogue;
 mod entry;
+mod error;
 mod fit;
 mod load;
 mod npy;
@@ -45,35 +46,6 @@ pub use entry::Entry;
 pub use npy::{Npy, load_npy, save_npy, write_npy};
 #[cfg(feature = "npz")]
 pub use npz::{Npz, NpzWriter};
-pub use safetensors::{Safetensors, SafetensorsWriter, Slot};
-
-use std::io;
-use std::path::Path;
-
-use tensor_core::{Error, ErrorKind};
-
-/// Saves bytes of any format, and replaces what is at `path` as [`save_npy`] does.
 #[doc(hidden)]
-pub fn save_bytes(path: &Path, bytes: &[u8]) -> tensor_core::Result<()> {
-    replace::replace(path, &mut |file| io::Write::write_all(file, bytes).map_err(io_error))
-}
-
-fn io_error(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::InvalidData => Error::new(ErrorKind::Format, error.to_string()),
-        reason => Error::io(reason, error.to_string()),
-    }
-}
-
-fn in_file(format: &str, path: &Path, error: Error) -> Error {
-    error.within(format_args!("{format}: {}", path.display()))
-}
-
-fn in_tensor(name: &str, error: Error) -> Error {
-    error.within(format_args!("tensor {:?}", clipped(name)))
-}
-
-/// As much of a file's text as an error shows.
-fn clipped(text: &str) -> &str {
-    &text[..text.floor_char_boundary(500)]
-}
+pub use replace::save_bytes;
+pub use safetensors::{Safetensors, SafetensorsWriter, Slot};

@@ -5,9 +5,10 @@ use std::io::{self, Read};
 use tensor_core::backend::{Backend, Layout, RawView};
 use tensor_core::{DType, Destination, Device, Element, Result, Scratch, Tensor, Uninit, bail};
 
+use crate::error::io_error;
 use crate::pieces::{BUFFER_BYTES, for_each_piece};
 use crate::stored::Stored;
-use crate::{Entry, fit, io_error};
+use crate::{Entry, fit};
 
 /// Whether a load may change the element type.
 #[derive(Clone, Copy)]
@@ -52,13 +53,13 @@ pub(crate) fn into<D: Destination>(
     if shape != wanted {
         bail!(Shape, "its shape is {shape:?}, and the destination's is {wanted:?}");
     }
-    // SAFETY: a destination is exclusive.
+    // SAFETY: `write_with` passes a destination, which is writable, exclusive and never overlaps itself.
     let kernel = |to: RawView<'_>| unsafe { fill(entry, stored, data, to) };
     if to.target().device().as_cpu().is_some() {
-        // SAFETY: `fill` reads no element, writes only valid ones, and all on success.
+        // SAFETY: `fill` reads no element, writes only valid ones, and has written all when it succeeds.
         return unsafe { to.write_with(kernel) };
     }
-    // SAFETY: as above.
+    // SAFETY: `fill` reads no element of the new tensor, and has written all when it succeeds.
     unsafe { Uninit::new(&Device::cpu(), shape)?.write_with(kernel) }?.transfer_into(to)
 }
 
@@ -106,7 +107,7 @@ unsafe fn fill(entry: &Entry, stored: Stored, data: &mut dyn Read, to: RawView<'
         }
         let layout = Layout::contiguous(piece.shape())?;
         // SAFETY: the buffer holds valid elements in the piece's shape, which is not empty. The
-        // rest is the caller's promise.
+        // piece is part of the exclusive `to`, so it is on the host and apart from the new buffer.
         unsafe { cpu.copy(RawView::new(ptr, dtype, &layout, to.device()), piece) }
     })
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{Device, Element, Result, Scratch, View, with_element};
 
-use crate::io_error;
+use crate::error::io_error;
 
 /// The most that a buffer between a file and a tensor holds. It stays in a core's cache.
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;
@@ -67,7 +67,7 @@ pub(crate) unsafe fn write_elements(writer: &mut dyn Write, view: RawView<'_>) -
 /// As for [`write_elements`], and the elements are `T`s.
 unsafe fn pack<T: Element>(piece: RawView<'_>, buffer: &mut Scratch) -> Result<()> {
     let (shape, strides) = (piece.shape(), piece.strides());
-    // SAFETY: the caller's promise.
+    // SAFETY: the piece's own address and strides reach written `T`s, which nothing changes in the call.
     let piece =
         unsafe { View::<T>::from_raw_parts(piece.device(), piece.ptr().cast(), shape, strides) }?;
     piece.transfer_into(buffer.windows().take(shape)?).map(drop)

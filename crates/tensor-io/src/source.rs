@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use tensor_core::{Result, bail};
 
-use crate::io_error;
+use crate::error::io_error;
 
 /// What tells a file from another, and from itself after a write.
 ///

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tensor_core::Result;
 
-use crate::io_error;
+use crate::error::io_error;
 use crate::source::Source;
 
 /// Reading one uses it up, so each reader takes a clone.

@@ -54,12 +54,18 @@ pub(crate) fn events(blocks: &[Block]) -> Vec<Event> {
 }
 
 /// The largest sum of live sizes, and the first step that has it.
-pub(crate) fn peak(blocks: &[Block]) -> (usize, usize) {
-    let (mut live, mut most) = (0, (0, 0));
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Peak {
+    pub bytes: usize,
+    pub step: usize,
+}
+
+pub(crate) fn peak(blocks: &[Block]) -> Peak {
+    let (mut live, mut most) = (0, Peak::default());
     for Event { step, starts, block } in events(blocks) {
         live = if starts { live + blocks[block].bytes } else { live - blocks[block].bytes };
-        if live > most.0 {
-            most = (live, step);
+        if live > most.bytes {
+            most = Peak { bytes: live, step };
         }
     }
     most

@@ -7,54 +7,54 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 /// A tensor that needs room in the arena.
-pub(crate) struct Tenant {
+pub(crate) struct Buffer {
     pub bytes: usize,
     /// The ticks that use it, in order. There is at least one.
     pub uses: Vec<usize>,
     pub persistent: bool,
 }
 
-/// One unbroken time in the arena.
-pub(crate) struct Visit {
-    pub tenant: usize,
-    /// Its uses, as places in the tenant's list.
+/// One unbroken range of ticks that a buffer spends in the arena.
+pub(crate) struct Interval {
+    pub buffer: usize,
+    /// Its uses, as places in the buffer's list.
     pub uses: Range<usize>,
     pub ticks: Range<usize>,
 }
 
-/// Which of a tenant's idle times it spends outside. Gap `i` comes before use `i`, and the last comes
-/// after every use. Those at the two ends exist only for a persistent tenant, which is outside for
+/// Which of a buffer's idle times it spends outside. Gap `i` comes before use `i`, and the last comes
+/// after every use. Those at the two ends exist only for a persistent buffer, which is outside for
 /// both if it ever is, so that an iteration ends as it began.
-pub(crate) struct Absences<'a> {
-    tenants: &'a [Tenant],
+pub(crate) struct Evictions<'a> {
+    buffers: &'a [Buffer],
     ticks: usize,
     /// The ticks that a transfer is given on each side of a gap, to run beside other steps.
     lead: usize,
-    away: Vec<Vec<bool>>,
+    evicted: Vec<Vec<bool>>,
 }
 
-/// Putting back needless absences costs up to a look at each tick for each.
+/// The most ticks that `put_back` looks at. Each eviction can cost a look at every tick.
 const MOST_LOOKS: usize = 1 << 28;
 
-impl<'a> Absences<'a> {
-    /// With `always`, each tenant is in the arena only for its own uses, each of which is a visit.
-    /// Then no visit spans two ticks, and any tick's tenants pack without a hole.
-    pub fn new(tenants: &'a [Tenant], ticks: usize, always: bool) -> Self {
-        let away = tenants.iter().map(|tenant| vec![always; tenant.uses.len() + 1]).collect();
-        Absences { tenants, ticks, lead: 0, away }
+impl<'a> Evictions<'a> {
+    /// With `always`, each buffer is in the arena only for its own uses, each of which is an interval.
+    /// Then no interval spans two ticks, and any tick's buffers pack without a hole.
+    pub fn new(buffers: &'a [Buffer], ticks: usize, always: bool) -> Self {
+        let evicted = buffers.iter().map(|buffer| vec![always; buffer.uses.len() + 1]).collect();
+        Evictions { buffers, ticks, lead: 0, evicted }
     }
 
-    /// Few absences that keep every tick's load within `target`, or as near to it as can be.
-    pub fn within(tenants: &'a [Tenant], ticks: usize, target: usize, lead: usize) -> Self {
-        let mut absences = Absences { lead, ..Absences::new(tenants, ticks, false) };
-        absences.evict(target);
-        absences.put_back(target);
-        absences
+    /// Chooses few evictions that keep every tick's load within `target`, or as near to it as can be.
+    pub fn within(buffers: &'a [Buffer], ticks: usize, target: usize, lead: usize) -> Self {
+        let mut evictions = Evictions { lead, ..Evictions::new(buffers, ticks, false) };
+        evictions.evict(target);
+        evictions.put_back(target);
+        evictions
     }
 
     /// The ticks whose room a gap frees.
-    fn freed(&self, tenant: usize, gap: usize) -> Range<usize> {
-        let Tenant { uses, persistent, .. } = &self.tenants[tenant];
+    fn freed(&self, buffer: usize, gap: usize) -> Range<usize> {
+        let Buffer { uses, persistent, .. } = &self.buffers[buffer];
         if !persistent && (gap == 0 || gap == uses.len()) {
             return 0..0;
         }
@@ -64,7 +64,10 @@ impl<'a> Absences<'a> {
     }
 
     fn gaps(&self) -> impl Iterator<Item = (usize, usize)> + use<'_, 'a> {
-        self.away.iter().enumerate().flat_map(|(t, gaps)| (0..gaps.len()).map(move |gap| (t, gap)))
+        self.evicted
+            .iter()
+            .enumerate()
+            .flat_map(|(t, gaps)| (0..gaps.len()).map(move |gap| (t, gap)))
     }
 
     /// Goes through time, and sends out whatever is needed latest whenever the load is too high.
@@ -77,9 +80,9 @@ impl<'a> Absences<'a> {
         for (tick, load) in self.loads().into_iter().enumerate() {
             relief -= returning[tick];
             while let Some((t, gap)) = gaps.next_if(|&(t, gap)| self.freed(t, gap).start == tick) {
-                let Tenant { bytes, uses, .. } = &self.tenants[t];
-                // The last gap of a tenant that has been outside is as good as chosen.
-                if self.away[t][gap] {
+                let Buffer { bytes, uses, .. } = &self.buffers[t];
+                // The last gap of a buffer that has been outside is as good as chosen.
+                if self.evicted[t][gap] {
                     relief += bytes;
                 } else {
                     idle.push((
@@ -95,22 +98,22 @@ impl<'a> Absences<'a> {
                 let end = self.freed(t, gap).end;
                 if end > tick {
                     (relief, returning[end]) = (relief + bytes, returning[end] + bytes);
-                    let last = self.away[t].len() - 1;
-                    [0, gap, last].into_iter().for_each(|gap| self.away[t][gap] = true);
+                    let last = self.evicted[t].len() - 1;
+                    [0, gap, last].into_iter().for_each(|gap| self.evicted[t][gap] = true);
                 }
             }
         }
     }
 
-    /// A later, larger absence often makes an earlier one needless.
+    /// Undoes the evictions that a later, larger one has made needless.
     fn put_back(&mut self, target: usize) {
         let (mut loads, mut looks) = (self.loads(), 0);
         let mut chosen =
-            Vec::from_iter(self.gaps().filter(|&(t, gap)| gap > 0 && self.away[t][gap]));
-        chosen.sort_by_key(|&(t, gap)| (Reverse(self.tenants[t].bytes), t, gap));
+            Vec::from_iter(self.gaps().filter(|&(t, gap)| gap > 0 && self.evicted[t][gap]));
+        chosen.sort_by_key(|&(t, gap)| (Reverse(self.buffers[t].bytes), t, gap));
         for (t, gap) in chosen {
-            let (bytes, last) = (self.tenants[t].bytes, self.away[t].len() - 1);
-            if looks > MOST_LOOKS || gap == last && self.away[t][1..last].contains(&true) {
+            let (bytes, last) = (self.buffers[t].bytes, self.evicted[t].len() - 1);
+            if looks > MOST_LOOKS || gap == last && self.evicted[t][1..last].contains(&true) {
                 continue;
             }
             let both = if gap == last { &[0, last][..] } else { &[gap] };
@@ -118,7 +121,7 @@ impl<'a> Absences<'a> {
             let ticks = ticks.into_iter().flatten();
             if ticks.clone().inspect(|_| looks += 1).all(|tick| loads[tick] + bytes <= target) {
                 ticks.for_each(|tick| loads[tick] += bytes);
-                both.iter().for_each(|&gap| self.away[t][gap] = false);
+                both.iter().for_each(|&gap| self.evicted[t][gap] = false);
             }
         }
     }
@@ -126,9 +129,9 @@ impl<'a> Absences<'a> {
     /// The bytes in the arena at each tick.
     pub fn loads(&self) -> Vec<usize> {
         let mut changes = vec![0isize; self.ticks + 1];
-        for Visit { tenant, ticks, .. } in self.visits() {
-            changes[ticks.start] += self.tenants[tenant].bytes as isize;
-            changes[ticks.end] -= self.tenants[tenant].bytes as isize;
+        for Interval { buffer, ticks, .. } in self.intervals() {
+            changes[ticks.start] += self.buffers[buffer].bytes as isize;
+            changes[ticks.end] -= self.buffers[buffer].bytes as isize;
         }
         let sum = |load: &mut isize, change: &isize| {
             *load += change;
@@ -137,50 +140,40 @@ impl<'a> Absences<'a> {
         changes[..self.ticks].iter().scan(0, sum).collect()
     }
 
-    /// By tenant, and then in order of time.
-    pub fn visits(&self) -> Vec<Visit> {
-        let mut visits = Vec::new();
-        for (tenant, (Tenant { uses, persistent, .. }, away)) in
-            self.tenants.iter().zip(&self.away).enumerate()
+    /// Every interval in the arena, by buffer and then in order of time.
+    pub fn intervals(&self) -> Vec<Interval> {
+        let mut intervals = Vec::new();
+        for (buffer, (Buffer { uses, persistent, .. }, evicted)) in
+            self.buffers.iter().zip(&self.evicted).enumerate()
         {
-            let edge = |gap: usize| match (*persistent || (1..uses.len()).contains(&gap), away[gap])
-            {
-                (true, true) => self.freed(tenant, gap),
-                (true, false) => {
-                    if gap == 0 {
-                        0..0
-                    } else {
-                        self.ticks..self.ticks
-                    }
-                }
-                (false, _) => {
-                    if gap == 0 {
-                        0..uses[0]
-                    } else {
-                        uses[gap - 1] + 1..self.ticks
-                    }
-                }
+            // The ticks of a gap in which the buffer is not in the arena.
+            let edge = |gap: usize| match (*persistent || (1..uses.len()).contains(&gap), gap) {
+                (true, _) if evicted[gap] => self.freed(buffer, gap),
+                (true, 0) => 0..0,
+                (true, _) => self.ticks..self.ticks,
+                (false, 0) => 0..uses[0],
+                (false, _) => uses[gap - 1] + 1..self.ticks,
             };
             let mut first = 0;
-            for gap in (1..=uses.len()).filter(|&gap| gap == uses.len() || away[gap]) {
-                visits.push(Visit {
-                    tenant,
+            for gap in (1..=uses.len()).filter(|&gap| gap == uses.len() || evicted[gap]) {
+                intervals.push(Interval {
+                    buffer,
                     uses: first..gap,
                     ticks: edge(first).end..edge(gap).start,
                 });
                 first = gap;
             }
         }
-        visits
+        intervals
     }
 
-    /// Whether the tenant is ever outside.
-    pub fn leaves(&self, tenant: usize) -> bool {
-        let away = &self.away[tenant];
-        if self.tenants[tenant].persistent {
-            away[0]
+    /// Whether the buffer is ever evicted.
+    pub fn leaves(&self, buffer: usize) -> bool {
+        let evicted = &self.evicted[buffer];
+        if self.buffers[buffer].persistent {
+            evicted[0]
         } else {
-            away[1..away.len() - 1].contains(&true)
+            evicted[1..evicted.len() - 1].contains(&true)
         }
     }
 }

@@ -13,7 +13,10 @@ use tensor_core::{Element, Result, bail};
 /// The methods that make a view work as those of [`View`](tensor_core::View) do. A use of a view is
 /// a use of its source, and so extends the source's validity.
 #[derive(Clone, Copy)]
-pub struct Handle<T: Element>(pub(crate) Window, PhantomData<T>);
+pub struct Handle<T: Element> {
+    pub(crate) window: Window,
+    element: PhantomData<T>,
+}
 
 /// A handle without its type.
 #[derive(Clone, Copy, Debug)]
@@ -30,16 +33,18 @@ pub(crate) struct Window {
 
 impl<T: Element> Handle<T> {
     pub(crate) fn new(owner: u64, tensor: usize, layout: Layout) -> Self {
-        Handle(Window { owner, tensor, layout, offset: 0, repeats: false }, PhantomData)
+        let window = Window { owner, tensor, layout, offset: 0, repeats: false };
+        Handle { window, element: PhantomData }
     }
 
     fn moved(self, (layout, offset): (Layout, isize)) -> Self {
-        Handle(Window { layout, offset: self.0.offset + offset, ..self.0 }, PhantomData)
+        let window = Window { layout, offset: self.window.offset + offset, ..self.window };
+        Handle { window, ..self }
     }
 
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.0.layout.shape()
+        self.window.layout.shape()
     }
 
     /// A range of one axis. Fails if either is out of bounds.
@@ -55,34 +60,35 @@ impl<T: Element> Handle<T> {
         range: impl RangeBounds<usize>,
         step: isize,
     ) -> Result<Self> {
-        Ok(self.moved(self.0.layout.slice(axis, range, step)?))
+        Ok(self.moved(self.window.layout.slice(axis, range, step)?))
     }
 
     /// One index of an axis, which is removed. Fails if either is out of bounds.
     pub fn select(self, axis: usize, index: usize) -> Result<Self> {
-        Ok(self.moved(self.0.layout.select(axis, index)?))
+        Ok(self.moved(self.window.layout.select(axis, index)?))
     }
 
     /// The axes in another order. Fails unless each is named once.
     pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
-        Ok(self.moved((self.0.layout.permute(axes.as_ref())?, 0)))
+        Ok(self.moved((self.window.layout.permute(axes.as_ref())?, 0)))
     }
 
     /// The last two axes swapped.
     pub fn t(self) -> Self {
-        self.moved((self.0.layout.transposed(), 0))
+        self.moved((self.window.layout.transposed(), 0))
     }
 
     /// The same elements in another shape. Fails if their number differs, or if that would take a copy.
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Ok(self.moved((self.0.layout.reshape(shape.as_ref())?, 0)))
+        Ok(self.moved((self.window.layout.reshape(shape.as_ref())?, 0)))
     }
 
     /// Repeated to fill `shape`. If that repeats anything, the view cannot be written. Fails where
     /// NumPy's rules do not allow it.
     pub fn broadcast_to(self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let mut wide = self.moved((self.0.layout.broadcast_to("broadcast_to", shape.as_ref())?, 0));
-        wide.0.repeats |= wide.0.layout.len() > self.0.layout.len();
+        let mut wide =
+            self.moved((self.window.layout.broadcast_to("broadcast_to", shape.as_ref())?, 0));
+        wide.window.repeats |= wide.window.layout.len() > self.window.layout.len();
         Ok(wide)
     }
 }
@@ -102,6 +108,6 @@ impl Window {
 
 impl<T: Element> fmt::Debug for Handle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:?} of tensor {}", T::DTYPE, self.shape(), self.0.tensor)
+        write!(f, "{} {:?} of tensor {}", T::DTYPE, self.shape(), self.window.tensor)
     }
 }

@@ -9,7 +9,7 @@ use tensor_core::backend::RawView;
 use tensor_core::{AsView, Element, Result, UninitView, View, ViewMut, bail};
 
 use crate::handle::Window;
-use crate::schedule::Action;
+use crate::schedule::{Action, Scheduled};
 use crate::slot::{Access, Loan};
 use crate::{Handle, Lifespan, Plan, Pool};
 
@@ -23,11 +23,17 @@ pub struct Iteration<'a> {
     next: usize,
 }
 
-impl<'a> Iteration<'a> {
-    pub(crate) fn new(pool: &'a mut Pool) -> Self {
-        Iteration { pool, step: 0, next: 0 }
+impl Pool {
+    /// Starts going through the steps. Transient tensors have no value, and external ones are unbound.
+    ///
+    /// Fails, losing nothing, if a persistent tensor that was changed cannot be offloaded.
+    pub fn iteration(&mut self) -> Result<Iteration<'_>> {
+        self.reset()?;
+        Ok(Iteration { pool: self, step: 0, next: 0 })
     }
+}
 
+impl<'a> Iteration<'a> {
     /// Gives an external tensor memory that steps can read. Fails unless the handle is an external
     /// tensor itself, and the memory is packed, has its shape, and is where the pool's device can use it.
     pub fn bind<T: Element>(
@@ -35,7 +41,7 @@ impl<'a> Iteration<'a> {
         tensor: Handle<T>,
         memory: impl Into<View<'a, T>>,
     ) -> Result<()> {
-        self.bind_raw(&tensor.0, memory.into().as_raw(), true)
+        self.bind_raw(&tensor.window, memory.into().as_raw(), true)
     }
 
     /// As [`Iteration::bind`], for memory that steps can also write. Fails as that does.
@@ -44,7 +50,7 @@ impl<'a> Iteration<'a> {
         tensor: Handle<T>,
         memory: impl Into<ViewMut<'a, T>>,
     ) -> Result<()> {
-        self.bind_raw(&tensor.0, memory.into().as_raw(), false)
+        self.bind_raw(&tensor.window, memory.into().as_raw(), false)
     }
 
     fn bind_raw(&mut self, window: &Window, memory: RawView<'_>, read_only: bool) -> Result<()> {
@@ -89,11 +95,12 @@ impl<'a> Iteration<'a> {
         self.step = step;
         // The actions that wait for this step's own tensors come last, and are repeated at each entry.
         let mut index = self.next;
-        while let Some(&(at, action, stay)) = self.pool.plan.0.schedule.actions.get(index)
+        while let Some(&Scheduled { step: at, action, live_range }) =
+            self.pool.plan.parts.schedule.actions.get(index)
             && at <= step
         {
             if action < Action::Need || at == step {
-                self.pool.act(action, stay, step)?;
+                self.pool.act(action, live_range, step)?;
             }
             index += 1;
             if (at, action) < (step, Action::Need) {
@@ -129,22 +136,22 @@ impl<'a> Step<'a> {
     /// Lends a tensor to be read. Fails as [every loan](Step) does, or if it has no value or could
     /// not be brought back.
     pub fn read<T: Element>(&self, tensor: Handle<T>) -> Result<View<'a, T>> {
-        // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(&tensor.0, Access::Read)?.view() }
+        // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
+        unsafe { self.lend(&tensor.window, Access::Read)?.view() }
     }
 
     /// Lends a tensor to be read and written. Fails as [`Step::read`] does, or if it is a broadcast
     /// or is bound read-only.
     pub fn update<T: Element>(&self, tensor: Handle<T>) -> Result<ViewMut<'a, T>> {
-        // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(&tensor.0, Access::Update)?.view_mut() }
+        // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
+        unsafe { self.lend(&tensor.window, Access::Update)?.view_mut() }
     }
 
     /// Lends a tensor as an op's destination. It has a value once the op has succeeded. Fails as
     /// [`Step::update`] does, except that a tensor that is written whole needs no value yet.
     pub fn write<T: Element>(&self, tensor: Handle<T>) -> Result<UninitView<'a, T>> {
-        // SAFETY: a handle has its tensor's type.
-        Ok(unsafe { self.lend(&tensor.0, Access::Write)?.destination() })
+        // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
+        Ok(unsafe { self.lend(&tensor.window, Access::Write)?.destination() })
     }
 
     /// Lends bytes by their address, with every check and without the cost of a view.
@@ -154,21 +161,22 @@ impl<'a> Step<'a> {
     #[doc(hidden)]
     #[inline]
     pub unsafe fn address(&self, tensor: &Handle<u8>, access: Access) -> Result<*mut u8> {
-        Ok(self.lend(&tensor.0, access)?.address(access))
+        Ok(self.lend(&tensor.window, access)?.address(access))
     }
 
     fn lend<'w>(&self, window: &'w Window, access: Access) -> Result<Loan<'a, 'w>> {
         let (pool, step, op) = (self.pool, self.step, access.name());
         let request = pool.plan.requests().get(op, window)?;
-        let (home, slot) = (&pool.plan.0.schedule.homes[window.tensor], &pool.slots[window.tensor]);
-        let (name, validity) = (&request.name, &home.validity);
+        let (location, slot) =
+            (&pool.plan.parts.schedule.locations[window.tensor], &pool.slots[window.tensor]);
+        let (name, validity) = (&request.name, &location.validity);
         if !validity.contains(&step) {
             bail!(
                 OutOfBounds,
                 "{op}: {name:?} is valid in steps {validity:?}, and this is step {step}"
             );
         }
-        if home.swap.is_some() && !request.uses.contains_key(&step) {
+        if location.swap.is_some() && !request.uses.contains_key(&step) {
             bail!(
                 InvalidArgument,
                 "{op}: {name:?} is offloaded, and step {step} was not said to use it"
@@ -183,7 +191,7 @@ impl<'a> Step<'a> {
             bail!(InvalidArgument, "{op}: step {step} has already lent {name:?} to be {how}");
         }
         // SAFETY: the checked plan gives this place to no other tensor at this step, and entering the
-        // step finished the tensor's job. Earlier loans of it allow this one, and later ones will see it.
+        // step finished the tensor's transfer. Earlier loans of it allow this one, and later ones will see it.
         let loan = unsafe { Loan::new(slot, pool.device(), request, window, access) }?;
         slot.lent.store(shared + u64::from(access != Access::Read), Relaxed);
         Ok(loan)

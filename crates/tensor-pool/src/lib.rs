@@ -35,6 +35,7 @@
 //! To plan bytes that are not tensors, see [`Placement`].
 
 mod block;
+mod budget;
 mod check;
 mod evict;
 mod handle;
@@ -47,7 +48,8 @@ mod requests;
 mod schedule;
 mod slot;
 mod svg;
-mod swap;
+mod swap_space;
+mod swap_thread;
 
 pub use block::Block;
 pub use handle::Handle;
@@ -59,4 +61,4 @@ pub use pool::Pool;
 pub use requests::{Lifespan, Requests};
 #[doc(hidden)]
 pub use slot::Access;
-pub use swap::Offload;
+pub use swap_space::Offload;

@@ -2,9 +2,9 @@
 
 use tensor_core::{Result, bail};
 
-use crate::block::{Block, extent, peak, total_bytes};
+use crate::Planner;
+use crate::block::{Block, Peak, extent, peak, total_bytes};
 use crate::check::check;
-use crate::{Planner, svg};
 
 /// Where each of some blocks lies in one arena. No two that are live together overlap.
 ///
@@ -22,7 +22,7 @@ pub struct Placement {
     offsets: Vec<usize>,
     bytes: usize,
     /// The lower bound, and the first step that reaches it.
-    peak: (usize, usize),
+    peak: Peak,
 }
 
 impl Placement {
@@ -65,7 +65,7 @@ impl Placement {
 
     /// The largest sum of live sizes. No plan is smaller, and there may be none as small.
     pub fn lower_bound(&self) -> usize {
-        self.peak.0
+        self.peak.bytes
     }
 
     /// The sum of the sizes of the blocks that are ever live.
@@ -76,7 +76,7 @@ impl Placement {
     /// Fails if the arena is bigger than `capacity`. The error says whether no plan can fit, or only
     /// that the planner gave up.
     pub fn check_fits(&self, capacity: usize) -> Result<()> {
-        let (bytes, (bound, step)) = (self.bytes, self.peak);
+        let (bytes, Peak { bytes: bound, step }) = (self.bytes, self.peak);
         if bound > capacity {
             bail!(
                 OutOfMemory,
@@ -90,10 +90,5 @@ impl Placement {
             );
         }
         Ok(())
-    }
-
-    /// A picture of address against step. Hovering over a block shows `name(index)`, as plain text.
-    pub fn to_svg<N: std::fmt::Display>(&self, name: impl Fn(usize) -> N) -> String {
-        svg::draw(self, &|index| name(index).to_string())
     }
 }

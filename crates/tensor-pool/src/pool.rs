@@ -8,18 +8,19 @@ use tensor_core::__private::SendPtr;
 use tensor_core::{Device, Element, Result, Scratch, UninitView, View, ViewMut, bail};
 
 use crate::handle::Window;
-use crate::schedule::{Action, Stay};
-use crate::slot::{Access, Loan, Slot};
-use crate::swap::{Job, Mover};
-use crate::{Handle, Iteration, Lifespan, Offload, Plan};
+use crate::schedule::{Action, LiveRange};
+use crate::slot::{Access, Direction, Loan, Slot};
+use crate::swap_space::Transfer;
+use crate::swap_thread::SwapThread;
+use crate::{Handle, Lifespan, Offload, Plan};
 
 /// The memory of a [`Plan`]: one allocation, and the values of the persistent tensors.
 ///
 /// [`Pool::iteration`] runs the steps. Between iterations, [`Pool::read`], [`Pool::update`] and
 /// [`Pool::write`] lend one persistent tensor at a time, and take no memory even if it is offloaded.
 pub struct Pool {
-    /// First, so that its thread has finished with the arena before that is freed.
-    mover: Option<Mover>,
+    /// This field is dropped first, so that its thread has finished with the arena before that is freed.
+    swap_thread: Option<SwapThread>,
     arena: Scratch,
     pub(crate) plan: Plan,
     pub(crate) slots: Vec<Slot>,
@@ -52,25 +53,28 @@ impl Pool {
         if plan.offload_bytes() == 0 {
             return Pool::new(device, plan);
         }
-        let mover = Mover::new(device, to, plan.requests().tensors.len(), plan.offload_bytes())?;
-        Ok(Pool::around(plan, Scratch::zeroed_on_host(device, plan.bytes())?, Some(mover)))
+        let swap_thread =
+            SwapThread::new(device, to, plan.requests().tensors.len(), plan.offload_bytes())?;
+        Ok(Pool::around(plan, Scratch::zeroed_on_host(device, plan.bytes())?, Some(swap_thread)))
     }
 
-    fn around(plan: &Plan, arena: Scratch, mover: Option<Mover>) -> Pool {
+    fn around(plan: &Plan, arena: Scratch, swap_thread: Option<SwapThread>) -> Pool {
         let mut pool = Pool {
-            mover,
+            swap_thread,
             arena,
             plan: plan.clone(),
             slots: Vec::new(),
             lendings: 0,
             unsettled: 0..0,
         };
-        for (home, request) in plan.0.schedule.homes.iter().zip(&plan.requests().tensors) {
-            let address = match home.stay {
-                _ if home.swap.is_some() || request.lifespan == Lifespan::External => {
+        for (location, request) in
+            plan.parts.schedule.locations.iter().zip(&plan.requests().tensors)
+        {
+            let address = match location.live_range {
+                _ if location.swap.is_some() || request.lifespan == Lifespan::External => {
                     ptr::null_mut()
                 }
-                Some(stay) => pool.address(stay),
+                Some(live_range) => pool.address(live_range),
                 // It is empty, or is never valid.
                 None => ptr::without_provenance_mut(Plan::ALIGN),
             };
@@ -89,12 +93,10 @@ impl Pool {
         self.arena.device()
     }
 
-    /// Starts going through the steps. Transient tensors have no value, and external ones are unbound.
-    ///
-    /// Fails, losing nothing, if a persistent tensor that was changed cannot be offloaded.
-    pub fn iteration(&mut self) -> Result<Iteration<'_>> {
+    /// Clears what the last iteration left: transient values, and the bindings of external tensors.
+    pub(crate) fn reset(&mut self) -> Result<()> {
         self.settle()?;
-        for (slot, request) in self.slots.iter_mut().zip(&self.plan.0.requests.tensors) {
+        for (slot, request) in self.slots.iter_mut().zip(&self.plan.parts.requests.tensors) {
             match request.lifespan {
                 Lifespan::Persistent => {}
                 Lifespan::Transient => {
@@ -103,30 +105,30 @@ impl Pool {
                 Lifespan::External => slot.vacate(),
             }
         }
-        if self.mover.is_some() {
+        if self.swap_thread.is_some() {
             self.unsettled = 0..self.slots.len();
         }
-        Ok(Iteration::new(self))
+        Ok(())
     }
 
     /// Lends a persistent tensor to be read. Fails for any other, for one that has no value, or if
     /// offloading fails.
     pub fn read<T: Element>(&mut self, tensor: Handle<T>) -> Result<View<'_, T>> {
-        // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(&tensor.0, Access::Read)?.view() }
+        // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
+        unsafe { self.lend(&tensor.window, Access::Read)?.view() }
     }
 
     /// Lends a persistent tensor to be read and written. Fails as [`Pool::read`] does.
     pub fn update<T: Element>(&mut self, tensor: Handle<T>) -> Result<ViewMut<'_, T>> {
-        // SAFETY: a handle has its tensor's type.
-        unsafe { self.lend(&tensor.0, Access::Update)?.view_mut() }
+        // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
+        unsafe { self.lend(&tensor.window, Access::Update)?.view_mut() }
     }
 
     /// Lends a persistent tensor as an op's destination, such as to give it its first value. Fails as
     /// [`Step::write`](crate::Step::write) and [`Pool::read`] do.
     pub fn write<T: Element>(&mut self, tensor: Handle<T>) -> Result<UninitView<'_, T>> {
-        // SAFETY: a handle has its tensor's type.
-        Ok(unsafe { self.lend(&tensor.0, Access::Write)?.destination() })
+        // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
+        Ok(unsafe { self.lend(&tensor.window, Access::Write)?.destination() })
     }
 
     /// On a CPU device, gives the arena's idle pages back to the system: all but those that hold a
@@ -136,7 +138,7 @@ impl Pool {
     pub fn release_idle_pages(&mut self) {
         let arena = self.arena.as_mut_ptr().addr();
         let mut in_use = Vec::new();
-        for (slot, request) in self.slots.iter_mut().zip(&self.plan.0.requests.tensors) {
+        for (slot, request) in self.slots.iter_mut().zip(&self.plan.parts.requests.tensors) {
             let has_value = request.lifespan == Lifespan::Persistent && *slot.loaded.get_mut();
             if (has_value || slot.moving.is_some()) && request.bytes > 0 {
                 let start = slot.address.get().addr() - arena;
@@ -164,48 +166,49 @@ impl Pool {
             );
         }
         // A failed save leaves the value in place, where it can still be lent.
-        _ = self.finish_job(tensor);
-        if let (false, Some(stay)) =
-            (self.slots[tensor].has_place(), plan.0.schedule.homes[tensor].stay)
+        _ = self.finish_transfer(tensor);
+        if let (false, Some(live_range)) =
+            (self.slots[tensor].has_place(), plan.parts.schedule.locations[tensor].live_range)
         {
-            // Then only the tensors that never leave are in the arena, and no stay overlaps those.
+            // Then only the tensors that never leave are in the arena, and no live range overlaps those.
             self.settle()?;
             self.unsettled = tensor..tensor + 1;
-            self.slots[tensor].address = SendPtr::new(self.address(stay));
+            self.slots[tensor].address = SendPtr::new(self.address(live_range));
         }
         if access != Access::Write || window.layout.len() < request.layout.len() {
             self.bring_back(tensor);
         }
-        // SAFETY: the tensor has a place and no job, and the loan borrows the pool exclusively.
+        // SAFETY: the tensor has a place and no transfer, and the loan borrows the pool exclusively.
         unsafe { Loan::new(&self.slots[tensor], self.arena.device(), request, window, access) }
     }
 
     /// Fails in a forked child if the pool offloads. Every call that may move a tensor begins here.
     #[inline]
     pub(crate) fn check_process(&self) -> Result<()> {
-        self.mover.as_ref().map_or(Ok(()), Mover::check_process)
+        self.swap_thread.as_ref().map_or(Ok(()), SwapThread::check_process)
     }
 
-    fn address(&mut self, stay: usize) -> *mut u8 {
-        self.arena.as_mut_ptr().wrapping_add(self.plan.0.placement.offsets()[stay])
+    fn address(&mut self, live_range: usize) -> *mut u8 {
+        self.arena.as_mut_ptr().wrapping_add(self.plan.parts.placement.offsets()[live_range])
     }
 
     /// Does one of the schedule's actions, on the way to `step`. One that fails has changed nothing,
     /// and can be done again.
-    pub(crate) fn act(&mut self, action: Action, stay: usize, step: usize) -> Result<()> {
-        let &Stay { tensor, fetches, keeps, ref used, .. } = &self.plan.0.schedule.stays[stay];
+    pub(crate) fn act(&mut self, action: Action, live_range: usize, step: usize) -> Result<()> {
+        let &LiveRange { tensor, fetches, keeps, ref used, .. } =
+            &self.plan.parts.schedule.live_ranges[live_range];
         let fetches = fetches && step < used.end;
         match action {
-            Action::Save => self.start_job(tensor, true),
+            Action::Save => self.start_transfer(tensor, true),
             Action::Leave => self.leave(tensor, keeps)?,
             Action::Arrive => {
-                self.slots[tensor].address = SendPtr::new(self.address(stay));
+                self.slots[tensor].address = SendPtr::new(self.address(live_range));
                 if fetches {
-                    self.start_job(tensor, false);
+                    self.start_transfer(tensor, false);
                 }
             }
             Action::Need => self.bring_back(tensor),
-            Action::Claim => _ = self.finish_job(tensor),
+            Action::Claim => _ = self.finish_transfer(tensor),
         }
         Ok(())
     }
@@ -214,9 +217,11 @@ impl Pool {
     pub(crate) fn settle(&mut self) -> Result<()> {
         self.check_process()?;
         for tensor in self.unsettled.clone() {
-            if self.plan.0.schedule.homes[tensor].swap.is_some() && self.slots[tensor].has_place() {
+            if self.plan.parts.schedule.locations[tensor].swap.is_some()
+                && self.slots[tensor].has_place()
+            {
                 // A save from an earlier call may have failed long ago, so it gets another try.
-                _ = self.finish_job(tensor);
+                _ = self.finish_transfer(tensor);
                 self.leave(
                     tensor,
                     self.plan.requests().tensors[tensor].lifespan == Lifespan::Persistent,
@@ -229,11 +234,11 @@ impl Pool {
 
     fn leave(&mut self, tensor: usize, keeps: bool) -> Result<()> {
         if keeps {
-            self.start_job(tensor, true);
+            self.start_transfer(tensor, true);
         }
-        if let (Err(error), true) = (self.finish_job(tensor), keeps) {
+        if let (Err(error), true) = (self.finish_transfer(tensor), keeps) {
             // Others may have failed with it. They start again when needed, so that one retry is enough.
-            (0..self.slots.len()).for_each(|other| _ = self.finish_job(other));
+            (0..self.slots.len()).for_each(|other| _ = self.finish_transfer(other));
             let name = &self.plan.requests().tensors[tensor].name;
             return Err(error.within(format_args!(
                 "pool: cannot offload {name:?}, which is still in the arena"
@@ -243,37 +248,42 @@ impl Pool {
         Ok(())
     }
 
-    /// A failure shows when the tensor is asked for.
+    /// Fetches the tensor's value and waits for it. A failure shows when the tensor is asked for.
     fn bring_back(&mut self, tensor: usize) {
-        self.start_job(tensor, false);
-        _ = self.finish_job(tensor);
+        self.start_transfer(tensor, false);
+        _ = self.finish_transfer(tensor);
     }
 
     /// Starts saving the value or fetching it, if there is one, it is not there yet, and it is not on
     /// its way. The tensor has a place.
-    fn start_job(&mut self, tensor: usize, saves: bool) {
+    fn start_transfer(&mut self, tensor: usize, saves: bool) {
         let slot = &mut self.slots[tensor];
-        let (Some(mover), Some(offset)) = (&self.mover, self.plan.0.schedule.homes[tensor].swap)
+        let (Some(swap_thread), Some(offset)) =
+            (&self.swap_thread, self.plan.parts.schedule.locations[tensor].swap)
         else {
             return;
         };
         let wanted =
             if saves { slot.is_dirty() } else { *slot.saved.get_mut() && !*slot.loaded.get_mut() };
         if wanted && slot.moving.is_none() {
-            slot.moving = Some(saves);
-            let bytes = self.plan.0.requests.tensors[tensor].bytes;
-            // SAFETY: the job is finished before the tensor is lent or gives up its place. The flags
+            slot.moving = Some(if saves { Direction::Save } else { Direction::Fetch });
+            let bytes = self.plan.parts.requests.tensors[tensor].bytes;
+            // SAFETY: the transfer is finished before the tensor is lent or gives up its place. The flags
             // say that what it reads has been written.
-            unsafe { mover.start(Job { tensor, saves, arena: slot.address, offset, bytes }) };
+            unsafe {
+                swap_thread.start(Transfer { tensor, saves, arena: slot.address, offset, bytes })
+            };
         }
     }
 
-    /// Waits for the tensor's job, if it has one. A failed fetch is not returned but kept in the slot.
-    fn finish_job(&mut self, tensor: usize) -> Result<()> {
+    /// Waits for the tensor's transfer, if it has one. A failed fetch is not returned but kept in the slot.
+    fn finish_transfer(&mut self, tensor: usize) -> Result<()> {
         let slot = &mut self.slots[tensor];
-        let (Some(mover), Some(saves)) = (&self.mover, slot.moving.take()) else { return Ok(()) };
-        let outcome = mover.finish(tensor);
-        if saves {
+        let (Some(swap_thread), Some(direction)) = (&self.swap_thread, slot.moving.take()) else {
+            return Ok(());
+        };
+        let outcome = swap_thread.finish(tensor);
+        if direction == Direction::Save {
             *slot.saved.get_mut() = outcome.is_ok();
             return outcome;
         }

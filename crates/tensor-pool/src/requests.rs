@@ -8,7 +8,6 @@ use tensor_core::backend::Layout;
 use tensor_core::{DType, Element, Result, bail};
 
 use crate::handle::{Handle, Window};
-use crate::{Plan, Planner};
 
 /// For how long a tensor keeps its value, and who owns its memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -109,7 +108,7 @@ impl Requests {
     /// Says that `step` reads the tensor. Fails for a handle from other requests, or for the step
     /// `usize::MAX`.
     pub fn read<T: Element>(&mut self, tensor: Handle<T>, step: usize) -> Result<()> {
-        self.add_use("read", &tensor.0, step, Use { reads: true, writes: false })
+        self.add_use("read", &tensor.window, step, Use { reads: true, writes: false })
     }
 
     /// Says that `step` writes the tensor. A step that also needs the old value must
@@ -117,10 +116,10 @@ impl Requests {
     ///
     /// Fails as `read` does, or for a broadcast.
     pub fn write<T: Element>(&mut self, tensor: Handle<T>, step: usize) -> Result<()> {
-        let request = self.get("write", &tensor.0)?;
-        tensor.0.check_writable("write", &request.name)?;
-        let reads = tensor.0.layout.len() < request.layout.len();
-        self.add_use("write", &tensor.0, step, Use { reads, writes: true })
+        let request = self.get("write", &tensor.window)?;
+        tensor.window.check_writable("write", &request.name)?;
+        let reads = tensor.window.layout.len() < request.layout.len();
+        self.add_use("write", &tensor.window, step, Use { reads, writes: true })
     }
 
     fn add_use(&mut self, op: &str, window: &Window, step: usize, new: Use) -> Result<()> {
@@ -141,16 +140,16 @@ impl Requests {
 
     /// The lifespan of the tensor, or of the view's source. Fails for a handle from other requests.
     pub fn lifespan<T: Element>(&self, tensor: Handle<T>) -> Result<Lifespan> {
-        Ok(self.get("lifespan", &tensor.0)?.lifespan)
+        Ok(self.get("lifespan", &tensor.window)?.lifespan)
     }
 
     /// The steps at which the tensor, or the view's source, can be lent. Fails for a handle from
     /// other requests.
     pub fn validity<T: Element>(&self, tensor: Handle<T>) -> Result<Range<usize>> {
-        Ok(self.validity_of(self.get("validity", &tensor.0)?))
+        Ok(self.validity_of(self.get("validity", &tensor.window)?))
     }
 
-    /// The one definition of validity.
+    /// The steps at which a tensor can be lent. The planner and the pool both take them from here.
     pub(crate) fn validity_of(&self, request: &Request) -> Range<usize> {
         match (request.lifespan, request.uses.first_key_value(), request.uses.last_key_value()) {
             (Lifespan::Transient, Some((&first, _)), Some((&last, _))) => first..last + 1,
@@ -170,23 +169,9 @@ impl Requests {
         }
     }
 
-    /// Places every tensor in one arena. Fails if the sizes overflow, or if the planner's answer is
-    /// not valid.
-    pub fn plan(&self, planner: &dyn Planner) -> Result<Plan> {
-        Plan::new(self.snapshot(), planner, None)
-    }
-
-    /// As [`Requests::plan`], in an arena of at most `budget` bytes. If the tensors do not fit, idle
-    /// ones are offloaded. The planner runs up to 14 times, with more offloaded each time that it misses.
-    ///
-    /// Fails as that does, or if the budget is less than one step needs, and then says which step and
-    /// how much.
-    pub fn plan_within(&self, budget: usize, planner: &dyn Planner) -> Result<Plan> {
-        Plan::new(self.snapshot(), planner, Some(budget))
-    }
-
-    /// Not `Clone`: two copies could give one index to different tensors.
-    fn snapshot(&self) -> Requests {
+    /// A copy for a plan to keep. The type is not `Clone`, since two copies that both grew could give
+    /// one index to different tensors.
+    pub(crate) fn snapshot(&self) -> Requests {
         Requests { tensors: self.tensors.clone(), names: self.names.clone(), ..*self }
     }
 }

@@ -9,6 +9,14 @@ use tensor_core::{Device, Element, Error, Result, UninitView, View, ViewMut, bai
 use crate::handle::Window;
 use crate::requests::Request;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Save,
+    Fetch,
+}
+
+/// Where one tensor's value is now.
+///
 /// The flags are atomic because a destination may be written on another thread. The borrow that it
 /// holds orders that write with everything else.
 pub(crate) struct Slot {
@@ -16,10 +24,10 @@ pub(crate) struct Slot {
     pub address: SendPtr<u8>,
     /// Whether that place holds its value.
     pub loaded: AtomicBool,
-    /// Whether the swap space does.
+    /// Whether the swap space holds its value.
     pub saved: AtomicBool,
-    /// Whether the mover has a job for it, and if so whether that saves.
-    pub moving: Option<bool>,
+    /// The direction of the transfer that the swap thread has for it, if there is one.
+    pub moving: Option<Direction>,
     /// Why it could not be brought back.
     pub failure: Option<Error>,
     pub read_only: bool,
@@ -141,7 +149,8 @@ impl<'a, 'w> Loan<'a, 'w> {
     /// `T` is the tensor's type, and the loan is to read.
     pub unsafe fn view<T: Element>(self) -> Result<View<'a, T>> {
         let layout = &self.window.layout;
-        // SAFETY: the promises of the two callers. The tensor has a value, and the window is within it.
+        // SAFETY: `Loan::new` found that the tensor has a value, and its caller that nothing writes it for `'a`.
+        // A handle's window reaches only elements of its tensor.
         unsafe { View::from_raw_parts(self.device, self.first(), layout.shape(), layout.strides()) }
     }
 
@@ -150,7 +159,8 @@ impl<'a, 'w> Loan<'a, 'w> {
     pub unsafe fn view_mut<T: Element>(self) -> Result<ViewMut<'a, T>> {
         let layout = &self.window.layout;
         self.slot.saved.store(false, Relaxed);
-        // SAFETY: as in `view`, and the window repeats no element.
+        // SAFETY: `Loan::new` found that the tensor has a value and that the window repeats no element, and
+        // its caller that nothing else uses the tensor for `'a`.
         unsafe {
             ViewMut::from_raw_parts(self.device, self.first(), layout.shape(), layout.strides())
         }
@@ -159,7 +169,8 @@ impl<'a, 'w> Loan<'a, 'w> {
     /// # Safety
     /// `T` is the tensor's type, and the loan is to write.
     pub unsafe fn destination<T: Element>(self) -> UninitView<'a, T> {
-        // SAFETY: as in `view_mut`, but nothing need be written.
+        // SAFETY: `Loan::new` found that the window repeats no element, and its caller that nothing else uses
+        // the tensor for `'a`.
         let window = unsafe { UninitView::new(self.first(), self.window.layout, self.device) };
         if self.whole {
             return window.with_witness(self.slot);

@@ -13,7 +13,14 @@ const HEIGHT: f64 = 520.0;
 /// The most labels on an axis, after the first.
 const TICKS: usize = 8;
 
-pub(crate) fn draw(placement: &Placement, name: &dyn Fn(usize) -> String) -> String {
+impl Placement {
+    /// A picture of address against step. Hovering over a block shows `name(index)`, as plain text.
+    pub fn to_svg<N: std::fmt::Display>(&self, name: impl Fn(usize) -> N) -> String {
+        draw(self, &|index| name(index).to_string())
+    }
+}
+
+fn draw(placement: &Placement, name: &dyn Fn(usize) -> String) -> String {
     let placed = placement.blocks().iter().zip(placement.offsets()).enumerate();
     let placed = placed.filter(|(_, (block, _))| block.takes_room());
     let first = placed.clone().map(|(_, (block, _))| block.steps.start).min().unwrap_or(0);

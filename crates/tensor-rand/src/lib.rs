@@ -17,14 +17,16 @@
 //! ```
 
 pub mod backend;
-mod coefficients;
+// The tests' model of the stream shares these constants with the kernels, and nothing else.
+#[doc(hidden)]
+pub mod coefficients;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod distribution;
 mod generator;
-mod host;
 mod init;
+mod ops;
 mod philox;
 mod quantile;
 

@@ -16,7 +16,7 @@ const STREAM_RUN_BYTES: usize = 4 << 10;
 const CALL_BYTES: usize = 64;
 const LINE_BYTES: usize = 64;
 
-/// Writes a value to packed elements, for which the pointer is writable.
+/// Writes a value to a number of packed elements. The pointer must be writable for that many.
 type FillRun<T> = unsafe fn(*mut T, usize, T);
 
 /// # Safety
@@ -60,7 +60,7 @@ pub(super) unsafe fn fill<T: Copy + Sync>(cpu: &Cpu, args: &FillArgs<'_>) {
 
 /// A [`FillRun`] for a value whose bytes are all equal.
 unsafe fn set_bytes<T>(to: *mut T, len: usize, value: T) {
-    // SAFETY: the contract of `FillRun`; an integer has a first byte.
+    // SAFETY: `to` is writable for `len` elements, and an integer has a first byte.
     unsafe { to.write_bytes((&raw const value).cast::<u8>().read(), len) }
 }
 
@@ -69,7 +69,7 @@ unsafe fn store<S: Simd, T: Copy>(to: *mut T, len: usize, value: T) {
         #[inline(always)]
         move || {
             for i in 0..len {
-                // SAFETY: the contract of `FillRun`.
+                // SAFETY: `to` is writable for `len` elements, and `i` is below that.
                 unsafe { to.add(i).write(value) };
             }
         },
@@ -82,8 +82,8 @@ unsafe fn stream<S: Simd, T: Copy>(to: *mut T, len: usize, value: T) {
     let start = to.align_offset(LINE_BYTES).min(len);
     let end = len - (len - start) % per_line;
     let pattern = [value; MAX_LANES * size_of::<u32>()];
-    // SAFETY: the contract of `FillRun`. The pattern covers a vector, and `start..end` is whole,
-    // aligned lines, each a whole number of vectors.
+    // SAFETY: the three parts are together the `len` elements at `to`. The pattern covers a vector, and
+    // `start..end` is whole, aligned lines, each a whole number of vectors.
     unsafe {
         store::<S, T>(to, start, value);
         S::vectorize(

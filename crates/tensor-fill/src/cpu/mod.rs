@@ -10,7 +10,7 @@ use crate::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
 // SAFETY: each kernel walks every element of the destination and writes a value of its type there.
 unsafe impl FillKernels for Cpu {
     unsafe fn fill(&self, args: &FillArgs<'_>) -> Result<()> {
-        // SAFETY: the same contract; each integer has the size and alignment of the elements.
+        // SAFETY: `value` is one element of `out`, so each integer has the elements' size and alignment.
         unsafe {
             match args.value.len() {
                 1 => fill::fill::<u8>(self, args),
@@ -23,13 +23,13 @@ unsafe impl FillKernels for Cpu {
     }
 
     unsafe fn arange(&self, args: &ArangeArgs<'_>) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `out` is on the host and has one axis, and `ArangeArgs` has steps of its type's kind.
         unsafe { sequence::arange(self, args) };
         Ok(())
     }
 
     unsafe fn linspace(&self, args: &LinspaceArgs<'_>) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `out` is on the host, and `LinspaceArgs` gives it one axis and a float type.
         unsafe { sequence::linspace(self, args) };
         Ok(())
     }

@@ -11,11 +11,11 @@ const GRAIN: usize = 32 << 10;
 const BLOCK: usize = 256;
 
 /// # Safety
-/// As for [`FillKernels::arange`](crate::backend::FillKernels::arange).
+/// `out` is an exclusive destination on the host, with one axis, and the steps are of its type's kind.
 pub(super) unsafe fn arange(cpu: &Cpu, args: &ArangeArgs<'_>) {
     let out = args.out;
     match args.steps {
-        // SAFETY: the caller's promise.
+        // SAFETY: `out` has one axis, and float steps come only with a float type.
         Steps::Float { start, step } => unsafe {
             floats(cpu, out, move |i| i.mul_add(step, start))
         },
@@ -26,14 +26,14 @@ pub(super) unsafe fn arange(cpu: &Cpu, args: &ArangeArgs<'_>) {
                     (*value, next) = (next, next.wrapping_add(step));
                 }
             };
-            // SAFETY: the caller's promise, and `T` is the type of `out`.
+            // SAFETY: `out` has one axis, and the macro makes `T` its element type.
             with_element!(out.dtype(), T => unsafe { write::<i64, T>(cpu, out, &compute) })
         }
     }
 }
 
 /// # Safety
-/// As for [`FillKernels::linspace`](crate::backend::FillKernels::linspace).
+/// `out` is an exclusive destination on the host, with one axis and a float type.
 pub(super) unsafe fn linspace(cpu: &Cpu, args: &LinspaceArgs<'_>) {
     let LinspaceArgs { start, stop, scale, base, span, out } = *args;
     let last = (out.shape()[0] - 1) as f64;
@@ -43,7 +43,7 @@ pub(super) unsafe fn linspace(cpu: &Cpu, args: &LinspaceArgs<'_>) {
         _ if i == last => stop,
         between => between,
     };
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` has the one axis and the float type that `floats` needs.
     unsafe { floats(cpu, out, value) }
 }
 
@@ -54,7 +54,7 @@ pub(super) unsafe fn linspace(cpu: &Cpu, args: &LinspaceArgs<'_>) {
 unsafe fn floats<F: Fn(f64) -> f64 + Copy + Sync>(cpu: &Cpu, out: RawView<'_>, value: F) {
     let tabulate: fn(F, usize, &mut [f64]) = dispatch!(cpu.isa(), S => tabulate::<S, F>);
     let compute = |first: usize, block: &mut [f64]| tabulate(value, first, block);
-    // SAFETY: the caller's promise, and `T` is the type of `out`.
+    // SAFETY: `out` has one axis, and the macro makes `T` its element type.
     with_float!(out.dtype(), T => unsafe { write::<f64, T>(cpu, out, &compute) })
 }
 

@@ -5,8 +5,6 @@ use tensor_core::Result;
 use tensor_cuda::Cuda;
 use tensor_cuda::cudarc::driver::sys;
 
-use super::bits_of;
-
 /// Packed words of 1, 2 or 4 bytes that all get one value.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Memset {
@@ -40,7 +38,7 @@ impl Memset {
     /// The walk's elements, from `origin`, are writable on `cuda`.
     pub(super) unsafe fn enqueue(&self, cuda: &Cuda, origin: *mut u8) -> Result<()> {
         let (to, Memset { words, bits, .. }) = (origin.wrapping_offset(self.offset) as u64, *self);
-        // SAFETY: the caller's promise; the words cover those elements and nothing else.
+        // SAFETY: `Memset::of` found the elements packed, so the words cover them and nothing else.
         cuda.enqueue("fill", |stream| unsafe {
             match self.width {
                 1 => sys::cuMemsetD8Async(to, bits as u8, words, stream).result(),
@@ -49,6 +47,11 @@ impl Memset {
             }
         })
     }
+}
+
+/// Up to eight bytes, in the low bits. A card is little-endian, and so is its host.
+pub(super) fn bits_of(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
 use crate::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs, Steps};
-use memset::Memset;
+use memset::{Memset, bits_of};
 
 static SOURCE: Source = Source::new("fill.cu", include_str!("fill.cu"));
 
@@ -20,11 +20,11 @@ unsafe impl FillKernels for Cuda {
     unsafe fn fill(&self, &FillArgs { value, out }: &FillArgs<'_>) -> Result<()> {
         let walk = Walk::unordered(out.shape(), [out.strides()]);
         if let Some(memset) = Memset::of(&walk, value) {
-            // SAFETY: the caller's promise, and the walk is that of `out`.
+            // SAFETY: the walk is that of `out`, which is writable on this device.
             return unsafe { memset.enqueue(self, out.ptr()) };
         }
         let params: [&dyn Param; _] = [&Elements::of(out), &Axes::of(&walk), &bits_of(value)];
-        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        // SAFETY: these are `fill`'s parameters, and the walk reaches only elements of `out`.
         unsafe { self.launch("fill", &SOURCE, "fill", blocks_for(walk.count()), params) }
     }
 
@@ -35,7 +35,8 @@ unsafe impl FillKernels for Cuda {
         };
         let (len, stride) = (out.shape()[0], out.strides()[0]);
         let params = [&Elements::of(out), &len as &dyn Param, &stride, start, step];
-        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        // SAFETY: both kernels take these parameters, with steps of their own kind, and the length and the
+        // stride reach only elements of `out`.
         unsafe { self.launch("arange", &SOURCE, name, blocks_for(len), params) }
     }
 
@@ -44,12 +45,7 @@ unsafe impl FillKernels for Cuda {
         let (len, stride) = (out.shape()[0], out.strides()[0]);
         let params: [&dyn Param; _] =
             [&Elements::of(*out), &len, &stride, start, stop, scale, base, span];
-        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        // SAFETY: these are `linspace`'s parameters, and the length and the stride reach only elements of `out`.
         unsafe { self.launch("linspace", &SOURCE, "linspace", blocks_for(len), params) }
     }
-}
-
-/// Up to eight bytes, in the low bits. A card is little-endian, and so is its host.
-fn bits_of(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }

@@ -88,7 +88,7 @@ impl Header {
 
 fn parse(text: &[u8]) -> Result<Entry> {
     let (mut descr, mut column_major, mut shape) = (None, None, None);
-    let mut text = Literals(text);
+    let mut text = Literals { rest: text };
     text.expect("{")?;
     text.items("}", |text| {
         let key = text.string()?;
@@ -108,7 +108,7 @@ fn parse(text: &[u8]) -> Result<Entry> {
     let code = descr.strip_prefix(['<', '>', '|', '=']).unwrap_or(&descr);
     Ok(Entry {
         name: String::new(),
-        stored: TYPES.iter().find(|known| known.1 == code).map(|known| known.0),
+        stored: TYPES.iter().find(|&&(_, known)| known == code).map(|&(stored, _)| stored),
         dtype_name: numpy_name(code).unwrap_or_else(|| descr.clone()),
         shape,
         big_endian: descr.starts_with('>'),
@@ -163,7 +163,7 @@ fn numpy_name(code: &str) -> Option<String> {
 
 /// The version 1.0 header of little-endian elements in row-major order.
 pub(crate) fn make(dtype: DType, layout: &Layout) -> Result<Vec<u8>> {
-    let Some((_, code)) = TYPES.iter().find(|known| known.0 == Stored::Element(dtype)) else {
+    let Some((_, code)) = TYPES.iter().find(|(stored, _)| *stored == Stored::Element(dtype)) else {
         bail!(DType, "NumPy has no {dtype} type: convert the tensor to f32 first");
     };
     let order = if dtype.size() == 1 { '|' } else { '<' };

@@ -6,13 +6,15 @@
 use tensor_core::{Result, bail};
 
 /// The part of a header that has not been read yet.
-pub(super) struct Literals<'a>(pub(super) &'a [u8]);
+pub(super) struct Literals<'a> {
+    pub(super) rest: &'a [u8],
+}
 
 impl<'a> Literals<'a> {
     /// Skips white space, and then `token` if that is next.
     pub(super) fn eat(&mut self, token: &str) -> bool {
-        self.0 = self.0.trim_ascii_start();
-        self.0.strip_prefix(token.as_bytes()).map(|rest| self.0 = rest).is_some()
+        self.rest = self.rest.trim_ascii_start();
+        self.rest.strip_prefix(token.as_bytes()).map(|rest| self.rest = rest).is_some()
     }
 
     pub(super) fn expect(&mut self, token: &str) -> Result<()> {
@@ -20,7 +22,7 @@ impl<'a> Literals<'a> {
     }
 
     fn unexpected<R>(&self, wanted: &str) -> Result<R> {
-        match self.0.trim_ascii() {
+        match self.rest.trim_ascii() {
             [] => bail!(Format, "it ends where {wanted} should be"),
             rest => {
                 let found = rest[..rest.len().min(20)].escape_ascii();
@@ -48,13 +50,13 @@ impl<'a> Literals<'a> {
     pub(super) fn string(&mut self) -> Result<&'a [u8]> {
         // Python 2 marked some.
         self.eat("u");
-        let [quote @ (b'\'' | b'"'), text @ ..] = self.0 else {
+        let [quote @ (b'\'' | b'"'), text @ ..] = self.rest else {
             return self.unexpected("a string");
         };
         let mut end = 0;
         while let Some(byte) = text.get(end) {
             if byte == quote {
-                self.0 = &text[end + 1..];
+                self.rest = &text[end + 1..];
                 return Ok(&text[..end]);
             }
             end += if *byte == b'\\' { 2 } else { 1 };
@@ -68,12 +70,12 @@ impl<'a> Literals<'a> {
     }
 
     pub(super) fn size(&mut self) -> Result<usize> {
-        self.0 = self.0.trim_ascii_start();
-        let count = self.0.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        let Ok(size) = String::from_utf8_lossy(&self.0[..count]).parse() else {
+        self.rest = self.rest.trim_ascii_start();
+        let count = self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let Ok(size) = String::from_utf8_lossy(&self.rest[..count]).parse() else {
             return self.unexpected(&format!("a size from 0 to {}", usize::MAX));
         };
-        self.0 = &self.0[count..];
+        self.rest = &self.rest[count..];
         // Python 2 marked long integers.
         self.eat("L");
         Ok(size)
@@ -83,7 +85,7 @@ impl<'a> Literals<'a> {
     pub(super) fn skip_nested(&mut self) -> Result<()> {
         let mut depth = 1usize;
         while depth > 0 {
-            match self.0.first() {
+            match self.rest.first() {
                 None => return self.unexpected("a closing bracket"),
                 Some(b'\'' | b'"') => {
                     self.string()?;
@@ -93,13 +95,13 @@ impl<'a> Literals<'a> {
                 Some(b')' | b']' | b'}') => depth -= 1,
                 Some(_) => {}
             }
-            self.0 = &self.0[1..];
+            self.rest = &self.rest[1..];
         }
         Ok(())
     }
 
     /// Fails unless only padding is left.
     pub(super) fn end(&self) -> Result<()> {
-        if self.0.trim_ascii().is_empty() { Ok(()) } else { self.unexpected("only spaces") }
+        if self.rest.trim_ascii().is_empty() { Ok(()) } else { self.unexpected("only spaces") }
     }
 }

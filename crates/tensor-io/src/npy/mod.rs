@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 
 use tensor_core::{AnyTensor, Destination, Device, Element, Error, Result, Tensor, with_element};
 
+use crate::Entry;
+use crate::error::{in_file, io_error};
 use crate::load::{self, Cast};
 use crate::source::{self, Source};
-use crate::{Entry, in_file, io_error};
 use ahead::Ahead;
 use header::Header;
 pub use write::{save_npy, write_npy};

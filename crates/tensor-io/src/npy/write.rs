@@ -7,8 +7,8 @@ use tensor_core::{AsView, Result};
 
 use super::header;
 use crate::borrowed::Borrowed;
+use crate::error::{in_file, io_error};
 use crate::replace::replace;
-use crate::{in_file, io_error};
 
 /// Saves a tensor or view of any strides, on any device, as a row-major `.npy` file.
 ///

@@ -7,9 +7,12 @@ use rawzip::{CompressionMethod, ReaderAt, ZipArchive, ZipFileHeaderRecord, ZipLo
 use tensor_core::{Error, ErrorKind, Result, bail};
 
 use super::member::Member;
+use crate::error::{in_tensor, io_error};
 use crate::recognise::{PYTORCH, other_format};
 use crate::span::{Span, read_up_to};
-use crate::{in_tensor, io_error};
+
+/// What errors call the format.
+pub(super) const FORMAT: &str = "npz";
 
 const WANTED: &str = "an .npz archive";
 /// Deflate needs two bits for its longest match, of 258 bytes.

@@ -11,13 +11,13 @@ use rawzip::path::EntryPath;
 use rawzip::{CompressionMethod, ZipArchiveWriter};
 use tensor_core::{AnyTensor, Element, Result, View, bail};
 
-use super::FORMAT;
+use super::directory::FORMAT;
 use super::directory::zip_error;
 use crate::borrowed::Borrowed;
+use crate::error::{in_file, in_tensor, io_error};
 use crate::npy::header;
 use crate::npy::write::write;
 use crate::replace::replace;
-use crate::{in_file, in_tensor, io_error};
 
 /// Borrows named tensors, and saves them as `numpy.savez` does, in the order that they were added.
 /// The same contents always give the same bytes.

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use tensor_core::{Error, Result};
 
-use super::{beside, cannot_create};
+use super::paths::{beside, cannot_create};
 use crate::source::Version;
 
 /// Where the system cannot say whether a file is held, it counts as held for this long.

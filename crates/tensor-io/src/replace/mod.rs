@@ -1,173 +1,19 @@
 //! Writes a file so that a failure or a kill leaves the old one as it was.
 
+mod draft;
 mod lock;
 mod nameless;
+mod paths;
 mod rights;
 mod save_id;
 mod stream;
+mod sync;
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
-
-use tensor_core::{Error, Result};
-
-use crate::io_error;
+pub use draft::save_bytes;
+pub(crate) use draft::{Contents, Draft, create, replace};
 pub(crate) use lock::Lock;
+pub(crate) use paths::{folder_of, is_taken};
 pub(crate) use rights::Rights;
 pub(crate) use save_id::SaveId;
 pub(crate) use stream::is_stream;
-
-pub(crate) type Contents<'a> = &'a mut dyn FnMut(&mut File) -> Result<()>;
-
-/// Gives `path` the contents that `write` produces.
-pub(crate) fn replace(path: &Path, write: Contents<'_>) -> Result<()> {
-    if is_stream(path) {
-        return write(&mut stream::open(path).map_err(io_error)?);
-    }
-    let rights = || Rights::to_replace([path.into()]);
-    Draft::write(path, &rights()?, write)?.commit(&rights()?)
-}
-
-/// A whole file on the disk that has not yet taken its place. Dropping it removes it.
-pub(crate) struct Draft<'a> {
-    file: File,
-    target: &'a Path,
-    /// The id whose draft this is, or `None` if the file has no name.
-    id: Option<SaveId>,
-}
-
-impl<'a> Draft<'a> {
-    pub(crate) fn write(target: &'a Path, rights: &Rights, write: Contents<'_>) -> Result<Self> {
-        let mut draft = match nameless::create(folder_of(target), rights.first_mode()) {
-            Some(file) => Draft { file, target, id: None },
-            None => Draft::named(target, rights)?,
-        };
-        fill(&mut draft.file, rights, write)?;
-        Ok(draft)
-    }
-
-    fn named(target: &'a Path, rights: &Rights) -> Result<Self> {
-        let id = SaveId::claim(target, rights, |_| true)?;
-        Ok(Draft { file: create_new(id.draft(), rights)?, target, id: Some(id) })
-    }
-
-    /// Puts the file in the place of whatever is at the target, a symbolic link included. It takes the
-    /// rights again, since the old file's may have changed while this one was written.
-    pub(crate) fn commit(self, rights: &Rights) -> Result<()> {
-        let Draft { file, target, mut id } = self;
-        rights.give_to(&file);
-        // A link cannot replace a file, so that takes a name of its own for a moment.
-        if id.is_none() && nameless::link(&file, target).is_err() {
-            let id = id.insert(SaveId::claim(target, rights, |_| true)?);
-            nameless::link(&file, id.draft()).map_err(io_error)?;
-        }
-        drop(file);
-        match id {
-            // On Windows too, this replaces a file that a reader has open.
-            Some(id) => fs::rename(id.draft(), target).map_err(io_error)?,
-            None => SaveId::clear_abandoned(target),
-        }
-        sync_folder(folder_of(target));
-        Ok(())
-    }
-}
-
-/// Writes and syncs a file under a name that is free. The caller removes it after a failure.
-pub(crate) fn create(path: &Path, rights: &Rights, write: Contents<'_>) -> Result<()> {
-    fill(&mut create_new(path, rights)?, rights, write)
-}
-
-fn create_new(path: &Path, rights: &Rights) -> Result<File> {
-    let mut options = File::options();
-    let _mode = rights.first_mode();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, _mode);
-    options.write(true).create_new(true).open(path).map_err(|error| cannot_create(path, error))
-}
-
-fn cannot_create(path: &Path, error: io::Error) -> Error {
-    io_error(error).within(format_args!("cannot create a file in {}", folder_of(path).display()))
-}
-
-fn fill(file: &mut File, rights: &Rights, write: Contents<'_>) -> Result<()> {
-    rights.give_to(file);
-    write(file)?;
-    sync(file).map_err(io_error)
-}
-
-/// Makes a file outlast a loss of power, as far as its file system can.
-fn sync(file: &File) -> io::Result<()> {
-    let result = file.sync_all();
-    // On macOS that was a full sync, which an SMB share refuses although it has the plain one.
-    #[cfg(unix)]
-    let result = {
-        use rustix::io::Errno;
-        let refusals = [Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOTTY, Errno::INVAL, Errno::NOSYS];
-        match result.as_ref().err().and_then(Errno::from_io_error) {
-            Some(errno) if refusals.contains(&errno) => match rustix::fs::fsync(file) {
-                Err(errno) if !refusals.contains(&errno) => Err(errno.into()),
-                _ => Ok(()),
-            },
-            _ => result,
-        }
-    };
-    result
-}
-
-/// Makes the folder's names outlast a loss of power, where the system can.
-pub(crate) fn sync_folder(folder: &Path) {
-    _ = File::open(folder).and_then(|folder| sync(&folder));
-}
-
-pub(crate) fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Whether the name is taken, if only by a broken link.
-pub(crate) fn is_taken(path: &Path) -> bool {
-    path.symlink_metadata().is_ok()
-}
-
-/// The hidden name of a file that serves the saves to `target`. Long names are cut to fit any file
-/// system, and targets that then have one name share their locks, which does no harm.
-fn beside(target: &Path, ending: &str) -> PathBuf {
-    let name = target.file_name().unwrap_or_default().to_string_lossy();
-    folder_of(target)
-        .join(format!(".{}.tensor-io-{ending}", &name[..name.floor_char_boundary(100)]))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use super::*;
-
-    /// Linux does not come this way, unless its file system is an unusual one.
-    #[test]
-    fn named_drafts_replace_an_open_file_or_are_removed() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, rights) = (folder.path().join("out"), Rights::default());
-        fs::write(&path, "old").unwrap();
-        let reader = File::open(&path).unwrap();
-        let [kept, dropped] = ["kept", "dropped"].map(|text| {
-            let mut draft = Draft::named(&path, &rights).unwrap();
-            draft.file.write_all(text.as_bytes()).unwrap();
-            draft
-        });
-        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
-        kept.commit(&rights).unwrap();
-        drop(dropped);
-        assert_eq!(fs::read_to_string(&path).unwrap(), "kept");
-        assert_eq!(io::read_to_string(reader).unwrap(), "old");
-        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
-    }
-
-    #[cfg(unix)]
-    #[test]
-    fn a_file_that_refuses_to_be_synced_does_not_fail_a_save() {
-        let pipe = File::from(std::os::fd::OwnedFd::from(io::pipe().unwrap().1));
-        assert!(pipe.sync_all().is_err());
-        sync(&pipe).unwrap();
-    }
-}
+pub(crate) use sync::sync_folder;

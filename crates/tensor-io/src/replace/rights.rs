@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tensor_core::Result;
 
-use crate::io_error;
+use crate::error::io_error;
 
 /// What looking for a file gives if a broken link or a damaged index leads to none.
 const NO_FILE: [ErrorKind; 4] = [

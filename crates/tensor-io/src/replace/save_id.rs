@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 
 use tensor_core::Result;
 
-use super::{Lock, Rights, beside, is_taken};
+use super::paths::{beside, is_taken};
+use super::{Lock, Rights};
 
 /// Saves take the lowest number that is free, so this many unused ones in a row end a search. That is
 /// far quicker than listing a large folder.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use super::folder_of;
+use super::paths::folder_of;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;

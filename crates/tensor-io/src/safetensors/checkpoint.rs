@@ -22,7 +22,7 @@ use super::find::names_in;
 use super::header::Header;
 use super::index::{self, Index, Written};
 use super::names::{Names, ShardName, is_index, stem_of_index};
-use crate::io_error;
+use crate::error::io_error;
 use crate::replace::{
     Contents, Draft, Lock, Rights, SaveId, create, folder_of, is_taken, sync_folder,
 };
@@ -80,9 +80,9 @@ impl Checkpoint {
         drop(lock);
 
         let (usual, marked) = (names_for(None), names_for(Some(id.number)));
-        let mut unlisted = Unlisted(marked.iter().map(|name| self.at(name)).collect());
+        let mut unlisted = Unlisted { paths: marked.iter().map(|name| self.at(name)).collect() };
         let mut shards = Vec::new();
-        for (number, path) in unlisted.0.iter().enumerate() {
+        for (number, path) in unlisted.paths.iter().enumerate() {
             create(path, &rights, &mut |file| {
                 shards.push(Written { tensors: &tensors[number], id: write(number, file)? });
                 Ok(())
@@ -92,7 +92,7 @@ impl Checkpoint {
         let _lock = self.lock()?;
         let (index, old) = (self.index_to_write(), self.listed_shards());
         let rights = self.rights(&old)?;
-        unlisted.0.iter().flat_map(File::open).for_each(|shard| rights.give_to(&shard));
+        unlisted.paths.iter().flat_map(File::open).for_each(|shard| rights.give_to(&shard));
         let list = |files: &[String]| {
             sync_folder(self.folder());
             let text = index::text(&shards, files, total_bytes);
@@ -102,12 +102,12 @@ impl Checkpoint {
             written.map_err(|error| error.within("its index"))
         };
         let give_usual_names = |name: fn(PathBuf, PathBuf) -> io::Result<()>| {
-            let mut named = Unlisted(Vec::new());
+            let mut named = Unlisted { paths: Vec::new() };
             for (from, to) in marked.iter().zip(&usual) {
                 name(self.at(from), self.at(to)).map_err(io_error)?;
-                named.0.push(self.at(to));
+                named.paths.push(self.at(to));
             }
-            list(&usual).map(|()| named.0.clear())
+            list(&usual).map(|()| named.paths.clear())
         };
         let had_usual_names = !self.are_free(&usual);
         if had_usual_names {
@@ -115,7 +115,7 @@ impl Checkpoint {
         } else {
             give_usual_names(fs::rename)?
         }
-        unlisted.0.clear();
+        unlisted.paths.clear();
         drop(id);
         self.remove_entrances_but(index)?;
         self.sweep(Sweep::OursAnd(&[&old[..], &usual[..]].concat()));
@@ -245,10 +245,12 @@ fn has_shard_id(path: &Path) -> bool {
 }
 
 /// New shards that no index lists yet, which are removed if the save fails.
-struct Unlisted(Vec<PathBuf>);
+struct Unlisted {
+    paths: Vec<PathBuf>,
+}
 
 impl Drop for Unlisted {
     fn drop(&mut self) {
-        self.0.iter().for_each(|path| _ = fs::remove_file(path));
+        self.paths.iter().for_each(|path| _ = fs::remove_file(path));
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tensor_core::{Error, Result, bail};
 
 use super::names::{EXTENSION, Names, ShardName, stem_of_index};
-use crate::io_error;
+use crate::error::io_error;
 use crate::replace::is_taken;
 
 /// What `transformers` calls a model's weights.

@@ -11,10 +11,14 @@ use ::safetensors::tensor::Dtype;
 use tensor_core::{DType, Result, bail};
 
 use super::json::{self, Value};
+use crate::Entry;
+use crate::error::{clipped, in_tensor};
 use crate::recognise::other_format;
 use crate::span::{Span, read_up_to};
 use crate::stored::{Float8, Stored};
-use crate::{Entry, clipped, in_tensor};
+
+/// What errors call the format.
+pub(super) const FORMAT: &str = "safetensors";
 
 /// The format's own limit.
 pub(super) const MAX_HEADER_BYTES: u64 = 100_000_000;

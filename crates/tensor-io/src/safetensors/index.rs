@@ -9,9 +9,9 @@ use tensor_core::{Result, bail};
 use super::header::{Header, MAX_HEADER_BYTES};
 use super::json::{self, Value};
 use super::table::Table;
+use crate::error::{clipped, in_tensor};
 use crate::recognise::{other_format, without_bom};
 use crate::span::{Span, read_up_to};
-use crate::{clipped, in_tensor};
 
 const WEIGHT_MAP: &str = "weight_map";
 const SHARD_IDS: &str = "shard_ids";

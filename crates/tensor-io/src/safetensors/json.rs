@@ -10,7 +10,7 @@ use serde_core::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, 
 use tensor_core::{Error, ErrorKind, Result, bail};
 
 use crate::entry::MAX_AXES;
-use crate::{clipped, io_error};
+use crate::error::{clipped, io_error};
 
 /// As much of a field's value as a reader needs.
 pub(super) enum Value {

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use tensor_core::{Error, Result, bail};
 
-use super::header::Header;
+use super::find;
+use super::header::{FORMAT, Header};
 use super::index::Index;
 use super::names::{ShardName, is_index};
-use super::{FORMAT, find};
-use crate::in_file;
+use crate::error::in_file;
 use crate::source::Source;
 use crate::span::Span;
 

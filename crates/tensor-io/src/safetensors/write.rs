@@ -11,14 +11,13 @@ use tensor_core::backend::Layout;
 use tensor_core::{AnyTensor, AsView, DType, Element, Result, View, bail};
 use twox_hash::XxHash3_128;
 
-use super::FORMAT;
 use super::checkpoint::Checkpoint;
-use super::header::{MAX_HEADER_BYTES, MAX_METADATA_KEYS, METADATA, SHARD_ID};
+use super::header::{FORMAT, MAX_HEADER_BYTES, MAX_METADATA_KEYS, METADATA, SHARD_ID};
 use super::names::{Names, is_index};
 use crate::borrowed::Borrowed;
+use crate::error::{in_file, in_tensor, io_error};
 use crate::pieces::BUFFER_BYTES;
 use crate::replace::{is_stream, replace};
-use crate::{in_file, in_tensor, io_error};
 
 /// Describes a safetensors file, and then saves it. The same contents always give the same bytes.
 ///
@@ -319,6 +318,7 @@ impl Slot<'_> {
 
 impl std::fmt::Debug for Slot<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Slot for {} {:?}", self.declared.0, self.declared.1.shape())
+        let (dtype, layout) = self.declared;
+        write!(f, "Slot for {dtype} {:?}", layout.shape())
     }
 }

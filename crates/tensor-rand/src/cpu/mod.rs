@@ -28,7 +28,7 @@ unsafe impl RandKernels for Cpu {
     unsafe fn random(&self, args: &RandomArgs<'_>) -> Result<()> {
         let walk = Walk::new(args.out.shape(), [args.out.strides()]);
         let per_chunk = WORDS / args.recipe.words(args.out.dtype());
-        // SAFETY: the caller's promise; the ranges are disjoint, and start at chunks.
+        // SAFETY: the walk is that of the exclusive `out`, and the ranges are disjoint and start at chunks.
         let task = |range| unsafe { draw(self.isa(), args, &walk, range) };
         self.parallel_ranges(walk.count(), GRAIN_CHUNKS * per_chunk, &task);
         Ok(())
@@ -69,7 +69,8 @@ unsafe fn draw(isa: Isa, args: &RandomArgs<'_>, walk: &Walk<1>, range: Range<usi
             (count * words_each).next_multiple_of(2),
             &mut chunk,
         );
-        // SAFETY: the caller's promise. `staged` has room for a chunk of any type.
+        // SAFETY: the transform was chosen for `out`'s type. It writes to `out` only where a whole packed
+        // chunk lies there, and otherwise to `staged`, which has room for a chunk of any type.
         unsafe {
             if packed && count == per_chunk {
                 transform(args, &chunk, count, to);
@@ -87,7 +88,7 @@ unsafe fn scatter<T: Element>(from: *const T, to: *mut T, walk: &Walk<1>, range:
     let (start, [step]) = (range.start, walk.steps());
     for run in walk.runs(range) {
         for i in 0..run.len {
-            // SAFETY: the caller's promise.
+            // SAFETY: the run lies within `range`, whose elements `from` has and `to` has room for.
             unsafe {
                 *to.offset(run.offsets[0] + i as isize * step) = *from.add(run.index - start + i)
             };

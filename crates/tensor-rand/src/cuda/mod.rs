@@ -44,11 +44,11 @@ struct Integers {
     biased: u64,
 }
 
-// SAFETY: `repr(C)` of scalars.
+// SAFETY: the struct is `repr(C)` and holds only numbers.
 unsafe impl Param for Stream {}
-// SAFETY: `repr(C)` of scalars.
+// SAFETY: the struct is `repr(C)` and holds only numbers.
 unsafe impl Param for Floats {}
-// SAFETY: `repr(C)` of scalars.
+// SAFETY: the struct is `repr(C)` and holds only numbers.
 unsafe impl Param for Integers {}
 
 // SAFETY: the blocks cover the destination, and each kernel converts its values to the element type.
@@ -78,7 +78,8 @@ unsafe impl RandKernels for Cuda {
         let stream = Stream { number: args.stream, first_block: args.block, keys };
         let axes = Axes::of(&Walk::new(out.shape(), [out.strides()]));
         let blocks = blocks_for(axes.count().div_ceil(4 / words));
-        // SAFETY: the caller's promise, and each kernel's name comes with the recipe that it takes.
+        // SAFETY: each kernel's name comes with the recipe that it takes, and the axes reach only elements of
+        // `out`.
         unsafe {
             self.launch(
                 "random",

@@ -1,8 +1,6 @@
 //! The random fills, against the stream's definition, recorded values and statistics.
 
 mod bounds;
-#[path = "../../src/coefficients.rs"]
-mod coefficients;
 mod definition;
 mod fit;
 mod independence;

@@ -1,8 +1,7 @@
 //! `docs/random.md`, one scalar at a time. It shares only the coefficients with the crate.
 
 use tensor_core::{DType, Element};
-
-use crate::coefficients::{CENTRE, COSINE, FAR_TAIL, LOG, SINE, TAIL};
+use tensor_rand::coefficients::{CENTRE, COSINE, FAR_TAIL, LOG, SINE, TAIL};
 
 pub fn philox(mut c: [u32; 4], seed: u64) -> [u32; 4] {
     let mut key = [seed as u32, (seed >> 32) as u32];

@@ -371,7 +371,7 @@ impl<'a> Fit<'a> {
             .iter()
             .enumerate()
             .filter(lowest)
-            .max_by(|a, b| merit(a.1).total_cmp(&merit(b.1)));
-        best.expect("a section's floor is some block's least offset").0
+            .max_by(|(_, a), (_, b)| merit(a).total_cmp(&merit(b)));
+        best.map(|(index, _)| index).expect("a section's floor is some block's least offset")
     }
 }

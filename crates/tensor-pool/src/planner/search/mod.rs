@@ -42,7 +42,7 @@ impl Search {
 
 impl Planner for Search {
     fn place(&self, blocks: &[Block], capacity: Option<usize>) -> Vec<usize> {
-        let (mut offsets, bound) = (Greedy.place(blocks, capacity), peak(blocks).0);
+        let (mut offsets, bound) = (Greedy.place(blocks, capacity), peak(blocks).bytes);
         let mut groups = groups(blocks);
         groups.retain(|group| group.spans.len() <= MOST_BLOCKS);
         // Most of the effort goes to the size that was asked for. The rest halves the distance

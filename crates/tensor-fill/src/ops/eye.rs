@@ -3,8 +3,8 @@
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{Destination, Device, Element, Result, Tensor, Uninit, bail};
 
+use super::fill::bytes_of;
 use crate::backend::{FillArgs, FillKernels};
-use crate::fill::bytes_of;
 use crate::launch::launch;
 
 /// A matrix with ones on its main diagonal and zeros elsewhere. Fails as [`full`](crate::full) does.

@@ -1,0 +1,47 @@
+//! Launching the library's kernels.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cudarc::driver::result;
+use tensor_core::Result;
+
+use crate::Cuda;
+use crate::compile::Source;
+use crate::params::{Param, THREADS};
+
+/// These are enough to fill the card several times over. Kernels loop over whatever is left.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+
+impl Cuda {
+    /// Queues the kernel `name`, in blocks of [`THREADS`] threads along x. It may get fewer `blocks`
+    /// than this, so it loops over them; its result must not depend on how many it gets.
+    ///
+    /// # Safety
+    /// `params` are the kernel's, by number, type and order, and its accesses through them are valid.
+    #[doc(hidden)]
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        op: &str,
+        source: &'static Source,
+        name: &'static str,
+        blocks: usize,
+        params: [&dyn Param; N],
+    ) -> Result<()> {
+        let function = self.modules.function(&self.queue, op, source, name)?;
+        let most = self.properties.multiprocessors.max(1) * BLOCKS_PER_MULTIPROCESSOR;
+        let (grid, block) = ((blocks.clamp(1, most) as u32, 1, 1), (THREADS as u32, 1, 1));
+        let mut params = params.map(|param| ptr::from_ref(param).cast::<c_void>().cast_mut());
+        // SAFETY: each pointer is to a live parameter of the type and in the place that the kernel expects,
+        // and the driver copies them before it returns. The function's module is never unloaded.
+        self.queue.call(op, |stream| unsafe {
+            result::launch_kernel(function, grid, block, 0, stream, &mut params)
+        })
+    }
+
+    /// Compiles and loads a kernel now, so that its first launch allocates nothing.
+    #[doc(hidden)]
+    pub fn prepare(&self, op: &str, source: &'static Source, name: &'static str) -> Result<()> {
+        self.modules.function(&self.queue, op, source, name).map(drop)
+    }
+}

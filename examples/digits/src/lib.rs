@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+pub mod curve;
 mod data;
 mod learner;
 mod network;

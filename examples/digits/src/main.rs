@@ -2,8 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod curve;
-
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
-use digits::{Digits, Learner, wheel};
+use digits::{Digits, Learner, curve, wheel};
 use support::{DeviceName, note, progress};
 use tensor_core::{Cpu, Device};
 

@@ -24,6 +24,7 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
+mod alone;
 #[cfg(doctest)]
 mod compile_fail;
 mod counting;
@@ -40,6 +41,7 @@ mod sweep;
 
 use tensor_core::{ErrorKind, Result};
 
+pub use alone::in_own_process;
 pub use counting::{CountingHeap, HeapUse};
 pub use device::{TestDevice, TestDeviceBuilder};
 #[cfg(unix)]

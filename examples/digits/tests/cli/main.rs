@@ -1,10 +1,13 @@
-//! The program, run as a user runs it, on made-up images and with no network.
+//! Tests the program and its library on made-up images, with no network.
 
 mod checkpoints;
 mod cuda;
+mod curve;
 #[cfg(unix)]
 mod download;
+mod memory;
 mod synthetic;
+mod table;
 
 use std::fs;
 use std::io::Write;

@@ -1,8 +1,9 @@
-//! Runs the program as a user would.
+//! Runs the program as a user would, and counts the allocations of its library.
 
 mod bad_input;
 mod cuda;
 mod download;
+mod memory;
 mod mock_hub;
 mod real_model;
 mod recipe;

@@ -1,22 +1,21 @@
-//! The memory of a worker, at MiniLM's sizes. The allocator counts every thread, so this file has
-//! one test.
-
-#[path = "cli/tiny.rs"]
-#[allow(dead_code, reason = "the command-line tests use the rest")]
-mod tiny;
-
-use std::alloc::System;
+//! The memory of a worker, at MiniLM's sizes.
 
 use anyhow::Result;
 use embed::{Config, Model};
-use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 use tensor_core::Cpu;
+use tensor_testkit::{CountingHeap, in_own_process};
+
+use crate::tiny;
 
 #[global_allocator]
-static HEAP: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+static HEAP: CountingHeap = CountingHeap;
 
 #[test]
-fn a_worker_holds_one_context_of_at_most_3_mib_and_no_run_allocates() -> Result<()> {
+fn a_worker_holds_at_most_3_mib_and_no_run_allocates() -> Result<()> {
+    in_own_process("memory::a_worker_holds_at_most_3_mib_and_no_run_allocates", count_allocations)
+}
+
+fn count_allocations() -> Result<()> {
     let new_cpu = |threads| Cpu::builder().threads(threads).build();
     // Made first, because a device's threads allocate as they start.
     let devices = [(new_cpu(1)?, new_cpu(1)?), (new_cpu(2)?, new_cpu(2)?)];
@@ -25,18 +24,18 @@ fn a_worker_holds_one_context_of_at_most_3_mib_and_no_run_allocates() -> Result<
     let (ids, mut embedding) = ([5; 256], [0.0; 384]);
     for (shared, own) in devices {
         let model = Model::read(&folder.path().join("model.safetensors"), config, &shared)?;
-        let (loaded, mut heap) = (shared.stats(), Region::new(HEAP));
-        let mut encoder = model.encoder(&own)?;
-        let made = own.stats();
+        let loaded = shared.stats();
+        let (encoder, heap) = CountingHeap::measure(|| model.encoder(&own));
+        let (mut encoder, made) = (encoder?, own.stats());
         assert_eq!(made.peak_bytes, model.context_bytes());
         assert!(made.peak_bytes <= 3 << 20, "a context has {} bytes", made.peak_bytes);
-        assert!(heap.change_and_reset().bytes_allocated >= made.peak_bytes);
+        assert!(heap.peak_bytes >= made.peak_bytes);
 
+        let allocations = CountingHeap::allocations();
         for tokens in [2, 256, 17, 3, 100, 209, 17] {
             encoder.embed(&ids[..tokens], &mut embedding)?;
         }
-        let change = heap.change();
-        assert_eq!((change.allocations, change.reallocations), (0, 0));
+        assert_eq!(CountingHeap::allocations(), allocations);
         assert_eq!((own.stats(), shared.stats()), (made, loaded));
     }
     Ok(())

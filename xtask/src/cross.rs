@@ -13,8 +13,15 @@ use crate::{install, sanitize};
 const PARTS: [&str; 3] = ["aarch64", "x86-64", "check"];
 
 /// The packages whose results depend on the instruction set.
-const KERNELS: [&str; 6] =
-    ["tensor-simd", "tensor-core", "tensor-fill", "tensor-rand", "tensor-blas", "tensor-ops"];
+const KERNELS: [&str; 7] = [
+    "tensor-simd",
+    "tensor-core",
+    "tensor-fill",
+    "tensor-rand",
+    "tensor-blas",
+    "tensor-ops",
+    "tensor-conformance",
+];
 
 const ARM: &str = "aarch64-unknown-linux-gnu";
 const ARM_LINKER: &str = "aarch64-linux-gnu-gcc";

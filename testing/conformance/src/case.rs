@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use libtest_mimic::{Completion, Failed, Trial};
-use tensor_core::{Isa, Result, bail};
+use tensor_core::{Result, bail};
 
 use crate::child::Process;
 use crate::{Target, cases, cuda};
@@ -84,7 +84,7 @@ impl Case {
 fn all(target: Target) -> Vec<Case> {
     let mut all = cases::common();
     match target {
-        Target::Cpu(isa) if isa == Isa::best() => {}
+        Target::Cpu(_) if target.runs_every_case() => {}
         Target::Cpu(_) => all.retain(|case| matches!(case.need, Need::EachIsa)),
         Target::Test => all.extend(cases::faults::cases()),
         Target::Cuda(_) => all.extend(cuda::cases()),

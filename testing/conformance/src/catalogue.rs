@@ -1,17 +1,16 @@
-//! Every op, as a function that writes an `N` x `N` destination or a part of it. A new op gets a
-//! line here, and with it all the cases in `cases/ops.rs` and `cases/faults.rs`.
+//! The calls that no [`Entry`](crate::spec::Entry) describes, each as a function that writes an
+//! `N` x `N` destination or a part of it. Each gets cases in `cases/ops.rs` and `cases/faults.rs`.
 
 use std::cell::Cell;
 
 use tensor_blas::{Activation, Matmul, PackedWeights, axpy, dot_into, matmul, matmul_into};
-use tensor_core::{Device, Element, Float, Result, Scratch, Tensor, Uninit, ViewMut, f16};
+use tensor_core::{Device, Element, Float, Result, Scratch, Tensor, ViewMut, f16};
 use tensor_fill::{
     Number, arange, arange_into, eye, eye_into, fill, full, full_like, linspace, linspace_into,
     ones, ones_like, zeros, zeros_like,
 };
 use tensor_ops::{
-    self as ops, Attention, Eval, Pairing, add, add_assign, add_into, gather, gather_into, gelu,
-    gelu_into, layer_norm, layer_norm_into, mean, mean_into, softmax, softmax_into,
+    self as ops, Attention, Eval, Pairing, add, add_assign, gather, gelu, layer_norm, mean, softmax,
 };
 use tensor_rand::{
     Bernoulli, Distribution, Generator, Init, Normal, TruncatedNormal, Uniform, UniformInt,
@@ -36,7 +35,7 @@ pub fn window<T: Element>(canvas: &mut Tensor<T>, layout: usize) -> Result<ViewM
 
 /// Makes an op's inputs on a device, apart from one that may stray to another.
 pub struct Inputs<'a> {
-    device: &'a Device,
+    pub device: &'a Device,
     stray: Option<(usize, &'a Device)>,
     /// The number of inputs so far.
     pub made: Cell<usize>,
@@ -49,7 +48,8 @@ impl<'a> Inputs<'a> {
         Inputs { device, stray, made: Cell::new(0), uploaded: Cell::new(0) }
     }
 
-    fn next_device(&self) -> &'a Device {
+    /// The device of the next input.
+    pub fn next_device(&self) -> &'a Device {
         let index = self.made.replace(self.made.get() + 1);
         self.stray.filter(|&(stray, _)| stray == index).map_or(self.device, |(_, device)| device)
     }
@@ -72,10 +72,6 @@ impl<'a> Inputs<'a> {
     /// From 1 to 3, for divisors and the like.
     fn positive<T: Element>(&self) -> Tensor<T> {
         self.tensor(&[N, N], |i| 1.0 + (i % 1009) as f64 / 500.0)
-    }
-
-    fn mask(&self) -> Tensor<bool> {
-        self.tensor(&[N, N], |i| (i % 3) as f64)
     }
 
     fn indices(&self) -> Tensor<i64> {
@@ -103,46 +99,14 @@ pub const EXACT: &[&str] = &[
     "fill",
     "eye",
     "random",
-    "gather",
     "arange",
     "linspace",
-    "neg",
-    "abs",
-    "sign",
-    "relu",
-    "floor",
-    "ceil",
-    "round",
-    "sqrt",
-    "add",
     "sub",
-    "mul",
-    "div",
     "add_assign",
     "sub_assign",
     "mul_assign",
     "div_assign",
-    "minimum",
-    "maximum",
-    "clamp",
-    "if_else",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "not",
-    "and",
-    "or",
-    "max",
-    "min",
-    "argmax",
-    "argmin",
-    "scatter_add",
     "scatter_add_assign",
-    "concat",
-    "rotary",
 ];
 
 /// Also checks that the generator moves exactly when the fill succeeds.
@@ -154,15 +118,6 @@ fn draw<T: Element>(to: ViewMut<'_, T>, distribution: impl Distribution<T>) -> R
     outcome
 }
 
-/// For an op whose result has a type of its own: it is made beside `to`, and then converted.
-fn via<T: Element, R: Element>(
-    x: &Inputs<'_>,
-    to: ViewMut<'_, T>,
-    op: impl FnOnce(Uninit<R>) -> Result<Tensor<R>>,
-) -> Result<()> {
-    op(Uninit::new(x.device, [N, N])?)?.convert_into(to)
-}
-
 pub fn for_every_type<T: Element>() -> Vec<Op<T>> {
     vec![
         (COPY, |x, to| x.matrix::<T>().t().copy_into(to)),
@@ -170,51 +125,19 @@ pub fn for_every_type<T: Element>() -> Vec<Op<T>> {
         ("fill", |_, to| fill(to, 0u8.cast())),
         ("eye", |_, to| eye_into(to.slice(0, 2..)?)),
         ("random", |_, to| draw(to, Bernoulli::new(0.3)?)),
-        ("gather", |x, to| gather_into(x.matrix::<T>(), 1, x.indices(), to)),
         (COPY, |x, to| ops::cast_into(x.matrix::<f16>().t(), to)),
-        ("concat", |x, to| ops::concat_into(&[x.of::<T>(&[N, 7]), x.of(&[N, N - 7])], 1, to)),
-        ("if_else", |x, to| ops::if_else_into(x.mask(), x.matrix::<T>().t(), x.row::<T>(), to)),
-        ("max", |x, to| ops::max_into(x.of::<T>(&[1, N, 2, N]), [0, 2], to)),
-        ("min", |x, to| ops::min_into(x.of::<T>(&[N, N, 3]), 2, to)),
-        ("eq", |x, to| via(x, to, |to| ops::eq_into(x.matrix::<T>(), x.row::<T>(), to))),
-        ("ne", |x, to| via(x, to, |to| ops::ne_into(x.matrix::<T>(), x.row::<T>(), to))),
-        ("lt", |x, to| via(x, to, |to| ops::lt_into(x.matrix::<T>(), x.row::<T>(), to))),
-        ("le", |x, to| via(x, to, |to| ops::le_into(x.matrix::<T>(), x.row::<T>(), to))),
-        ("gt", |x, to| via(x, to, |to| ops::gt_into(x.matrix::<T>(), x.row::<T>(), to))),
-        ("ge", |x, to| via(x, to, |to| ops::ge_into(x.matrix::<T>(), x.row::<T>(), to))),
-        ("not", |x, to| via(x, to, |to| ops::not_into(x.mask(), to))),
-        ("and", |x, to| via(x, to, |to| ops::and_into(x.mask(), x.matrix::<bool>(), to))),
-        ("or", |x, to| via(x, to, |to| ops::or_into(x.mask(), x.matrix::<bool>(), to))),
-        ("argmax", |x, to| via(x, to, |to| ops::argmax_into(x.of::<T>(&[N, 5, N]), 1, to))),
-        ("argmin", |x, to| via(x, to, |to| ops::argmin_into(x.of::<T>(&[2, N, N, 2]), [0, 3], to))),
     ]
 }
 
 fn for_numbers<T: Number>() -> Vec<Op<T>> {
     let more: [Op<T>; _] = [
-        ("add", |x, to| add_into(x.matrix::<T>().t(), x.row::<T>(), to)),
         ("add_assign", |x, to| add_assign(to, x.row::<T>())),
-        ("neg", |x, to| ops::neg_into(x.matrix::<T>(), to)),
-        ("abs", |x, to| ops::abs_into(x.matrix::<T>(), to)),
-        ("sign", |x, to| ops::sign_into(x.matrix::<T>(), to)),
-        ("relu", |x, to| ops::relu_into(x.matrix::<T>(), to)),
-        ("sub", |x, to| ops::sub_into(x.row::<T>(), x.positive::<T>(), to)),
-        ("mul", |x, to| ops::mul_into(x.row::<T>(), x.positive::<T>(), to)),
-        ("div", |x, to| ops::div_into(x.row::<T>(), x.positive::<T>(), to)),
-        ("minimum", |x, to| ops::minimum_into(x.row::<T>(), x.positive::<T>(), to)),
-        ("maximum", |x, to| ops::maximum_into(x.row::<T>(), x.positive::<T>(), to)),
         ("sub_assign", |x, to| ops::sub_assign(to, x.positive::<T>())),
         ("mul_assign", |x, to| ops::mul_assign(to, x.positive::<T>())),
         ("div_assign", |x, to| ops::div_assign(to, x.positive::<T>())),
-        ("clamp", |x, to| ops::clamp_into(x.matrix::<T>(), x.row::<T>(), x.positive::<T>(), to)),
         ("sub", |x, to| {
             let (a, b, c) = (x.matrix::<T>(), x.positive::<T>(), x.row::<T>());
             (&a * a.t() / &b - &c).eval_into(to)
-        }),
-        ("sum", |x, to| via(x, to, |to| ops::sum_into(x.of::<T>(&[2, N, 3, N]), [0, 2], to))),
-        ("product", |x, to| via(x, to, |to| ops::product_into(x.of::<T>(&[N, 3, N]), 1, to))),
-        ("scatter_add", |x, to| {
-            ops::scatter_add_into(x.matrix::<T>(), 0, x.indices(), x.matrix::<T>().t(), to)
         }),
         ("scatter_add_assign", |x, to| {
             ops::scatter_add_assign(to, 1, x.indices(), x.matrix::<T>())
@@ -242,48 +165,6 @@ pub fn for_floats<T: Float + Number<Bound = f64>>() -> Vec<Op<T>> {
         ("random", |_, to| draw(to, Normal::new(1.0, 0.5)?)),
         ("random", |_, to| draw(to, TruncatedNormal::new(0.0, 1.0, -0.5, 2.0)?)),
         ("random", |_, to| draw(to, Init::kaiming_normal())),
-        ("gelu", |x, to| gelu_into(x.matrix::<T>().flip(1)?, to)),
-        ("floor", |x, to| ops::floor_into(x.matrix::<T>(), to)),
-        ("ceil", |x, to| ops::ceil_into(x.matrix::<T>(), to)),
-        ("round", |x, to| ops::round_into(x.matrix::<T>(), to)),
-        ("exp", |x, to| ops::exp_into(x.matrix::<T>(), to)),
-        ("sin", |x, to| ops::sin_into(x.matrix::<T>(), to)),
-        ("cos", |x, to| ops::cos_into(x.matrix::<T>(), to)),
-        ("tanh", |x, to| ops::tanh_into(x.matrix::<T>(), to)),
-        ("erf", |x, to| ops::erf_into(x.matrix::<T>(), to)),
-        ("sigmoid", |x, to| ops::sigmoid_into(x.matrix::<T>(), to)),
-        ("gelu_tanh", |x, to| ops::gelu_tanh_into(x.matrix::<T>(), to)),
-        ("silu", |x, to| ops::silu_into(x.matrix::<T>(), to)),
-        ("sqrt", |x, to| ops::sqrt_into(x.positive::<T>(), to)),
-        ("rsqrt", |x, to| ops::rsqrt_into(x.positive::<T>(), to)),
-        ("log", |x, to| ops::log_into(x.positive::<T>(), to)),
-        ("pow", |x, to| ops::pow_into(x.positive::<T>(), x.row::<T>(), to)),
-        ("log_softmax", |x, to| ops::log_softmax_into(x.matrix::<T>(), 1, to)),
-        ("rms_norm", |x, to| ops::rms_norm_into(x.matrix::<T>(), x.row::<T>(), 1e-5, to)),
-        ("rotary", |x, to| {
-            let (cos, sin) = (x.of::<T>(&[N, 32]), x.of::<T>(&[N, 32]));
-            ops::rotary_into(x.matrix::<T>(), cos, sin, Pairing::Halves, to)
-        }),
-        ("rotary", |x, to| {
-            let (cos, sin) = (x.of::<f32>(&[33]), x.of::<f32>(&[33]));
-            ops::rotary_into(x.matrix::<T>(), cos, sin, Pairing::Interleaved, to)
-        }),
-        ("attention", |x, to| {
-            let (q, k, v) = (x.of::<T>(&[6, 11, 8]), x.of(&[2, 20, 8]), x.of(&[2, 20, N]));
-            Attention::new(&q, &k, &v).causal().run_into(to.slice(0, ..66)?.reshape([6, 11, N])?)
-        }),
-        ("softmax", |x, to| softmax_into(x.matrix::<T>(), 0, to)),
-        ("softmax", |x, to| softmax_into(x.matrix::<T>(), 1, to)),
-        ("mean", |x, to| mean_into(x.of::<T>(&[N, 3, N]), 1, to)),
-        ("mean", |x, to| mean_into(x.of::<T>(&[5000, N]), 0, to.select(0, 1)?)),
-        ("layer_norm", |x, to| {
-            layer_norm_into(x.matrix::<T>(), x.row::<T>().flip(0)?, x.row::<T>(), 1e-5, to)
-        }),
-        ("attention", |x, to| {
-            let (q, k, v) = (x.of::<T>(&[N, 8]), x.of(&[90, 8]), x.of(&[N, 90]));
-            let mask = x.tensor::<bool>(&[N, 90], |i| (i % 3) as f64);
-            Attention::new(&q, &k, v.t()).mask(&mask).causal().run_into(to)
-        }),
         ("matmul", |x, to| matmul_into(x.matrix::<T>().flip(0)?, x.matrix::<T>().t(), to)),
         ("matmul", |x, to| matmul_into(x.matrix::<T>(), x.row::<T>(), to.select(1, 0)?)),
         ("matmul", |x, to| {

@@ -6,6 +6,7 @@ use tensor_core::DType::{self, *};
 use tensor_core::{AsView, Device, Element, ErrorKind, Result, bf16, f16, with_element};
 
 pub const FLOATS: [DType; 4] = [F32, F64, F16, Bf16];
+pub const NUMBERS: [DType; 8] = [F32, F64, F16, Bf16, I32, I64, U8, U32];
 pub const TYPES: [DType; 9] = [F32, F64, F16, Bf16, I32, I64, U8, U32, Bool];
 
 /// The gap between 1 and the next value of a float type.
@@ -37,6 +38,11 @@ pub fn to_bits<T: Element>(x: T) -> u64 {
     // SAFETY: an element has at most 8 bytes, and no padding.
     unsafe { bytes.as_mut_ptr().cast::<T>().write_unaligned(x) };
     u64::from_le_bytes(bytes)
+}
+
+/// The bits of the low end of `x`, or of the nearest float.
+pub fn wrapped(dtype: DType, x: i64) -> u64 {
+    with_element!(dtype, T => to_bits(x.cast::<T>()))
 }
 
 /// The element whose bytes are the low ones of `bits`. A bool is the lowest bit.
@@ -81,16 +87,22 @@ impl Near {
     pub fn exactly(value: f64) -> Near {
         Near { value, slack: 0.0 }
     }
+
+    /// Whether `got` is a value within the slack, rounded once to `dtype`.
+    pub fn admits(self, dtype: DType, got: f64) -> bool {
+        let Near { value, slack } = self;
+        let slack = if value.is_finite() { slack } else { 0.0 };
+        let range = rounded(dtype, value - slack)..=rounded(dtype, value + slack);
+        if value.is_nan() { got.is_nan() } else { range.contains(&got) }
+    }
 }
 
 /// Checks that each element is a value within its slack, rounded once to `dtype`.
 #[track_caller]
 pub fn assert_near(dtype: DType, got: &[f64], want: &[Near], case: &str) {
     assert_eq!(got.len(), want.len(), "{case}: the length");
-    for (i, (&got, &Near { value, slack })) in got.iter().zip(want).enumerate() {
-        let slack = if value.is_finite() { slack } else { 0.0 };
-        let range = rounded(dtype, value - slack)..=rounded(dtype, value + slack);
-        let fits = if value.is_nan() { got.is_nan() } else { range.contains(&got) };
+    for (i, (&got, near @ Near { value, slack })) in got.iter().zip(want).enumerate() {
+        let fits = near.admits(dtype, got);
         assert!(fits, "{case}: {dtype} element {i} is {got:e}, not {value:e} +- {slack:.1e}");
     }
 }

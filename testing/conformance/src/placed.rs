@@ -34,7 +34,7 @@ pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// A size on either side of a vector's, a warp's or a tile's.
 pub fn any_size(rng: &mut Rng) -> usize {
-    pick(rng, &[1, 1, 2, 3, 4, 5, 8, 13, 16, 24, 31, 32, 33, 64, 65])
+    pick(rng, &[1, 1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 24, 31, 32, 33, 64, 65, 70])
 }
 
 /// A small shape with at least one axis, which is sometimes empty.
@@ -49,6 +49,11 @@ pub fn any_shape(rng: &mut Rng) -> Vec<usize> {
         shape[axis] = 0;
     }
     shape
+}
+
+/// Problems that are large only to start threads, or none under a tool that sets `TENSOR_TEST_SMALL`.
+pub fn large<T>(problems: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    problems.into_iter().filter(|_| std::env::var_os("TENSOR_TEST_SMALL").is_none())
 }
 
 /// How elements lie in memory.
@@ -85,8 +90,7 @@ impl Form {
         Form::ALL.get(rng.random_range(0..12)).copied().unwrap_or(Form::Rows)
     }
 
-    /// The strides, the place of the first element, and the length of the buffer.
-    fn lay_out(self, rng: &mut Rng, shape: &[usize]) -> (Vec<isize>, usize, usize) {
+    fn lay_out(self, rng: &mut Rng, shape: &[usize]) -> Spot {
         let mut fastest_first = Vec::from_iter((0..shape.len()).rev());
         match self {
             Form::Columns | Form::PaddedColumns if shape.len() > 1 => fastest_first.swap(0, 1),
@@ -114,8 +118,21 @@ impl Form {
                 _ => extent * size,
             };
         }
-        (strides, first, extent + 2 * margin)
+        Spot { strides, first, buffer_len: extent + 2 * margin }
     }
+}
+
+/// Where a view lies in its buffer.
+struct Spot {
+    strides: Vec<isize>,
+    first: usize,
+    buffer_len: usize,
+}
+
+fn upload(device: &Device, dtype: DType, all: &[f64]) -> Result<AnyTensor> {
+    Ok(with_element!(dtype, T => {
+        Tensor::<T>::from_iter(device, [all.len()], all.iter().map(|x| x.cast()))?.into()
+    }))
 }
 
 /// A view's worth of elements on a device, and the host's record of them.
@@ -161,7 +178,8 @@ impl Placer {
         form: Form,
         values: &dyn Fn(&mut Rng, usize) -> f64,
     ) -> Result<Placed> {
-        self.place(dtype, shape, form, values, f64::NAN)
+        let spot = form.lay_out(&mut self.rng, shape);
+        self.place(dtype, shape, spot, values, f64::NAN)
     }
 
     pub fn destination(&mut self, shape: &[usize], form: Form, values: Values) -> Result<Placed> {
@@ -176,43 +194,41 @@ impl Placer {
         values: &dyn Fn(&mut Rng, usize) -> f64,
     ) -> Result<Placed> {
         let form = if form == Form::Repeated { Form::Rows } else { form };
-        self.place(dtype, shape, form, values, CANVAS)
+        let spot = form.lay_out(&mut self.rng, shape);
+        self.place(dtype, shape, spot, values, CANVAS)
     }
 
-    /// An unwritten destination with the strides and alignment of `x`.
-    pub fn destination_like(&self, x: &Placed) -> Result<Placed> {
-        let mut all = vec![CANVAS; x.buffer.as_raw().layout().len()];
-        x.places.iter().for_each(|&place| all[place] = f64::NAN);
-        let (buffer, values) = (self.upload(x.dtype(), &all)?, vec![f64::NAN; x.places.len()]);
-        Ok(Placed { buffer, values, places: x.places.clone(), shape: x.shape.clone(), ..*x })
-    }
-
-    fn upload(&self, dtype: DType, all: &[f64]) -> Result<AnyTensor> {
-        Ok(with_element!(dtype, T => {
-            Tensor::<T>::from_iter(&self.device, [all.len()], all.iter().map(|x| x.cast()))?.into()
-        }))
+    /// An operand with exactly these strides, none of which is negative.
+    pub fn strided(
+        &mut self,
+        shape: &[usize],
+        strides: &[isize],
+        values: Values,
+    ) -> Result<Placed> {
+        let reach = shape.iter().zip(strides).map(|(size, &stride)| (size - 1) * stride as usize);
+        let spot = Spot { strides: strides.into(), first: 0, buffer_len: reach.sum::<usize>() + 1 };
+        self.place(self.dtype, shape, spot, &values, f64::NAN)
     }
 
     fn place(
         &mut self,
         dtype: DType,
         shape: &[usize],
-        form: Form,
+        Spot { strides, first, buffer_len }: Spot,
         values: &dyn Fn(&mut Rng, usize) -> f64,
         around: f64,
     ) -> Result<Placed> {
-        let (strides, first, len) = form.lay_out(&mut self.rng, shape);
         let mut places = vec![first];
         for (&size, &stride) in shape.iter().zip(&strides) {
             let line =
                 |start: usize| (0..size).map(move |i| start.strict_add_signed(i as isize * stride));
             places = places.into_iter().flat_map(line).collect();
         }
-        let mut all = vec![around; len];
+        let mut all = vec![around; buffer_len];
         for (index, &place) in places.iter().enumerate() {
             all[place] = rounded(dtype, values(&mut self.rng, index));
         }
-        let buffer = self.upload(dtype, &all)?;
+        let buffer = upload(&self.device, dtype, &all)?;
         let values = places.iter().map(|&place| all[place]).collect();
         let layout = Layout::strided(shape, &strides)?;
         Ok(Placed { buffer, first, layout, places, shape: shape.into(), values })
@@ -220,6 +236,24 @@ impl Placer {
 }
 
 impl Placed {
+    /// A copy with the same strides on `device`.
+    pub fn moved_to(&self, device: &Device) -> Result<Placed> {
+        let (places, shape, values) =
+            (self.places.clone(), self.shape.clone(), self.values.clone());
+        Ok(Placed { buffer: self.buffer.to_device(device)?, places, shape, values, ..*self })
+    }
+
+    /// An unwritten destination with the same strides on `device`, which lies `shift` elements
+    /// further into its buffer.
+    pub fn blank_on(&self, device: &Device, shift: usize) -> Result<Placed> {
+        let mut all = vec![CANVAS; self.buffer.as_raw().layout().len() + shift];
+        let places = Vec::from_iter(self.places.iter().map(|place| place + shift));
+        places.iter().for_each(|&place| all[place] = f64::NAN);
+        let values = vec![rounded(self.dtype(), f64::NAN); places.len()];
+        let (buffer, first) = (upload(device, self.dtype(), &all)?, self.first + shift);
+        Ok(Placed { buffer, first, places, values, shape: self.shape.clone(), ..*self })
+    }
+
     fn first<T: Element>(&self) -> *mut T {
         assert_eq!(self.buffer.dtype(), T::DTYPE);
         self.buffer.as_raw().ptr().cast::<T>().wrapping_add(self.first)

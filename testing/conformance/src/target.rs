@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use tensor_core::{Cpu, Device, Isa, Result, bail};
+use tensor_core::{Cpu, DType, Device, Isa, Result, bail};
 use tensor_cuda::__private::THREADS;
 use tensor_cuda::Cuda;
 use tensor_testkit::{Probe, TestDevice};
@@ -54,6 +54,18 @@ impl Target {
     /// Whether the target's memory is the host's.
     pub(crate) fn is_cpu(self) -> bool {
         matches!(self, Target::Cpu(_))
+    }
+
+    /// Whether the target runs every case. A CPU that is capped below its best instruction set runs
+    /// only those that check vector kernels.
+    pub(crate) fn runs_every_case(self) -> bool {
+        !self.is_cpu() || self == Target::Cpu(Isa::best())
+    }
+
+    /// Whether to try problems of `dtype` that are large only so that threads share them. The way of
+    /// sharing is the same for each instruction set, so only the best one tries every type.
+    pub(crate) fn tries_threads(self, dtype: DType) -> bool {
+        self.is_cpu() && (self.runs_every_case() || dtype == DType::F32)
     }
 
     /// A new device that holds at most `bytes`.

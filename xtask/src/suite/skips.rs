@@ -27,8 +27,8 @@ const SKIPS: &[Skip] = &[
         tests: &[
             "tensor-blas/lib products_of_several_blocks",
             "tensor-ops/ops the_work_memory_of_the_largest_sizes",
-            "tensor-ops/ops a_million_equal_terms",
-            "tensor-ops/ops softmax_of_a_long_row",
+            "tensor-conformance/suite a_million_equal_terms",
+            "tensor-conformance/suite softmax_of_a_long_row",
         ],
     },
     Skip {
@@ -40,8 +40,7 @@ const SKIPS: &[Skip] = &[
             "tensor-blas/memory",
             "tensor-core/core copies_that_are_split_between_threads",
             "tensor-fill/fill a_fill_larger_than_the_caches",
-            "tensor-ops/ops over_many_blocks_of_queries_and_keys",
-            "tensor-ops/ops over_very_many_keys",
+            "tensor-conformance/suite very_many_keys",
         ],
     },
     Skip {
@@ -63,15 +62,8 @@ const SKIPS: &[Skip] = &[
         tools: &[Valgrind, Thread],
         reason: "it is slow, and quicker tests run the same code",
         tests: &[
-            "tensor-conformance/suite attention::",
             "tensor-conformance/suite elementwise::",
-            "tensor-conformance/suite formulas::",
-            "tensor-conformance/suite functions::",
             "tensor-conformance/suite matmul::",
-            "tensor-conformance/suite ops::",
-            "tensor-conformance/suite reductions::",
-            "tensor-conformance/suite rows::",
-            "tensor-conformance/suite scatter::",
             "tensor-conformance/suite transfers::",
             "tensor-core/core convert::wide_",
             "tensor-graph/train rules::",
@@ -94,13 +86,12 @@ const SKIPS: &[Skip] = &[
     Skip {
         tools: &[Thread],
         reason: "it is slow, and quicker tests share out the same work",
-        tests: &[
-            "tensor-ops/ops unary::",
-            "tensor-ops/ops comparisons_follow_ieee",
-            "tensor-ops/ops minimum_maximum_and_clamp",
-            "tensor-ops/ops integer_arithmetic_wraps",
-            "tensor-ops/ops extremes_are_the_first_nan",
-        ],
+        tests: &["tensor-conformance/suite pointwise::"],
+    },
+    Skip {
+        tools: &[Arm],
+        reason: "it starts another program, which would run outside the emulator",
+        tests: &["tensor-conformance/suite the_program_fails_without_the_device"],
     },
 ];
 

@@ -1,6 +1,6 @@
-//! The ops on a second device.
+//! The ops on a second device, and the memory that they take on one.
 
-use tensor_core::{Device, ErrorKind, Result, Tensor, View};
+use tensor_core::{Cpu, Device, ErrorKind, Result, Tensor, Uninit, View};
 use tensor_ops::*;
 use tensor_testkit::{Call, TestDevice, fails};
 
@@ -42,7 +42,7 @@ fn an_operand_in_another_memory_space_is_refused() {
         (View::from_slice([], &[0]).unwrap(), View::from_slice([], &[true]).unwrap());
     let rows = [there, here].map(|x| x.select(0, 0).unwrap());
     let tables = rows.map(|row| row.slice(0, ..3).unwrap());
-    let new = || tensor_core::Uninit::new(there.device(), [4, 6]).unwrap();
+    let new = || Uninit::new(there.device(), [4, 6]).unwrap();
     for (result, op, operand) in [
         (exp_into(here, new()), "exp", "x"),
         (cast_into(here, new()), "cast", "x"),
@@ -58,4 +58,16 @@ fn an_operand_in_another_memory_space_is_refused() {
         let message = format!("{op}: runs on test, but {operand} is on another device, cpu");
         fails(result, ErrorKind::WrongDevice, &message);
     }
+}
+
+#[test]
+fn attentions_work_memory_is_counted_reused_and_far_smaller_than_the_scores() {
+    let device = Cpu::builder().threads(1).build().unwrap();
+    let x = Tensor::from_fn(&device, [2000, 4], |i| (i[0] % 7) as f32 / 7.0).unwrap();
+    let op = Attention::new(&x, &x, &x).causal();
+    let mut out = op.run_into(Uninit::new(&device, [2000, 4]).unwrap()).unwrap();
+    let stats = device.stats();
+    assert!((1..2000 * 2000 * 4 / 16).contains(&stats.kept_scratch_bytes), "{stats:?}");
+    op.run_into(&mut out).unwrap();
+    assert_eq!(device.stats(), stats);
 }

@@ -1,6 +1,6 @@
 //! `Op` as a planner uses it: in place, and in work memory that was measured beforehand.
 
-use rand::RngExt;
+use rand::{RngExt, SeedableRng};
 use tensor_core::ErrorKind::{self, InvalidArgument, OutOfBounds};
 use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::{
@@ -10,7 +10,7 @@ use tensor_ops::__private::Op;
 use tensor_ops::backend::{Formula, Pointwise, Reduction};
 use tensor_testkit::{TestDevice, fails};
 
-use crate::harness::{Rng, assert_same, seeded};
+type Rng = rand::rngs::Xoshiro256PlusPlus;
 
 /// An op, and the type and shape of each input.
 type Case<'a> = (Op<'a>, Vec<(DType, Vec<usize>)>);
@@ -112,14 +112,14 @@ fn check(rng: &mut Rng, (op, inputs): &Case<'_>, device: &Device, bytes: usize) 
     let (case, before) = (format!("{op:?} of {:?}", views[0].layout()), device.stats().allocations);
     run(&views, &out, work).map_err(|error| error.within(&case))?;
     assert_eq!(device.stats().allocations, before, "{case}");
-    assert_same(&case, &out.values()?, &plain.values()?);
+    assert!(out.values()? == plain.values()?, "{case}");
     Ok(())
 }
 
 #[test]
 fn the_work_memory_of_the_largest_sizes_serves_smaller_ones_other_strides_and_in_place()
 -> Result<()> {
-    let rng = &mut seeded(28);
+    let rng = &mut Rng::seed_from_u64(28);
     let mut devices = vec![(*TestDevice::new()).clone()];
     for (isa, threads) in Isa::available().zip([3, 1, 3, 1]) {
         devices.push(Cpu::builder().max_isa(isa).threads(threads).build()?);

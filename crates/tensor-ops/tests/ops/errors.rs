@@ -1,5 +1,7 @@
+//! What each op says about the arguments that it refuses.
+
 use tensor_core::ErrorKind::*;
-use tensor_core::{Cpu, Device, Element, Tensor, View};
+use tensor_core::{Cpu, Device, Element, Tensor, View, ViewMut};
 use tensor_ops::*;
 use tensor_testkit::fails;
 
@@ -209,4 +211,30 @@ fn rotary_names_the_tables_that_do_not_fit() {
         let message = format!("rotary_tables: the base is {base}, and must be finite and above 0");
         fails(rotary_tables::<f32>(&Device::cpu(), 0..1, 1, base), InvalidArgument, &message);
     }
+}
+
+#[test]
+fn a_bad_index_is_named_and_leaves_the_destination_as_it_was() {
+    let x = View::from_slice([3, 1], &[1, 2, 3]).unwrap();
+    for bad in [3, -4, i64::MAX, i64::MIN] {
+        let (mut kept, indices) = ([9, 9], [0, bad]);
+        let dest = ViewMut::from_slice([2, 1], &mut kept).unwrap();
+        let error = gather_into(x, 0, View::from_slice([2], &indices).unwrap(), dest).unwrap_err();
+        assert_eq!(error.to_string(), format!("gather: index {bad} is not in axis 0 of [3, 1]"));
+        assert_eq!((error.kind(), kept), (OutOfBounds, [9, 9]));
+
+        let (dest, picks) = (ViewMut::from_slice([2], &mut kept).unwrap(), [0, 1, bad]);
+        let (x, picks) = (x.squeeze(1).unwrap(), View::from_slice([3], &picks).unwrap());
+        let error = scatter_add_into(x.slice(0, 1..).unwrap(), 0, picks, x, dest).unwrap_err();
+        assert_eq!(error.to_string(), format!("scatter_add: index {bad} is not in axis 0 of [2]"));
+        assert_eq!((error.kind(), kept), (OutOfBounds, [9, 9]));
+    }
+}
+
+#[test]
+fn indices_are_checked_even_if_the_result_is_empty() {
+    let x = View::<f32>::from_slice([3, 0], &[]).unwrap();
+    let many = |index| View::from_slice([], index).unwrap().broadcast_to([1 << 30]).unwrap();
+    assert_eq!(gather(x, 0, many(&[2])).unwrap().shape(), [1 << 30, 0]);
+    assert_eq!(gather(x, 0, many(&[u32::MAX])).unwrap_err().kind(), OutOfBounds);
 }

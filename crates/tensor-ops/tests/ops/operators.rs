@@ -1,30 +1,8 @@
-//! Expressions, against their ops one at a time.
+//! Rust's operators and ranges as arguments: expressions, scalars and `..`.
 
-use tensor_core::{Cpu, Device, Element, Operand, Result, Tensor, View, f16};
+use tensor_core::{Cpu, Device, Result, Tensor, View, f16};
 use tensor_ops::*;
 use tensor_testkit::{Call, TestDevice};
-
-use crate::harness::{Placed, any, assert_equal, narrowed, seeded, shapes};
-use crate::{each_float, each_integer};
-
-#[test]
-fn an_expression_gives_what_its_ops_give_one_by_one() {
-    fn each<T: Element + Operand<T>>() {
-        let rng = &mut seeded(21);
-        for shape in shapes(rng, 15) {
-            let narrow = narrowed(rng, &shape);
-            let [a, b] = [&shape, &narrow].map(|shape| Placed::from_fn(rng, shape, any::<T>));
-            let (a, b, three) = (a.view(), b.view(), 3.cast::<T>());
-            let steps = || sub(mul(neg(add(a, mul(b, three)?)?)?, a)?, div(b, three)?)?.to_vec();
-            let expression = -(a + b * three) * a - b / three;
-            assert_equal(rng, ("expression", &shape), &steps().unwrap(), &|out| {
-                expression.eval_into(out)
-            });
-        }
-    }
-    each_float!(each);
-    each_integer!(each);
-}
 
 #[test]
 fn a_scalar_goes_on_either_side_and_takes_the_tensors_type() -> Result<()> {
@@ -76,4 +54,12 @@ fn what_no_formula_holds_goes_through_temporaries_on_the_destinations_device() -
     let stats = worker.stats();
     assert!(stats.allocations > 2 && stats.live_bytes - stats.kept_scratch_bytes == 8, "{stats:?}");
     Ok(())
+}
+
+#[test]
+fn two_dots_mean_every_axis() {
+    for rank in [0, 1, 8] {
+        let x = View::from_slice([], &[1]).unwrap().broadcast_to(vec![2; rank]).unwrap();
+        assert_eq!(sum(x, ..).unwrap().get([]).unwrap(), 1i64 << rank);
+    }
 }

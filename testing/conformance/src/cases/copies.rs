@@ -2,22 +2,21 @@
 
 use rand::RngExt;
 use tensor_core::ErrorKind::OutOfBounds;
-use tensor_core::{DType, Device, Element, Result, Tensor, bf16, f16, with_element};
-use tensor_ops::{gather, gather_into};
+use tensor_core::{DType, Device, Element, Result, Tensor, Uninit, bf16, f16, with_element};
+use tensor_ops::{cast_into, gather, gather_into};
 use tensor_testkit::fails;
 
 use crate::Target;
 use crate::compare::{TYPES, assert_same, bits, from_bits, to_bits};
-use crate::placed::{Form, Placer, Values, any_shape, pick, seeded};
+use crate::placed::{Placer, Values, any_shape, seeded};
 
 cases! {
+    EachIsa => [edge_values_convert_as_cast_does for TYPES];
     Nothing => [
         any_strides_are_followed for TYPES,
         big_transposes_keep_every_bit for [DType::U8, DType::F16, DType::F32, DType::F64],
-        edge_values_convert_as_cast_does for TYPES,
         every_half_converts_as_cast_does,
         values_around_a_tie_round_once_to_a_half,
-        gather_takes_the_indexed_slices for TYPES,
         a_bad_index_leaves_the_destination_alone,
         many_elements_are_converted_and_gathered,
     ];
@@ -67,7 +66,9 @@ fn transposes<T: Element>(target: Target) -> Result<()> {
 /// Converts to `B`, packed and backwards. A NaN may change its payload unless it keeps its type.
 fn convert<A: Element, B: Element>(device: &Device, values: &[A]) -> Result<()> {
     let from = Tensor::from_slice(device, [values.len()], values)?;
-    let (packed, mut backwards) = (from.convert::<B>()?, from.flip(0)?.convert::<B>()?.to_vec()?);
+    let packed = from.convert::<B>()?;
+    let to = Uninit::<B>::new(device, [values.len()])?;
+    let mut backwards = cast_into(from.flip(0)?, to)?.to_vec()?;
     backwards.reverse();
     for results in [packed.to_vec()?, backwards] {
         for (&value, got) in values.iter().zip(results) {
@@ -140,43 +141,6 @@ fn round_ties<H: Element>(device: &Device, most: u64) -> Result<()> {
     assert_same(&bits(from_doubles)?, &want, &format!("f64 to {}", H::DTYPE));
     let from_singles = Tensor::from_iter(device, [want.len()], singles)?.convert::<H>()?;
     assert_same(&bits(from_singles)?, &want, &format!("f32 to {}", H::DTYPE));
-    Ok(())
-}
-
-fn gather_takes_the_indexed_slices(target: Target, dtype: DType) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, dtype);
-    for round in 0..18 {
-        let shape = any_shape(&mut placer.rng);
-        let axis = placer.rng.random_range(0..shape.len());
-        let (size, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
-        let choices: &[&[usize]] = if size == 0 { &[&[0]] } else { &[&[], &[0], &[5], &[2, 3]] };
-        let (listed, form) = (pick(&mut placer.rng, choices), Form::any(&mut placer.rng));
-        let index_type = [DType::U32, DType::I32, DType::I64][round % 3];
-        let least = if index_type == DType::U32 { 0 } else { -(size as i32) };
-        let indices = placer.operand(index_type, listed, form, &|rng, _| {
-            rng.random_range(least..size as i32).into()
-        })?;
-        let x = placer.any(&shape, SMALL)?;
-        let mut to =
-            placer.any_destination(&[&shape[..axis], listed, &shape[axis + 1..]].concat())?;
-        with_element!(dtype, T => {
-            let (x, to) = (x.view::<T>(), to.view_mut());
-            match index_type {
-                DType::U32 => gather_into(x, axis, indices.view::<u32>(), to),
-                DType::I32 => gather_into(x, axis, indices.view::<i32>(), to),
-                _ => gather_into(x, axis, indices.view::<i64>(), to),
-            }
-        })?;
-        let mut want = Vec::new();
-        for outer in 0..shape[..axis].iter().product() {
-            for index in &indices.values {
-                let start = (outer * size + index.rem_euclid(size as f64) as usize) * inner;
-                want.extend(&x.values[start..][..inner]);
-            }
-        }
-        let case = &format!("axis {axis} of {x:?} at {indices:?} to {to:?}");
-        assert_same(&to.result(case)?, &want, case);
-    }
     Ok(())
 }
 

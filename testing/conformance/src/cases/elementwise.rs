@@ -3,17 +3,15 @@
 use rand::RngExt;
 use tensor_blas::{axpy, dot, dot_into};
 use tensor_core::{DType, Device, Element, Result, Tensor, with_float};
-use tensor_ops::{add, add_assign, add_into, gelu_into};
+use tensor_ops::add;
 
 use crate::Target;
-use crate::compare::{FLOATS, Near, assert_near, assert_same, rounded, total, working_epsilon};
+use crate::compare::{FLOATS, Near, assert_near, total, working_epsilon};
 use crate::placed::{Form, Placer, Rng, UNIT, Values, any_shape, pick};
 
 cases! {
     EachIsa => [
-        addition_rounds_once for FLOATS,
         integer_addition_wraps,
-        gelu_is_the_erf_form for FLOATS,
         axpy_adds_a_multiple for FLOATS,
         dot_is_accurate_at_any_length for FLOATS,
     ];
@@ -46,28 +44,6 @@ pub fn narrowed(rng: &mut Rng, shape: &[usize]) -> Vec<usize> {
     shape[dropped..].iter().map(|&size| if rng.random_ratio(1, 4) { 1 } else { size }).collect()
 }
 
-fn addition_rounds_once(target: Target, dtype: DType) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, dtype);
-    for shape in shapes(target, &mut placer) {
-        let (narrow, form) = (narrowed(&mut placer.rng, &shape), Form::any(&mut placer.rng));
-        let (mut a, b) = (placer.destination(&shape, form, WILD)?, placer.any(&narrow, WILD)?);
-        let mut to = placer.any_destination(&shape)?;
-        with_float!(dtype, T => {
-            add_into(b.view::<T>(), a.view(), to.view_mut())?;
-            add_assign(a.view_mut(), b.view::<T>())?;
-        });
-        // Any NaN will do, but a zero must have its sign.
-        let key = |x: f64| if x.is_nan() { u64::MAX } else { x.to_bits() };
-        let sums = a.values.iter().zip(b.spread(&shape)?).map(|(a, b)| rounded(dtype, a + b));
-        let want = Vec::from_iter(sums.map(key));
-        for result in [&to, &a] {
-            let case = &format!("{a:?} + {b:?} to {result:?}");
-            assert_same(&Vec::from_iter(result.result(case)?.into_iter().map(key)), &want, case);
-        }
-    }
-    Ok(())
-}
-
 fn integer_addition_wraps(target: Target) -> Result<()> {
     fn sum<T: Element>(device: &Device, a: [T; 2], b: T) -> Result<Vec<T>> {
         add(Tensor::from_slice(device, [2], &a)?, Tensor::from_slice(device, [], &[b])?)?.to_vec()
@@ -77,24 +53,6 @@ fn integer_addition_wraps(target: Target) -> Result<()> {
     assert_eq!(sum(device, [u32::MAX, 1 << 31], 3)?, [2, (1 << 31) + 3]);
     assert_eq!(sum(device, [i32::MIN, i32::MAX], -1)?, [i32::MAX, i32::MAX - 1]);
     assert_eq!(sum(device, [i64::MAX, (1 << 60) + 1], 2)?, [i64::MIN + 1, (1 << 60) + 3]);
-    Ok(())
-}
-
-fn gelu_is_the_erf_form(target: Target, dtype: DType) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, dtype);
-    // One step among the subnormals.
-    let least = if dtype == DType::F64 { 5e-324 } else { 1.5e-45 };
-    for shape in shapes(target, &mut placer) {
-        let (x, mut to) = (placer.any(&shape, WILD)?, placer.any_destination(&shape)?);
-        with_float!(dtype, T => gelu_into(x.view::<T>(), to.view_mut()))?;
-        let near = |&x: &f64| {
-            // Far below zero, the result is zero however big the operand.
-            let size = if x < -40.0 { 0.0 } else { x.abs() };
-            Near { value: gelu_of(x), slack: 3.0 * working_epsilon(dtype) * size + least }
-        };
-        let case = &format!("{x:?} to {to:?}");
-        assert_near(dtype, &to.result(case)?, &Vec::from_iter(x.values.iter().map(near)), case);
-    }
     Ok(())
 }
 

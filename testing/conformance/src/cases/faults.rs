@@ -1,12 +1,13 @@
-//! The catalogue on a test device that is made to fail.
+//! Every op on a test device that is made to fail.
 
 use tensor_core::ErrorKind::{Backend, Unsupported};
 use tensor_core::Result;
 use tensor_testkit::{Call, TestDevice, fails};
 
+use super::entries;
 use crate::Target;
-use crate::catalogue::{COPY, Inputs, allocated, canvas, for_f32, window};
-use crate::compare::bits;
+use crate::attempt::{Attempt, Outcome, attempts};
+use crate::catalogue::{COPY, Inputs, allocated};
 
 cases! {
     Nothing => [
@@ -35,32 +36,29 @@ fn running_out_of_memory_at_any_point_is_an_error_that_leaks_nothing(_: Target) 
 
 fn a_missing_kernel_is_an_error_that_names_the_op_and_the_device(_: Target) -> Result<()> {
     let device = TestDevice::builder().name("bare").without_kernels().build();
-    let untouched = bits(canvas::<f32>(&device))?;
-    for (name, op) in for_f32() {
-        let mut to = canvas(&device);
-        let outcome = op(&Inputs::new(&device, None), window(&mut to, 0)?);
+    for Attempt { name, run } in attempts(&entries())? {
+        let Outcome { result, is_untouched } = run(&Inputs::new(&device, None))?;
         if name == COPY {
-            outcome?;
+            result?;
             continue;
         }
-        let error = outcome.expect_err(name);
+        let error = result.expect_err(name);
         assert_eq!(error.kind(), Unsupported);
         assert!(error.to_string().starts_with(&format!("{name}: no kernel for bare: ")), "{error}");
-        assert!(bits(&to)? == untouched, "{name}");
+        assert!(is_untouched, "{name}");
     }
     Ok(())
 }
 
 fn every_kernels_failure_reaches_the_caller(_: Target) -> Result<()> {
-    for (name, op) in for_f32() {
+    for Attempt { name, run } in attempts(&entries())? {
         let device = TestDevice::new();
-        let mut to = canvas(&device);
-        op(&Inputs::new(&device, None), window(&mut to, 0)?)?;
+        run(&Inputs::new(&device, None))?.result?;
         let kernels = device.probe().calls(Call::Kernel);
         assert!(kernels > 0, "{name}");
         for successes in 0..kernels {
             device.probe().fail_after(Call::Kernel, successes);
-            let outcome = op(&Inputs::new(&device, None), window(&mut to, 0)?);
+            let outcome = run(&Inputs::new(&device, None))?.result;
             fails(outcome, Backend, "test: injected failure: Kernel");
         }
     }

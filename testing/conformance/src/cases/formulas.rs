@@ -10,7 +10,7 @@ use super::elementwise::narrowed;
 use super::functions::{edge, taking};
 use crate::Target;
 use crate::compare::{FLOATS, TYPES, assert_same};
-use crate::placed::{Form, Placed, Placer, Rng, UNIT, UNWRITTEN, any_shape, pick, run};
+use crate::placed::{Form, Placed, Placer, Rng, UNIT, UNWRITTEN, any_shape, large, pick, run};
 
 cases! {
     EachIsa => [
@@ -117,12 +117,10 @@ fn random_ones_give_the_bits_of_one_function_at_a_time(
     let mut placer = Placer::new(target.open()?, widest);
     let mut types = vec![widest; 4];
     types.extend(TYPES.into_iter().filter(|dtype| dtype.size() <= widest.size()));
-    for round in 0..16 {
-        let shape = match round {
-            0 => vec![2, 3, 2, 2, 3, 2, 2, 9],
-            1 => vec![],
-            _ => any_shape(&mut placer.rng),
-        };
+    let mut shapes = vec![vec![2, 3, 2, 2, 3, 2, 2, 9], vec![]];
+    shapes.extend((0..tensor_testkit::cases(30)).map(|_| any_shape(&mut placer.rng)));
+    shapes.extend(large((target.is_cpu() && widest == DType::F64).then(|| vec![101, 1031])));
+    for (round, shape) in shapes.into_iter().enumerate() {
         let mut twin = Twin::new(&mut placer, shape);
         let len = twin.placer.rng.random_range(2..=Formula::MAX_TERMS);
         while twin.terms.len() < len {

@@ -1,32 +1,22 @@
-//! Each elementwise function by itself, on edge values, against f64 or wide integers.
+//! What each elementwise function must give, in f64 or wide integers, and values to try it on.
+
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2};
 
 use rand::RngExt;
-use tensor_core::{DType, Device, Element, Result, with_element};
-use tensor_ops::__private::Op;
-use tensor_ops::backend::Formula;
+use tensor_core::DType;
 use tensor_ops::backend::Pointwise::{self, *};
 
 use super::elementwise::{WILD, gelu_of};
-use crate::compare::{
-    FLOATS, Near, TYPES, assert_near, assert_same, rounded, to_bits, working_epsilon,
-};
-use crate::placed::{Form, Placed, Placer, Rng, UNWRITTEN, pick, run};
-use crate::target::{Target, host};
-
-cases! {
-    EachIsa => [
-        on_floats_match_f64 for FLOATS,
-        on_integers_wrap for [DType::I32, DType::I64, DType::U8, DType::U32, DType::Bool],
-        exact_ones_give_the_cpus_bits for TYPES,
-    ];
-}
+use crate::compare::{TYPES, rounded, working_epsilon};
+use crate::placed::{Rng, pick};
+use crate::spec::{Kernels, Want};
 
 /// What IEEE 754 or integer arithmetic leaves no choice about, casts aside.
 const EXACT: [Pointwise; 24] = [
     Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Not, Add, Sub, Mul, Div, Minimum, Maximum, Eq,
     Ne, Lt, Le, Gt, Ge, And, Or, IfElse,
 ];
-const ROUNDED: [Pointwise; 12] =
+pub const ROUNDED: [Pointwise; 12] =
     [Rsqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, Gelu, GeluTanh, Silu, Pow];
 
 /// Every function that takes `dtype`, with the types of its operands.
@@ -51,22 +41,30 @@ pub fn edge(dtype: DType, rng: &mut Rng) -> f64 {
     }
 }
 
-/// Runs `function` on edge values, in rows that end part way through a vector.
-fn apply(device: &Device, function: Pointwise, types: &[DType]) -> Result<(Vec<Placed>, Placed)> {
-    let (mut placer, shape) = (Placer::new(device.clone(), types[0]), [3, 403]);
-    let mut inputs = Vec::new();
-    for (index, &dtype) in types.iter().enumerate() {
-        let divides = function == Div && index == 1 && !dtype.is_float();
-        let value = |rng: &mut Rng, _| match edge(dtype, rng) {
-            x if divides && rounded(dtype, x) == 0.0 => 3.0,
-            x => x,
-        };
-        inputs.push(placer.operand(dtype, &shape, Form::PaddedRows, &value)?);
+/// Edges, ties, and values of every magnitude from 2^-30 to 2^40, each with both signs.
+pub fn samples(rng: &mut Rng) -> Vec<f64> {
+    let edges = [0.0, f64::NAN, f64::INFINITY, f64::MAX, 3e38, 1e-40, 1e-310, 1.0, 0.5, 1.5, 2.5];
+    let more = [0.49999997, 8388607.5, 4503599627370495.5, FRAC_PI_2, 88.7, 103.0, 709.7, 745.0];
+    let mut all = [&edges[..], &more].concat();
+    all.extend((0..1500).map(|_| rng.random_range(-30.0..40.0f64).exp2()));
+    all.extend((0..1500).map(|_| rng.random_range(0.0..8.0)));
+    all.into_iter().flat_map(|x| [x, -x]).collect()
+}
+
+/// What `function` must give for one element's operands of `dtype`. Those that it lacks are zeros.
+pub fn reference(function: Pointwise, dtype: DType, x: [f64; 3], kernels: Kernels) -> Want {
+    if !dtype.is_float() {
+        return Want::Integer(of_integers(function, x.map(|x| (x as i64).into())) as i64);
     }
-    let to =
-        placer.destination_of(function.result(types)?, &shape, Form::PaddedRows, &UNWRITTEN)?;
-    run(Op::Map(&Formula::of(function, types)?), &Vec::from_iter(&inputs), &[&to])?;
-    Ok((inputs, to))
+    let value = of_floats(function, x);
+    match function {
+        Add | Sub | Mul | Div | IfElse => Want::Exact(value),
+        Cast(to) if !to.is_float() => Want::Exact(rounded(to, value)),
+        _ if ROUNDED.contains(&function) => {
+            Want::near(value, slack(function, dtype, x[0], value, kernels))
+        }
+        _ => Want::near(value, 0.0),
+    }
 }
 
 /// A comparison's result, or `None` for another function.
@@ -77,6 +75,11 @@ fn compare<T: PartialOrd>(function: Pointwise, x: T, y: T) -> Option<bool> {
 
 fn sigmoid(x: f64) -> f64 {
     if x < 0.0 { x.exp() / (1.0 + x.exp()) } else { 1.0 / (1.0 + (-x).exp()) }
+}
+
+/// What the sigmoid is taken of in `x sigmoid(..)`, which `Silu` and `GeluTanh` both are.
+fn gate(function: Pointwise, x: f64) -> f64 {
+    if function == Silu { x } else { 2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x) }
 }
 
 fn of_floats(function: Pointwise, [x, y, z]: [f64; 3]) -> f64 {
@@ -100,13 +103,16 @@ fn of_floats(function: Pointwise, [x, y, z]: [f64; 3]) -> f64 {
         Erf => libm::erf(x),
         Sigmoid => sigmoid(x),
         Gelu => gelu_of(x),
-        GeluTanh => x * sigmoid((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x.powi(3))),
-        Silu => x * sigmoid(x),
+        GeluTanh | Silu => match gate(function, x) {
+            // The sigmoid itself underflows before the result does.
+            gate if gate < -40.0 => x * (gate / 2.0).exp() * (gate / 2.0).exp(),
+            gate => x * sigmoid(gate),
+        },
         Add => x + y,
         Sub => x - y,
         Mul => x * y,
         Div => x / y,
-        Pow => x.powf(y),
+        Pow => libm::pow(x, y),
         Minimum => x.min(y),
         Maximum => x.max(y),
         IfElse => [z, y][x as usize],
@@ -115,39 +121,26 @@ fn of_floats(function: Pointwise, [x, y, z]: [f64; 3]) -> f64 {
     }
 }
 
-/// NVIDIA documents errors of up to 4 units in the last place for these, and 5 for f64's `erfc`.
-fn slack(function: Pointwise, dtype: DType, x: f64, value: f64) -> f64 {
-    let least_normal =
-        if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-    let relative = 6.0 * working_epsilon(dtype);
-    match function {
-        _ if !ROUNDED.contains(&function) => 0.0,
-        // Far below zero, the result is zero however big the operand.
-        Gelu | GeluTanh => relative * if x < -40.0 { 0.0 } else { x.abs() } + least_normal,
-        _ => relative * value.abs() + least_normal,
-    }
-}
-
-/// The operands of each element, with zeros for those that the function lacks.
-fn operands(inputs: &[Placed]) -> impl Iterator<Item = [f64; 3]> {
-    let one = |i: usize| [0, 1, 2].map(|index| inputs.get(index).map_or(0.0, |x| x.values[i]));
-    (0..inputs[0].values.len()).map(one)
-}
-
-fn on_floats_match_f64(target: Target, dtype: DType) -> Result<()> {
-    let device = target.open()?;
-    for (function, types) in taking(dtype) {
-        let (inputs, to) = apply(&device, function, &types)?;
-        for (operands, got) in operands(&inputs).zip(to.result(function.name())?) {
-            let value = of_floats(function, operands);
-            let want = match to.dtype().is_float() {
-                true => Near { value, slack: slack(function, dtype, operands[0], value) },
-                false => Near::exactly(rounded(to.dtype(), value)),
-            };
-            assert_near(to.dtype(), &[got], &[want], &format!("{function:?} of {operands:?}"));
-        }
-    }
-    Ok(())
+/// The error that a rounded function may have. NVIDIA documents errors of up to 4 units in the last
+/// place for these, and 5 for f64's `erfc`. Below the least normal number, errors are absolute.
+fn slack(function: Pointwise, dtype: DType, x: f64, value: f64, kernels: Kernels) -> f64 {
+    let least = if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+    let epsilon = working_epsilon(dtype);
+    // Far below zero, a GELU is zero however big the operand.
+    let operand = if x < -40.0 { 0.0 } else { x.abs() };
+    let anywhere = match function {
+        Gelu => epsilon * (3.0 * operand + least),
+        GeluTanh => 6.0 * epsilon * operand + least,
+        _ => 6.0 * epsilon * value.abs() + least,
+    };
+    let (units, magnitude) = match function {
+        Gelu => (2.0, if x < 0.0 { x.abs().min(7.0) } else { x }),
+        // Rounding the gate costs more the further it is below zero.
+        GeluTanh | Silu => (3.0, value.abs() * (1.0 - gate(function, x).clamp(-1e3, 0.0))),
+        Tanh | Erf | Sigmoid => (3.0, value.abs()),
+        _ => (2.0, value.abs()),
+    };
+    kernels.allow(anywhere, units * epsilon * magnitude.max(least))
 }
 
 fn of_integers(function: Pointwise, [x, y, z]: [i128; 3]) -> i128 {
@@ -167,31 +160,4 @@ fn of_integers(function: Pointwise, [x, y, z]: [i128; 3]) -> i128 {
         Cast(_) => x,
         _ => compare(function, x, y).expect("it is a comparison").into(),
     }
-}
-
-/// The bits of the low end of `x`, or of the nearest float.
-pub fn wrapped(dtype: DType, x: i64) -> u64 {
-    with_element!(dtype, T => to_bits(x.cast::<T>()))
-}
-
-fn on_integers_wrap(target: Target, dtype: DType) -> Result<()> {
-    let device = target.open()?;
-    for (function, types) in taking(dtype) {
-        let ((inputs, to), case) = (apply(&device, function, &types)?, &format!("{function:?}"));
-        let exact = operands(&inputs).map(|x| of_integers(function, x.map(|x| (x as i64).into())));
-        let want = Vec::from_iter(exact.map(|x| wrapped(to.dtype(), x as i64)));
-        assert_same(&to.result_bits(case)?, &want, case);
-    }
-    Ok(())
-}
-
-/// This also pins the sign of each zero.
-fn exact_ones_give_the_cpus_bits(target: Target, dtype: DType) -> Result<()> {
-    let (device, host) = (target.open()?, host());
-    for (function, types) in taking(dtype).filter(|(function, _)| !ROUNDED.contains(function)) {
-        let case = &format!("{function:?}");
-        let on = |device| apply(device, function, &types)?.1.result_bits(case);
-        assert_same(&on(&device)?, &on(&host)?, case);
-    }
-    Ok(())
 }

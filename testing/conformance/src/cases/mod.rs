@@ -10,16 +10,17 @@ mod fills;
 mod formulas;
 mod functions;
 mod graphs;
+mod indexing;
 pub mod matmul;
 mod memory;
 mod ops;
+mod pointwise;
 mod pool;
 pub mod programs;
 mod random;
 mod reductions;
 mod rows;
 mod scalars;
-mod scatter;
 mod shared;
 mod shared_model;
 mod threads;
@@ -27,6 +28,13 @@ mod training;
 pub mod transfers;
 
 use crate::case::Case;
+use crate::spec::Entry;
+
+/// Every op of `tensor-ops`.
+fn entries() -> Vec<Entry> {
+    [pointwise::ENTRIES, reductions::ENTRIES, rows::ENTRIES, indexing::ENTRIES, attention::ENTRIES]
+        .concat()
+}
 
 pub fn common() -> Vec<Case> {
     let files = [
@@ -35,11 +43,11 @@ pub fn common() -> Vec<Case> {
         fills::cases,
         random::cases,
         elementwise::cases,
-        functions::cases,
+        pointwise::cases,
         formulas::cases,
         reductions::cases,
         rows::cases,
-        scatter::cases,
+        indexing::cases,
         attention::cases,
         extremes::cases,
         scalars::cases,

@@ -1,4 +1,4 @@
-//! Every op of the catalogue: the CPU's result, no transfer, and refusals that touch nothing.
+//! The cases that every entry and every call of the catalogue gets.
 
 use tensor_blas::Matmul;
 use tensor_core::ErrorKind::WrongDevice;
@@ -6,22 +6,68 @@ use tensor_core::{DType, Element, Result, Scratch, bf16, f16};
 use tensor_fill::{fill, ones, zeros};
 use tensor_testkit::{Call, fails};
 
+use super::entries;
+use crate::attempt::{Attempt, Outcome, SMALL, attempts, small_example};
 use crate::catalogue::{
     EXACT, Inputs, N, Op, allocated, canvas, for_every_type, for_f32, for_floats, for_integers,
     window,
 };
+use crate::checker::Checker;
 use crate::compare::{
     Near, TYPES, assert_near, assert_same, bits, doubles, epsilon, fails_saying, traffic,
     working_epsilon,
 };
+use crate::placed::{any_shape, large};
+use crate::spec::Entry;
 use crate::target::{Target, host};
 
 cases! {
-    Nothing => [give_the_cpus_result_with_no_transfer for TYPES, allocating_forms_stay_on_the_device];
+    EachIsa => [match_their_references_in_any_layout for entries()];
+    Nothing => [
+        match_their_references_in_a_graph_and_in_its_gradients for entries(),
+        give_the_cpus_result_with_no_transfer for TYPES,
+        allocating_forms_stay_on_the_device,
+    ];
     OwnMemory => [
         an_input_in_another_memory_space_is_refused_before_the_destination_is_touched,
         a_plan_refuses_a_destination_in_another_memory_space,
     ];
+}
+
+fn match_their_references_in_any_layout(target: Target, entry: Entry) -> Result<()> {
+    for &dtype in entry.types {
+        let mut checker = Checker::new(target, dtype)?;
+        let mut shapes = vec![vec![], vec![2, 1, 3, 2, 2, 1, 2, 3]];
+        shapes.extend((0..tensor_testkit::cases(24)).map(|_| any_shape(&mut checker.rng)));
+        // The way in which threads share the work does not depend on the element type.
+        shapes.extend(large((target.is_cpu() && dtype == entry.types[0]).then(|| vec![101, 1031])));
+        for mut shape in shapes {
+            shape.resize(shape.len().max(entry.least_rank), 1);
+            let example = (entry.example)(&mut checker, &shape)?;
+            checker.check_example(example)?;
+        }
+        checker.device.trim();
+        assert_eq!(checker.device.stats().live_bytes, 0, "bytes left after {dtype}");
+    }
+    Ok(())
+}
+
+/// The size of the main operand's first axis is symbolic, wherever else it occurs too.
+fn match_their_references_in_a_graph_and_in_its_gradients(
+    target: Target,
+    entry: Entry,
+) -> Result<()> {
+    for &dtype in entry.types {
+        let mut checker = Checker::new(target, dtype)?;
+        for _ in 0..if dtype == DType::F64 { 8 } else { 1 } {
+            let example = small_example(&entry, &mut checker)?;
+            checker.check_in_graph(&*example.op, &example.operands(), SMALL[0])?;
+            if dtype == DType::F64 {
+                checker.check_gradients(example, SMALL[0])?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn give_the_cpus_result_with_no_transfer(target: Target, dtype: DType) -> Result<()> {
@@ -121,18 +167,16 @@ fn an_input_in_another_memory_space_is_refused_before_the_destination_is_touched
 ) -> Result<()> {
     let (host, first) = (host(), target.open()?);
     let second = target.neighbour().unwrap_or(target).open()?;
-    let untouched = bits(canvas::<f32>(&host))?;
-    for (name, op) in for_f32() {
+    for Attempt { name, run } in attempts(&entries())? {
         let counting = Inputs::new(&host, None);
-        op(&counting, window(&mut canvas(&host), 0)?)?;
+        run(&counting)?.result?;
         for stray in 0..counting.made.get() {
             for (home, away) in [(&first, &host), (&host, &first), (&first, &second)] {
                 let case = format!("{name} on {home}, with input {stray} on {away}");
-                let mut to = canvas(home);
-                let outcome = op(&Inputs::new(home, Some((stray, away))), window(&mut to, 0)?);
-                assert!(outcome.is_err(), "{case}");
-                fails_saying(outcome, WrongDevice, &[&home.to_string(), &away.to_string()]);
-                assert_same(&bits(&to)?, &untouched, &case);
+                let Outcome { result, is_untouched } =
+                    run(&Inputs::new(home, Some((stray, away))))?;
+                assert!(result.is_err() && is_untouched, "{case}");
+                fails_saying(result, WrongDevice, &[&home.to_string(), &away.to_string()]);
             }
         }
     }

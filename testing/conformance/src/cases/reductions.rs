@@ -1,147 +1,249 @@
-//! Every reduction over any set of axes, against f64 or wide integers.
+//! Every reduction over any set of axes.
 
 use rand::RngExt;
-use tensor_core::{DType, Result};
-use tensor_ops::__private::Op;
+use rand::seq::SliceRandom;
+use tensor_core::{DType, Element, Result, View, with_element, with_float};
+use tensor_graph::{Function, Value};
+use tensor_ops as ops;
 use tensor_ops::backend::Reduction::{self, *};
 
-use super::functions::{edge, wrapped};
+use super::functions::edge;
 use crate::Target;
-use crate::compare::{Near, TYPES, assert_near, assert_same, total, working_epsilon};
-use crate::placed::{Form, Placed, Placer, Rng, UNWRITTEN, any_shape, run};
+use crate::checker::Checker;
+use crate::compare::{FLOATS, TYPES, total, working_epsilon};
+use crate::placed::{Form, Placed, Placer, Rng, large, pick};
+use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
 cases! {
-    EachIsa => [over_any_axes for TYPES, over_few_long_rows for TYPES];
+    EachIsa => [
+        over_few_long_rows for TYPES,
+        a_million_equal_terms_stay_accurate_in_any_layout,
+        sums_keep_infinities_and_nan_to_their_own_rows,
+    ];
+    Nothing => [choosing_from_nothing_is_an_error];
 }
 
-fn taking(dtype: DType) -> &'static [Reduction] {
-    let all = &[Mean, Sum, Product, Max, Min, Argmax, Argmin];
-    &all[usize::from(!dtype.is_float())..]
+pub const ENTRIES: &[Entry] = &[
+    Entry { name: "sum", types: &TYPES, least_rank: 0, example: |p, shape| any(Sum, p, shape) },
+    Entry {
+        name: "product",
+        types: &TYPES,
+        least_rank: 0,
+        example: |p, shape| any(Product, p, shape),
+    },
+    Entry { name: "mean", types: &FLOATS, least_rank: 0, example: |p, shape| any(Mean, p, shape) },
+    Entry { name: "max", types: &TYPES, least_rank: 0, example: |p, shape| any(Max, p, shape) },
+    Entry { name: "min", types: &TYPES, least_rank: 0, example: |p, shape| any(Min, p, shape) },
+    Entry {
+        name: "argmax",
+        types: &TYPES,
+        least_rank: 0,
+        example: |p, shape| any(Argmax, p, shape),
+    },
+    Entry {
+        name: "argmin",
+        types: &TYPES,
+        least_rank: 0,
+        example: |p, shape| any(Argmin, p, shape),
+    },
+];
+
+#[derive(Debug)]
+pub struct Reduce {
+    pub reduction: Reduction,
+    pub axes: Vec<usize>,
 }
 
-/// Values for rows of `len`: products that neither vanish nor overflow, and extremes that tie.
-fn value(reduction: Reduction, dtype: DType, len: usize, rng: &mut Rng) -> f64 {
-    let rare = rng.random_range(0..len + 1) == 0;
-    match reduction {
-        Product if dtype.is_float() => {
-            rng.random_range(-1.0..1.0f64).exp2().powf((len as f64).powf(-0.5))
+/// A reduction over some axes in any order. One that chooses an element reduces no empty axis.
+fn any(reduction: Reduction, placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+    let may_reduce = |&axis: &usize| shape[axis] > 0 || matches!(reduction, Sum | Product | Mean);
+    let mut axes = Vec::from_iter((0..shape.len()).filter(may_reduce));
+    axes.retain(|_| placer.rng.random_bool(0.6));
+    axes.shuffle(&mut placer.rng);
+    let (op, form) = (Reduce { reduction, axes }, Form::any(&mut placer.rng));
+    let x = op.operand(placer, shape, form)?;
+    Ok(Example::new(op, [x]))
+}
+
+impl Reduce {
+    /// Values whose products neither vanish nor overflow, and whose extremes tie and may be anywhere.
+    fn operand(&self, placer: &mut Placer, shape: &[usize], form: Form) -> Result<Placed> {
+        let (dtype, len) = (placer.dtype, self.axes.iter().map(|&i| shape[i]).product::<usize>());
+        let value = |rng: &mut Rng, _| {
+            let rare = rng.random_range(0..len + 2) < 2;
+            match self.reduction {
+                Product if dtype.is_float() => {
+                    let size = (rng.random_range(-1.0..1.0) / (len as f64).sqrt()).exp2();
+                    size * pick(rng, &[1.0, -1.0])
+                }
+                Product => {
+                    let odd = rng.random::<i64>() >> rng.random_range(11..60) | 1;
+                    with_element!(dtype, T => odd.cast::<T>().cast())
+                }
+                Sum | Mean if dtype.is_float() => rng.random_range(-0.5..1.0),
+                Sum => edge(dtype, rng),
+                _ if rare && dtype.is_float() && rng.random_ratio(1, 4) => f64::NAN,
+                _ if rare => edge(dtype, rng),
+                _ if dtype == DType::Bool => f64::from(matches!(self.reduction, Min | Argmin)),
+                _ => rng.random_range(-3.0..3.0f64).round(),
+            }
+        };
+        placer.operand(dtype, shape, form, &value)
+    }
+
+    fn of_row(&self, dtype: DType, row: &[f64], kernels: Kernels) -> Want {
+        let (epsilon, len) = (working_epsilon(dtype), row.len() as f64);
+        let integers = row.iter().map(|&x| x as i64);
+        let first_extreme = || {
+            let most = if matches!(self.reduction, Max | Argmax) { f64::max } else { f64::min };
+            let extreme = row.iter().copied().fold(f64::NAN, most);
+            let nan = row.iter().position(|x| x.is_nan());
+            nan.or(row.iter().position(|&x| x == extreme)).expect("the row is not empty")
+        };
+        match self.reduction {
+            Sum if !dtype.is_float() => Want::Integer(integers.fold(0, i64::wrapping_add)),
+            Product if !dtype.is_float() => Want::Integer(integers.fold(1, i64::wrapping_mul)),
+            Sum | Mean => {
+                let divisor = if self.reduction == Mean { len } else { 1.0 };
+                let magnitude = total(row.iter().map(|x| x.abs())) / divisor;
+                let slack = kernels.allow(4.0, 3.0) * epsilon * magnitude;
+                Want::near(total(row.iter().copied()) / divisor, slack)
+            }
+            Product => {
+                let value: f64 = row.iter().product();
+                Want::near(value, len * epsilon * value.abs())
+            }
+            Max | Min => Want::near(row[first_extreme()], 0.0),
+            _ => Want::Integer(first_extreme() as i64),
         }
-        Product => f64::from(2 * rng.random_range(-60..60) + 1).max(if dtype == DType::I32 {
-            -99.0
-        } else {
-            1.0
-        }),
-        Sum | Mean if dtype.is_float() => rng.random_range(-0.5..1.0),
-        Sum => edge(dtype, rng),
-        _ if rare && dtype.is_float() && rng.random() => f64::NAN,
-        _ if rare => edge(dtype, rng),
-        _ if dtype == DType::Bool => f64::from(matches!(reduction, Min | Argmin)),
-        _ => rng.random_range(-3.0..3.0f64).round(),
     }
 }
 
-fn over_any_axes(target: Target, dtype: DType) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, dtype);
-    for &reduction in taking(dtype) {
-        for round in 0..12 {
-            let shape =
-                if round == 0 { vec![2, 3, 2, 1, 2, 3, 2, 4] } else { any_shape(&mut placer.rng) };
-            let axes = placer.rng.random_range(0..1 << shape.len()) as u8;
-            let form = Form::any(&mut placer.rng);
-            check(&mut placer, reduction, (&shape, form), axes)?;
+impl Spec for Reduce {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        let (x, axes, to) = (x[0], &self.axes, &mut to[0]);
+        macro_rules! call {
+            ($with:ident, $op:ident) => {
+                $with!(x.dtype(), T => ops::$op(x.view::<T>(), axes, to.view_mut()))
+            };
+        }
+        match self.reduction {
+            Sum => call!(with_element, sum_into),
+            Product => call!(with_element, product_into),
+            Mean => call!(with_float, mean_into),
+            Max => call!(with_element, max_into),
+            Min => call!(with_element, min_into),
+            Argmax => call!(with_element, argmax_into),
+            _ => call!(with_element, argmin_into),
         }
     }
-    Ok(())
+
+    fn reference(&self, x: &[&Placed], kernels: Kernels) -> Result<Vec<Expected>> {
+        let (x, dtype) = (x[0], x[0].dtype());
+        let result = match self.reduction {
+            Sum | Product if !dtype.is_float() => DType::I64,
+            Argmax | Argmin => DType::I64,
+            _ => dtype,
+        };
+        let (reduced, kept): (Vec<_>, Vec<_>) =
+            (0..x.shape.len()).partition(|axis| self.axes.contains(axis));
+        let shape = Vec::from_iter(kept.iter().map(|&axis| x.shape[axis]));
+        let len: usize = reduced.iter().map(|&axis| x.shape[axis]).product();
+        let rows =
+            View::from_slice(&x.shape, &x.values)?.permute([kept, reduced].concat())?.to_vec()?;
+        let of_row = |row: usize| self.of_row(dtype, &rows[row * len..][..len], kernels);
+        Ok(vec![Expected::new(result, &shape, (0..shape.iter().product()).map(of_row))])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        let (x, axes) = (x[0], &self.axes);
+        Ok(vec![match self.reduction {
+            Sum => f.sum(x, axes)?,
+            Product => f.product(x, axes)?,
+            Mean => f.mean(x, axes)?,
+            Max => f.max(x, axes)?,
+            Min => f.min(x, axes)?,
+            Argmax => f.argmax(x, axes)?,
+            _ => f.argmin(x, axes)?,
+        }])
+    }
+
+    fn has_the_cpus_bits(&self) -> bool {
+        matches!(self.reduction, Max | Min)
+    }
 }
 
 fn over_few_long_rows(target: Target, dtype: DType) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, dtype);
-    let problems: [(&[usize], _, _); _] = [
-        (&[2, 17_001], Form::Rows, 0b10),
-        (&[4500, 3], Form::Rows, 0b01),
-        (&[130, 2, 131], Form::Shuffled, 0b101),
+    let mut checker = Checker::new(target, dtype)?;
+    let for_any_device: [(&[usize], _, &[usize]); _] = [
+        (&[2, 17_001], Form::Rows, &[1]),
+        (&[4500, 3], Form::Rows, &[0]),
+        (&[130, 2, 131], Form::Shuffled, &[0, 2]),
     ];
-    for &reduction in taking(dtype) {
-        for (shape, form, axes) in problems {
-            check(&mut placer, reduction, (shape, form), axes)?;
-        }
-    }
-    Ok(())
-}
-
-fn check(
-    placer: &mut Placer,
-    reduction: Reduction,
-    (shape, form): (&[usize], Form),
-    axes: u8,
-) -> Result<()> {
-    let sizes =
-        |reduced: u8| (0..shape.len()).filter(move |i| axes >> i & 1 == reduced).map(|i| shape[i]);
-    let (dtype, len, kept) = (placer.dtype, sizes(1).product(), Vec::from_iter(sizes(0)));
-    let x = placer.operand(dtype, shape, form, &|rng, _| value(reduction, dtype, len, rng))?;
-    let result = match reduction {
-        Sum | Product if !dtype.is_float() => DType::I64,
-        Argmax | Argmin => DType::I64,
-        _ => dtype,
-    };
-    let form = Form::any(&mut placer.rng);
-    let to = placer.destination_of(result, &kept, form, &UNWRITTEN)?;
-    let (outcome, rows) = (run(Op::Reduce { reduction, axes }, &[&x], &[&to]), rows(&x, axes, &to));
-    let case = &format!("{reduction:?} over {axes:#b} of {x:?} to {to:?}");
-    let adds_or_multiplies = matches!(reduction, Sum | Product | Mean);
-    if len == 0 && !rows.is_empty() && !adds_or_multiplies {
-        assert!(outcome.is_err(), "{case}");
-        return Ok(());
-    }
-    outcome?;
-    if adds_or_multiplies && !dtype.is_float() {
-        let (start, combine): (_, fn(i64, i64) -> i64) =
-            if reduction == Sum { (0, i64::wrapping_add) } else { (1, i64::wrapping_mul) };
-        let exact =
-            |row: &Vec<f64>| wrapped(result, row.iter().map(|&x| x as i64).fold(start, combine));
-        assert_same(&to.result_bits(case)?, &Vec::from_iter(rows.iter().map(exact)), case);
-    } else {
-        let want = Vec::from_iter(rows.iter().map(|row| reference(reduction, dtype, row)));
-        assert_near(result, &to.result(case)?, &want, case);
-    }
-    Ok(())
-}
-
-/// What goes into each element of `to`, in row-major order.
-fn rows(x: &Placed, axes: u8, to: &Placed) -> Vec<Vec<f64>> {
-    let mut rows = vec![Vec::new(); to.values.len()];
-    for (mut index, &value) in x.values.iter().enumerate() {
-        let (mut row, mut stride) = (0, 1);
-        for (axis, &size) in x.shape.iter().enumerate().rev() {
-            if axes >> axis & 1 == 0 {
-                (row, stride) = (row + index % size * stride, stride * size);
+    let for_threads: [(&[usize], _, &[usize]); _] = [
+        (&[200_003], Form::Rows, &[0]),
+        (&[50_001, 3], Form::Rows, &[0]),
+        (&[2, 70_001], Form::Stepped, &[1]),
+        (&[300, 384], Form::Rows, &[1]),
+        (&[40, 30, 130], Form::Rows, &[1]),
+        (&[70, 5, 301], Form::Shuffled, &[0, 2]),
+    ];
+    let for_threads = large(for_threads).filter(|_| target.tries_threads(dtype));
+    for (shape, form, axes) in for_any_device.into_iter().chain(for_threads) {
+        let mean = dtype.is_float().then_some(Mean);
+        let sums = Vec::from_iter(mean.into_iter().chain([Sum]));
+        // The reductions of each group take the same kind of values.
+        for group in [&sums[..], &[Product], &[Max, Argmax], &[Min, Argmin]] {
+            let reduce = |reduction| Reduce { reduction, axes: axes.into() };
+            let x = reduce(group[0]).operand(&mut checker, shape, form)?;
+            for op in group.iter().copied().map(reduce) {
+                checker.check(&op, &[&x])?;
+                if !target.is_cpu() {
+                    checker.check_in_graph(&op, &[&x], shape[0])?;
+                }
             }
-            index /= size;
         }
-        rows[row].push(value);
     }
-    rows
+    Ok(())
 }
 
-fn reference(reduction: Reduction, dtype: DType, row: &[f64]) -> Near {
-    let (epsilon, len) = (working_epsilon(dtype), row.len() as f64);
-    let first_extreme = || {
-        let most = if matches!(reduction, Max | Argmax) { f64::max } else { f64::min };
-        let extreme = row.iter().copied().fold(f64::NAN, most);
-        let nan = row.iter().position(|x| x.is_nan());
-        nan.or(row.iter().position(|&x| x == extreme)).expect("the row is not empty")
-    };
-    match reduction {
-        Sum | Mean => {
-            let divisor = if reduction == Mean { len } else { 1.0 };
-            let slack = 4.0 * epsilon * total(row.iter().map(|x| x.abs())) / divisor;
-            Near { value: total(row.iter().copied()) / divisor, slack }
-        }
-        Product => {
-            let value: f64 = row.iter().product();
-            Near { value, slack: len * epsilon * value.abs() }
-        }
-        Max | Min => Near::exactly(row[first_extreme()]),
-        _ => Near::exactly(first_extreme() as f64),
+fn check_sums(checker: &mut Checker, x: &Placed, axes: &[usize]) -> Result<()> {
+    let reduce = |reduction| Reduce { reduction, axes: axes.into() };
+    [Sum, Mean].into_iter().try_for_each(|reduction| checker.check(&reduce(reduction), &[x]))
+}
+
+fn a_million_equal_terms_stay_accurate_in_any_layout(target: Target) -> Result<()> {
+    let mut checker = Checker::new(target, DType::F32)?;
+    let problems: [(&[usize], &[isize], &[usize]); _] = [
+        (&[2, 1_000_000], &[1_000_000, 1], &[1]),
+        (&[2, 1_000_000], &[1, 2], &[1]),
+        (&[500_000, 2, 2], &[4, 2, 1], &[0, 2]),
+        (&[1_000_000], &[0], &[0]),
+    ];
+    for (shape, strides, axes) in problems {
+        let x = checker.strided(shape, strides, |_, _| 0.1)?;
+        check_sums(&mut checker, &x, axes)?;
     }
+    Ok(())
+}
+
+fn sums_keep_infinities_and_nan_to_their_own_rows(target: Target) -> Result<()> {
+    let mut checker = Checker::new(target, DType::F32)?;
+    for form in [Form::Rows, Form::Columns] {
+        let x = checker.operand(DType::F32, &[4, 3000], form, &|_, i| match i {
+            5 | 6005 => f64::INFINITY,
+            3005 => f64::NAN,
+            8000 => f64::NEG_INFINITY,
+            _ => 1.0,
+        })?;
+        check_sums(&mut checker, &x, &[1])?;
+    }
+    Ok(())
+}
+
+fn choosing_from_nothing_is_an_error(target: Target) -> Result<()> {
+    let x = tensor_fill::zeros::<f32>(&target.open()?, [2, 0])?;
+    assert!(ops::max(&x, 1).is_err() && ops::min(&x, 1).is_err());
+    assert!(ops::argmax(&x, 1).is_err() && ops::argmin(&x, ..).is_err());
+    Ok(())
 }

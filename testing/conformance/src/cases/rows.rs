@@ -1,48 +1,260 @@
-//! The ops along one axis, against f64.
+//! The ops along one axis: softmax, the norms and rotary embeddings.
 
 use rand::RngExt;
 use tensor_core::{DType, Result, with_float};
+use tensor_graph::{Function, Value};
 use tensor_ops::__private::Op;
-use tensor_ops::{layer_norm_into, mean_into, softmax_into};
+use tensor_ops::backend::Reduction::Mean;
+use tensor_ops::{self as ops, Pairing};
 
+use super::elementwise::narrowed;
+use super::reductions::Reduce;
 use crate::Target;
-use crate::compare::{FLOATS, Near, assert_near, assert_same, total, working_epsilon};
-use crate::placed::{Form, Placed, Placer, Rng, UNIT, Values, any_shape, pick, run};
+use crate::checker::Checker;
+use crate::compare::{FLOATS, assert_same, total, working_epsilon};
+use crate::placed::{Form, Placed, Placer, Rng, UNIT, Values, any_shape, large, pick, run};
+use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
 cases! {
     EachIsa => [
-        softmax_matches_f64 for FLOATS,
-        mean_matches_f64 for FLOATS,
-        layer_norm_matches_f64 for FLOATS,
-        log_softmax_matches_f64 for FLOATS,
-        rms_norm_matches_f64 for FLOATS,
+        long_rows_and_many_rows_are_accurate for FLOATS,
         working_in_place_changes_no_bit for FLOATS,
         special_values_keep_to_their_own_rows for FLOATS,
-        a_long_mean_of_equal_terms_does_not_drift,
+        softmax_of_a_long_row_stays_accurate,
+        the_norms_are_accurate_for_rows_that_are_constant_or_far_from_zero,
     ];
 }
 
-/// Checks an op on an operand, along an axis.
-type Check = fn(&mut Placer, &Placed, usize) -> Result<()>;
+pub const ENTRIES: &[Entry] = &[
+    Entry { name: "softmax", types: &FLOATS, least_rank: 1, example: Softmax::example::<false> },
+    Entry { name: "log_softmax", types: &FLOATS, least_rank: 1, example: Softmax::example::<true> },
+    Entry { name: "layer_norm", types: &FLOATS, least_rank: 1, example: Norm::example::<true> },
+    Entry { name: "rms_norm", types: &FLOATS, least_rank: 1, example: Norm::example::<false> },
+    Entry { name: "rotary", types: &FLOATS, least_rank: 1, example: Rotary::example },
+];
 
-fn softmax_matches_f64(target: Target, dtype: DType) -> Result<()> {
-    on_many_shapes(target, dtype, check_softmax)
+/// Far from zero, `exp` overflows and a variance from the sum of squares cancels.
+const SPREADS: [Values; 3] = [
+    |rng, _| rng.random_range(-6.0..6.0),
+    |rng, _| rng.random_range(794.0..806.0),
+    |rng, _| rng.random_range(-806.0..-794.0),
+];
+
+#[derive(Debug)]
+struct Softmax {
+    axis: usize,
+    log: bool,
 }
 
-fn mean_matches_f64(target: Target, dtype: DType) -> Result<()> {
-    on_many_shapes(target, dtype, check_mean)
+impl Softmax {
+    fn example<const LOG: bool>(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let (axis, values) =
+            (placer.rng.random_range(0..shape.len()), pick(&mut placer.rng, &SPREADS));
+        Ok(Example::new(Softmax { axis, log: LOG }, [placer.any(shape, values)?]))
+    }
 }
 
-fn layer_norm_matches_f64(target: Target, dtype: DType) -> Result<()> {
-    on_many_shapes(target, dtype, check_layer_norm)
+impl Spec for Softmax {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_float!(x[0].dtype(), T => match self.log {
+            false => ops::softmax_into(x[0].view::<T>(), self.axis, to[0].view_mut()),
+            true => ops::log_softmax_into(x[0].view::<T>(), self.axis, to[0].view_mut()),
+        })
+    }
+
+    fn reference(&self, x: &[&Placed], kernels: Kernels) -> Result<Vec<Expected>> {
+        let (dtype, len) = (x[0].dtype(), x[0].shape[self.axis]);
+        let epsilon = working_epsilon(dtype);
+        Ok(vec![Expected::along(x[0], self.axis, (dtype, len), &|row| {
+            let top = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let whole = total(row.iter().map(|x| (x - top).exp()));
+            let one = |distance: f64| {
+                if self.log {
+                    // The relative error of the sum is an absolute error of its logarithm.
+                    let value = -distance - whole.ln();
+                    let units = kernels.allow(10.0 - 4.0 * value, 4.0 - 2.0 * value);
+                    return Want::near(value, units * epsilon);
+                }
+                // The rounding of the distance becomes a relative error of its exponential.
+                let units =
+                    kernels.allow(10.0 + 2.0 * distance.min(200.0), 6.0 + 1.5 * distance.min(99.0));
+                let value = (-distance).exp() / whole;
+                Want::near(value, units * epsilon * value)
+            };
+            row.iter().map(|x| one(top - x)).collect()
+        })])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![if self.log {
+            f.log_softmax(x[0], self.axis)
+        } else {
+            f.softmax(x[0], self.axis)
+        }?])
+    }
 }
 
-fn log_softmax_matches_f64(target: Target, dtype: DType) -> Result<()> {
-    on_many_shapes(target, dtype, check_log_softmax)
+/// A layer norm if its operands have a bias after `x` and the weight, and otherwise an RMS norm.
+#[derive(Debug)]
+struct Norm {
+    epsilon: f64,
 }
 
-fn rms_norm_matches_f64(target: Target, dtype: DType) -> Result<()> {
-    on_many_shapes(target, dtype, check_rms_norm)
+impl Norm {
+    fn example<const HAS_BIAS: bool>(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let wide: Values = |rng, _| rng.random_range(-300.0..300.0);
+        let values = pick(&mut placer.rng, &[&SPREADS[..], &[wide]].concat());
+        let mut operands = vec![placer.any(shape, values)?];
+        for _ in 0..1 + usize::from(HAS_BIAS) {
+            operands.push(placer.any(&shape[shape.len() - 1..], |rng, i| 2.0 * UNIT(rng, i))?);
+        }
+        let epsilon = pick(&mut placer.rng, &[1e-12, 1e-5, 0.25, 900.0]);
+        Ok(Example::new(Norm { epsilon }, operands))
+    }
+}
+
+fn average(terms: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = terms.len() as f64;
+    total(terms) / count
+}
+
+impl Spec for Norm {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_float!(x[0].dtype(), T => {
+            let (rows, weight, to) = (x[0].view::<T>(), x[1].view(), to[0].view_mut::<T>());
+            match x.get(2) {
+                Some(bias) => ops::layer_norm_into(rows, weight, bias.view(), self.epsilon, to),
+                None => ops::rms_norm_into(rows, weight, self.epsilon, to),
+            }
+        })
+    }
+
+    fn reference(&self, x: &[&Placed], kernels: Kernels) -> Result<Vec<Expected>> {
+        let (dtype, weights, bias) = (x[0].dtype(), &x[1].values, x.get(2));
+        let last = x[0].shape.len() - 1;
+        Ok(vec![Expected::along(x[0], last, (dtype, weights.len()), &|row| {
+            // A second pass takes away what the rounding of the mean left.
+            let mean = bias.map_or(0.0, |_| average(row.iter().copied()));
+            let rest = bias.map_or(0.0, |_| average(row.iter().map(|x| x - mean)));
+            let centred = || row.iter().map(|x| x - mean - rest);
+            let deviation = (average(centred().map(|x| x * x)) + self.epsilon).sqrt();
+            let one = |(i, centred): (usize, f64)| {
+                let (unit, weight) = (centred / deviation, weights[i]);
+                let Some(bias) = bias.map(|bias| bias.values[i]) else {
+                    let slack = kernels.allow(6.0, 4.0) * (unit * weight).abs();
+                    return Want::near(unit * weight, working_epsilon(dtype) * slack);
+                };
+                let size = (unit.abs() + 1.0) * weight.abs();
+                let anywhere = 8.0 * size + 2.0 * ((mean * weight).abs() / deviation + bias.abs());
+                let slack = kernels.allow(anywhere, 4.0 * (size + bias.abs()));
+                Want::near(unit * weight + bias, working_epsilon(dtype) * slack)
+            };
+            centred().enumerate().map(one).collect()
+        })])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![match x.get(2) {
+            Some(&bias) => f.layer_norm(x[0], x[1], bias, self.epsilon)?,
+            None => f.rms_norm(x[0], x[1], self.epsilon)?,
+        }])
+    }
+}
+
+#[derive(Debug)]
+struct Rotary {
+    pairing: Pairing,
+}
+
+impl Rotary {
+    /// The tables may cover only a part of each row, and may have another type than `x`.
+    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let (rng, (&width, rows)) = (&mut placer.rng, shape.split_last().expect("it has an axis"));
+        let pairs = if rng.random() { width / 2 } else { rng.random_range(0..=width / 2) };
+        let pairing = pick(rng, &[Pairing::Halves, Pairing::Interleaved]);
+        let of_tables = pick(rng, &[placer.dtype, placer.dtype, DType::F32, DType::F64]);
+        let mut operands = vec![placer.any(shape, |rng, i| 4.0 * UNIT(rng, i))?];
+        for _ in 0..2 {
+            let shape = [narrowed(&mut placer.rng, rows), vec![pairs]].concat();
+            let form = Form::any(&mut placer.rng);
+            operands.push(placer.operand(of_tables, &shape, form, &UNIT)?);
+        }
+        Ok(Example::new(Rotary { pairing }, operands))
+    }
+}
+
+impl Spec for Rotary {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_float!(x[0].dtype(), T => with_float!(x[1].dtype(), C => {
+            let (cos, sin) = (x[1].view::<C>(), x[2].view::<C>());
+            ops::rotary_into(x[0].view::<T>(), cos, sin, self.pairing, to[0].view_mut())
+        }))
+    }
+
+    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
+        let (values, (&width, rows)) =
+            (&x[0].values, x[0].shape.split_last().expect("it has an axis"));
+        let pairs = x[1].shape[x[1].shape.len() - 1];
+        let table = [rows, &[pairs]].concat();
+        let sum = |a: f64, b: f64| {
+            Want::near(a + b, 1.5 * working_epsilon(x[0].dtype()) * (a.abs() + b.abs()))
+        };
+        let mut want = Vec::from_iter(values.iter().copied().map(Want::Exact));
+        for (at, (cos, sin)) in
+            x[1].spread(&table)?.into_iter().zip(x[2].spread(&table)?).enumerate()
+        {
+            let (start, i) = (at / pairs * width, at % pairs);
+            let [first, second] = match self.pairing {
+                Pairing::Halves => [start + i, start + i + pairs],
+                _ => [start + 2 * i, start + 2 * i + 1],
+            };
+            let (a, b) = (values[first], values[second]);
+            (want[first], want[second]) = (sum(a * cos, -b * sin), sum(a * sin, b * cos));
+        }
+        Ok(vec![Expected::new(x[0].dtype(), &x[0].shape, want)])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![f.rotary(x[0], x[1], x[2], self.pairing)?])
+    }
+
+    fn has_the_cpus_bits(&self) -> bool {
+        true
+    }
+}
+
+fn check_softmaxes(checker: &mut Checker, x: &Placed) -> Result<()> {
+    [false, true].into_iter().try_for_each(|log| checker.check(&Softmax { axis: 1, log }, &[x]))
+}
+
+fn check_norms(checker: &mut Checker, x: &Placed, epsilon: f64) -> Result<()> {
+    let (weight, bias) = (checker.any(&x.shape[1..], UNIT)?, checker.any(&x.shape[1..], UNIT)?);
+    checker.check(&Norm { epsilon }, &[x, &weight, &bias])?;
+    checker.check(&Norm { epsilon }, &[x, &weight])
+}
+
+/// Checks the softmaxes, the norms and the mean of each row of a matrix.
+fn check_rows(checker: &mut Checker, x: &Placed) -> Result<()> {
+    let epsilon = pick(&mut checker.rng, &[1e-5, 0.25]);
+    check_softmaxes(checker, x)?;
+    check_norms(checker, x, epsilon)?;
+    checker.check(&Reduce { reduction: Mean, axes: vec![1] }, &[x])
+}
+
+fn long_rows_and_many_rows_are_accurate(target: Target, dtype: DType) -> Result<()> {
+    let mut checker = Checker::new(target, dtype)?;
+    // Rows past a warp's and a block's reach, then more rows than a grid has threads, warps or blocks.
+    let mut matrices = vec![[9, 384], [3, 1025], [2, 9001], [2, 0]];
+    if dtype == DType::F32 && target.runs_every_case() {
+        let blocks = target.many_blocks();
+        matrices.extend(large([[256 * blocks, 3], [8 * blocks, 130], [blocks, 1100]]));
+    }
+    matrices.extend(large([[150, 384], [3, 20_011]]).filter(|_| target.tries_threads(dtype)));
+    for (shape, form) in matrices.iter().flat_map(|x| [(x, Form::Rows), (x, Form::Columns)]) {
+        let x = checker.operand(dtype, shape, form, &SPREADS[0])?;
+        check_rows(&mut checker, &x)?;
+    }
+    Ok(())
 }
 
 fn working_in_place_changes_no_bit(target: Target, dtype: DType) -> Result<()> {
@@ -58,7 +270,7 @@ fn working_in_place_changes_no_bit(target: Target, dtype: DType) -> Result<()> {
             _ => (Op::Norm { epsilon: 1e-5 }, vec![&x, &weight, &weight]),
         };
         // The order of a sum may depend on the strides.
-        let to = placer.destination_like(&x)?;
+        let to = x.blank_on(&placer.device, 0)?;
         run(op, &inputs, &[&to])?;
         run(op, &inputs, &[&x])?;
         let case = &format!("{op:?} of {inputs:?}");
@@ -67,182 +279,54 @@ fn working_in_place_changes_no_bit(target: Target, dtype: DType) -> Result<()> {
     Ok(())
 }
 
-fn on_many_shapes(target: Target, dtype: DType, check: Check) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, dtype);
-    // Far from zero, `exp` overflows and a variance from the sum of squares cancels.
-    let spreads: [Values; 3] = [
-        |rng, _| rng.random_range(-6.0..6.0),
-        |rng, _| rng.random_range(794.0..806.0),
-        |rng, _| rng.random_range(-806.0..-794.0),
-    ];
-    // Rows past a warp's and a block's reach, then more rows than a grid has threads, warps or blocks.
-    let mut matrices = vec![[9, 384], [3, 1025], [2, 9001], [2, 0]];
-    if dtype == DType::F32 {
-        matrices.extend([
-            [256 * target.many_blocks(), 3],
-            [8 * target.many_blocks(), 130],
-            [target.many_blocks(), 1100],
-        ]);
-    }
-    for (shape, form) in
-        matrices.iter().flat_map(|shape| [(shape, Form::Rows), (shape, Form::Columns)])
-    {
-        let x = placer.operand(dtype, shape, form, &spreads[0])?;
-        check(&mut placer, &x, 1)?;
-    }
-    for _ in 0..24 {
-        let (shape, values) = (any_shape(&mut placer.rng), pick(&mut placer.rng, &spreads));
-        let (x, axis) = (placer.any(&shape, values)?, placer.rng.random_range(0..shape.len()));
-        check(&mut placer, &x, axis)?;
-    }
-    Ok(())
-}
-
 fn special_values_keep_to_their_own_rows(target: Target, dtype: DType) -> Result<()> {
     const INF: f64 = f64::INFINITY;
     // Each row's first element, its last, and all the others.
-    const ROWS: [[f64; 3]; 8] = [
+    const ROWS: [[f64; 3]; 10] = [
         [-INF, -INF, -INF],
         [0.0, f64::NAN, 1.0],
         [f64::NAN, -INF, -INF],
         [INF, 0.0, 1.0],
         [INF, -INF, 1.0],
         [-INF, 2.0, -INF],
+        [-INF, 3.0, 2.0],
         [6e4, -6e4, 0.0],
+        [3e38, -3e38, 0.0],
         [3.0, 3.0, 3.0],
     ];
-    let mut placer = Placer::new(target.open()?, dtype);
+    let mut checker = Checker::new(target, dtype)?;
     for (len, form) in [3, 70, 1300].into_iter().flat_map(|n| [(n, Form::Rows), (n, Form::Columns)])
     {
         let value = |_: &mut Rng, i: usize| match (ROWS[i / len], i % len) {
             ([first, _, _], 0) => first,
-            ([_, last, other], column) => {
-                if column == len - 1 {
-                    last
-                } else {
-                    other
-                }
-            }
+            ([_, last, _], column) if column == len - 1 => last,
+            ([_, _, other], _) => other,
         };
-        let x = placer.operand(dtype, &[ROWS.len(), len], form, &value)?;
-        for check in
-            [check_softmax, check_log_softmax, check_mean, check_layer_norm, check_rms_norm]
-        {
-            check(&mut placer, &x, 1)?;
-        }
+        let x = checker.operand(dtype, &[ROWS.len(), len], form, &value)?;
+        check_rows(&mut checker, &x)?;
     }
     Ok(())
 }
 
-fn a_long_mean_of_equal_terms_does_not_drift(target: Target) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, DType::F32);
+fn softmax_of_a_long_row_stays_accurate(target: Target) -> Result<()> {
+    let mut checker = Checker::new(target, DType::F32)?;
     for form in [Form::Rows, Form::Columns] {
-        let x = placer.operand(DType::F32, &[2, 300_001], form, &|_, _| 0.1)?;
-        check_mean(&mut placer, &x, 1)?;
+        let x = checker.operand(DType::F32, &[2, 100_000], form, &|_, i| [0.0, -0.1][i % 2])?;
+        check_softmaxes(&mut checker, &x)?;
     }
     Ok(())
 }
 
-/// Compares `to` with what `reference` makes of each row of `x` along `axis`.
-#[track_caller]
-fn assert_rows(
-    dtype: DType,
-    (x, axis, to): (&Placed, usize, &Placed),
-    reference: &dyn Fn(&[f64]) -> Vec<Near>,
+fn the_norms_are_accurate_for_rows_that_are_constant_or_far_from_zero(
+    target: Target,
 ) -> Result<()> {
-    let case = &format!("axis {axis} of {x:?} to {to:?}");
-    let (got, len) = (to.result(case)?, x.shape[axis]);
-    let count = |sizes: &[usize]| sizes.iter().product::<usize>();
-    let inner = count(&x.shape[axis + 1..]);
-    let mut want = vec![Near::exactly(0.0); got.len()];
-    for row in 0..count(&x.shape[..axis]) * inner {
-        let at = |len: usize, i: usize| (row / inner * len + i) * inner + row % inner;
-        let results = reference(&Vec::from_iter((0..len).map(|i| x.values[at(len, i)])));
-        results.iter().enumerate().for_each(|(i, &near)| want[at(results.len(), i)] = near);
-    }
-    assert_near(dtype, &got, &want, case);
-    Ok(())
-}
-
-/// Each score's share, and the distance of the score below the greatest.
-pub fn shares(scores: &[f64]) -> Vec<(f64, f64)> {
-    let top = scores.iter().fold(f64::NEG_INFINITY, |top, &x| top.max(x));
-    let whole = total(scores.iter().map(|x| (x - top).exp()));
-    scores.iter().map(|x| ((x - top).exp() / whole, top - x)).collect()
-}
-
-fn check_softmax(placer: &mut Placer, x: &Placed, axis: usize) -> Result<()> {
-    let (dtype, mut to) = (placer.dtype, placer.any_destination(&x.shape)?);
-    with_float!(dtype, T => softmax_into(x.view::<T>(), axis, to.view_mut()))?;
-    // The rounding of the distance becomes a relative error of its exponential.
-    let near = |(value, distance): (f64, f64)| Near {
-        value,
-        slack: working_epsilon(dtype) * value * (10.0 + 2.0 * distance.min(200.0)),
-    };
-    assert_rows(dtype, (x, axis, &to), &|row| shares(row).into_iter().map(near).collect())
-}
-
-fn check_log_softmax(placer: &mut Placer, x: &Placed, axis: usize) -> Result<()> {
-    let (dtype, to) = (placer.dtype, placer.any_destination(&x.shape)?);
-    run(Op::Softmax { axis, log: true }, &[x], &[&to])?;
-    assert_rows(dtype, (x, axis, &to), &|row| {
-        let distances = Vec::from_iter(shares(row).into_iter().map(|(_, distance)| distance));
-        let shift = total(distances.iter().map(|distance| (-distance).exp())).ln();
-        // The relative error of the sum is an absolute error of its logarithm.
-        let near =
-            |value: f64| Near { value, slack: working_epsilon(dtype) * (10.0 - 4.0 * value) };
-        distances.iter().map(|distance| near(-distance - shift)).collect()
-    })
-}
-
-/// It is always along the last axis.
-fn check_rms_norm(placer: &mut Placer, x: &Placed, _: usize) -> Result<()> {
-    let (dtype, last) = (placer.dtype, x.shape.len() - 1);
-    let (weight, to) = (placer.any(&x.shape[last..], UNIT)?, placer.any_destination(&x.shape)?);
-    let epsilon = pick(&mut placer.rng, &[1e-5, 0.25]);
-    run(Op::Norm { epsilon }, &[x, &weight], &[&to])?;
-    assert_rows(dtype, (x, last, &to), &|row| {
-        let size = (average(row.iter().map(|x| x * x)) + epsilon).sqrt();
-        let near = |value: f64| Near { value, slack: 6.0 * working_epsilon(dtype) * value.abs() };
-        row.iter().zip(&weight.values).map(|(x, weight)| near(x / size * weight)).collect()
-    })
-}
-
-fn average(terms: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = terms.len() as f64;
-    total(terms) / count
-}
-
-fn check_mean(placer: &mut Placer, x: &Placed, axis: usize) -> Result<()> {
-    let mut shape = x.shape.clone();
-    shape.remove(axis);
-    let (dtype, mut to) = (placer.dtype, placer.any_destination(&shape)?);
-    with_float!(dtype, T => mean_into(x.view::<T>(), axis, to.view_mut()))?;
-    assert_rows(dtype, (x, axis, &to), &|row| {
-        let slack = 4.0 * working_epsilon(dtype) * average(row.iter().map(|x| x.abs()));
-        vec![Near { value: average(row.iter().copied()), slack }]
-    })
-}
-
-/// It is always along the last axis.
-fn check_layer_norm(placer: &mut Placer, x: &Placed, _: usize) -> Result<()> {
-    let (dtype, last) = (placer.dtype, x.shape.len() - 1);
-    let (weight, bias) = (placer.any(&x.shape[last..], UNIT)?, placer.any(&x.shape[last..], UNIT)?);
-    let (epsilon, mut to) =
-        (pick(&mut placer.rng, &[1e-5, 0.25]), placer.any_destination(&x.shape)?);
-    with_float!(dtype, T => {
-        layer_norm_into(x.view::<T>(), weight.view(), bias.view(), epsilon, to.view_mut())
-    })?;
-    assert_rows(dtype, (x, last, &to), &|row| {
-        let mean = average(row.iter().copied());
-        let deviation = (average(row.iter().map(|x| (x - mean).powi(2))) + epsilon).sqrt();
-        let near = |i: usize| {
-            let (unit, weight, bias) =
-                ((row[i] - mean) / deviation, weight.values[i], bias.values[i]);
-            let size =
-                (4.0 * unit.abs() + 4.0 + mean.abs() / deviation) * weight.abs() + bias.abs();
-            Near { value: unit * weight + bias, slack: 2.0 * working_epsilon(dtype) * size }
-        };
-        (0..row.len()).map(near).collect()
-    })
+    let mut checker = Checker::new(target, DType::F32)?;
+    let x =
+        checker.operand(DType::F32, &[4, 385], Form::Rows, &|rng, i| match (i / 385, i % 385) {
+            (0, _) => 1234.567,
+            (1, _) => 1e6 + UNIT(rng, i),
+            (2, 7) => f64::NAN,
+            _ => -1e4 + UNIT(rng, i),
+        })?;
+    check_norms(&mut checker, &x, 1e-12)
 }

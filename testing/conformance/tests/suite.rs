@@ -74,7 +74,7 @@ fn cu_files(folder: &Path, found: &mut dyn FnMut(String)) -> std::io::Result<()>
 
 fn listed_sources() -> Result<(), Failed> {
     let mut files = BTreeSet::new();
-    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("..").read_dir()? {
+    for entry in Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates").read_dir()? {
         let entry = entry?;
         let package = entry.file_name().to_string_lossy().into_owned();
         if package.starts_with("tensor-") {

@@ -80,7 +80,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.returns_pages && self.device.as_cpu().is_some() {
-            // SAFETY: it is on the host, and whatever borrowed it has ended.
+            // SAFETY: a CPU device's buffer is on the host, and whatever borrowed it has ended.
             unsafe { crate::cpu::release_pages(self.memory, self.bytes) };
         }
         if let Some(align) = self.vec_align {

@@ -38,7 +38,7 @@ use crate::{AnyTensor, Destination, Device, Element, Result, Tensor, View, ViewM
 /// ```
 pub struct SharedTensor<T: Element> {
     layout: Layout,
-    /// At most one for each memory space. Through `&self` they are only added and made current, so a
+    /// Each memory space has at most one copy. Through `&self` copies are only added and made current, so a
     /// view's memory is neither freed nor written while it lives.
     copies: Lock<Vec<Replica>>,
     element: PhantomData<T>,
@@ -175,7 +175,7 @@ impl<T: Element> SharedTensor<T> {
         if let Some(index) = found.filter(|&index| copies[index].current) {
             return Ok(index);
         }
-        // From the host it is one crossing, and from another device it may be two.
+        // The host's copy is the better source, since one from another device may cross twice.
         let current = copies.iter().filter(|copy| copy.current).map(|copy| &copy.buffer);
         let Some(source) = current.min_by_key(|buffer| buffer.device().as_cpu().is_none()) else {
             let forked = Process::current().is_child();

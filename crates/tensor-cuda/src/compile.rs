@@ -2,7 +2,6 @@
 
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::nvrtc::result::{self, NvrtcError};
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
@@ -21,66 +20,13 @@ static NVRTC: Library = Library::new(
 );
 
 /// The name and text of a file that a source can include.
-type Header = (&'static str, String);
-
-/// A `.cu` file of the library's, which is compiled once for each architecture in the process.
-///
-/// It can include `prelude.cuh`. Multiplications and additions are fused only where it calls `fma`,
-/// so that a kernel can give the CPU's bits.
-#[derive(Debug)]
-pub struct Source {
-    name: &'static str,
-    text: &'static str,
-    headers: fn() -> Vec<Header>,
-    images: Mutex<Vec<(u32, Arc<Image>)>>,
-}
+pub(crate) type Header = (&'static str, String);
 
 /// What the driver loads: a cubin, or PTX for a card that is newer than NVRTC.
 #[derive(Debug)]
 pub(crate) struct Image {
     pub bytes: Vec<u8>,
     pub compiler: Version,
-}
-
-impl Source {
-    /// `name` is the file's, without its folder.
-    pub const fn new(name: &'static str, text: &'static str) -> Source {
-        Source::with_headers(name, text, Vec::new)
-    }
-
-    /// A source that includes more than the prelude.
-    pub const fn with_headers(
-        name: &'static str,
-        text: &'static str,
-        headers: fn() -> Vec<Header>,
-    ) -> Source {
-        Source { name, text, headers, images: Mutex::new(Vec::new()) }
-    }
-
-    /// The file's name.
-    pub fn name(&self) -> &'static str {
-        self.name
-    }
-
-    /// The code for `sm_{architecture}`. It needs NVRTC, and no driver.
-    pub fn code(&self, architecture: u32) -> Result<Vec<u8>> {
-        Ok(self.image("compile", architecture)?.bytes.clone())
-    }
-
-    pub(crate) fn image(&self, op: &str, architecture: u32) -> Result<Arc<Image>> {
-        // Held while compiling, so that threads that start together compile once.
-        let mut images = self.images.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, image)) = images.iter().find(|(built, _)| *built == architecture) {
-            return Ok(image.clone());
-        }
-        let mut headers = (self.headers)();
-        headers.push(("prelude.cuh", include_str!("prelude.cuh").into()));
-        let options = &["--fmad=false", "--std=c++17"];
-        let program = Program { name: self.name, text: self.text, headers: &headers, options };
-        let image = Arc::new(program.compile(op, architecture)?);
-        images.push((architecture, image.clone()));
-        Ok(image)
-    }
 }
 
 /// All that NVRTC is told, but for the architecture.

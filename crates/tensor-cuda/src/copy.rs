@@ -6,8 +6,8 @@ use tensor_core::Result;
 use tensor_core::backend::RawView;
 
 use crate::Cuda;
-use crate::compile::Source;
 use crate::params::{Axes, Elements, blocks_for};
+use crate::source::Source;
 
 pub(crate) static SOURCE: Source = Source::new("copy.cu", include_str!("copy.cu"));
 

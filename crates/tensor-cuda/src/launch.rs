@@ -7,8 +7,8 @@ use cudarc::driver::result;
 use tensor_core::Result;
 
 use crate::Cuda;
-use crate::compile::Source;
 use crate::params::{Param, THREADS};
+use crate::source::Source;
 
 /// These are enough to fill the card several times over. Kernels loop over whatever is left.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 32;

@@ -27,6 +27,7 @@ mod memory;
 mod modules;
 mod params;
 mod queue;
+mod source;
 mod transfer;
 
 /// The version that [`Cuda::stream`] and [`Cuda::compile`] use.
@@ -38,9 +39,9 @@ pub use memory::DriverMemory;
 /// What the sibling crates need. They pin this crate's exact version; it may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::compile::Source;
     pub use crate::library::Library;
     pub use crate::params::{Axes, Elements, Param, THREADS, blocks_for};
+    pub use crate::source::Source;
 
     /// This crate's kernels.
     pub static SOURCES: &[&Source] = &[&crate::copy::SOURCE];

@@ -11,9 +11,10 @@ use cudarc::nvrtc::Ptx;
 use tensor_core::{Error, Result};
 
 use crate::Properties;
-use crate::compile::{Image, Source};
+use crate::compile::Image;
 use crate::discovery::Version;
 use crate::queue::{Queue, check_healthy, check_process};
+use crate::source::Source;
 
 pub(crate) struct Modules {
     /// The key is the address of the module's [`Source`].

@@ -163,7 +163,7 @@ struct Relay {
 macro_rules! relay {
     ($($method:ident($($argument:ident: $type:ty),*) -> $result:ty;)+) => {$(
         unsafe fn $method(&self, $($argument: $type),*) -> $result {
-            // SAFETY: the same contract, and the memory is the host's.
+            // SAFETY: the relay's memory came from this CPU, so the CPU can reach every argument.
             unsafe { self.host.as_cpu().unwrap().$method($($argument),*) }
         }
     )+};

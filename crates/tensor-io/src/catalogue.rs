@@ -24,7 +24,7 @@ pub(crate) trait Place {
 #[derive(Debug)]
 pub(crate) struct Catalogue<P> {
     pub(crate) path: PathBuf,
-    /// In the order of their data. No two have one name.
+    /// The tensors, in the order of their data. No two have one name.
     pub(crate) tensors: Vec<(Entry, P)>,
     /// Indices of the tensors, sorted by name.
     by_name: Vec<usize>,

@@ -20,7 +20,7 @@ pub(crate) fn in_tensor(name: &str, error: Error) -> Error {
     error.within(format_args!("tensor {:?}", clipped(name)))
 }
 
-/// As much of a file's text as an error shows.
+/// The start of a text from a file, cut to a length that an error can show.
 pub(crate) fn clipped(text: &str) -> &str {
     &text[..text.floor_char_boundary(500)]
 }

@@ -41,6 +41,7 @@ mod safetensors;
 mod source;
 mod span;
 mod stored;
+mod version;
 
 pub use entry::Entry;
 pub use npy::{Npy, load_npy, save_npy, write_npy};

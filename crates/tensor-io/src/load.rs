@@ -36,7 +36,7 @@ pub(crate) fn new_tensor<T: Element>(
     device: &Device,
     cast: Cast,
 ) -> Result<Tensor<T>> {
-    // First, since the shape of an unknown type has not been checked against the file.
+    // The type is checked before allocating, since the shape of an unknown type has not been checked against the file.
     source_type(entry, T::DTYPE, cast)?;
     into(entry, data, Uninit::new(device, entry.shape())?, cast)
 }

@@ -33,7 +33,7 @@ pub(crate) fn other_format(wanted: &str, mut file: impl Read) -> Option<Error> {
     Some(Error::new(ErrorKind::Format, format!("not {wanted}: it is {what}")))
 }
 
-/// Without the mark that Windows editors put before UTF-8.
+/// `text` without the byte-order mark that Windows editors put before UTF-8.
 pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
 }
@@ -43,7 +43,7 @@ fn describe(start: &[u8]) -> Option<&'static str> {
     let holds = |part: &[u8]| text.windows(part.len()).any(|window| window == part);
     Some(match start {
         [] => "empty",
-        // First, since the header's length can spell any of the others.
+        // This test comes first, since a header's length can spell any other format's signature.
         [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r', ..] => {
             "a safetensors file: open it with `Safetensors`"
         }

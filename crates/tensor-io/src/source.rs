@@ -1,47 +1,14 @@
 //! One version of a regular file, which is read for as long as it stays as it was.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io;
 use std::path::{self, Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
 
 use tensor_core::{Result, bail};
 
 use crate::error::io_error;
-
-/// What tells a file from another, and from itself after a write.
-///
-/// The time of the last change of status is not part of it. A rename, a new link or a save that
-/// replaces the file moves that time, and none of them changes the contents.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Version {
-    /// The device and the inode, where the system has them.
-    identity: (u64, u64),
-    len: u64,
-    modified: Option<SystemTime>,
-}
-
-impl Version {
-    fn of(metadata: Metadata) -> Version {
-        #[cfg(unix)]
-        let identity = {
-            use std::os::unix::fs::MetadataExt;
-            (metadata.dev(), metadata.ino())
-        };
-        #[cfg(not(unix))]
-        let identity = (0, 0);
-        Version { identity, len: metadata.len(), modified: metadata.modified().ok() }
-    }
-
-    pub(crate) fn of_file(file: &File) -> io::Result<Version> {
-        file.metadata().map(Version::of)
-    }
-
-    pub(crate) fn is_at(&self, path: &Path) -> bool {
-        fs::metadata(path).is_ok_and(|metadata| Version::of(metadata) == *self)
-    }
-}
+use crate::version::Version;
 
 #[derive(Debug)]
 pub(crate) struct Source {
@@ -62,7 +29,7 @@ enum Handle {
 
 impl Source {
     pub(crate) fn open(path: &Path) -> Result<Source> {
-        // Asked before opening, which for a pipe waits for a writer.
+        // This is checked first, since opening a pipe would wait for a writer.
         if !is_regular(path)? {
             bail!(Io, "not a regular file, and this format cannot be read from a stream");
         }
@@ -102,7 +69,7 @@ impl Source {
         self.version.is_at(&self.path)
     }
 
-    /// Never uses the file's position, which other threads and forked processes share.
+    /// Reads from `offset`. It never uses the file's position, which other threads and forked processes share.
     pub(crate) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<usize> {
         self.with_file(|file| {
             #[cfg(unix)]

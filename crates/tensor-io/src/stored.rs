@@ -24,7 +24,7 @@ pub(crate) enum Float8 {
     E5M2,
     /// Has no infinities, and its NaN is where -0 would be.
     E4M3Fnuz,
-    /// As `E4M3Fnuz`.
+    /// Has no infinities, and its NaN is where -0 would be.
     E5M2Fnuz,
     /// A power of two with no sign.
     E8M0,

@@ -17,7 +17,7 @@ pub(crate) struct Buffer {
 /// One unbroken range of ticks that a buffer spends in the arena.
 pub(crate) struct Interval {
     pub buffer: usize,
-    /// Its uses, as places in the buffer's list.
+    /// The uses that fall in the interval, as indices into the buffer's list.
     pub uses: Range<usize>,
     pub ticks: Range<usize>,
 }

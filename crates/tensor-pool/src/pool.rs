@@ -75,7 +75,7 @@ impl Pool {
                     ptr::null_mut()
                 }
                 Some(live_range) => pool.address(live_range),
-                // It is empty, or is never valid.
+                // The tensor is empty, or is never valid.
                 None => ptr::without_provenance_mut(Plan::ALIGN),
             };
             pool.slots.push(Slot::new(address));
@@ -170,7 +170,7 @@ impl Pool {
         if let (false, Some(live_range)) =
             (self.slots[tensor].has_place(), plan.parts.schedule.locations[tensor].live_range)
         {
-            // Then only the tensors that never leave are in the arena, and no live range overlaps those.
+            // Settling leaves only the tensors that are never evicted, which no other live range overlaps.
             self.settle()?;
             self.unsettled = tensor..tensor + 1;
             self.slots[tensor].address = SendPtr::new(self.address(live_range));

@@ -20,7 +20,7 @@ pub(crate) enum Direction {
 /// The flags are atomic because a destination may be written on another thread. The borrow that it
 /// holds orders that write with everything else.
 pub(crate) struct Slot {
-    /// Null while it has no place: it is offloaded, or is external and unbound.
+    /// The tensor's place. It is null while the tensor is offloaded, or is external and unbound.
     pub address: SendPtr<u8>,
     /// Whether that place holds its value.
     pub loaded: AtomicBool,
@@ -31,7 +31,7 @@ pub(crate) struct Slot {
     /// Why it could not be brought back.
     pub failure: Option<Error>,
     pub read_only: bool,
-    /// Twice the number of the last lending that took it, plus one if that was exclusive.
+    /// Twice the pool's `lendings` when the tensor was last lent, plus one if that loan was exclusive.
     pub lent: AtomicU64,
 }
 

@@ -31,7 +31,7 @@ struct TransferQueue {
 }
 
 impl SwapThread {
-    /// For an arena on `device` with this many tensors, which take `bytes` when they are outside.
+    /// Starts the thread for an arena on `device` with this many tensors, and a swap space of `bytes`.
     pub fn new(device: &Device, to: Offload, tensors: usize, bytes: usize) -> Result<SwapThread> {
         let mut space = SwapSpace::new(device, to, bytes)?;
         let outcomes = std::iter::repeat_with(|| None).take(tensors).collect();
@@ -46,7 +46,8 @@ impl SwapThread {
                     .pop_front()
             };
             while let Some(transfer) = next() {
-                // SAFETY: only `start` queues a transfer, and the pool leaves its bytes alone until it has the outcome.
+                // SAFETY: only `start` queues a transfer, and the pool leaves the transfer's bytes alone
+                // until it has the outcome.
                 let outcome =
                     catch_unwind(AssertUnwindSafe(|| unsafe { space.run(&device, transfer) }));
                 let panicked =
@@ -78,9 +79,9 @@ impl SwapThread {
     }
 
     /// # Safety
-    /// The tensor has no other transfer. Until [`SwapThread::finish`] or the drop, its bytes in the arena stay
-    /// allocated, and nothing else writes them, or reads them unless the transfer saves. What the transfer
-    /// reads has been written, and its offset is within the swap space.
+    /// The tensor has no other transfer. Until [`SwapThread::finish`] or the drop, its bytes in the
+    /// arena stay allocated, and nothing else writes them, or reads them unless the transfer saves.
+    /// What the transfer reads has been written, and its offset is within the swap space.
     pub unsafe fn start(&self, transfer: Transfer) {
         wait_until(&self.shared, |_| true).transfers.push_back(transfer);
         self.shared.changed.notify_all();

@@ -138,7 +138,7 @@ impl Sealed for Normal {
 /// A fill fails if its type has no value between the bounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TruncatedNormal {
-    /// With a negative deviation if the interval is mirrored.
+    /// Its deviation is negative if the interval is mirrored.
     normal: Normal,
     bounds: [f64; 2],
     below: f64,

@@ -100,12 +100,12 @@ impl Vector for F32 {
     }
     #[inline(always)]
     unsafe fn load_n(from: *const f32, n: usize) -> Self {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         unsafe { if n == 8 { Self::load(from) } else { Self(_mm256_maskload_ps(from, first(n))) } }
     }
     #[inline(always)]
     unsafe fn store_n(self, to: *mut f32, n: usize) {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         // Masked stores are slow on AMD before Zen 4, so whole vectors avoid them.
         unsafe { if n == 8 { self.store(to) } else { _mm256_maskstore_ps(to, first(n), self.0) } }
     }
@@ -159,14 +159,14 @@ impl Vector for F64 {
     }
     #[inline(always)]
     unsafe fn load_n(from: *const f64, n: usize) -> Self {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         unsafe {
             if n == 4 { Self::load(from) } else { Self(_mm256_maskload_pd(from, first(2 * n))) }
         }
     }
     #[inline(always)]
     unsafe fn store_n(self, to: *mut f64, n: usize) {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         // Masked stores are slow on AMD before Zen 4, so whole vectors avoid them.
         unsafe {
             if n == 4 { self.store(to) } else { _mm256_maskstore_pd(to, first(2 * n), self.0) }

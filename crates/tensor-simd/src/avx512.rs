@@ -132,12 +132,12 @@ impl Vector for F32 {
     }
     #[inline(always)]
     unsafe fn load_n(from: *const f32, n: usize) -> Self {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         unsafe { Self(_mm512_maskz_loadu_ps(first(n), from)) }
     }
     #[inline(always)]
     unsafe fn store_n(self, to: *mut f32, n: usize) {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         unsafe { _mm512_mask_storeu_ps(to, first(n), self.0) }
     }
 }
@@ -200,12 +200,12 @@ impl Vector for F64 {
     }
     #[inline(always)]
     unsafe fn load_n(from: *const f64, n: usize) -> Self {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         unsafe { Self(_mm512_maskz_loadu_pd(first(n) as u8, from)) }
     }
     #[inline(always)]
     unsafe fn store_n(self, to: *mut f64, n: usize) {
-        // SAFETY: the mask keeps the access to the `n` elements that the caller vouches for.
+        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
         unsafe { _mm512_mask_storeu_pd(to, first(n) as u8, self.0) }
     }
 }
@@ -239,7 +239,7 @@ impl VectorF32 for F32 {
     }
     #[inline(always)]
     unsafe fn dot_bf16(self, a: Self, b: Self) -> Self {
-        // SAFETY: both types are 512 plain bits, and the caller vouches for the bf16 extension.
+        // SAFETY: both types are 512 plain bits, and `vectorize_bf16` has enabled the bf16 extension.
         unsafe {
             let pairs = std::mem::transmute::<__m512, __m512bh>;
             Self(_mm512_dpbf16_ps(self.0, pairs(a.0), pairs(b.0)))

@@ -60,7 +60,8 @@ fn constant<V: Vector>(x: f64) -> V {
     V::splat(V::Elem::nearest(x))
 }
 
-/// For a factor of something that is zero long before this clamps, where `-inf` would give NaN.
+/// Raises `x` to at least `f32::MIN`. An activation multiplies `x` by a factor that is zero long before
+/// that, and `-inf` times zero would give NaN.
 #[inline(always)]
 fn above_minus_infinity<V: Vector>(x: V) -> V {
     constant::<V>(f32::MIN.into()).max(x)

@@ -97,7 +97,7 @@ struct Job {
 unsafe impl Sync for JobSlot {}
 
 impl Pool {
-    /// With `None`, it has the default number of threads.
+    /// A pool of this many threads, or of the default number. It starts none yet.
     pub(super) fn new(threads: Option<usize>) -> Pool {
         Pool {
             threads: threads.unwrap_or_else(|| cores::default_threads().min(MAX_THREADS)),

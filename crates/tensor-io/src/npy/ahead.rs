@@ -16,7 +16,7 @@ const SHARE: u128 = 16;
 #[derive(Default)]
 pub(super) struct Ahead {
     blocks: VecDeque<Tensor<u8>>,
-    /// Of the first block.
+    /// The bytes of the first block that have been read again.
     used: usize,
 }
 

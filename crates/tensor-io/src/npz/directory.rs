@@ -20,7 +20,7 @@ const MAX_RATIO: u64 = 1032;
 
 /// The `.npy` files by the names that NumPy gives them, in the order of their data.
 pub(super) fn arrays(file: &Span) -> Result<Vec<(String, Member)>> {
-    // As in NumPy. Otherwise any file that ends in an archive would do.
+    // Like NumPy, this requires a zip signature at the start, or any file that ends in an archive would open.
     if !matches!(read_up_to(&mut file.clone(), 4)?[..], [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6]) {
         let unknown = Error::new(ErrorKind::Format, format!("not {WANTED}: it is not a zip file"));
         return Err(other_format(WANTED, file.clone()).unwrap_or(unknown));

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use tensor_core::{Error, Result};
 
 use super::paths::{beside, cannot_create};
-use crate::source::Version;
+use crate::version::Version;
 
 /// Where the system cannot say whether a file is held, it counts as held for this long.
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);

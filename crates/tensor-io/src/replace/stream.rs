@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::paths::folder_of;
 
-/// As many as Linux follows.
+/// The most symbolic links that Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
 /// Whether `path` leads to a descriptor, or to anything but a regular file.

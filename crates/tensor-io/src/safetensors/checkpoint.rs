@@ -39,9 +39,10 @@ pub(super) struct Checkpoint {
 /// Which shards to remove, of those that no index lists and no running save is writing.
 #[derive(Clone, Copy)]
 enum Sweep<'a> {
-    /// Those with a save's id. One with a usual name and no index may be all that its owner has.
+    /// Only the shards with a save's id in their name. A shard with a usual name and no index may be its
+    /// owner's only copy.
     Marked,
-    /// Also those that have a shard's id in their header, and those of these names. Any other file
+    /// The marked shards, those with a shard's id in their header, and those of these names. Any other file
     /// that is named like a shard may be a checkpoint of its own.
     OursAnd(&'a [String]),
 }

@@ -56,7 +56,7 @@ fn only_checkpoint(folder: &Path) -> Result<PathBuf> {
     }
 }
 
-/// Those that are text, sorted.
+/// The sorted names of the files in `folder`, leaving out any that is not valid UTF-8.
 pub(super) fn names_in(folder: &Path) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder).map_err(io_error)? {

@@ -31,7 +31,7 @@ pub(super) const SHARD_ID: &str = "tensor_io_shard_id";
 /// What one file, or all the shards of a checkpoint, hold.
 #[derive(Default)]
 pub(super) struct Header {
-    /// In the order of their data. A span has the size that its entry needs, if the type is known.
+    /// The tensors, in the order of their data. A span has the size that its entry needs, if the type is known.
     pub(super) tensors: Vec<(Entry, Span)>,
     pub(super) metadata: BTreeMap<String, String>,
     pub(super) shard_id: Option<String>,

@@ -1,6 +1,7 @@
 //! The safetensors format, in one file or in shards.
 
 mod checkpoint;
+mod encode;
 mod find;
 mod header;
 mod index;
@@ -8,8 +9,10 @@ mod json;
 mod names;
 mod open;
 mod read;
+mod slot;
 mod table;
 mod write;
 
 pub use read::Safetensors;
-pub use write::{SafetensorsWriter, Slot};
+pub use slot::Slot;
+pub use write::SafetensorsWriter;

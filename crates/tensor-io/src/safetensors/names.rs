@@ -15,9 +15,10 @@ pub(super) fn is_index(path: &Path) -> bool {
 
 /// The names of the checkpoint that a path stands for.
 pub(super) struct Names {
-    /// What its shards' names start with.
+    /// The start of each shard's name.
     pub(super) stem: String,
-    /// Its whole file, or its index if it can have none. Its lock is named after this.
+    /// The checkpoint's whole file, or its index if it can have no whole file. The lock is named after
+    /// this path.
     pub(super) main: PathBuf,
     /// The names that its index may have, the usual one first.
     pub(super) indexes: Vec<PathBuf>,

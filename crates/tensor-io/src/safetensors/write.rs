@@ -1,22 +1,19 @@
-//! Writes a safetensors file or its shards, a tensor at a time.
+//! Describes a safetensors checkpoint, and saves it as one file or as shards.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Seek, Write};
 use std::path::Path;
 
-use serde_json::{Map, json};
 use tensor_core::backend::Layout;
-use tensor_core::{AnyTensor, AsView, DType, Element, Result, View, bail};
-use twox_hash::XxHash3_128;
+use tensor_core::{AnyTensor, DType, Element, Result, View, bail};
 
+use super::Slot;
 use super::checkpoint::Checkpoint;
-use super::header::{FORMAT, MAX_HEADER_BYTES, MAX_METADATA_KEYS, METADATA, SHARD_ID};
+use super::encode::{Encoder, Planned, Supply};
+use super::header::{FORMAT, MAX_METADATA_KEYS, METADATA};
 use super::names::{Names, is_index};
 use crate::borrowed::Borrowed;
-use crate::error::{in_file, in_tensor, io_error};
-use crate::pieces::BUFFER_BYTES;
+use crate::error::in_file;
 use crate::replace::{is_stream, replace};
 
 /// Describes a safetensors file, and then saves it. The same contents always give the same bytes.
@@ -44,24 +41,6 @@ pub struct SafetensorsWriter<'a> {
     metadata: BTreeMap<String, String>,
     max_shard_bytes: Option<u64>,
 }
-
-#[derive(Clone, Debug)]
-struct Planned<'a> {
-    dtype: DType,
-    layout: Layout,
-    bytes: u64,
-    /// `None` if it is to be asked for.
-    elements: Option<Borrowed<'a>>,
-}
-
-/// The place of one tensor in a file that is being saved.
-pub struct Slot<'a> {
-    file: &'a mut dyn Write,
-    declared: (DType, Layout),
-    written: &'a mut bool,
-}
-
-type Supply<'a> = &'a mut dyn FnMut(&str, Slot<'_>) -> Result<()>;
 
 impl<'a> SafetensorsWriter<'a> {
     /// A file with nothing in it.
@@ -166,7 +145,7 @@ impl<'a> SafetensorsWriter<'a> {
             );
         }
         let in_shards = shards.len() > 1 || is_index(path);
-        let mut write_whole = |file: &mut File| self.write(file, &shards[0], None, supply);
+        let mut write_whole = |file: &mut File| self.encoder(&shards[0]).write(file, None, supply);
         match names {
             Some(_) if in_shards && is_stream(path) => {
                 bail!(InvalidArgument, "shards cannot be saved to a pipe or a device")
@@ -175,7 +154,7 @@ impl<'a> SafetensorsWriter<'a> {
                 let total =
                     self.tensors.values().map(|tensor| tensor.bytes).fold(0, u64::saturating_add);
                 Checkpoint::new(names).save_shards(&shards, total, &mut |number, file| {
-                    self.write_shard(file, &shards[number], supply)
+                    self.encoder(&shards[number]).write_shard(file, supply)
                 })
             }
             Some(names) if !is_stream(path) => Checkpoint::new(names).save_whole(&mut write_whole),
@@ -197,128 +176,7 @@ impl<'a> SafetensorsWriter<'a> {
         shards.push(last);
         shards
     }
-
-    /// Writes a shard, and gives its id. The id is a hash of the rest of the shard, so that the same
-    /// contents still give the same bytes. It goes into the header last.
-    fn write_shard(&self, file: &mut File, names: &[&str], supply: Supply<'_>) -> Result<String> {
-        let spelled = |hash: u128| format!("{hash:032x}");
-        let mut hashed = Hashed { file, hasher: XxHash3_128::new() };
-        self.write(&mut hashed, names, Some(&spelled(0)), supply)?;
-        let id = spelled(hashed.hasher.finish_128());
-        let header = self.header(&self.in_file_order(names), Some(&id))?;
-        file.rewind().and_then(|()| file.write_all(&header)).map_err(io_error)?;
-        Ok(id)
-    }
-
-    /// The widest elements come first, which aligns every tensor.
-    fn in_file_order<'n>(&self, names: &[&'n str]) -> Vec<(&'n str, &Planned<'a>)> {
-        let mut order = Vec::from_iter(names.iter().map(|&name| (name, &self.tensors[name])));
-        order.sort_by_key(|(_, tensor)| Reverse(tensor.dtype.size()));
-        order
-    }
-
-    fn write(
-        &self,
-        file: &mut dyn Write,
-        names: &[&str],
-        shard_id: Option<&str>,
-        supply: Supply<'_>,
-    ) -> Result<()> {
-        let order = self.in_file_order(names);
-        file.write_all(&self.header(&order, shard_id)?).map_err(io_error)?;
-        for (name, tensor) in order {
-            let (declared, mut written) = ((tensor.dtype, tensor.layout), false);
-            let slot = Slot { file, declared, written: &mut written };
-            let outcome = match tensor.elements {
-                Some(elements) => slot.fill(elements),
-                None => supply(name, slot),
-            };
-            outcome.map_err(|error| in_tensor(name, error))?;
-            if !written {
-                bail!(Unwritten, "tensor {name:?} was not written");
-            }
-        }
-        Ok(())
-    }
-
-    fn header(&self, order: &[(&str, &Planned<'_>)], shard_id: Option<&str>) -> Result<Vec<u8>> {
-        let (mut fields, mut end) = (Map::new(), 0u64);
-        // Hugging Face's loaders refuse metadata that has no format.
-        let mut metadata = BTreeMap::from([("format", "pt")]);
-        metadata.extend(self.metadata.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-        metadata.extend(shard_id.map(|id| (SHARD_ID, id)));
-        fields.insert(METADATA.into(), json!(metadata));
-        for &(name, Planned { dtype, layout, bytes, .. }) in order {
-            let offsets = [end, end.saturating_add(*bytes)];
-            let spelling = dtype.to_string().to_uppercase();
-            fields.insert(
-                name.into(),
-                json!({"dtype": spelling, "shape": layout.shape(), "data_offsets": offsets}),
-            );
-            end = offsets[1];
-        }
-        let mut text = json!(fields).to_string().into_bytes();
-        text.resize(text.len().next_multiple_of(8), b' ');
-        let length = text.len() as u64;
-        if length > MAX_HEADER_BYTES {
-            bail!(
-                Format,
-                "its header would have {length} bytes, and the most is {MAX_HEADER_BYTES}"
-            );
-        }
-        Ok([&length.to_le_bytes(), &text[..]].concat())
-    }
-}
-
-/// A file that hashes what is written to it.
-struct Hashed<'a> {
-    file: &'a mut File,
-    hasher: XxHash3_128,
-}
-
-impl Write for Hashed<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // A piece that has just been written is still in the cache.
-        let count = self.file.write(&bytes[..bytes.len().min(BUFFER_BYTES)])?;
-        self.hasher.write(&bytes[..count]);
-        Ok(count)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
-    }
-}
-
-impl Slot<'_> {
-    /// Writes a tensor or view of any strides, from any device. Fails unless it has the type and shape
-    /// that were declared, or if the file cannot be written.
-    pub fn write(self, tensor: impl AsView) -> Result<()> {
-        self.fill(Borrowed::of(tensor.as_view()))
-    }
-
-    /// Writes a tensor whose type is a value. Fails as [`write`](Self::write) does.
-    pub fn write_any(self, tensor: &AnyTensor) -> Result<()> {
-        self.fill(Borrowed::of_any(tensor))
-    }
-
-    fn fill(self, tensor: Borrowed<'_>) -> Result<()> {
-        let (dtype, layout) = self.declared;
-        if tensor.dtype != dtype || tensor.layout.shape() != layout.shape() {
-            bail!(
-                Shape,
-                "it was declared as {dtype} {:?}, and is {} {:?}",
-                layout.shape(),
-                tensor.dtype,
-                tensor.layout.shape()
-            );
-        }
-        tensor.write(self.file).map(|()| *self.written = true)
-    }
-}
-
-impl std::fmt::Debug for Slot<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (dtype, layout) = self.declared;
-        write!(f, "Slot for {dtype} {:?}", layout.shape())
+    fn encoder<'e>(&'e self, names: &[&'e str]) -> Encoder<'e> {
+        Encoder::new(names.iter().map(|&name| (name, &self.tensors[name])), &self.metadata)
     }
 }

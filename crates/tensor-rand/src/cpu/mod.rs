@@ -58,7 +58,7 @@ unsafe fn draw(isa: Isa, args: &RandomArgs<'_>, walk: &Walk<1>, range: Range<usi
         let count = per_chunk.min(range.end - start);
         let to = out.ptr().wrapping_add(start * size);
         if packed {
-            // These lines arrive while the words are made.
+            // The destination's cache lines arrive while the words are being generated.
             (0..count * size).step_by(64).for_each(|byte| prefetch(to.wrapping_add(byte)));
         }
         let block = args.block + start as u64 * words_each as u64 / 4;

@@ -15,7 +15,7 @@ use crate::{bail, with_element};
 ///
 /// Dropping it waits for the device, then calls the producer's deleter.
 pub struct Import {
-    /// With the layout, it reaches aligned elements within `isize::MAX` bytes of each other.
+    /// From this address, the layout reaches aligned elements within `isize::MAX` bytes of each other.
     ptr: *mut u8,
     layout: Layout,
     dtype: DType,

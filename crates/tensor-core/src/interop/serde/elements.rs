@@ -27,7 +27,7 @@ pub(super) struct Target<'a> {
 
 /// Data that has been read, and may still be waiting for its header.
 pub(super) enum Data {
-    /// Of the element type that the header has, with one axis.
+    /// The elements as a tensor of the header's type, with one axis.
     Flat(AnyTensor),
     Bytes(Vec<u8>),
     Values(Untyped),

@@ -64,22 +64,22 @@ unsafe impl Backend for Card {
     }
 
     unsafe fn free(&self, memory: NonNull<u8>, bytes: usize) {
-        // SAFETY: the same contract.
+        // SAFETY: the CPU that frees the block is the one that allocated it.
         unsafe { self.note("free").free(memory, bytes) }
     }
 
     unsafe fn copy(&self, from: RawView<'_>, to: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: this card's memory is the host's, so the CPU can reach both operands.
         unsafe { self.note("copy").copy(from, to) }
     }
 
     unsafe fn upload(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: this card's memory is the host's, so the CPU can reach both ranges.
         unsafe { self.note("upload").upload(from, to, bytes) }
     }
 
     unsafe fn download(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: this card's memory is the host's, so the CPU can reach both ranges.
         unsafe { self.note("download").download(from, to, bytes) }
     }
 }

@@ -10,7 +10,8 @@ use crate::block::{Block, peak};
 use fit::{Fit, Outcome};
 use group::{Group, groups};
 
-/// For each block of a group, the search keeps a copy of those that are left.
+/// The largest group that is searched. At each depth the search keeps a copy of the blocks that are not
+/// placed yet, so its memory grows with the square of this.
 const MOST_BLOCKS: usize = 2000;
 /// One unit of effort, in visits of a block to a section. It needs at most 2 MiB of those copies.
 const UNIT: u64 = 1_000_000;

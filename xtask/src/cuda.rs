@@ -70,15 +70,15 @@ fn run_programs(
     steps.run(program("conformance").args(["--device", "cuda:0"]).args(suite_options));
     steps.run(&mut program("examples/own_kernel"));
     steps.run(program("demo").args(["--device", "cuda:0", "--size", "128"]));
-    let embed = workspace.cargo_on_all("test", "--test cli -- --ignored cuda::");
+    let embed = workspace.cargo_on_tests("test", "--test cli -- --ignored cuda::");
     steps.run_some_tests(&mut prepared(embed));
 }
 
 /// Adds the programs and the simulator to the build of `cargo xtask test`. Returns their folder.
 fn build(workspace: &Workspace) -> Result<PathBuf> {
     // Examples bring in the tests' dependencies, and so the same features as the tests have.
-    process::run(&mut workspace.cargo_on_all("build", "--lib --bins --examples"))?;
-    Ok(workspace.target.join("debug"))
+    process::run(&mut workspace.cargo_on_tests("build", "--lib --bins --examples"))?;
+    Ok(workspace.tests_folder())
 }
 
 /// Installs NVIDIA's compiler, and returns the folder of its libraries.

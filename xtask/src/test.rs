@@ -1,13 +1,10 @@
-//! `cargo xtask test`: the tests that need only Rust, or with a flag those that need a BLAS or Python.
-
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+//! `cargo xtask test`: the tests that need only Rust, or with a flag those that need more.
 
 use anyhow::{Context, Result};
-use serde_json::{Deserializer, Value};
 
 use crate::install::{self, Source};
-use crate::process::capture;
+use crate::programs;
+use crate::report::Report;
 use crate::steps::Steps;
 use crate::workspace::Workspace;
 
@@ -16,16 +13,35 @@ const PYTHON_PEERS: &[&str] = &["numpy>=2.3,<3", "safetensors>=0.5,<1"];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     let mut steps = Steps::new(&workspace.root);
-    steps.run(&mut workspace.cargo_in_benchmark("test --no-default-features"));
-    // Features only add, so one build with all of them runs every test.
-    steps.run(&mut workspace.cargo_on_all("test", "--no-fail-fast"));
+    steps.check(&mut workspace.cargo_on_tests("test", "--no-run"), |cargo| {
+        let programs = programs::build(workspace, cargo)?;
+        let mut jobs = Vec::from_iter(programs.iter().map(|p| (&*p.name, p.command(""))));
+        // Doc tests are compiled as they run, so they take long and start first.
+        jobs.insert(0, ("docs", workspace.cargo_on_tests("test", "--doc --no-fail-fast")));
+        let logs = workspace.tests_folder().join("logs");
+        programs::run_side_by_side(jobs, &logs, |(name, mut command)| {
+            let report = Report::of(name, &mut command, &logs)?;
+            println!("{report}");
+            Ok(report.counts)
+        })
+    });
+    steps.finish()
+}
+
+/// `cargo xtask test --peers`: the tests of `benches/peers`, which share no build with the others.
+pub fn peers(workspace: &Workspace) -> Result<()> {
+    let mut steps = Steps::new(&workspace.root);
+    steps.run_some_tests(&mut workspace.cargo_in_benchmark("test --no-default-features"));
     steps.finish()
 }
 
 /// `cargo xtask test --cblas`: the tests of the system BLAS, against OpenBLAS.
 pub fn cblas(workspace: &Workspace) -> Result<()> {
     let library = crate::bench::openblas(workspace)?;
-    let mut tests = Command::new(unit_tests(workspace, "tensor_blas")?);
+    // Asking cargo for this package alone would build it again, with other features.
+    let programs = programs::build(workspace, &mut workspace.cargo_on_tests("test", "--no-run"))?;
+    let program = programs.iter().find(|program| program.name == "tensor-blas/lib");
+    let mut tests = program.context("cargo built no unit tests of tensor-blas")?.command("");
     tests.args(["tests::system", "--include-ignored"]);
     let mut steps = Steps::new(&workspace.root);
     steps.run_some_tests(tests.env("TENSOR_TEST_CBLAS", library));
@@ -36,7 +52,7 @@ pub fn cblas(workspace: &Workspace) -> Result<()> {
 pub fn python(workspace: &Workspace) -> Result<()> {
     let packages = workspace.target.join("peers").join("numpy");
     install::require(&packages, Source::Python, PYTHON_PEERS)?;
-    let mut tests = workspace.cargo_on_all("test", "--no-fail-fast python -- --ignored");
+    let mut tests = workspace.cargo_on_tests("test", "--no-fail-fast python -- --ignored");
     tests.env(
         "TENSOR_TEST_PYTHON",
         support::pip::python().context("put a Python with pip on PATH")?,
@@ -44,15 +60,4 @@ pub fn python(workspace: &Workspace) -> Result<()> {
     let mut steps = Steps::new(&workspace.root);
     steps.run_some_tests(tests.env("PYTHONPATH", packages));
     steps.finish()
-}
-
-/// The program of one library's unit tests, from the build of all the tests. Asking cargo for that
-/// package alone would build it again, and `--lib` would build tests that are turned off.
-fn unit_tests(workspace: &Workspace, library: &str) -> Result<PathBuf> {
-    let options = "--no-run --message-format=json-render-diagnostics";
-    let messages = capture(workspace.cargo_on_all("test", options).stderr(Stdio::inherit()))?;
-    let mut messages = Deserializer::from_slice(&messages).into_iter::<Value>().flatten();
-    let found = messages.find(|m| m["target"]["name"] == library && m["profile"]["test"] == true);
-    let program = found.as_ref().and_then(|message| message["executable"].as_str());
-    program.map(PathBuf::from).with_context(|| format!("cargo built no tests of {library}"))
 }

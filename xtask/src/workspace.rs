@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use crate::process::{capture, cargo};
 
+/// The workspace's manifest defines this profile.
+const TESTS_PROFILE: &str = "suite";
+
 pub struct Workspace {
     pub root: PathBuf,
     pub target: PathBuf,
@@ -52,6 +55,17 @@ impl Workspace {
     /// command selects, so commands share one build only if they select the same.
     pub fn cargo_on_all(&self, subcommand: &str, args: &str) -> Command {
         cargo(&self.root, &format!("{subcommand} --workspace --all-features {args}"))
+    }
+
+    /// [`Workspace::cargo_on_all`] with the tests' profile. Features only add, so this one build has
+    /// every test.
+    pub fn cargo_on_tests(&self, subcommand: &str, args: &str) -> Command {
+        self.cargo_on_all(subcommand, &format!("--profile {TESTS_PROFILE} {args}"))
+    }
+
+    /// Where [`Workspace::cargo_on_tests`] builds.
+    pub fn tests_folder(&self) -> PathBuf {
+        self.target.join(TESTS_PROFILE)
     }
 
     /// The benchmark's folder, which is a workspace of its own.

@@ -1,14 +1,11 @@
 //! Compiling test programs for a tool to run.
 
 use std::env;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use anyhow::{Context, Result};
-use serde_json::{Deserializer, Value};
+use anyhow::Result;
 
 use super::{CANARY, skips};
-use crate::process::capture;
 use crate::toolchain::Toolchain;
 use crate::workspace::{Package, Workspace};
 
@@ -31,13 +28,6 @@ pub struct Build<'a> {
     options: Vec<&'static str>,
     flags: Vec<String>,
     variables: Vec<(&'static str, &'static str)>,
-}
-
-pub struct Program<'a> {
-    pub package: &'a Package,
-    /// As `tensor-core/lib` for unit tests, and `tensor-core/core` for `tests/core`.
-    pub name: String,
-    pub path: PathBuf,
 }
 
 impl<'a> Build<'a> {
@@ -112,23 +102,5 @@ impl<'a> Build<'a> {
         cargo.env("CARGO_ENCODED_RUSTFLAGS", self.flags.join("\x1f"));
         cargo.env("CARGO_TARGET_DIR", self.workspace.target.join("hardening").join(self.folder));
         cargo
-    }
-
-    /// Runs [`Build::command`], and returns what it built.
-    pub fn programs(&self, cargo: &mut Command) -> Result<Vec<Program<'a>>> {
-        cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit());
-        let output = capture(cargo)?;
-        let messages = Deserializer::from_slice(&output).into_iter::<Value>().flatten();
-        let tests = messages.filter(|message| message["profile"]["test"] == true);
-        tests.map(|test| self.program(&test).context("cannot read cargo's messages")).collect()
-    }
-
-    fn program(&self, message: &Value) -> Option<Program<'a>> {
-        let folder = Path::new(message["manifest_path"].as_str()?).parent()?;
-        let package = self.workspace.packages.iter().find(|package| package.folder == folder)?;
-        let target = &message["target"];
-        let name = if target["kind"][0] == "lib" { "lib" } else { target["name"].as_str()? };
-        let path = message["executable"].as_str()?.into();
-        Some(Program { package, name: format!("{}/{name}", package.name), path })
     }
 }

@@ -1,23 +1,19 @@
 //! Tests under a sanitizer or an emulator: one build, a canary, then a program on each core.
 
 mod build;
-mod report;
 mod skips;
 
-use std::cmp::Reverse;
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::Mutex;
-use std::time::Instant;
-use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
 pub use build::Build;
-use build::Program;
-use report::{Counts, Report};
 
-use crate::process::{capture, describe};
+use crate::process::capture;
+use crate::programs::{self, Program};
+use crate::report::{Counts, Report};
 use crate::steps::Steps;
 use crate::workspace::Package;
 
@@ -96,9 +92,7 @@ impl<'a> Suite<'a> {
     }
 
     fn build_and_run(&self, cargo: &mut Command) -> Result<()> {
-        let (tool, logs) = (self.tool.name(), self.logs());
-        let mut programs = self.build.programs(cargo)?;
-        fs::create_dir_all(&logs).with_context(|| format!("cannot make {}", logs.display()))?;
+        let mut programs = programs::build(self.build.workspace, cargo)?;
         let canary = programs.iter().find(|program| program.package.name == CANARY);
         self.check_canary(canary.context("cargo built no canary")?)?;
         for package in &self.tested {
@@ -108,35 +102,15 @@ impl<'a> Suite<'a> {
         }
 
         programs.retain(|program| self.tested.iter().any(|p| p.name == program.package.name));
-        // The largest mostly take longest, and should not start last.
-        programs.sort_by_key(|p| Reverse(fs::metadata(&p.path).map_or(0, |file| file.len())));
-        let (queue, total) = (Mutex::new(programs.iter()), Mutex::new(Counts::default()));
-        let next = || queue.lock().unwrap().next();
-        let work = || {
-            while let Some(program) = next() {
-                let counts = self.run_program(program)?;
-                total.lock().unwrap().add(counts);
-            }
-            anyhow::Ok(())
-        };
         // Valgrind runs one thread at a time, so only processes use more than one core.
-        let cores = thread::available_parallelism().map_or(1, usize::from);
-        thread::scope(|scope| {
-            let workers = Vec::from_iter((0..cores).map(|_| scope.spawn(work)));
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap())
-        })?;
-
-        let total = total.into_inner().unwrap();
-        println!("{tool}: {total}");
-        ensure!(total.failed == 0, "{} failed; the logs are in {}", total.failed, logs.display());
-        ensure!(total.passed > 0, "no test ran");
-        Ok(())
+        programs::run_side_by_side(programs, &self.logs(), |program| self.run_program(&program))
     }
 
     fn check_canary(&self, program: &Program<'_>) -> Result<()> {
         let (test, expected) = self.canary;
         let mut command = self.command(program);
-        let report = Report::of(command.args(["--ignored", "--exact", test]), &self.log(program))?;
+        command.args(["--ignored", "--exact", test]);
+        let report = Report::of(&program.name, &mut command, &self.logs())?;
         let said = report.failure.with_context(|| format!("the canary `{test}` did not fail"))?;
         ensure!(said.contains(expected), "the canary `{test}` did not give `{expected}`:\n{said}");
         println!("the canary `{test}` failed as it must, with `{expected}`");
@@ -144,7 +118,7 @@ impl<'a> Suite<'a> {
     }
 
     fn run_program(&self, program: &Program<'_>) -> Result<Counts> {
-        let (start, name) = (Instant::now(), &program.name);
+        let name = &program.name;
         let (mut command, mut text, mut skipped) = (self.command(program), String::new(), 0);
         let skips = Vec::from_iter(skips::tests(self.tool, name));
         if let Some((_, reason)) = skips.iter().find(|(tests, _)| tests.is_empty()) {
@@ -165,23 +139,16 @@ impl<'a> Suite<'a> {
             }
             command.args(skips.iter().flat_map(|(part, _)| ["--skip", part]));
         }
-        let mut report = Report::of(&mut command, &self.log(program))?;
+        let mut report = Report::of(name, &mut command, &self.logs())?;
         report.counts.skipped += skipped;
-        if let Some(failure) = report.failure {
-            let (runner, path) = (describe(&command), program.path.display());
-            text += &format!("\n$ {runner}\n{failure}. The program is {path}");
-        }
-        println!("{name}: {}, in {:.0} s{text}", report.counts, start.elapsed().as_secs_f64());
+        println!("{report}{text}");
         Ok(report.counts)
     }
 
-    /// Starts `program` under the tool, in the folder where cargo would.
+    /// Starts `program` under the tool.
     fn command(&self, program: &Program<'_>) -> Command {
-        let mut words =
-            self.runner.split_whitespace().map(PathBuf::from).chain([program.path.clone()]);
-        let mut command = Command::new(words.next().expect("there is at least the program"));
-        command.args(words).arg("--test-threads=1").current_dir(&program.package.folder);
-        command.env("CARGO_MANIFEST_DIR", &program.package.folder).envs(self.variables.clone());
+        let mut command = program.command(self.runner);
+        command.arg("--test-threads=1").envs(self.variables.clone());
         // Tests that panic on purpose would each spend seconds on a backtrace.
         command.env("RUST_BACKTRACE", "0");
         if env::var_os(DIVISOR).is_none() {
@@ -196,9 +163,5 @@ impl<'a> Suite<'a> {
 
     fn logs(&self) -> PathBuf {
         self.build.workspace.target.join("hardening/logs").join(self.tool.name())
-    }
-
-    fn log(&self, program: &Program<'_>) -> PathBuf {
-        self.logs().join(format!("{}.log", program.name.replace('/', "-")))
     }
 }

@@ -19,38 +19,51 @@ pub struct Counts {
 }
 
 pub struct Report {
+    name: String,
+    seconds: f64,
     pub counts: Counts,
-    /// All that it wrote and how it ended, unless it succeeded.
+    /// The command, all that it wrote and how it ended, unless it succeeded.
     pub failure: Option<String>,
 }
 
 impl Report {
-    /// Runs tests that go one at a time. Their lines go to `log`, each with the seconds that it took.
-    pub fn of(command: &mut Command, log: &Path) -> Result<Report> {
+    /// Runs tests. Their lines go to a file in `logs`, each with the seconds since the line before.
+    pub fn of(name: &str, command: &mut Command, logs: &Path) -> Result<Report> {
+        fs::create_dir_all(logs).with_context(|| format!("cannot make {}", logs.display()))?;
+        let log = &logs.join(format!("{}.log", name.replace('/', "-")));
         let create = |path: &Path| {
             File::create(path).with_context(|| format!("cannot write {}", path.display()))
         };
         // A tool reports in the middle of a test's line, so it gets a file of its own.
         let errors = log.with_extension("stderr");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(create(&errors)?);
-        let (mut file, mut counts, mut start) = (create(log)?, Counts::default(), Instant::now());
+        let (mut file, mut counts, start) = (create(log)?, Counts::default(), Instant::now());
+        let mut last_line = start;
         let mut child =
             command.spawn().with_context(|| format!("cannot start `{}`", describe(command)))?;
         for line in BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).into_owned();
             counts.read(&line);
-            writeln!(file, "{:7.1} {line}", start.elapsed().as_secs_f64())?;
-            start = Instant::now();
+            writeln!(file, "{:7.1} {line}", last_line.elapsed().as_secs_f64())?;
+            last_line = Instant::now();
         }
         let status = child.wait()?;
-        if status.success() {
-            return Ok(Report { counts, failure: None });
+        let mut failure = None;
+        if !status.success() {
+            // A tool may stop the program, or fail it once every test has passed.
+            counts.failed = counts.failed.max(1);
+            let text = [fs::read(log)?, fs::read(errors)?].concat();
+            let text = String::from_utf8_lossy(&text);
+            failure = Some(format!("$ {command:?}\n{text}\nIt ended with {status}"));
         }
-        // A tool may stop the program, or fail it once every test has passed.
-        counts.failed = counts.failed.max(1);
-        let text = [fs::read(log)?, fs::read(errors)?].concat();
-        let failure = format!("{}\nIt ended with {status}", String::from_utf8_lossy(&text));
-        Ok(Report { counts, failure: Some(failure) })
+        Ok(Report { name: name.into(), seconds: start.elapsed().as_secs_f64(), counts, failure })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}, in {:.0} s", self.name, self.counts, self.seconds)?;
+        self.failure.iter().try_for_each(|failure| write!(f, "\n{failure}"))
     }
 }
 
@@ -84,7 +97,7 @@ mod tests {
 
     fn report(script: &str) -> Report {
         let folder = tempfile::tempdir().unwrap();
-        Report::of(Command::new("sh").args(["-c", script]), &folder.path().join("x.log")).unwrap()
+        Report::of("x", Command::new("sh").args(["-c", script]), folder.path()).unwrap()
     }
 
     #[test]

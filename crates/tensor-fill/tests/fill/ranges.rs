@@ -2,15 +2,12 @@
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tensor_core::{Cpu, Device, ErrorKind, Isa, Result, ViewMut, bf16, f16};
+use tensor_core::{Cpu, Device, ErrorKind, Result, ViewMut, bf16, f16};
 use tensor_fill::{arange, arange_into, full, linspace, linspace_into};
 
-const MAX: f64 = f64::MAX;
+use crate::devices;
 
-fn devices() -> impl Iterator<Item = Device> {
-    let build = |isa, threads| Cpu::builder().max_isa(isa).threads(threads).build().unwrap();
-    Isa::available().flat_map(move |isa| [1, 3].map(|threads| build(isa, threads)))
-}
+const MAX: f64 = f64::MAX;
 
 #[test]
 fn arange_has_the_length_that_numpy_gives() -> Result<()> {

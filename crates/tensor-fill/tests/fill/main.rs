@@ -1,5 +1,7 @@
 //! Fills against a model, on every instruction set and on several thread counts.
 
+mod ranges;
+
 use std::ptr::NonNull;
 
 use rand::rngs::Xoshiro256PlusPlus;

@@ -1,7 +1,8 @@
 //! One product with its types erased: the checks, which are the same on every device, then the call.
 
 use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::{DType, Destination, Device, MAX_RANK, Result, Scratch, bail};
+use tensor_core::op::{Shape, Size, Typed};
+use tensor_core::{DType, Destination, Device, Result, Scratch, bail};
 
 use crate::backend::{BATCH_RANK, Operand, Problem, Write, kernels};
 use crate::cpu::Small;
@@ -42,18 +43,53 @@ impl Options<'_> {
 }
 
 /// The sizes of a product under NumPy's rules.
-pub(crate) struct Shapes {
-    sizes: [usize; 3],
-    batch: [usize; BATCH_RANK],
+pub(crate) struct Shapes<S = usize> {
+    sizes: [S; 3],
+    batch: [S; BATCH_RANK],
     /// Whether the result has an axis for m and one for n: a 1-D operand gives it none.
     has: [bool; 2],
-    result: [usize; MAX_RANK],
-    rank: usize,
+    pub result: Shape<S>,
+}
+
+impl<S: Size> Shapes<S> {
+    /// The shape rule of a product, for eager calls and for graphs.
+    #[inline]
+    pub fn of<T: Typed<Size = S>>(a: T, b: T) -> Result<Shapes<S>> {
+        let (left, right, a, b) = (a.dtype(), b.dtype(), a.shape(), b.shape());
+        let widens = left == DType::F32 && matches!(right, DType::F16 | DType::Bf16);
+        if !(left.is_float() && left == right || widens) {
+            bail!(
+                DType,
+                "matmul: cannot multiply {left} {a:?} by {right} {b:?}: it takes one float type, \
+                 or f32 by f16 or bf16"
+            );
+        }
+        if a.is_empty() || b.is_empty() {
+            bail!(Shape, "matmul: an operand has no axes: {a:?} x {b:?}");
+        }
+        let has = [a.len() > 1, b.len() > 1];
+        let (mut batch, [m, k]) = split(a, [has[0], true], S::from(1));
+        let (other, [inner, n]) = split(b, [true, has[1]], S::from(1));
+        if k != inner {
+            bail!(Shape, "matmul: inner sizes differ: {a:?} x {b:?}");
+        }
+        for (size, other) in batch.iter_mut().zip(other) {
+            if size.is(1) {
+                *size = other;
+            } else if !other.is(1) && other != *size {
+                bail!(Shape, "matmul: batch sizes do not broadcast: {a:?} x {b:?}");
+            }
+        }
+        let batch_axes = &batch[BATCH_RANK - a.len().max(b.len()).saturating_sub(2)..];
+        let (rows, columns) = (has[0].then_some(m), has[1].then_some(n));
+        let result = Shape::join(&[batch_axes, rows.as_slice(), columns.as_slice()])?;
+        Ok(Shapes { sizes: [m, k, n], batch, has, result })
+    }
 }
 
 impl Shapes {
     pub fn result(&self) -> &[usize] {
-        &self.result[..self.rank]
+        &self.result
     }
 }
 
@@ -89,40 +125,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn shapes(&self) -> Result<Shapes> {
-        let (a, b) = (self.a.shape(), self.b.shape());
-        let (left, right) = (self.a.dtype(), self.b.dtype());
-        let widens = left == DType::F32 && matches!(right, DType::F16 | DType::Bf16);
-        if !(left.is_float() && left == right || widens) {
-            bail!(
-                DType,
-                "matmul: cannot multiply {left} {a:?} by {right} {b:?}: it takes one float type, \
-                 or f32 by f16 or bf16"
-            );
-        }
-        if a.is_empty() || b.is_empty() {
-            bail!(Shape, "matmul: an operand has no axes: {a:?} x {b:?}");
-        }
-        let has = [a.len() > 1, b.len() > 1];
-        let (mut batch, [m, k]) = split(a, [has[0], true], 1);
-        let (other, [inner, n]) = split(b, [true, has[1]], 1);
-        if k != inner {
-            bail!(Shape, "matmul: inner sizes differ: {a:?} x {b:?}");
-        }
-        for (size, other) in batch.iter_mut().zip(other) {
-            if *size == 1 {
-                *size = other;
-            } else if other != 1 && other != *size {
-                bail!(Shape, "matmul: batch sizes do not broadcast: {a:?} x {b:?}");
-            }
-        }
-        let mut shapes = Shapes { sizes: [m, k, n], batch, has, result: [0; MAX_RANK], rank: 0 };
-        let batch_axes = &batch[BATCH_RANK - a.len().max(b.len()).saturating_sub(2)..];
-        for size in batch_axes.iter().copied().chain(has[0].then_some(m)).chain(has[1].then_some(n))
-        {
-            shapes.result[shapes.rank] = size;
-            shapes.rank += 1;
-        }
-        Ok(shapes)
+        Shapes::of(self.a, self.b)
     }
 
     /// Checks everything against the destination `c` and the device that will run the product.

@@ -1,12 +1,21 @@
 //! Products with their types erased, for `tensor-graph`.
 
 use tensor_core::Result;
-use tensor_core::backend::{Layout, RawView, Work};
+use tensor_core::backend::{RawView, Work};
+use tensor_core::op::{Shape, Typed};
 
 use crate::Activation;
 use crate::backend::{BlasKernels, Problem, StrideVariation, Variation, kernels};
-use crate::call::{Call, Options, split};
+use crate::call::{Call, Options, Shapes, split};
 use crate::cpu::Small;
+
+/// The shape of the product of `a` and `b`, whose type is that of `a`.
+///
+/// # Errors
+/// Fails if their types or shapes cannot be multiplied.
+pub fn result_shape<T: Typed>(a: T, b: T) -> Result<Shape<T::Size>> {
+    Shapes::of(a, b).map(|shapes| shapes.result)
+}
 
 /// As [`Matmul`](crate::Matmul). The addends and the destination have the type of `a`.
 #[derive(Clone, Copy, Debug)]
@@ -45,11 +54,6 @@ impl<'a> Product<'a> {
     /// The plain product.
     pub fn new(a: RawView<'a>, b: RawView<'a>) -> Self {
         Product { a, b, packing: None, scale: 1.0, bias: None, activation: None, residual: None }
-    }
-
-    /// The packed layout of the result. It looks only at the operands' types and shapes.
-    pub fn result(&self) -> Result<Layout> {
-        self.call(|call| Layout::contiguous(call.shapes()?.result()))
     }
 
     /// The work memory that is enough for [`Product::run`] on these operands, which have their largest

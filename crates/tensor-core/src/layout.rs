@@ -306,17 +306,3 @@ pub fn range_ends(range: impl RangeBounds<usize>) -> (u128, Option<u128>) {
     };
     (start, end)
 }
-
-/// The packed layout of the shape that `a` and `b` broadcast to, by NumPy's rules.
-pub fn broadcast_shapes(op: &str, a: &[usize], b: &[usize]) -> Result<Layout> {
-    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Layout::contiguous(long)?.shape;
-    for (size, &other) in shape[long.len() - short.len()..].iter_mut().zip(short) {
-        if *size == 1 {
-            *size = other;
-        } else if other != 1 && other != *size {
-            bail!(Shape, "{op}: {a:?} and {b:?} do not broadcast together");
-        }
-    }
-    Layout::contiguous(&shape[..long.len()])
-}

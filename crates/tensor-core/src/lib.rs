@@ -45,6 +45,7 @@ mod interop;
 mod iter;
 mod layout;
 mod methods;
+pub mod op;
 mod scratch;
 mod send_ptr;
 mod shared;
@@ -83,7 +84,7 @@ pub mod __private {
     pub use crate::error::{Bytes, formatted};
     pub use crate::expr::{Node, Operator, Tree};
     pub use crate::fork::{Lock, OnceBox, Process};
-    pub use crate::layout::{broadcast_shapes, range_ends};
+    pub use crate::layout::range_ends;
     pub use crate::send_ptr::SendPtr;
     pub use crate::walk::{Run, Runs, Walk};
     pub use crate::work::{Lease, TeamLease};

@@ -21,44 +21,40 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
-mod arena;
+// The floors, from the ground up. Each imports only from those before it.
+mod ir;
+
 mod build;
-mod compile;
-mod constant;
-mod context;
-mod custom;
-mod dim;
-mod frame;
-mod geometry;
-mod graph;
-mod infer;
-mod kernel;
-mod lower;
-mod module;
-mod node;
+
 mod passes;
-mod preconditions;
-mod profile;
-mod program;
-mod run;
-mod sketch;
+
+mod compile;
+
+mod runtime;
+
+mod inspect;
+
 #[cfg(feature = "train")]
 mod train;
 
-pub use build::{Attention, Function, Operand};
-pub use compile::Compiler;
-pub use context::Context;
-pub use custom::{Call, CustomOp};
-pub use dim::{Dim, IntoShape};
-pub use module::Module;
-pub use node::{Type, Value};
+pub use build::{Attention, Call, CustomOp, Function, Operand};
+pub use compile::{Compiler, Program};
+pub use inspect::Profile;
+pub use ir::{Dim, IntoShape, Module, Type, Value};
 pub use passes::Pass;
-pub use profile::Profile;
-pub use program::Program;
-pub use run::Outputs;
+pub use runtime::{Context, Outputs};
 pub use tensor_ops::Pairing;
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]
 pub use train::{
     AdamW, Optimizer, Parameters, Returned, Scope, Sgd, Trainer, Training, TrainingProgram,
 };
+
+/// For authors of ops: how another crate adds one to a graph, with [`Function::apply`].
+///
+/// An op that implements [`tensor_core::op::Op`] is an [`Operation`](op::Operation) already, and needs only
+/// its [`Gradient`](op::Gradient). For an op without `unsafe`, see [`CustomOp`].
+pub mod op {
+    pub use crate::build::{Backprop, Gradient};
+    pub use crate::ir::{Failure, Launch, Operands, Operation};
+}

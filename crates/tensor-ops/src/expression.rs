@@ -2,14 +2,13 @@
 
 use tensor_core::__private::{Node, Operator, Scalar, Tree};
 use tensor_core::backend::RawView;
+use tensor_core::op::{Eager, Input, numbers, same_shape};
 use tensor_core::{
     DType, Destination, Device, Element, ErrorKind, Expr, Operand, Result, Tensor, ViewMut,
 };
 
 use crate::backend::{Formula, Pointwise};
-use crate::eager::{Eager, Input};
-use crate::op::Op;
-use crate::operands::{numbers, same_shape};
+use crate::ops::map::Map;
 
 /// Computes what the arithmetic operators describe, in one pass and with the bits that the ops
 /// would give one by one. It fails where they would.
@@ -67,7 +66,7 @@ fn split(expression: &dyn Tree) -> (Pointwise, [&dyn Tree; 2]) {
 fn evaluate<T: Element>(expression: &dyn Tree, device: Option<&Device>) -> Result<Tensor<T>> {
     let (function, operands) = split(expression);
     let chain = Chain::of(&function, &operands[..function.arity()]);
-    chain.with_call::<T, _>(device, |call| call.allocate_on(device))
+    chain.with_call::<T, _>(device, |call| call.allocate())
 }
 
 /// An eager elementwise op. The first function takes the first operands, and each of the others
@@ -91,37 +90,37 @@ impl<'a> Chain<'a> {
 
     pub(crate) fn write<T: Element, D: Destination>(self, to: D) -> Result<D::Output> {
         let mut temporaries = [const { None }; 3];
-        let mut map = Map::new(T::DTYPE);
-        self.lower::<T>(&mut map, &mut temporaries, Some(to.target().device()))?;
-        map.call(self.name).write(to)
+        let mut builder = Builder::new(T::DTYPE);
+        self.lower::<T>(&mut builder, &mut temporaries, Some(to.target().device()))?;
+        Eager::named(self.name, &Map(&builder.formula), builder.inputs()).write(to)
     }
 
     fn with_call<T: Element, R>(
         self,
         device: Option<&Device>,
-        finish: impl FnOnce(Eager<'_>) -> Result<R>,
+        finish: impl FnOnce(Eager<'_, Map<&Formula>>) -> Result<R>,
     ) -> Result<R> {
         let mut temporaries = [const { None }; 3];
-        let mut map = Map::new(T::DTYPE);
-        self.lower::<T>(&mut map, &mut temporaries, device)?;
-        finish(map.call(self.name))
+        let mut builder = Builder::new(T::DTYPE);
+        self.lower::<T>(&mut builder, &mut temporaries, device)?;
+        finish(Eager::named(self.name, &Map(&builder.formula), builder.inputs()).on(device))
     }
 
-    /// Fills `map`. If that cannot hold the expressions, they are computed first, on `device`.
+    /// Fills `builder`. If that cannot hold the expressions, they are computed first, on `device`.
     fn lower<'m, T: Element>(
         self,
-        map: &mut Map<'m>,
+        builder: &mut Builder<'m>,
         temporaries: &'m mut [Option<Tensor<T>>; 3],
         device: Option<&Device>,
     ) -> Result<()>
     where
         'a: 'm,
     {
-        match map.chain(self.functions, self.operands) {
+        match builder.chain(self.functions, self.operands) {
             Err(error) if error.kind() == ErrorKind::Unsupported => {}
             outcome => return outcome,
         }
-        let device = device.or(Some(map.inputs()[0].raw().device()));
+        let device = device.or(Some(builder.inputs()[0].raw().device()));
         let mut operands = [self.operands[0]; 3];
         for ((&operand, simple), slot) in self.operands.iter().zip(&mut operands).zip(temporaries) {
             *simple = match operand.root() {
@@ -129,8 +128,8 @@ impl<'a> Chain<'a> {
                 _ => operand,
             };
         }
-        *map = Map::new(T::DTYPE);
-        map.chain(self.functions, &operands[..self.operands.len()])
+        *builder = Builder::new(T::DTYPE);
+        builder.chain(self.functions, &operands[..self.operands.len()])
     }
 }
 
@@ -141,7 +140,7 @@ pub(crate) fn assign<T: Element>(
     a: ViewMut<'_, T>,
     b: &dyn Tree,
 ) -> Result<()> {
-    numbers(name, T::DTYPE)?;
+    numbers(T::DTYPE).map_err(|error| error.within(name))?;
     let operands = [&a as &dyn Tree, b];
     let chain = Chain { name, ..Chain::of(&function, &operands) };
     chain.with_call::<T, _>(Some(a.device()), |call| {
@@ -153,8 +152,8 @@ pub(crate) fn assign<T: Element>(
     })
 }
 
-/// A formula with its inputs.
-struct Map<'a> {
+/// A formula that is being built, with the views that are its inputs.
+struct Builder<'a> {
     formula: Formula,
     /// The type of the elements that scalars are combined with.
     dtype: DType,
@@ -163,17 +162,13 @@ struct Map<'a> {
     places: [u8; Formula::MAX_INPUTS],
 }
 
-impl<'a> Map<'a> {
+impl<'a> Builder<'a> {
     fn new(dtype: DType) -> Self {
-        Map { formula: Formula::EMPTY, dtype, inputs: None, places: [0; Formula::MAX_INPUTS] }
+        Builder { formula: Formula::EMPTY, dtype, inputs: None, places: [0; Formula::MAX_INPUTS] }
     }
 
     fn inputs(&self) -> &[Input<'a>] {
         self.inputs.as_ref().map_or(&[], |inputs| &inputs[..self.formula.inputs().len()])
-    }
-
-    fn call(&self, name: &'static str) -> Eager<'_> {
-        Eager::named(name, Op::Map(&self.formula), self.inputs())
     }
 
     fn chain(&mut self, functions: &[Pointwise], operands: &[&'a dyn Tree]) -> Result<()> {
@@ -213,10 +208,9 @@ impl<'a> Map<'a> {
     }
 
     fn term(&mut self, operand: &'a dyn Tree) -> Result<u8> {
-        if let Some(input) = Input::of_tree(operand) {
-            return self.input(input);
-        }
         match operand.root() {
+            // SAFETY: a tree's views are of the tensors that it borrows.
+            Node::View(view) => self.input(unsafe { Input::from_raw(view) }),
             Node::Scalar(Scalar::Float(value)) => self.formula.constant(value, self.dtype),
             Node::Scalar(Scalar::Int(value)) => self.formula.constant(value, self.dtype),
             _ => {

@@ -25,44 +25,72 @@
 //! operand is in another memory space, or if the device has no kernel or is out of memory. Elementwise
 //! arithmetic on bool is an error.
 
-mod args;
-mod attention;
+mod axes;
 pub mod backend;
-mod concat;
-mod cpu;
-#[cfg(feature = "cuda")]
-mod cuda;
-mod eager;
-mod elementwise;
 mod expression;
-mod formula;
-mod gather;
-mod map;
-mod norm;
-mod op;
-mod operands;
-mod reduce;
-mod rotary;
-mod softmax;
+mod parts;
 
-pub use attention::Attention;
-pub use concat::{concat, concat_into};
-#[cfg(feature = "cuda")]
+/// The ops, one to a file. `tensor-graph` puts their structs in its nodes.
 #[doc(hidden)]
-pub use cuda::SOURCES as CUDA_SOURCES;
-pub use elementwise::*;
+pub mod ops {
+    pub mod attention;
+    pub mod concat;
+    pub mod elementwise;
+    pub mod gather;
+    pub mod map;
+    pub mod norm;
+    pub mod reduce;
+    pub mod rotary;
+    pub mod scatter_add;
+    pub mod softmax;
+}
+
+/// The kernels of the CPU. Vector loops take packed elements. Each is chosen once per call, as a function
+/// pointer, by a driver that knows strides and threads but no element type.
+mod cpu {
+    mod attention;
+    mod dispatch;
+    mod function;
+    mod gather;
+    mod line;
+    mod loops;
+    mod map;
+    mod norm;
+    mod reduce;
+    mod rows;
+    mod scatter;
+    mod softmax;
+    mod vectors;
+}
+
+/// The kernels of CUDA devices: for each, a `.cu` file and the Rust that launches it. How work is shared
+/// among threads depends on shapes and strides alone, and no float goes through an atomic, so a result's
+/// bits do not depend on the grid or on timing.
+#[cfg(feature = "cuda")]
+mod cuda {
+    mod attention;
+    mod dispatch;
+    mod gather;
+    mod map;
+    mod normalize;
+    mod reduce;
+    mod rows;
+    mod scatter;
+    mod sources;
+    mod steps;
+}
+
+pub use axes::Axes;
 pub use expression::Eval;
-pub use gather::{gather, gather_into, scatter_add, scatter_add_assign, scatter_add_into};
-pub use norm::{layer_norm, layer_norm_into, rms_norm, rms_norm_into};
-pub use reduce::{
-    Axes, argmax, argmax_into, argmin, argmin_into, max, max_into, mean, mean_into, min, min_into,
+pub use ops::attention::Attention;
+pub use ops::concat::{concat, concat_into};
+pub use ops::elementwise::*;
+pub use ops::gather::{gather, gather_into};
+pub use ops::norm::{layer_norm, layer_norm_into, rms_norm, rms_norm_into};
+pub use ops::reduce::{
+    argmax, argmax_into, argmin, argmin_into, max, max_into, mean, mean_into, min, min_into,
     product, product_into, sum, sum_into,
 };
-pub use rotary::{Pairing, rotary, rotary_into, rotary_tables};
-pub use softmax::{log_softmax, log_softmax_into, softmax, softmax_into};
-
-/// What the sibling crates need. They pin this crate's exact version; it may change in any release.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::op::Op;
-}
+pub use ops::rotary::{Pairing, rotary, rotary_into, rotary_tables};
+pub use ops::scatter_add::{scatter_add, scatter_add_assign, scatter_add_into};
+pub use ops::softmax::{log_softmax, log_softmax_into, softmax, softmax_into};

@@ -3,11 +3,11 @@
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use tensor_core::backend::{Layout, RawView, Work};
+use tensor_core::op::{Call, Op};
 use tensor_core::{
     AnyTensor, AsView, DType, Device, Element, Result, Tensor, View, ViewMut, with_element,
 };
 use tensor_fill::full;
-use tensor_ops::__private::Op;
 
 use crate::compare::{doubles, rounded, to_bits};
 
@@ -319,17 +319,18 @@ impl Placed {
 
 /// Runs `op` as a graph would, in no more work memory than it asks for. An input may be among the
 /// outputs only if the op allows that.
-pub fn run(op: Op<'_>, inputs: &[&Placed], outputs: &[&Placed]) -> Result<()> {
+pub fn run(op: impl Op, inputs: &[&Placed], outputs: &[&Placed]) -> Result<()> {
     let [inputs, outputs] =
         [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|x| x.raw())));
-    let (device, bytes) = (outputs[0].device(), op.work_bytes(&inputs, &outputs)?);
+    let call = Call::new(&op, &inputs);
+    let (device, bytes) = (outputs[0].device(), call.work_bytes(&outputs)?);
     let memory = full(device, [bytes], u8::MAX)?;
     // SAFETY: each `Placed` is written, and has a buffer of its own, of which no view is held. So
     // is the work memory, and the run starts when the check is done with it.
     unsafe {
         let work = Work::lent(device, memory.as_raw().ptr(), bytes);
-        op.check(&inputs, &outputs, work)?;
-        op.run(&inputs, &outputs, work)
+        call.check(&outputs, work)?;
+        call.run(&outputs, work)
     }
 }
 

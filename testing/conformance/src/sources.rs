@@ -11,12 +11,13 @@ const MACHINE: std::ops::Range<usize> = 18..20;
 
 /// Each `.cu` file, with the name of its crate.
 pub fn sources() -> Vec<(&'static str, &'static Source)> {
+    let ops = tensor_ops::backend::Kernel::cuda_sources();
     let crates = [
         ("tensor-cuda", tensor_cuda::__private::SOURCES),
         ("tensor-fill", tensor_fill::CUDA_SOURCES),
         ("tensor-rand", tensor_rand::CUDA_SOURCES),
         ("tensor-blas", tensor_blas::CUDA_SOURCES),
-        ("tensor-ops", tensor_ops::CUDA_SOURCES),
+        ("tensor-ops", &ops),
     ];
     crates.iter().flat_map(|&(name, all)| all.iter().map(move |&source| (name, source))).collect()
 }

@@ -5,7 +5,7 @@ use tensor_blas::backend::{BlasKernels, Operand, Problem, Variation};
 use tensor_core::backend::{Kernels, Layout, Lease, RawView, Work};
 use tensor_core::{Cpu, DType, Device, Result};
 use tensor_fill::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
-use tensor_ops::backend::{Call, FIND_BYTES, Fault, Formula, OpKernels};
+use tensor_ops::backend::{FIND_BYTES, Fault, Kernel, OpKernels};
 use tensor_rand::backend::{RandKernels, RandomArgs};
 
 use crate::memory::Memory;
@@ -90,34 +90,22 @@ impl Relay {
             Ok((lease, Work::lent(&self.work, ptr, bytes)))
         }
     }
-
-    /// The views at the host's addresses, kept in `room`.
-    fn all_local<'a, 'r>(
-        &'a self,
-        views: &[RawView<'a>],
-        room: &'r mut [RawView<'a>],
-    ) -> &'r [RawView<'a>] {
-        room.iter_mut().zip(views).for_each(|(local, &view)| *local = self.local(view));
-        &room[..views.len()]
-    }
 }
 
 // SAFETY: as for `FillKernels`.
 unsafe impl OpKernels for Relay {
-    fn work_bytes(&self, call: &Call<'_>) -> Result<usize> {
-        OpKernels::work_bytes(self.memory.cpu(), call)
+    fn work_bytes(&self, kernel: &Kernel<'_>) -> Result<usize> {
+        OpKernels::work_bytes(self.memory.cpu(), kernel)
     }
 
-    unsafe fn run(&self, call: &Call<'_>, work: Work<'_>) -> Result<()> {
-        assert!(call.outputs.iter().all(|out| !out.layout().is_empty()), "empty: {call:?}");
-        let (_lease, work) = self.local_work(work, self.work_bytes(call)?)?;
-        let mut inputs = [call.outputs[0]; Formula::MAX_INPUTS];
-        let mut outputs = [call.outputs[0]; Formula::MAX_OUTPUTS];
-        let mut local = *call;
-        local.inputs = self.all_local(call.inputs, &mut inputs);
-        local.outputs = self.all_local(call.outputs, &mut outputs);
-        // SAFETY: the same contract, at the host's addresses.
-        unsafe { self.launch(local.outputs[0], |cpu| OpKernels::run(cpu, &local, work)) }
+    unsafe fn run(&self, kernel: &Kernel<'_>, work: Work<'_>) -> Result<()> {
+        assert!(!kernel.output().layout().is_empty(), "empty: {kernel:?}");
+        let (_lease, work) = self.local_work(work, self.work_bytes(kernel)?)?;
+        kernel.with_views(
+            |view| self.local(view),
+            // SAFETY: these are the same elements, at the host's addresses.
+            |local| unsafe { self.launch(local.output(), |cpu| OpKernels::run(cpu, local, work)) },
+        )
     }
 
     unsafe fn find(&self, x: RawView<'_>, fault: Fault, work: Work<'_>) -> Result<Option<i64>> {

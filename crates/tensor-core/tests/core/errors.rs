@@ -1,7 +1,7 @@
 //! Bad arguments are errors that give the numbers.
 
-use tensor_core::__private::broadcast_shapes;
 use tensor_core::ErrorKind::{DType, InvalidArgument, OutOfBounds, Shape};
+use tensor_core::op;
 use tensor_core::{AnyTensor, Cpu, Result, Tensor, Uninit, View, ViewMut};
 
 use crate::{cpu, fails};
@@ -74,10 +74,10 @@ fn a_rearrangement_that_does_not_fit_gives_both_shapes() {
 
 #[test]
 fn two_shapes_broadcast_as_in_numpy_or_are_both_named() -> Result<()> {
-    assert_eq!(broadcast_shapes("add", &[4, 1], &[2, 1, 3])?.shape(), [2, 4, 3]);
-    assert_eq!(broadcast_shapes("add", &[1, 0], &[0, 1])?.shape(), [0, 0]);
-    let message = "add: [2, 3] and [2] do not broadcast together";
-    fails(broadcast_shapes("add", &[2, 3], &[2]), Shape, message);
+    assert_eq!(*op::Shape::<usize>::broadcast(&[4, 1], &[2, 1, 3])?, [2, 4, 3]);
+    assert_eq!(*op::Shape::<usize>::broadcast(&[1, 0], &[0, 1])?, [0, 0]);
+    let message = "[2, 3] and [2] do not broadcast together";
+    fails(op::Shape::<usize>::broadcast(&[2, 3], &[2]), Shape, message);
     Ok(())
 }
 

@@ -1,134 +1,117 @@
 //! Fusing elementwise ops into formulas.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use tensor_core::__private::Scalar;
 use tensor_core::Result;
-use tensor_ops::backend::{Formula, Pointwise};
+use tensor_ops::backend::Formula;
+use tensor_ops::ops::map::Map;
 
-use crate::graph::Graph;
-use crate::node::{Kind, Node};
+use crate::ir::{Edge, Failure, Graph, Kind};
 
-/// Nodes of one shape that become one, in the place of the last.
+/// Elementwise nodes of one shape that become one node, in the place of the last.
 #[derive(Clone, Default)]
 struct Chain {
-    /// The last first.
-    members: Vec<usize>,
+    /// Its nodes, from the last to the first.
+    members: Vec<Edge>,
     /// What they read that is not among them, literals too.
-    operands: Vec<usize>,
+    operands: Vec<Edge>,
     /// The last member, and any that is a root. No other is used outside the chain.
-    outputs: Vec<usize>,
+    outputs: Vec<Edge>,
 }
 
 pub(crate) fn run(graph: &mut Graph) -> Result<()> {
-    let mut fused = HashMap::new();
+    let mut moved = HashMap::new();
     for chain in chains(graph) {
-        if chain.members.len() > 1 || chain.operands.iter().any(|&x| literal(graph, x).is_some()) {
-            let (formula, inputs) = formula(graph, &chain)?;
-            let last = &mut graph.nodes[chain.outputs[0]];
-            (last.kind, last.inputs) = (Kind::Fused(Arc::new(formula)), inputs);
-            fused.insert(chain.outputs[0], chain.outputs);
+        let has_literal = chain.operands.iter().any(|&x| graph.source(x).literal().is_some());
+        if chain.members.len() > 1 || has_literal {
+            let (formula, inputs) = chain.formula(graph)?;
+            let results = chain.outputs.iter().map(|&output| graph.ty(output).clone()).collect();
+            let index = chain.outputs[0].node;
+            let last = &mut graph.nodes[index];
+            (last.kind, last.inputs, last.results) = (Kind::of(Map(formula)), inputs, results);
+            moved.extend(chain.outputs.into_iter().zip(last.edges(index)));
         }
     }
-    // Only roots refer to the other outputs, so those are free to move to after their chain.
-    let (old_roots, mut moved) = (Vec::from_iter(graph.roots()), HashMap::new());
-    let others: HashMap<usize, Node> =
-        fused.values().flat_map(|x| &x[1..]).map(|&x| (x, graph.nodes[x].clone())).collect();
-    graph.rebuild(|graph, index, node| {
-        let place = graph.push(node);
-        for (number, other) in fused.get(&index).into_iter().flatten().enumerate().skip(1) {
-            moved.insert(*other, graph.push(others[other].follower(Kind::Extra(number), place)));
-        }
-        place
-    });
-    graph
-        .roots_mut()
-        .zip(old_roots)
-        .for_each(|(root, old)| *root = *moved.get(&old).unwrap_or(root));
+    // Only roots refer to a chain's earlier outputs, so no node comes to read a later one.
+    graph.roots_mut().for_each(|root| *root = *moved.get(root).unwrap_or(root));
     graph.prune();
     Ok(())
 }
 
-fn literal(graph: &Graph, node: usize) -> Option<Scalar> {
-    if let Kind::Literal(value) = graph.nodes[node].kind { Some(value) } else { None }
+/// Who reads a value.
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    None,
+    /// Only members of the chain with this number.
+    Chain(usize),
+    Various,
 }
 
-/// Going backwards, a node joins the chain that has all its readers.
+/// Going backwards, a node joins the chain that has all its readers, or else starts one.
 fn chains(graph: &Graph) -> Vec<Chain> {
-    #[derive(Clone, Copy, PartialEq)]
-    enum Readers {
-        None,
-        Chain(usize),
-        Various,
-    }
-    let mut is_root = vec![false; graph.nodes.len()];
+    let mut is_root = graph.per_edge(false);
     graph.roots().for_each(|root| is_root[root] = true);
-    let (mut chains, mut readers) = (Vec::<Chain>::new(), vec![Readers::None; graph.nodes.len()]);
+    let (mut chains, mut readers) = (Vec::<Chain>::new(), graph.per_edge(Readers::None));
     for (index, node) in graph.nodes.iter().enumerate().rev() {
+        let (edge, mut mine) = (Edge::first(index), Readers::Various);
         // An integer divisor is checked before the kernel runs, so it must be in memory.
-        let fusable = matches!(node.kind, Kind::Pointwise(f) if f != Pointwise::Div || node.ty.dtype.is_float());
-        let with = |chain: &Chain| chain.with(graph, index, is_root[index]);
-        let joined = match readers[index] {
-            _ if !fusable => None,
-            Readers::Chain(number) => with(&chains[number]).map(|longer| {
-                chains[number] = longer;
-                number
-            }),
-            _ => None,
-        };
-        let started = || {
-            chains.push(with(&Chain::default()).filter(|_| fusable)?);
-            Some(chains.len() - 1)
-        };
-        let mine = joined.or_else(started).map_or(Readers::Various, Readers::Chain);
+        if node.pointwise().is_some() && graph.failure(node) == Failure::Never {
+            if let Readers::Chain(number) = readers[edge]
+                && let Some(longer) = chains[number].with(graph, edge, is_root[edge])
+            {
+                (chains[number], mine) = (longer, Readers::Chain(number));
+            } else if let Some(started) = Chain::default().with(graph, edge, is_root[edge]) {
+                mine = Readers::Chain(chains.len());
+                chains.push(started);
+            }
+        }
         for &input in &node.inputs {
-            readers[input] = if [Readers::None, mine].contains(&readers[input]) {
-                mine
-            } else {
-                Readers::Various
-            };
+            let is_mine = [Readers::None, mine].contains(&readers[input]);
+            readers[input] = if is_mine { mine } else { Readers::Various };
         }
     }
     chains
 }
 
 impl Chain {
-    /// The chain with this node too, if a formula can hold that.
-    fn with(&self, graph: &Graph, index: usize, is_root: bool) -> Option<Chain> {
-        let (node, mut longer) = (&graph.nodes[index], self.clone());
-        longer.members.push(index);
-        longer.outputs.extend((is_root || self.members.is_empty()).then_some(index));
-        longer.operands.extend(&node.inputs);
-        longer.operands.retain(|&operand| operand != index);
+    /// The chain with the node of `edge` too, if a formula can hold that.
+    fn with(&self, graph: &Graph, edge: Edge, is_root: bool) -> Option<Chain> {
+        let mut longer = self.clone();
+        longer.members.push(edge);
+        longer.outputs.extend((is_root || self.members.is_empty()).then_some(edge));
+        longer.operands.extend(&graph.source(edge).inputs);
+        longer.operands.retain(|&operand| operand != edge);
         longer.operands.sort_unstable();
         longer.operands.dedup();
-        let inputs = longer.operands.iter().filter(|&&x| literal(graph, x).is_none()).count();
-        let fits = node.ty.shape == graph.nodes[longer.members[0]].ty.shape
+        let inputs =
+            longer.operands.iter().filter(|&&x| graph.source(x).literal().is_none()).count();
+        let fits = graph.ty(edge).shape == graph.ty(longer.members[0]).shape
             && (1..=Formula::MAX_INPUTS).contains(&inputs)
             && longer.members.len() + longer.operands.len() <= Formula::MAX_TERMS
             && longer.outputs.len() <= Formula::MAX_OUTPUTS;
         fits.then_some(longer)
     }
-}
 
-fn formula(graph: &Graph, chain: &Chain) -> Result<(Formula, Vec<usize>)> {
-    let (mut formula, mut inputs, mut places) = (Formula::EMPTY, Vec::new(), HashMap::new());
-    for &operand in &chain.operands {
-        let dtype = graph.nodes[operand].ty.dtype;
-        let place = match literal(graph, operand) {
-            Some(Scalar::Float(value)) => formula.constant(value, dtype),
-            Some(Scalar::Int(value)) => formula.constant(value, dtype),
-            None => formula.input(dtype).inspect(|_| inputs.push(operand)),
-        };
-        places.insert(operand, place?);
-    }
-    for &member in chain.members.iter().rev() {
-        if let Node { kind: Kind::Pointwise(function), inputs, .. } = &graph.nodes[member] {
-            let operands = Vec::from_iter(inputs.iter().map(|input| places[input]));
-            places.insert(member, formula.apply(*function, &operands)?);
+    /// The chain as a formula, with the edges that are its inputs.
+    fn formula(&self, graph: &Graph) -> Result<(Formula, Vec<Edge>)> {
+        let (mut formula, mut inputs, mut terms) = (Formula::EMPTY, Vec::new(), HashMap::new());
+        for &operand in &self.operands {
+            let dtype = graph.ty(operand).dtype;
+            let term = match graph.source(operand).literal() {
+                Some(Scalar::Float(value)) => formula.constant(value, dtype),
+                Some(Scalar::Int(value)) => formula.constant(value, dtype),
+                None => formula.input(dtype).inspect(|_| inputs.push(operand)),
+            };
+            terms.insert(operand, term?);
         }
+        for &member in self.members.iter().rev() {
+            let node = graph.source(member);
+            let function = node.pointwise().expect("only single functions join a chain");
+            let operands = Vec::from_iter(node.inputs.iter().map(|input| terms[input]));
+            terms.insert(member, formula.apply(function, &operands)?);
+        }
+        self.outputs.iter().try_for_each(|output| formula.output(terms[output]))?;
+        Ok((formula, inputs))
     }
-    chain.outputs.iter().try_for_each(|output| formula.output(places[output]))?;
-    Ok((formula, inputs))
 }

@@ -1,145 +1,204 @@
 //! Computing now what depends on constants alone.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensor_core::__private::Scalar;
-use tensor_core::backend::{RawView, Work};
+use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::{AnyTensor, Destination, Device, Result, Scratch, Uninit, with_element};
 
-use crate::constant::{Constant, Store};
-use crate::dim::Sizes;
-use crate::geometry::Geometry;
-use crate::graph::Graph;
-use crate::kernel::{self, Operands};
-use crate::node::{Kind, Node};
+use crate::ir::{
+    AnyOp, Constant, Edge, Geometry, Graph, Kind, Launch, Materialize, Node, Operands, PerEdge,
+    Sizes, Store, Stream, Type, View, raw_view,
+};
 
 /// A result this small is folded even if its operands are smaller.
 const SMALL: usize = 4096;
+/// What a node becomes once nothing reads it, until it is pruned. It holds no constant.
+const RELEASED: Kind = Kind::View(View::Same);
 
 /// A constant, or a view of one.
-type Known = (Arc<Constant>, Geometry);
+#[derive(Clone, Debug)]
+struct Known {
+    constant: Arc<Constant>,
+    geometry: Geometry,
+}
 
-pub(crate) fn run(graph: &mut Graph, store: &Store) -> Result<()> {
-    let (mut uses, mut known) = (graph.uses(), vec![None::<Known>; graph.nodes.len()]);
-    for index in 0..graph.nodes.len() {
-        let node = &graph.nodes[index];
-        if node.ty.fixed_shape().is_none() {
-            continue;
-        }
-        let packed = Geometry::packed(&node.ty.shape);
-        let folded =
-            match (&node.kind, node.inputs.first().and_then(|&first| known[first].as_ref())) {
-                (Kind::Constant(constant), _) => {
-                    known[index] = Some((constant.clone(), packed));
-                    continue;
-                }
-                (Kind::View(view), Some((constant, whole))) => match whole
-                    .view(view, &node.ty.shape)
-                {
-                    Some(part) => {
-                        let is_fixed = part.dims().all(|dim| dim.signed().is_some());
-                        known[index] = is_fixed.then(|| (constant.clone(), part));
-                        continue;
-                    }
-                    // It is a copy in the old shape, under the new one.
-                    None => {
-                        compute(graph, &known, store, &Node { kind: Kind::Copy, ..node.clone() })
-                    }
-                },
-                (Kind::View(_), None) => continue,
-                (Kind::WriteSlice(slice), _) if slice.first.signed().is_none() => continue,
-                _ => compute(graph, &known, store, node),
-            };
-        let Some(constant) = folded
-            .map_err(|error| node.explain(&error, format_args!("compile: {}", node.title())))?
-        else {
-            continue;
-        };
-        known[index] = Some((constant.clone(), packed));
-        graph.nodes[index].kind = Kind::Constant(constant);
-        // Operands are let go at once, so that a consumed module is never held twice over.
-        let mut released = std::mem::take(&mut graph.nodes[index].inputs);
-        while let Some(input) = released.pop() {
-            uses[input] -= 1;
-            if uses[input] == 0 {
-                (known[input], graph.nodes[input].kind) = (None, Kind::Copy);
-                released.append(&mut graph.nodes[input].inputs);
+/// Folds the functions of one module.
+pub(crate) struct Folder<'a> {
+    store: &'a Store,
+    /// For each op that has been folded, the stamp of the first node that had it. Off the host, results are
+    /// not compared: those of equal ops on equal operands count as equal.
+    stamps: HashMap<AnyOp, u64>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(store: &'a Store) -> Folder<'a> {
+        Folder { store, stamps: HashMap::new() }
+    }
+
+    pub fn run(&mut self, graph: &mut Graph) -> Result<()> {
+        let (mut uses, mut known) = (graph.uses(), graph.per_edge(None));
+        let mut is_folded = vec![false; graph.nodes.len()];
+        for (index, is_folded) in is_folded.iter_mut().enumerate() {
+            let node = &graph.nodes[index];
+            if node.symbols().next().is_some() {
+                continue;
+            }
+            if let Some(view) = known_view(node, &known) {
+                known[Edge::first(index)] = Some(view);
+                continue;
+            }
+            let results = self
+                .compute(graph, &known, node)
+                .map_err(|error| node.explain(&error, format_args!("compile: {}", node.title())))?;
+            if let Some(results) = results {
+                node.edges(index)
+                    .zip(results)
+                    .for_each(|(edge, result)| known[edge] = Some(result));
+                *is_folded = true;
+                release_inputs(graph, index, &mut uses, &mut known);
             }
         }
+        graph.rebuild(|graph, index, node| {
+            if !is_folded[index] {
+                return graph.push(node);
+            }
+            let constant = |edge: Edge| {
+                let kind =
+                    known[edge].take().map_or(RELEASED, |known| Kind::Constant(known.constant));
+                graph.push(node.stand_in(edge.result, kind))[0]
+            };
+            node.edges(index).map(constant).collect()
+        });
+        graph.prune();
+        Ok(())
     }
-    graph.prune();
-    Ok(())
-}
 
-/// The node's value, if its operands are known and in one memory space, and it is not too big.
-fn compute(
-    graph: &Graph,
-    known: &[Option<Known>],
-    store: &Store,
-    node: &Node,
-) -> Result<Option<Arc<Constant>>> {
-    let is_literal = |input: usize| matches!(graph.nodes[input].kind, Kind::Literal(_));
-    let constants = || node.inputs.iter().filter_map(|&input| Some(&known[input].as_ref()?.0));
-    let device = constants().next().map_or_else(Device::cpu, |first| first.device().clone());
-    if node.inputs.is_empty()
-        || !node.inputs.iter().all(|&input| known[input].is_some() || is_literal(input))
-        || !constants().all(|constant| constant.device().shares_memory_with(&device))
-        || node.ty.bytes()? > SMALL.max(constants().map(|constant| constant.bytes()).sum())
-    {
-        return Ok(None);
-    }
-    let operand = |&input: &usize| match &known[input] {
-        Some(operand) => Ok(operand.clone()),
-        None => Ok((evaluate(&graph.nodes[input], &[], &device, store)?, Geometry::packed(&[]))),
-    };
-    let operands = node.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
-    evaluate(node, &operands, &device, store).map(Some)
-}
-
-fn evaluate(
-    node: &Node,
-    operands: &[Known],
-    device: &Device,
-    store: &Store,
-) -> Result<Arc<Constant>> {
-    let sizes = Sizes::default();
-    let locate =
-        |(constant, geometry): &Known| geometry.locate(&sizes, constant.parts().0.layout().len());
-    let places = operands.iter().map(locate).collect::<Result<Vec<_>>>()?;
-    let inputs = Vec::from_iter(operands.iter().zip(&places).map(|((constant, _), place)| {
-        let all = constant.parts().0;
-        kernel::view(all.ptr(), all.dtype(), place, device)
-    }));
-    let write = |out: RawView<'_>| {
-        let copied = inputs.first().filter(|_| matches!(node.kind, Kind::Copy));
-        let reshaped = copied.map(|x| out.layout().reshape(x.shape())).transpose()?;
-        let outputs = [reshaped.as_ref().map_or(out, |layout| out.with_layout(layout))];
-        let operands = Operands { inputs: &inputs, outputs: &outputs, packing: None };
-        let mut scratch = Scratch::new(device, kernel::work_bytes(node, operands, &[])?)?;
-        // SAFETY: the scratch is new. The inputs are constants, and the output is apart from them.
-        unsafe {
-            kernel::run(
-                node,
-                operands,
-                Work::lent(device, scratch.as_mut_ptr(), scratch.bytes()),
-                &sizes,
-            )
+    /// The node's results, if its operands are known and in one memory space, and they are not too big.
+    fn compute(
+        &mut self,
+        graph: &Graph,
+        known: &PerEdge<Option<Known>>,
+        node: &Node,
+    ) -> Result<Option<Vec<Known>>> {
+        let is_given =
+            |&input: &Edge| known[input].is_some() || graph.source(input).literal().is_some();
+        let constants = || node.inputs.iter().filter_map(|&x| Some(&known[x].as_ref()?.constant));
+        let device = constants().next().map_or_else(Device::cpu, |first| first.device().clone());
+        let bytes = node.results.iter().map(Type::bytes).sum::<Result<usize>>()?;
+        if node.inputs.is_empty()
+            || node.is_view() && known[node.inputs[0]].is_none()
+            || !node.inputs.iter().all(is_given)
+            || !constants().all(|constant| constant.device().shares_memory_with(&device))
+            || bytes > SMALL.max(constants().map(|constant| constant.bytes()).sum())
+        {
+            return Ok(None);
         }
-    };
-    let layout = node.ty.largest()?;
-    // SAFETY: a kernel that succeeds has written its output.
-    let tensor: AnyTensor = with_element!(node.ty.dtype, T => unsafe {
-        Uninit::<T>::new(device, layout.shape())?.write_with(write)?.into()
-    });
-    Ok(store.adopt_as(tensor, || recipe(node, operands)))
+        let operand = |&input: &Edge| match &known[input] {
+            Some(operand) => Ok(operand.clone()),
+            None => Ok(self.evaluate(graph.source(input), &[], &device)?.remove(0)),
+        };
+        let operands = node.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
+        self.evaluate(node, &operands, &device).map(Some)
+    }
+
+    /// Runs the node on `device`. A view comes here only as a reshape that needs a copy.
+    fn evaluate(&mut self, node: &Node, operands: &[Known], device: &Device) -> Result<Vec<Known>> {
+        let op = node.op().cloned().unwrap_or_else(|| AnyOp::new(Materialize));
+        let locate =
+            |x: &Known| x.geometry.locate(&Sizes::default(), x.constant.raw().layout().len());
+        let places = operands.iter().map(locate).collect::<Result<Vec<_>>>()?;
+        let inputs = Vec::from_iter(operands.iter().zip(&places).map(|(operand, place)| {
+            raw_view(operand.constant.raw().ptr(), operand.constant.raw().dtype(), place, device)
+        }));
+        // A reshape is a copy in the old shape.
+        let old = node.is_view().then(|| Layout::contiguous(inputs[0].shape())).transpose()?;
+        // SAFETY: the inputs are constants and the outputs are new, all of the node's types. An op that
+        // succeeds has written its outputs.
+        let tensors = unsafe {
+            write_new(&node.results, device, &[], &mut |outputs| match &old {
+                Some(old) => run(&op, &inputs, &[outputs[0].with_layout(old)]),
+                None => run(&op, &inputs, outputs),
+            })
+        }?;
+        let stamp = *self.stamps.entry(op).or_insert(node.origin.stamp);
+        let keep = |(result, (tensor, ty)): (usize, (AnyTensor, &Type))| Known {
+            constant: self.store.adopt_as(tensor, || format!("{stamp} {result} {operands:?}")),
+            geometry: Geometry::packed(&ty.shape),
+        };
+        Ok(tensors.into_iter().zip(&node.results).enumerate().map(keep).collect())
+    }
 }
 
-/// Text that is the same for two results only if their elements are. Every size here is a number, so the
-/// settings print exactly, but for a NaN's bits and for what a custom op holds.
-fn recipe(node: &Node, operands: &[Known]) -> String {
-    match &node.kind {
-        Kind::Literal(Scalar::Float(value)) => format!("bits {}", value.to_bits()),
-        Kind::Custom(_) => format!("custom {} {operands:?}", node.origin.stamp),
-        kind => format!("{kind:?} {operands:?}"),
+/// The node's value, if it is a constant or a view of one that needs no copy.
+fn known_view(node: &Node, known: &PerEdge<Option<Known>>) -> Option<Known> {
+    let shape = &node.ty().shape;
+    let (constant, geometry) = match &node.kind {
+        Kind::Constant(constant) => (constant, Geometry::packed(shape)),
+        Kind::View(view) => {
+            let whole = known[node.inputs[0]].as_ref()?;
+            (&whole.constant, whole.geometry.view(view, shape)?)
+        }
+        _ => return None,
+    };
+    Some(Known { constant: constant.clone(), geometry })
+}
+
+/// Lets go of each constant that only node `index` still needed, so that a consumed module is never held
+/// twice over.
+fn release_inputs(
+    graph: &mut Graph,
+    index: usize,
+    uses: &mut PerEdge<usize>,
+    known: &mut PerEdge<Option<Known>>,
+) {
+    let mut released = std::mem::take(&mut graph.nodes[index].inputs);
+    while let Some(input) = released.pop() {
+        uses[input] -= 1;
+        if uses[input] == 0 {
+            let node = &mut graph.nodes[input.node];
+            (known[input], node.kind) = (None, RELEASED);
+            released.append(&mut node.inputs);
+        }
+    }
+}
+
+/// Allocates a tensor of each type, and has `write` write all of them, after the `earlier` ones.
+///
+/// # Safety
+/// If `write` returns `Ok`, it has written every element of every view that it was given.
+unsafe fn write_new(
+    types: &[Type],
+    device: &Device,
+    earlier: &[RawView<'_>],
+    write: &mut dyn FnMut(&[RawView<'_>]) -> Result<()>,
+) -> Result<Vec<AnyTensor>> {
+    let Some((ty, rest)) = types.split_first() else { return write(earlier).map(|()| Vec::new()) };
+    let (layout, mut tensors) = (ty.largest()?, Vec::new());
+    // SAFETY: the innermost call hands `out` to `write`, and succeeds only if that does.
+    let first = with_element!(ty.dtype, T => unsafe {
+        let inner = |out: RawView<'_>| {
+            write_new(rest, device, &[earlier, &[out]].concat(), write).map(|later| tensors = later)
+        };
+        Uninit::<T>::new(device, layout.shape())?.write_with(inner)?.into()
+    });
+    tensors.insert(0, first);
+    Ok(tensors)
+}
+
+/// Checks and runs an op that has no symbols, in work memory of its own.
+///
+/// # Safety
+/// The views have the types of the op's node. The inputs are written, and the outputs are exclusive.
+unsafe fn run(op: &AnyOp, inputs: &[RawView<'_>], outputs: &[RawView<'_>]) -> Result<()> {
+    let (device, sizes) = (outputs[0].device(), &Sizes::default());
+    let bytes = op.work_bytes(&Operands { inputs, outputs, packing: None, varying: &[] })?;
+    let mut scratch = Scratch::new(device, bytes)?;
+    // SAFETY: the scratch is new, and outlives the launch. `run` comes only after `check` has passed.
+    unsafe {
+        let work = Work::lent(device, scratch.as_mut_ptr(), scratch.bytes());
+        let launch =
+            Launch { inputs, outputs, work, packing: None, sizes, stream: Stream::default() };
+        op.check(&launch).and_then(|()| op.run(&launch))
     }
 }

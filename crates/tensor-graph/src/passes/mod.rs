@@ -1,12 +1,14 @@
-//! The optimisations, one to a file. None depends on the device.
+//! The optimisations, one to a file, and the analyses that they share. None depends on the device.
 
+pub(crate) mod aliasing;
 pub(crate) mod chains;
 pub(crate) mod common;
 pub(crate) mod dead;
 pub(crate) mod epilogues;
 pub(crate) mod fold;
-pub(crate) mod in_place;
+pub(crate) mod liveness;
 pub(crate) mod pack;
+pub(crate) mod preconditions;
 pub(crate) mod recompute;
 pub(crate) mod views;
 

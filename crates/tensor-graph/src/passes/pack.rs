@@ -4,32 +4,30 @@ use std::sync::Arc;
 
 use tensor_core::{Device, Result};
 
-use crate::constant::{Constant, Store};
-use crate::dim::Sizes;
-use crate::geometry::{Geometry, Located};
-use crate::node::{Kind, Node};
+use crate::ir::{Constant, Geometry, Located, Sizes, Store};
 
 /// A constant that a program needs, and the matrix within it if that is to be packed.
-pub(crate) struct Wanted {
-    pub source: Arc<Constant>,
+pub(crate) struct ConstantForm {
+    source: Arc<Constant>,
     matrix: Option<Located>,
 }
 
-impl Wanted {
-    /// The form in which `reader` takes a view of `source` as this input.
-    pub fn new(source: &Arc<Constant>, view: &Geometry, reader: Option<(&Node, usize)>) -> Wanted {
-        let packs = matches!(reader, Some((Node { kind: Kind::Matmul(_), .. }, 1)))
-            && view.shape.len() == 2
-            && view.dims().all(|dim| dim.signed().is_some());
-        let room = source.parts().0.layout().len();
+impl ConstantForm {
+    /// A view of `source` as packed weights, or else the plain constant if that view cannot be packed.
+    pub fn packed(source: &Arc<Constant>, view: &Geometry) -> ConstantForm {
+        let packs = view.shape.len() == 2 && view.dims().all(|dim| dim.signed().is_some());
+        let room = source.raw().layout().len();
         // A view that is out of bounds is left for the run to refuse.
         let matrix = packs.then(|| view.locate(&Sizes::default(), room).ok()).flatten();
         // Packing would spell a broadcast out.
-        Wanted { source: source.clone(), matrix: matrix.filter(|(layout, _)| layout.len() <= room) }
+        ConstantForm {
+            source: source.clone(),
+            matrix: matrix.filter(|matrix| matrix.layout.len() <= room),
+        }
     }
 
-    pub fn plain(source: &Arc<Constant>) -> Wanted {
-        Wanted { source: source.clone(), matrix: None }
+    pub fn plain(source: &Arc<Constant>) -> ConstantForm {
+        ConstantForm { source: source.clone(), matrix: None }
     }
 
     pub fn is_packed(&self) -> bool {

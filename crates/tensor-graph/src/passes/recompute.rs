@@ -5,59 +5,58 @@
 
 use std::collections::HashMap;
 
-use tensor_ops::__private::Op;
+use tensor_ops::ops::norm::Norm;
 
-use crate::graph::Graph;
-use crate::node::{Kind, Node};
+use super::liveness::Liveness;
+use crate::ir::{Edge, Graph, Node};
 
-/// The least result that is worth it, and the least number of nodes between two uses.
+/// The least result that is worth computing again.
 const BYTES: usize = 64 << 10;
+/// The least number of nodes between two uses for which it is.
 const DISTANCE: usize = 32;
 
 pub(crate) fn run(graph: &mut Graph) {
-    let (count, bases) = (graph.nodes.len(), graph.bases());
-    let (mut readers, mut last_use) = (vec![Vec::new(); count], vec![0; count]);
-    for (index, node) in graph.nodes.iter().enumerate() {
-        for &input in &node.inputs {
-            readers[input].push(index);
-            last_use[bases[input]] = index;
-        }
-    }
-    let mut is_root = vec![false; count];
-    graph.roots().for_each(|root| is_root[bases[root]] = true);
-
-    // The nodes to compute again before each node.
-    let mut again: HashMap<usize, Vec<usize>> = HashMap::new();
-    for (index, node) in graph.nodes.iter().enumerate() {
-        let is_cheap = matches!(node.kind, Kind::Pointwise(_) | Kind::Op(Op::Norm { .. }));
-        if !is_cheap || is_root[index] || node.ty.bytes().is_ok_and(|bytes| bytes < BYTES) {
-            continue;
-        }
-        for pair in readers[index].windows(2).filter(|pair| pair[1] - pair[0] >= DISTANCE) {
-            let lasts = |&input: &usize| {
-                let base = &graph.nodes[bases[input]];
-                base.is_leaf()
-                    || base.ty.shape.is_empty()
-                    || last_use[bases[input]] + DISTANCE >= pair[1]
-            };
-            if node.inputs.iter().all(lasts) {
-                again.entry(pair[1]).or_default().push(index);
-            }
-        }
-    }
-
-    // For each node, where it first went, and for each of those places, its latest copy.
-    let (mut places, mut latest) = (Vec::<usize>::with_capacity(count), HashMap::new());
-    let current = |mut node: Node, latest: &HashMap<usize, usize>| {
+    let again = plan(graph);
+    // Where each old node first went, and the latest copy of the result that is there.
+    let (mut places, mut latest) = (Vec::new(), HashMap::new());
+    let current = |mut node: Node, latest: &HashMap<Edge, Edge>| {
         node.inputs.iter_mut().for_each(|input| *input = *latest.get(input).unwrap_or(input));
         node
     };
     graph.rebuild(|graph, index, node| {
-        for first in again.get(&index).into_iter().flatten().map(|&old| places[old]) {
-            let copy = graph.push(current(graph.nodes[first].clone(), &latest));
-            latest.insert(first, copy);
+        for first in again.get(&index).into_iter().flatten().map(|&old| Edge::first(places[old])) {
+            let copy = graph.push(current(graph.source(first).clone(), &latest));
+            latest.insert(first, copy[0]);
         }
-        places.push(graph.push(current(node, &latest)));
-        places[index]
+        places.push(graph.nodes.len());
+        graph.push(current(node, &latest))
     });
+}
+
+/// The nodes to compute again before each node.
+fn plan(graph: &Graph) -> HashMap<usize, Vec<usize>> {
+    let (liveness, mut readers) = (Liveness::of(graph), vec![Vec::new(); graph.nodes.len()]);
+    for (index, node) in graph.nodes.iter().enumerate() {
+        node.inputs.iter().for_each(|input| readers[input.node].push(index));
+    }
+    let mut again: HashMap<usize, Vec<usize>> = HashMap::new();
+    for (index, node) in graph.nodes.iter().enumerate() {
+        let is_cheap = node.pointwise().is_some() || node.op_as::<Norm>().is_some();
+        let is_kept = liveness.last_use(Edge::first(index)) == Liveness::END;
+        if !is_cheap || is_kept || node.ty().bytes().is_ok_and(|bytes| bytes < BYTES) {
+            continue;
+        }
+        for &[before, reader] in readers[index].array_windows() {
+            let lasts = |&input: &Edge| {
+                let base = liveness.base(input);
+                graph.source(base).is_leaf()
+                    || graph.ty(base).shape.is_empty()
+                    || liveness.last_use(base).saturating_add(DISTANCE) >= reader
+            };
+            if reader - before >= DISTANCE && node.inputs.iter().all(lasts) {
+                again.entry(reader).or_default().push(index);
+            }
+        }
+    }
+    again
 }

@@ -2,77 +2,103 @@
 
 use std::collections::HashSet;
 
-use crate::geometry::Geometry;
-use crate::graph::Graph;
-use crate::node::{Kind, Node, View};
+use super::liveness::Liveness;
+use crate::ir::{Edge, Geometry, Graph, Kind, Node, PerEdge, View, inverse};
 
-/// The geometry of each node. Unless `enabled`, every view is copied.
+/// The geometry of each edge. Unless `enabled`, every view is copied.
 ///
 /// Afterwards each output is packed and is no state's old value, and each assignment has a packed
 /// result of its own.
-pub(crate) fn run(graph: &mut Graph, enabled: bool) -> Vec<Geometry> {
-    let (uses, mut all) = (graph.uses(), Vec::new());
-    let mut used_once = HashSet::new();
-    graph.rebuild(|graph, index, mut node| {
-        let mut geometry = Geometry::packed(&node.ty.shape);
-        if let Kind::View(view) = &node.kind {
-            let source = node.inputs[0];
-            let attempt = |source: usize, all: &[Geometry]| all[source].view(view, &node.ty.shape);
-            // The builder has checked that the view of a packed source is valid.
-            if !attempt(source, &all).is_some_and(|view| view.is_valid())
-                && !rearrange(graph, &mut all, source, &used_once)
-            {
-                node.inputs[0] = copy(graph, &mut all, source);
-            }
-            geometry = attempt(node.inputs[0], &all).unwrap_or(geometry);
-        }
-        let copied = node.is_view() && !enabled;
-        all.push(geometry);
-        let place = graph.push(node);
-        used_once.extend((uses[index] == 1).then_some(place));
-        if copied { copy(graph, &mut all, place) } else { place }
+pub(crate) fn run(graph: &mut Graph, enabled: bool) -> PerEdge<Geometry> {
+    let (uses, mut layouts) = (graph.uses(), Layouts::default());
+    graph.rebuild(|graph, index, node| {
+        let (is_view, old) = (node.is_view(), node.edges(index));
+        let edges = layouts.push(graph, node);
+        let once = old.zip(&edges).filter(|&(old, _)| uses[old] == 1);
+        layouts.used_once.extend(once.map(|(_, &new)| new));
+        if is_view && !enabled { vec![layouts.copy(graph, edges[0])] } else { edges }
     });
-
-    let assigned = HashSet::<_>::from_iter(graph.assignments.iter().map(|x| x.0));
-    let bases = graph.bases();
-    for number in 0..graph.outputs.len() {
-        let root = graph.outputs[number].1;
-        if !all[root].is_packed() || assigned.contains(&graph.nodes[bases[root]].origin) {
-            graph.outputs[number].1 = copy(graph, &mut all, root);
-        }
-    }
-    let mut claimed = HashSet::new();
-    for number in 0..graph.assignments.len() {
-        let root = graph.assignments[number].1;
-        if graph.nodes[root].is_view() || graph.nodes[root].is_leaf() || !claimed.insert(root) {
-            graph.assignments[number].1 = copy(graph, &mut all, root);
-        }
-    }
-    all
+    layouts.pack_outputs(graph);
+    layouts.separate_assignments(graph);
+    layouts.geometries
 }
 
-fn copy(graph: &mut Graph, all: &mut Vec<Geometry>, source: usize) -> usize {
-    all.push(Geometry::packed(&graph.nodes[source].ty.shape));
-    graph.push(graph.nodes[source].follower(Kind::Copy, source))
+/// The geometries of the nodes so far.
+#[derive(Default)]
+struct Layouts {
+    geometries: PerEdge<Geometry>,
+    used_once: HashSet<Edge>,
 }
 
-/// If `node` permutes a result that nothing else reads, has that written so that `node` is packed.
-/// Attention's heads are merged this way. The last axis stays last, as kernels prefer.
-fn rearrange(graph: &Graph, all: &mut [Geometry], node: usize, used_once: &HashSet<usize>) -> bool {
-    let Node { kind: Kind::View(View::Permute(axes)), inputs, ty, .. } = &graph.nodes[node] else {
-        return false;
-    };
-    let source = &graph.nodes[inputs[0]];
-    if !matches!(source.kind, Kind::Op(_) | Kind::Matmul(_) | Kind::Pointwise(_))
-        || !used_once.contains(&inputs[0])
-        || !used_once.contains(&node)
-        || axes.last() != Some(&(axes.len() - 1))
-    {
-        return false;
+impl Layouts {
+    /// Adds a node. A view that its source's geometry does not allow gets a packed source.
+    fn push(&mut self, graph: &mut Graph, mut node: Node) -> Vec<Edge> {
+        let Kind::View(view) = &node.kind else {
+            self.geometries.push(node.results.iter().map(|ty| Geometry::packed(&ty.shape)));
+            return graph.push(node);
+        };
+        let (mut source, shape) = (node.inputs[0], &node.ty().shape);
+        if !self.geometries[source].view(view, shape).is_some_and(|view| view.is_valid())
+            && !self.write_permuted(graph, source)
+        {
+            source = self.copy(graph, source);
+        }
+        // The builder has checked that the view of a packed source is valid.
+        let geometry = self.geometries[source].view(view, shape);
+        self.geometries.push([geometry.unwrap_or_else(|| Geometry::packed(shape))]);
+        node.inputs[0] = source;
+        graph.push(node)
     }
-    all[node] = Geometry::packed(&ty.shape);
-    let back = View::Permute(crate::node::inverse(axes));
-    all[inputs[0]] =
-        all[node].view(&back, &source.ty.shape).expect("a permutation is always a view");
-    true
+
+    fn copy(&mut self, graph: &mut Graph, source: Edge) -> Edge {
+        let copy = graph.source(source).copy_of(source);
+        self.push(graph, copy)[0]
+    }
+
+    /// If `permuted` permutes a result that nothing else reads, has that result written so that `permuted`
+    /// is packed. Attention's heads are merged this way. The last axis stays last, as kernels prefer.
+    fn write_permuted(&mut self, graph: &Graph, permuted: Edge) -> bool {
+        let Node { kind: Kind::View(View::Permute(axes)), inputs, .. } = graph.source(permuted)
+        else {
+            return false;
+        };
+        let result = inputs[0];
+        if !graph.source(result).op().is_some_and(|op| op.writes_any_strides())
+            || !self.used_once.contains(&result)
+            || !self.used_once.contains(&permuted)
+            || axes.last() != Some(&(axes.len() - 1))
+        {
+            return false;
+        }
+        let packed = Geometry::packed(&graph.ty(permuted).shape);
+        let back = packed.view(&View::Permute(inverse(axes)), &graph.ty(result).shape);
+        self.geometries[result] = back.expect("a permutation is always a view");
+        self.geometries[permuted] = packed;
+        true
+    }
+
+    /// Copies each output that is not packed, or that lies in a state which the run assigns.
+    fn pack_outputs(&mut self, graph: &mut Graph) {
+        let assigned = HashSet::<_>::from_iter(graph.assignments.iter().map(|&(state, _)| state));
+        let (liveness, mut outputs) = (Liveness::of(graph), std::mem::take(&mut graph.outputs));
+        for (_, root) in &mut outputs {
+            let origin = graph.source(liveness.base(*root)).origin;
+            if !self.geometries[*root].is_packed() || assigned.contains(&origin) {
+                *root = self.copy(graph, *root);
+            }
+        }
+        graph.outputs = outputs;
+    }
+
+    /// Copies each assigned value that is not an op's result, or that another state is assigned too.
+    fn separate_assignments(&mut self, graph: &mut Graph) {
+        let (mut claimed, mut assignments) =
+            (HashSet::new(), std::mem::take(&mut graph.assignments));
+        for (_, root) in &mut assignments {
+            if graph.source(*root).op().is_none() || !claimed.insert(*root) {
+                *root = self.copy(graph, *root);
+            }
+        }
+        graph.assignments = assignments;
+    }
 }

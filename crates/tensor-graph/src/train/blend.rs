@@ -1,12 +1,12 @@
 //! Copying one store's values to another, or moving them part of the way.
 
-use tensor_core::backend::Work;
-use tensor_core::{AnyTensor, AsView, DType, Float, Result, Tensor, View, bail, with_float};
-use tensor_ops::__private::Op;
+use tensor_core::op::{Eager, Input};
+use tensor_core::{AnyTensor, DType, Float, Result, Tensor, View, bail, with_float};
 use tensor_ops::backend::{Formula, Pointwise};
+use tensor_ops::ops::map::Map;
 
-use super::parameters::Catalog;
-use crate::Parameters;
+use super::parameters::{Catalog, Parameters};
+use crate::ir::is_half;
 
 impl Parameters {
     /// Takes the values and the [states](Parameters::states) of a store on any device. Fails, changing
@@ -78,10 +78,6 @@ impl Parameters {
     }
 }
 
-pub(super) fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::Bf16)
-}
-
 /// They have one shape, and types that [`Parameters::check_blend`] allows.
 pub(super) fn blend<T: Float>(
     ours: &mut AnyTensor,
@@ -99,12 +95,11 @@ pub(super) fn blend<T: Float>(
         .transpose()?;
     let theirs = near.as_ref().map_or(theirs, Tensor::view);
     let formula = formula(ours.dtype(), T::DTYPE, weight)?;
-    let (op, inputs, work) =
-        (Op::Map(&formula), [ours.as_raw(), theirs.as_raw()], Work::of(ours.device()));
-    // SAFETY: both are written, `ours` is exclusive, and a map may write over its input.
-    unsafe {
-        op.check(&inputs, &inputs[..1], work).and_then(|()| op.run(&inputs, &inputs[..1], work))
-    }
+    with_float!(ours.dtype(), U => {
+        let ours = ours.view_mut::<U>()?;
+        // SAFETY: the first operand is `ours`, and `theirs` cannot borrow what that borrows exclusively.
+        unsafe { Eager::new(&Map(&formula), &[Input::of(&ours), Input::of(&theirs)]).update(&ours) }
+    })
 }
 
 /// `ours + weight (theirs - ours)`, in one pass that rounds a half type once.

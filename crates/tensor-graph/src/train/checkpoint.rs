@@ -15,9 +15,10 @@ use twox_hash::XxHash3_128;
 use super::optimizer::check_setting;
 use super::parameters::differences;
 use super::scale::LossScale;
+use super::trainer::Trainer;
 use super::training::MASTER;
-use crate::node::Node;
-use crate::{Program, Trainer};
+use crate::compile::Program;
+use crate::ir::Node;
 
 const VERSION: u64 = 2;
 /// The metadata that the checksum covers, in its order.
@@ -104,15 +105,15 @@ impl Trainer {
         let (mut writer, mut checksum) = (SafetensorsWriter::new(), Checksum::new(&metadata));
         let states = states(&self.program.0.program);
         for (name, node) in &states {
-            writer.declare(name, node.ty.dtype, node.ty.largest()?.shape())?;
+            writer.declare(name, node.ty().dtype, node.ty().largest()?.shape())?;
             checksum.text(name);
-            with_element!(node.ty.dtype, T => self.context.state::<T>(node.origin).and_then(|x| checksum.elements(x)))
+            with_element!(node.ty().dtype, T => self.context.state::<T>(node.origin).and_then(|x| checksum.elements(x)))
                 .map_err(|error| error.within(format_args!("{}: tensor {name:?}", path.display())))?;
         }
         metadata.iter().for_each(|(key, value)| _ = writer.metadata(key, value));
         writer.metadata("checksum", &checksum.finish());
         writer.save_with(path, |name, slot| {
-            with_element!(states[name].ty.dtype, T => slot.write(self.context.state::<T>(states[name].origin)?))
+            with_element!(states[name].ty().dtype, T => slot.write(self.context.state::<T>(states[name].origin)?))
         })
     }
 
@@ -146,7 +147,7 @@ impl Trainer {
         for (name, node) in states(&self.program.0.program) {
             let outcome = match file.entry(name) {
                 Ok(_) => {
-                    with_element!(node.ty.dtype, T => self.context.write_state::<T>(node.origin, |to| file.load_into(name, to)))
+                    with_element!(node.ty().dtype, T => self.context.write_state::<T>(node.origin, |to| file.load_into(name, to)))
                 }
                 // A master copy, which the next step takes from its parameter.
                 Err(_) => self.context.restart_state(node.origin),
@@ -178,7 +179,7 @@ impl Trainer {
         let is_old = version == 1 && !file.metadata().contains_key("checksum");
         let mut states = states(&self.program.0.program);
         states.retain(|name, _| !(is_old && name.starts_with(MASTER)));
-        let expected = states.iter().map(|(&name, node)| (name.into(), node.ty.to_string()));
+        let expected = states.iter().map(|(&name, node)| (name.into(), node.ty().to_string()));
         let describe = |entry: &tensor_io::Entry| {
             let dtype = entry.dtype().map_or(entry.dtype_name().into(), |dtype| dtype.to_string());
             (entry.name().into(), format!("{dtype} {:?}", entry.shape()))

@@ -5,9 +5,9 @@ use std::ops::ControlFlow;
 use tensor_core::backend::RawView;
 use tensor_core::{DType, Error, ErrorKind, Result, ViewMut, bail};
 
-use crate::lower::Step;
-use crate::node::Kind;
-use crate::{Call, CustomOp, Function, Type, Value, kernel};
+use crate::build::{Call, Custom, CustomOp, Function};
+use crate::compile::Step;
+use crate::ir::{Type, Value, readable};
 
 /// Keeps the clipping from dividing by zero.
 const TINY: f64 = 1e-6;
@@ -69,11 +69,11 @@ impl Gate {
         readings: &mut [f64],
         limits: Limits,
     ) -> Result<ControlFlow<()>> {
-        if step.node.origin != self.node || !matches!(step.node.kind, Kind::Custom(_)) {
+        if step.node.origin != self.node || step.node.op_as::<Custom>().is_none() {
             return Ok(ControlFlow::Continue(()));
         }
         // SAFETY: the step has just written these f64s, and still has them on loan.
-        let result = unsafe { kernel::readable::<f64>(result) }?;
+        let result = unsafe { readable::<f64>(result) }?;
         result.transfer_into(ViewMut::from_slice([readings.len()], readings)?)?;
         let passes = self.judge(readings, limits).is_none();
         Ok(if passes { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })

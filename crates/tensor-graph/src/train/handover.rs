@@ -6,8 +6,13 @@ use tensor_core::{AnyTensor, Device, ErrorKind, Result, with_element, with_float
 use tensor_pool::Offload;
 
 use super::blend::blend;
+use super::parameters::Parameters;
+use super::returned::Returned;
 use super::scale::LossScale;
-use crate::{Context, Parameters, Returned, Trainer, TrainingProgram, Type, Value};
+use super::trainer::Trainer;
+use super::training::TrainingProgram;
+use crate::ir::{Type, Value};
+use crate::runtime::Context;
 
 /// A state, and the place of its first value among a store's parameters and then its states.
 type Move = (Value, Option<usize>);
@@ -87,11 +92,11 @@ impl TrainingProgram {
         let (compiled, program) = (&*self.0, &self.0.program);
         let places = compiled.catalog.matching("start", &store.catalog, |_, _| false)?;
         let mut sources =
-            BTreeMap::from_iter(compiled.parameters.iter().map(|x| x.index).zip(places));
+            BTreeMap::from_iter(compiled.parameters.iter().map(|x| x.edge).zip(places));
         for (place, (name, tensor)) in (store.tensors.len()..).zip(&store.states) {
             if let Some(&state) = compiled.states.get(name) {
-                program.state(state).0.node.check_type("start", &Type::of(tensor))?;
-                sources.insert(state.index, place);
+                program.state(state).0.node.check_type("start", 0, &Type::of(tensor))?;
+                sources.insert(state.edge, place);
             }
         }
         let tensors = Vec::from_iter(store.tensors.iter().chain(store.states.values()));
@@ -100,7 +105,7 @@ impl TrainingProgram {
         let stays =
             |state| program.memory_plan().is_offloaded(program.state(state).1).is_ok_and(|x| !x);
         let all =
-            program.states().map(|node| (node.origin, sources.get(&node.origin.index).copied()));
+            program.states().map(|node| (node.origin, sources.get(&node.origin.edge).copied()));
         let (mut safe, mut risky): (Vec<Move>, Vec<Move>) =
             all.partition(|&(state, _)| on_host && stays(state));
         safe.sort_by_key(|(_, place)| place.is_none());
@@ -121,7 +126,7 @@ fn write(context: &mut Context, state: Value, tensor: Option<&AnyTensor>) -> Res
 }
 
 fn copy(context: &mut Context, state: Value, device: &Device) -> Result<AnyTensor> {
-    let dtype = context.program.state(state).0.node.ty.dtype;
+    let dtype = context.program.state(state).0.node.ty().dtype;
     with_element!(dtype, T => context.state::<T>(state)?.to_device(device).map(AnyTensor::from))
 }
 

@@ -1,12 +1,14 @@
 //! Gradients and training.
 
+mod backward;
 mod blend;
 mod checkpoint;
+mod dropout;
 mod gate;
-mod gradient;
 mod handover;
-mod layers;
+mod losses;
 mod optimizer;
+mod parameter_nodes;
 mod parameters;
 mod returned;
 mod scale;

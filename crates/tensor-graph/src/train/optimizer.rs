@@ -2,7 +2,8 @@
 
 use tensor_core::{DType, Result, bail};
 
-use crate::{Function, Value};
+use crate::build::Function;
+use crate::ir::Value;
 
 /// Stochastic gradient descent, as in PyTorch.
 #[derive(Clone, Copy, Debug)]

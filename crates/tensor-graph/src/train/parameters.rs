@@ -6,7 +6,7 @@ use std::fmt;
 use tensor_core::{AnyTensor, DType, Device, Float, Result, View, ViewMut, bail};
 use tensor_rand::{Distribution, Generator};
 
-use crate::Type;
+use crate::ir::Type;
 
 /// Named float tensors on one device. Names nest with dots, as in `encoder.layer0.weight`.
 ///

@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use tensor_core::{DType, Device, Result, with_float};
 
-use crate::{Call, CustomOp, Dim, Function, Type, Value};
+use crate::build::{Call, CustomOp, Function};
+use crate::ir::{Dim, Type, Value};
 
 /// The lengths of a row that is worth a product of its own, and whose sum stays accurate.
 const ROW: RangeInclusive<usize> = 64..=1 << 14;

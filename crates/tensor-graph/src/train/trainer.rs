@@ -8,8 +8,10 @@ use tensor_core::{AnyTensor, AsView, Element, Float, Result, View, ViewMut, bail
 use super::gate::{Fault, Limits};
 use super::optimizer::check_setting;
 use super::scale::LossScale;
-use crate::profile::Timer;
-use crate::{Context, Dim, Outputs, Profile, TrainingProgram, Value};
+use super::training::TrainingProgram;
+use crate::inspect::{Profile, Timer};
+use crate::ir::{Dim, Value};
+use crate::runtime::{Context, Outputs};
 
 /// Holds the parameters, the optimiser's state and a step's working memory in one arena.
 pub struct Trainer {

@@ -7,15 +7,14 @@ use std::sync::Arc;
 use tensor_core::{DType, Device, Result, bail, f16};
 use tensor_ops::backend::Pointwise;
 
-use super::blend::is_half;
+use super::backward::Backward;
 use super::gate::Gate;
-use super::gradient::Backward;
-use super::optimizer::{FACTORS, check_setting};
-use super::parameters::Catalog;
+use super::optimizer::{FACTORS, Optimizer, check_setting};
+use super::parameters::{Catalog, Parameters};
 use super::squares::sum_of_squares;
-use crate::graph::reachable;
-use crate::node::Kind;
-use crate::{Compiler, Function, Module, Optimizer, Parameters, Program, Type, Value};
+use crate::build::Function;
+use crate::compile::{Compiler, Program};
+use crate::ir::{Edge, Kind, Module, Type, Value, is_half, reachable};
 
 /// What the name of a half parameter's f32 master copy starts with.
 pub(super) const MASTER: &str = "optimizer.master.";
@@ -55,9 +54,9 @@ pub struct Training {
 
 /// A compiled step of training, with the module's other functions. It holds no parameter.
 #[derive(Clone)]
-pub struct TrainingProgram(pub(super) Arc<Compiled>);
+pub struct TrainingProgram(pub(super) Arc<CompiledTraining>);
 
-pub(super) struct Compiled {
+pub(super) struct CompiledTraining {
     pub program: Program,
     pub function: String,
     pub optimizer: Optimizer,
@@ -142,14 +141,16 @@ impl Training {
         }
         let states = module.states_by_name(|_| true);
         let carried = module.carried_states(&self.function);
-        parameters.iter().for_each(|parameter| module.nodes[parameter.index].kind = Kind::State);
+        parameters
+            .iter()
+            .for_each(|parameter| module.nodes[parameter.edge.node].kind = Kind::State);
         let free = parameters.iter().zip(&catalog.entries).filter(|(_, entry)| !entry.frozen);
         let (values, names): (Vec<Value>, Vec<&str>) =
             free.map(|(&value, entry)| (value, entry.name.as_str())).unzip();
 
         let f = module.edit_function(&self.function)?;
         // After a `replace`, a step would report the new loss and minimise the old one.
-        let is_other = |(name, node): &(String, usize)| name == "loss" && *node != self.loss.index;
+        let is_other = |(name, root): &(String, Edge)| name == "loss" && *root != self.loss.edge;
         if f.module.borrow().functions[f.index].outputs.iter().any(is_other) {
             bail!(
                 InvalidArgument,
@@ -190,7 +191,7 @@ impl Training {
         }
         let program = self.compiler.consume(module, device)?;
         let (function, optimizer) = (self.function.clone(), self.optimizer);
-        Ok(TrainingProgram(Arc::new(Compiled {
+        Ok(TrainingProgram(Arc::new(CompiledTraining {
             program,
             function,
             optimizer,
@@ -234,15 +235,11 @@ impl Training {
 
 /// The wider value that a loss of a half type was cast from, whose gradient has room for the loss scale.
 fn before_rounding(f: &Function<'_>, loss: Value) -> Value {
-    let nodes = &f.module.borrow().nodes;
-    match &nodes[loss.index] {
-        node @ crate::node::Node { kind: Kind::Pointwise(Pointwise::Cast(to)), .. }
-            if is_half(*to) && nodes[node.inputs[0]].ty.dtype == DType::F32 =>
-        {
-            nodes[node.inputs[0]].origin
-        }
-        _ => loss,
-    }
+    let module = f.module.borrow();
+    let node = &module.nodes[loss.edge.node];
+    let source = node.inputs.first().map(|&input| module.value(input));
+    let is_rounded = matches!(node.pointwise(), Some(Pointwise::Cast(to)) if is_half(to));
+    source.filter(|&x| is_rounded && matches!(f.dtype(x), Ok(DType::F32))).unwrap_or(loss)
 }
 
 impl Module {
@@ -257,10 +254,16 @@ impl Module {
     fn carried_states(&self, trained: &str) -> BTreeMap<String, Value> {
         let mut carried = vec![false; self.nodes.len()];
         for function in &self.functions {
-            let roots = function.outputs.iter().map(|x| x.1);
-            let roots = roots.chain(function.assignments.iter().map(|x| x.1));
-            let mut needed = reachable(&self.nodes, roots.chain(function.nodes.iter().copied()));
-            function.assignments.iter().for_each(|x| needed[x.0] = function.name == trained);
+            let roots = function.outputs.iter().map(|&(_, root)| root);
+            let roots = roots.chain(function.assignments.iter().map(|&(_, root)| root));
+            let mut needed = reachable(
+                &self.nodes,
+                roots.chain(function.nodes.iter().copied().map(Edge::first)),
+            );
+            function
+                .assignments
+                .iter()
+                .for_each(|&(state, _)| needed[state] = function.name == trained);
             carried.iter_mut().zip(needed).for_each(|(carried, needed)| *carried |= needed);
         }
         self.states_by_name(|index| carried[index])

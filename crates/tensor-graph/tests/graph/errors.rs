@@ -36,12 +36,12 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
     fails(
         f.add(c, d),
         Shape,
-        r#"node %6 (add) of "f", on f32 [len, 3] and f32 [other, 3]: [8, 3] and [9, 3] do not broadcast together, where 8 stands for len and 9 stands for other"#,
+        r#"node %6 (add) of "f", on f32 [len, 3] and f32 [other, 3]: [len, 3] and [other, 3] do not broadcast together"#,
     );
     fails(
         f.add(c, eight),
         Shape,
-        r#"node %6 (add) of "f", on f32 [len, 3] and f32 [8, 3]: [9, 3] and [8, 3] do not broadcast together, where 9 stands for len"#,
+        r#"node %6 (add) of "f", on f32 [len, 3] and f32 [8, 3]: [len, 3] and [8, 3] do not broadcast together"#,
     );
     fails(
         f.add(a, whole),
@@ -53,7 +53,7 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
         DType,
         r#"node %6 (exp) of "f", on i32 [2, 3]: the elements are i32, and must be floats"#,
     );
-    fails(f.add(whole, 0.5), DType, r#"node %6 (scalar) of "f": i32 cannot hold 0.5"#);
+    fails(f.add(whole, 0.5), DType, r#"node %6 (add) of "f", on i32 [2, 3]: i32 cannot hold 0.5"#);
     fails(
         f.add(1.0, 2.0),
         DType,
@@ -77,12 +77,12 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
     fails(
         f.squeeze(a, 0),
         Shape,
-        r#"node %6 (reshape) of "f", on f32 [2, 3]: axis 0 of [2, 3] does not have size 1"#,
+        r#"node %6 (squeeze) of "f", on f32 [2, 3]: axis 0 of [2, 3] does not have size 1"#,
     );
     fails(
         f.unsqueeze(a, 3),
         OutOfBounds,
-        r#"node %6 (reshape) of "f", on f32 [2, 3]: cannot put axis 3 into [2, 3]"#,
+        r#"node %6 (unsqueeze) of "f", on f32 [2, 3]: cannot put axis 3 into [2, 3]"#,
     );
     fails(
         f.slice(c, 0, 0, 9),
@@ -113,7 +113,7 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
     fails(
         f.select(a, 0, 2),
         OutOfBounds,
-        r#"node %6 (slice) of "f", on f32 [2, 3]: 1 elements from 2 are not within axis 0 of [2, 3]"#,
+        r#"node %6 (select) of "f", on f32 [2, 3]: 1 elements from 2 are not within axis 0 of [2, 3]"#,
     );
     fails(
         f.write_slice(a, 0, 1, a),
@@ -125,7 +125,11 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
         Shape,
         r#"node %6 (write_slice) of "f", on f32 [2, 3] and f32 [4, 5]: the shapes differ in more than axis 0"#,
     );
-    fails(f.sum(a, 2), OutOfBounds, "node %0: sum: shape [2, 3] has no axis 2");
+    fails(
+        f.sum(a, 2),
+        OutOfBounds,
+        r#"node %6 (sum) of "f", on f32 [2, 3]: shape [2, 3] has no axis 2"#,
+    );
     fails(
         f.softmax(a, 2),
         OutOfBounds,
@@ -384,7 +388,7 @@ fn a_size_that_overflows_is_refused_even_if_its_terms_cancel() -> Result<()> {
     fails(
         f.select(x, 0, b * (1 << 60) + c * ((1 << 60) + 1) - a * ((1 << 61) + 1)),
         Overflow,
-        r#"node %4 (slice) of "f", on f32 [2*a, 4]: a stride or offset in [2*a, 4] does not fit in 64 bits"#,
+        r#"node %4 (select) of "f", on f32 [2*a, 4]: a stride or offset in [2*a, 4] does not fit in 64 bits"#,
     );
     Ok(())
 }

@@ -103,16 +103,9 @@ fn the_generator_reaches_every_op_and_every_optimisation() -> Result<()> {
     for op in ops.split(' ') {
         assert!(before.contains(&format!("= {op}(")), "no {op}");
     }
-    for sign in [
-        "(packed",
-        "(over %",
-        "= output(",
-        "= copy(",
-        "= gelu(matmul(",
-        ") * 0.",
-        "; t20 = ",
-        "a*b",
-    ] {
+    for sign in
+        ["(packed", "(over %", ".1: ", "= copy(", "= gelu(matmul(", ") * 0.", "; t20 = ", "a*b"]
+    {
         assert!(after.contains(sign), "no {sign}");
     }
     Ok(())

@@ -166,10 +166,14 @@ fn a_size_is_a_scalar_of_a_type_exactly_where_its_number_is() -> Result<()> {
     let (module, x) = module_of([1], |f, x| f.cast(f.add(f.cast(x, DType::U8)?, n)?, DType::F32))?;
     let mut context = module.compile(&cpu(1))?.context()?;
     context.set_size(n, 300)?;
-    let message = r#"run "f": node %2 (scalar): u8 cannot hold n, with n = 300"#;
+    let message = r#"run "f": node %2 (add): u8 cannot hold n, with n = 300"#;
     fails(call(&mut context, "f", x, &[0.0]), ErrorKind::DType, message);
     let too_big = module_of([1], |f, x| f.add(x, n * (1 << 62)));
-    fails(too_big, Overflow, r#"node %1 (scalar) of "f": the size does not fit in 64 bits"#);
+    fails(
+        too_big,
+        Overflow,
+        r#"node %1 (add) of "f", on f32 [1]: the size does not fit in 64 bits"#,
+    );
     Ok(())
 }
 
@@ -183,7 +187,7 @@ fn a_rotary_table_that_is_too_wide_is_refused_before_the_run_writes_a_state() ->
     })?;
     let mut context = module.compile(&cpu(1))?.context()?;
     let message =
-        r#"run "f": node %4 (rotary): cos [2] has more pairs than x [d] has room for, with d = 3"#;
+        r#"run "f": node %4 (rotary): cos [2] has 2 pairs, and x [d] has room for d/2, with d = 3"#;
     fails(call(&mut context, "f", x, &[1.0; 3]), Shape, message);
     assert_eq!(call(&mut context, "f", x, &[1.0; 4])?, [0.0, 2.0, 0.0, 2.0]);
     Ok(())

@@ -101,9 +101,26 @@ fn losses_and_dropout_check_their_operands() -> Result<()> {
     let mut module = Module::new();
     let f = module.function("f")?;
     let (x, column) = (f.placeholder::<f32>("x", [2, 3])?, f.placeholder::<f32>("column", [2, 1])?);
-    let message = "cross_entropy: the logits * are [2, 3] and the labels * [3], which must lack only the last axis";
-    fails(f.cross_entropy(x, f.positions(0, 3)?), Shape, message);
-    fails(f.cross_entropy(x, f.squeeze(column, 1)?), Elements, "*f32*");
+    let (wrong, bytes) = (f.positions(0, 3)?, f.placeholder::<u8>("bytes", [2])?);
+    let start = r#"node * (cross_entropy) of "f", on f32 [2, 3] and"#;
+    let shape = "i64 [3]: the labels must have the shape of the logits without its last axis";
+    fails(f.cross_entropy(x, wrong), Shape, &format!("{start} {shape}"));
+    for (labels, dtype) in [(bytes, "u8"), (f.squeeze(column, 1)?, "f32")] {
+        let message =
+            format!("{start} {dtype} [2]: the labels are {dtype}, and must be u32, i32 or i64");
+        fails(f.cross_entropy(x, labels), Elements, &message);
+    }
+    for (op, outcome) in [
+        ("cross_entropy", f.cross_entropy(f.cast(x, tensor_core::DType::U8)?, f.positions(0, 2)?)),
+        ("mean_squared_error", f.mean_squared_error(bytes, bytes)),
+        ("dropout", f.dropout(bytes, 0.5)),
+    ] {
+        fails(
+            outcome,
+            Elements,
+            &format!("node * ({op}) of *: the elements are u8, and must be floats"),
+        );
+    }
     let message = "mean_squared_error: * is f32 [2, 3], and was given f32 [2, 1]";
     fails(f.mean_squared_error(x, column), Shape, message);
     for probability in [-0.1, 1.0, f64::NAN] {

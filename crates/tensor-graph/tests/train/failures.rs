@@ -24,15 +24,15 @@ fn a_label_or_a_token_out_of_range_changes_nothing() -> Result<()> {
             program.start_with_offload(block.store.clone(), Offload::Device(cpu(1)))?;
         block.train(&mut trainer, 1)?;
         let before = saved(&mut trainer)?;
-        let labels = (block.labels, " \"cross_entropy's labels\"");
+        let labels = (block.labels, "cross_entropy");
         for ((placeholder, name), word) in
-            [(labels, WORDS as i32), (labels, -1), ((block.tokens, ""), 99)]
+            [(labels, WORDS as i32), (labels, -1), ((block.tokens, "gather"), 99)]
         {
             block.feed(&mut trainer)?;
             let mut words = [0; 15];
             words[7] = word;
             trainer.bind(placeholder, View::from_slice([3, 5], &words)?)?;
-            let message = format!("run \"train\": node * (gather{name}): *{word}*11*");
+            let message = format!("run \"train\": node * ({name}): *{word}*11*");
             fails(trainer.step(), ErrorKind::OutOfBounds, &message);
             assert!(saved(&mut trainer)? == before);
         }

@@ -4,8 +4,10 @@ use tensor_core::backend::RawView;
 use tensor_core::{Cpu, DType, match_dtype};
 
 use super::line::Line;
-use crate::args::{GatherArgs, distinct};
+use crate::backend::CpuKernel;
 use crate::backend::Fault;
+use crate::backend::{GatherArgs, distinct};
+use tensor_core::{Result, backend::Work};
 
 /// The elements that are worth a thread.
 pub(super) const GRAIN: usize = 1 << 16;
@@ -52,17 +54,18 @@ pub(super) unsafe fn find(x: RawView<'_>, fault: Fault) -> Option<i64> {
     }
 }
 
-/// # Safety
-/// As for [`Kernel::Gather`](crate::backend::Kernel::Gather).
-pub(super) unsafe fn gather(cpu: &Cpu, args: &GatherArgs<'_>) {
-    // SAFETY: the caller's promise; each integer has the size and alignment of the elements.
-    unsafe {
-        match args.out.dtype().size() {
-            1 => gather_as::<u8>(cpu, args),
-            2 => gather_as::<u16>(cpu, args),
-            4 => gather_as::<u32>(cpu, args),
-            _ => gather_as::<u64>(cpu, args),
+impl CpuKernel for GatherArgs<'_> {
+    unsafe fn run(&self, cpu: &Cpu, _: Work<'_>) -> Result<()> {
+        // SAFETY: the caller's promise; each integer has the size and alignment of the elements.
+        unsafe {
+            match self.out.dtype().size() {
+                1 => gather_as::<u8>(cpu, self),
+                2 => gather_as::<u16>(cpu, self),
+                4 => gather_as::<u32>(cpu, self),
+                _ => gather_as::<u64>(cpu, self),
+            }
         }
+        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tensor_simd::{Lanes, Simd, Vector};
 
-use super::Wide;
+use super::vectors::Wide;
 
 /// The elements that a loop takes at a time.
 pub(super) const GROUP: usize = 32;

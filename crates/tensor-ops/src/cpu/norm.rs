@@ -7,11 +7,12 @@ use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, Result, with_float};
 use tensor_simd::{Lanes, Portable, Simd, Vector, dispatch};
 
-use super::Wide;
 use super::line::Line;
 use super::rows::{self, Rows, padded_bytes};
+use super::vectors::Wide;
 use super::vectors::{for_vectors, largest, splat, sums};
-use crate::args::{AxisArgs, LayerNormArgs};
+use crate::backend::CpuKernel;
+use crate::backend::NormArgs;
 
 /// What all rows share. The weight and the bias are packed.
 #[derive(Clone, Copy)]
@@ -22,32 +23,35 @@ struct Norm {
     epsilon: f64,
 }
 
-pub(super) fn work_bytes(cpu: &Cpu, &LayerNormArgs { x, bias, .. }: &LayerNormArgs<'_>) -> usize {
-    let axis = x.shape().len() - 1;
-    let shared = padded_bytes(x, x.shape()[axis]).saturating_mul(1 + usize::from(bias.is_some()));
-    shared.saturating_add(rows::work_bytes(cpu, x, axis))
-}
+impl CpuKernel for NormArgs<'_> {
+    fn work_bytes(&self, cpu: &Cpu) -> Result<usize> {
+        let NormArgs { x, bias, .. } = *self;
+        let axis = x.shape().len() - 1;
+        let shared =
+            padded_bytes(x, x.shape()[axis]).saturating_mul(1 + usize::from(bias.is_some()));
+        Ok(shared.saturating_add(rows::work_bytes(cpu, x, axis)))
+    }
 
-/// # Safety
-/// As for [`Kernel::Norm`](crate::backend::Kernel::Norm).
-pub(super) unsafe fn norm(cpu: &Cpu, args: &LayerNormArgs<'_>, mut work: Work<'_>) -> Result<()> {
-    let LayerNormArgs { x, weight, bias, epsilon, out } = *args;
-    let rows = Rows::new(&AxisArgs { x, axis: x.shape().len() - 1, out });
-    let line = |view: RawView<'_>| Line::of(view, 0, view.strides()[0]);
-    let (weight, bias) = (line(weight), bias.map(line));
-    let bytes = [Some(weight), bias]
-        .map(|line| line.filter(|line| !line.is_packed()).map_or(0, |_| padded_bytes(x, rows.len)));
-    let lease = work.take(bytes[0].saturating_add(bytes[1]))?;
-    let row: unsafe fn(&Norm, *const u8, *mut u8) =
-        dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => row::<S, T>));
-    // SAFETY: the caller's promise. The lease has room for each line that is not packed.
-    unsafe {
-        let pack = |line: Line, start| {
-            SendPtr::new(line.read(rows.len, lease.ptr().add(start)).cast_mut())
-        };
-        let (weight, bias) = (pack(weight, 0), bias.map(|bias| pack(bias, bytes[0])));
-        let norm = Norm { len: rows.len, weight, bias, epsilon };
-        rows.map(cpu, [x, out], work, &|from, to| row(&norm, from, to))
+    unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
+        let NormArgs { x, weight, bias, epsilon, out } = *self;
+        let rows = Rows::new(&self.rows());
+        let line = |view: RawView<'_>| Line::of(view, 0, view.strides()[0]);
+        let (weight, bias) = (line(weight), bias.map(line));
+        let bytes = [Some(weight), bias].map(|line| {
+            line.filter(|line| !line.is_packed()).map_or(0, |_| padded_bytes(x, rows.len))
+        });
+        let lease = work.take(bytes[0].saturating_add(bytes[1]))?;
+        let row: unsafe fn(&Norm, *const u8, *mut u8) =
+            dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => row::<S, T>));
+        // SAFETY: the caller's promise. The lease has room for each line that is not packed.
+        unsafe {
+            let pack = |line: Line, start| {
+                SendPtr::new(line.read(rows.len, lease.ptr().add(start)).cast_mut())
+            };
+            let (weight, bias) = (pack(weight, 0), bias.map(|bias| pack(bias, bytes[0])));
+            let norm = Norm { len: rows.len, weight, bias, epsilon };
+            rows.map(cpu, [x, out], work, &|from, to| row(&norm, from, to))
+        }
     }
 }
 

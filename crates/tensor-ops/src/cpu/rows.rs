@@ -5,8 +5,10 @@ use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, MAX_RANK, Result};
 
 use super::line::{Line, STAGED, Stage};
-use crate::args::AxisArgs;
+use crate::backend::AxisArgs;
 
+/// While every view has fewer elements than this, only attention uses a second thread.
+pub(super) const SERIAL: usize = 1 << 13;
 /// The elements that are worth a thread.
 pub(super) const GRAIN: usize = 1 << 14;
 

@@ -4,41 +4,43 @@ use tensor_core::backend::Work;
 use tensor_core::{Cpu, Result, with_float};
 use tensor_simd::{Lanes, Math, Simd, Vector, dispatch};
 
-use super::Wide;
 use super::line::address;
-use super::rows::{GRAIN, Rows};
+use super::rows::{self, GRAIN, Rows};
+use super::vectors::Wide;
 use super::vectors::{Sum, for_vectors, largest, splat, sums};
-use crate::args::AxisArgs;
+use crate::backend::CpuKernel;
+use crate::backend::SoftmaxArgs;
 
 /// The most rows that are done side by side in one call.
 const SIDE_BY_SIDE: usize = 128;
 
-/// # Safety
-/// As for [`Kernel::Softmax`](crate::backend::Kernel::Softmax).
-pub(super) unsafe fn softmax(
-    cpu: &Cpu,
-    args: &AxisArgs<'_>,
-    log: bool,
-    work: Work<'_>,
-) -> Result<()> {
-    let (rows, x, out) = (Rows::new(args), args.x, args.out);
-    if !rows.lie_side_by_side() || rows.across[1] != 1 {
-        let row: unsafe fn(*const u8, *mut u8, usize, bool) =
-            dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => along::<S, T>));
-        // SAFETY: the caller's promise.
-        return unsafe { rows.map(cpu, [x, out], work, &|from, to| row(from, to, rows.len, log)) };
+impl CpuKernel for SoftmaxArgs<'_> {
+    fn work_bytes(&self, cpu: &Cpu) -> Result<usize> {
+        Ok(rows::work_bytes(cpu, self.x, self.axis))
     }
-    let group: unsafe fn(&Rows, *const u8, *mut u8, usize, bool) =
-        dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => across::<S, T>));
-    let grain = GRAIN / (rows.len * rows.neighbours().min(SIDE_BY_SIDE));
-    cpu.parallel_ranges(rows.groups(SIDE_BY_SIDE), grain, &|numbers| {
-        for part in numbers.map(|number| rows.group(SIDE_BY_SIDE, number)) {
-            let (from, to) = (address(x, part.offsets[0]), address(out, part.offsets[1]));
-            // SAFETY: the caller's promise; no other thread has this group.
-            unsafe { group(&rows, from, to, part.count, log) };
+
+    unsafe fn run(&self, cpu: &Cpu, work: Work<'_>) -> Result<()> {
+        let (rows, SoftmaxArgs { x, out, log, .. }) = (Rows::new(&self.rows()), *self);
+        if !rows.lie_side_by_side() || rows.across[1] != 1 {
+            let row: unsafe fn(*const u8, *mut u8, usize, bool) =
+                dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => along::<S, T>));
+            // SAFETY: the caller's promise.
+            return unsafe {
+                rows.map(cpu, [x, out], work, &|from, to| row(from, to, rows.len, log))
+            };
         }
-    });
-    Ok(())
+        let group: unsafe fn(&Rows, *const u8, *mut u8, usize, bool) =
+            dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => across::<S, T>));
+        let grain = GRAIN / (rows.len * rows.neighbours().min(SIDE_BY_SIDE));
+        cpu.parallel_ranges(rows.groups(SIDE_BY_SIDE), grain, &|numbers| {
+            for part in numbers.map(|number| rows.group(SIDE_BY_SIDE, number)) {
+                let (from, to) = (address(x, part.offsets[0]), address(out, part.offsets[1]));
+                // SAFETY: the caller's promise; no other thread has this group.
+                unsafe { group(&rows, from, to, part.count, log) };
+            }
+        });
+        Ok(())
+    }
 }
 
 /// Whether the result can hold the powers until their sum is known. A half type would round them

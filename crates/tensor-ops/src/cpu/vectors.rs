@@ -3,7 +3,10 @@
 //! Each calls its closure with the index of a vector's first element and the number of its lanes
 //! that are inside the row. That is a constant for all but the last, so partial loads cost nothing.
 
-use tensor_simd::{Real, Vector};
+use tensor_simd::{Lanes, Real, Vector};
+
+/// The vector that `T` is computed in.
+pub(super) type Wide<T, S> = <<T as Lanes>::Real as Real>::Vector<S>;
 
 /// The independent accumulators that hide an addition's latency.
 const CHAINS: usize = 4;

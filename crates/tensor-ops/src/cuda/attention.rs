@@ -6,10 +6,12 @@ use tensor_core::{DType, MAX_RANK, Result};
 use tensor_cuda::__private::{Axes, Elements, Param, Source};
 use tensor_cuda::Cuda;
 
-use crate::args::AttentionArgs;
+use crate::backend::AttentionArgs;
+use crate::backend::CudaKernel;
+use tensor_core::backend::Work;
 
 pub(super) static SOURCE: Source =
-    Source::with_headers("attention.cu", include_str!("attention.cu"), super::headers);
+    Source::with_headers("attention.cu", include_str!("attention.cu"), super::sources::headers);
 
 /// The queries that a block takes.
 const TILE: usize = 32;
@@ -49,34 +51,43 @@ pub(super) fn kernel(dtype: DType) -> (&'static str, usize) {
     }
 }
 
-/// # Safety
-/// As for [`Kernel::Attention`](crate::backend::Kernel::Attention).
-pub(super) unsafe fn attention(cuda: &Cuda, args: &AttentionArgs<'_>) -> Result<()> {
-    let AttentionArgs { q, k, v, mask, causal, scale, out } = *args;
-    let views = [Some(q), Some(k), Some(v), mask, Some(out)];
-    let strides = views.map(|view| view.map_or(&[0; MAX_RANK][..], RawView::strides));
-    let batch = out.shape().len() - 2;
-    let [queries, d, keys, dv] =
-        [(q, 0), (q, 1), (v, 0), (v, 1)].map(|(x, i)| x.shape()[batch + i]);
-    let problem = Problem {
-        matrices: std::array::from_fn(|i| Matrix {
-            elements: views[i].map_or(Elements::NONE, Elements::of),
-            down: strides[i][batch],
-            along: strides[i][batch + 1],
-        }),
-        heads: Axes::of(&Walk::new(&out.shape()[..batch], strides)),
-        queries,
-        keys,
-        d,
-        dv,
-        // An empty product is zero, even times a scale that f32 rounds to infinity.
-        scale: if d == 0 { 0.0 } else { scale },
-        causal: causal.into(),
-    };
-    let (name, width) = kernel(out.dtype());
-    let blocks = problem.heads.count() * queries.div_ceil(TILE) * dv.div_ceil(width);
-    // SAFETY: the caller's promise, and this is the kernel's parameter.
-    unsafe { cuda.launch("attention", &SOURCE, name, blocks, [&problem]) }
+impl CudaKernel for AttentionArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        vec![&SOURCE]
+    }
+
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        let (name, _) = kernel(self.out.dtype());
+        cuda.prepare("attention", &SOURCE, name).map(|()| 0)
+    }
+
+    unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
+        let AttentionArgs { q, k, v, mask, causal, scale, out } = *self;
+        let views = [Some(q), Some(k), Some(v), mask, Some(out)];
+        let strides = views.map(|view| view.map_or(&[0; MAX_RANK][..], RawView::strides));
+        let batch = out.shape().len() - 2;
+        let [queries, d, keys, dv] =
+            [(q, 0), (q, 1), (v, 0), (v, 1)].map(|(x, i)| x.shape()[batch + i]);
+        let problem = Problem {
+            matrices: std::array::from_fn(|i| Matrix {
+                elements: views[i].map_or(Elements::NONE, Elements::of),
+                down: strides[i][batch],
+                along: strides[i][batch + 1],
+            }),
+            heads: Axes::of(&Walk::new(&out.shape()[..batch], strides)),
+            queries,
+            keys,
+            d,
+            dv,
+            // An empty product is zero, even times a scale that f32 rounds to infinity.
+            scale: if d == 0 { 0.0 } else { scale },
+            causal: causal.into(),
+        };
+        let (name, width) = kernel(out.dtype());
+        let blocks = problem.heads.count() * queries.div_ceil(TILE) * dv.div_ceil(width);
+        // SAFETY: the caller's promise, and this is the kernel's parameter.
+        unsafe { cuda.launch("attention", &SOURCE, name, blocks, [&problem]) }
+    }
 }
 
 #[cfg(test)]

@@ -6,8 +6,9 @@ use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 use tensor_cuda::cudarc::driver::sys;
 
-use crate::args::{GatherArgs, distinct};
+use crate::backend::CudaKernel;
 use crate::backend::Fault;
+use crate::backend::{GatherArgs, distinct};
 
 pub(super) static SOURCE: Source = Source::new("gather.cu", include_str!("gather.cu"));
 
@@ -17,11 +18,6 @@ const FIND: &str = "find";
 /// Loads the kernel that checks the indices or divisors of `op`.
 pub(super) fn prepare_find(cuda: &Cuda, op: &str) -> Result<()> {
     cuda.prepare(op, &SOURCE, FIND)
-}
-
-pub(super) fn prepare(cuda: &Cuda) -> Result<()> {
-    prepare_find(cuda, OP)?;
-    cuda.prepare(OP, &SOURCE, OP)
 }
 
 /// It waits for the stream.
@@ -71,13 +67,22 @@ unsafe fn read(cuda: &Cuda, from: *const u8, len: usize) -> Result<u64> {
     Ok(u64::from_le_bytes(bytes))
 }
 
-/// # Safety
-/// As for [`Kernel::Gather`](crate::backend::Kernel::Gather).
-pub(super) unsafe fn gather(cuda: &Cuda, args: &GatherArgs<'_>) -> Result<()> {
-    let (GatherArgs { x, axis, indices, out }, axes) = (*args, Axes::of(&args.walk()));
-    let (size, stride) = (x.shape()[axis], x.strides()[axis]);
-    let [out, x, indices] = [out, x, indices].map(Elements::of);
-    let params: [&dyn Param; _] = [&out, &x, &indices, &axes, &size, &stride];
-    // SAFETY: the caller's promise: every index is in bounds.
-    unsafe { cuda.launch(OP, &SOURCE, OP, blocks_for(axes.count()), params) }
+impl CudaKernel for GatherArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        vec![&SOURCE]
+    }
+
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        prepare_find(cuda, OP)?;
+        cuda.prepare(OP, &SOURCE, OP).map(|()| 0)
+    }
+
+    unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
+        let (GatherArgs { x, axis, indices, out }, axes) = (*self, Axes::of(&self.walk()));
+        let (size, stride) = (x.shape()[axis], x.strides()[axis]);
+        let [out, x, indices] = [out, x, indices].map(Elements::of);
+        let params: [&dyn Param; _] = [&out, &x, &indices, &axes, &size, &stride];
+        // SAFETY: the caller's promise: every index is in bounds.
+        unsafe { cuda.launch(OP, &SOURCE, OP, blocks_for(axes.count()), params) }
+    }
 }

@@ -7,10 +7,13 @@ use tensor_core::{MAX_RANK, Result};
 use tensor_cuda::__private::{Elements, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
+use super::gather;
+use super::sources::{headers, only_kernel};
 use super::steps::{Steps, steps, word};
-use super::{gather, headers, only_kernel};
-use crate::args::MapArgs;
+use crate::backend::CudaKernel;
 use crate::backend::Formula;
+use crate::backend::MapArgs;
+use tensor_core::backend::Work;
 
 /// By the bytes of a lane.
 pub(super) static SOURCES: [Source; 3] = [
@@ -62,68 +65,73 @@ fn kernel(word: usize) -> (&'static Source, &'static str) {
     (source, only_kernel(source))
 }
 
-pub(super) fn prepare(cuda: &Cuda, formula: &Formula) -> Result<()> {
-    if formula.divisors().next().is_some() {
-        gather::prepare_find(cuda, formula.name())?;
+impl CudaKernel for MapArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        SOURCES.iter().collect()
     }
-    let (source, name) = kernel(word(formula));
-    cuda.prepare(formula.name(), source, name)
-}
 
-/// # Safety
-/// As for [`Kernel::Map`](crate::backend::Kernel::Map).
-pub(super) unsafe fn map(cuda: &Cuda, args: &MapArgs<'_>) -> Result<()> {
-    let MapArgs { formula, inputs, outputs } = *args;
-    let mut strides = [&[0; MAX_RANK][..]; VIEWS];
-    strides.iter_mut().zip(outputs.iter().chain(inputs)).for_each(|(to, x)| *to = x.strides());
-    let walk = Walk::unordered(outputs[0].shape(), strides);
-    let (axes, word) = (walk.axes(), word(formula));
-    let (len, lanes) = (axes[0].0, PACK_BYTES / word);
-    let packs_in_row = len.div_ceil(lanes);
-
-    let can_bundle = |index: usize, view: RawView<'_>| {
-        axes[0].1[index] == 1
-            && view.ptr().addr().is_multiple_of(lanes * view.dtype().size())
-            && axes[1..].iter().all(|(_, strides)| strides[index] % lanes as isize == 0)
-    };
-    // If the result goes an element at a time, it is neighbouring threads that take neighbours.
-    let adjacent = can_bundle(0, outputs[0]);
-    let operand = |index: usize, view: RawView<'_>, slot: usize| Operand {
-        elements: Elements::of(view),
-        strides: std::array::from_fn(|axis| axes.get(axis).map_or(0, |axis| axis.1[index])),
-        slot: slot as u32,
-        bundled: (adjacent && can_bundle(index, view)).into(),
-    };
-
-    let (steps, slots) = steps(formula);
-    let unused = Operand { elements: Elements::NONE, strides: [0; _], slot: 0, bundled: 0 };
-    let mut map = Map {
-        inputs: [unused; _],
-        outputs: [unused; _],
-        steps,
-        sizes: std::array::from_fn(|axis| axes.get(axis).map_or(1, |axis| axis.0)),
-        packs: walk.count() / len * packs_in_row,
-        packs_in_row,
-        pitch: if adjacent { lanes } else { 1 },
-        gap: if adjacent { 1 } else { packs_in_row },
-        rank: axes.len() as u32,
-        direct_count: 0,
-        input_count: inputs.len() as u32,
-        output_count: outputs.len() as u32,
-    };
-    for (i, (&view, &place)) in outputs.iter().zip(formula.outputs()).enumerate() {
-        map.outputs[i] = operand(i, view, slots[usize::from(place)].into());
-    }
-    for (i, &view) in inputs.iter().enumerate() {
-        map.inputs[i] = operand(outputs.len() + i, view, i);
-        if map.inputs[i].bundled == 1 && view.dtype().size() == word {
-            map.inputs.swap(i, map.direct_count as usize);
-            map.direct_count += 1;
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        let formula = self.formula;
+        if formula.divisors().next().is_some() {
+            gather::prepare_find(cuda, formula.name())?;
         }
+        let (source, name) = kernel(word(formula));
+        cuda.prepare(formula.name(), source, name).map(|()| 0)
     }
-    let (source, name) = kernel(word);
-    // SAFETY: the caller's promise, and this is the kernel's parameter.
-    unsafe { cuda.launch(formula.name(), source, name, blocks_for(map.packs), [&map]) }
+
+    unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
+        let MapArgs { formula, inputs, outputs } = *self;
+        let mut strides = [&[0; MAX_RANK][..]; VIEWS];
+        strides.iter_mut().zip(outputs.iter().chain(inputs)).for_each(|(to, x)| *to = x.strides());
+        let walk = Walk::unordered(outputs[0].shape(), strides);
+        let (axes, word) = (walk.axes(), word(formula));
+        let (len, lanes) = (axes[0].0, PACK_BYTES / word);
+        let packs_in_row = len.div_ceil(lanes);
+
+        let can_bundle = |index: usize, view: RawView<'_>| {
+            axes[0].1[index] == 1
+                && view.ptr().addr().is_multiple_of(lanes * view.dtype().size())
+                && axes[1..].iter().all(|(_, strides)| strides[index] % lanes as isize == 0)
+        };
+        // If the result goes an element at a time, it is neighbouring threads that take neighbours.
+        let adjacent = can_bundle(0, outputs[0]);
+        let operand = |index: usize, view: RawView<'_>, slot: usize| Operand {
+            elements: Elements::of(view),
+            strides: std::array::from_fn(|axis| axes.get(axis).map_or(0, |axis| axis.1[index])),
+            slot: slot as u32,
+            bundled: (adjacent && can_bundle(index, view)).into(),
+        };
+
+        let (steps, slots) = steps(formula);
+        let unused = Operand { elements: Elements::NONE, strides: [0; _], slot: 0, bundled: 0 };
+        let mut map = Map {
+            inputs: [unused; _],
+            outputs: [unused; _],
+            steps,
+            sizes: std::array::from_fn(|axis| axes.get(axis).map_or(1, |axis| axis.0)),
+            packs: walk.count() / len * packs_in_row,
+            packs_in_row,
+            pitch: if adjacent { lanes } else { 1 },
+            gap: if adjacent { 1 } else { packs_in_row },
+            rank: axes.len() as u32,
+            direct_count: 0,
+            input_count: inputs.len() as u32,
+            output_count: outputs.len() as u32,
+        };
+        for (i, (&view, &place)) in outputs.iter().zip(formula.outputs()).enumerate() {
+            map.outputs[i] = operand(i, view, slots[usize::from(place)].into());
+        }
+        for (i, &view) in inputs.iter().enumerate() {
+            map.inputs[i] = operand(outputs.len() + i, view, i);
+            if map.inputs[i].bundled == 1 && view.dtype().size() == word {
+                map.inputs.swap(i, map.direct_count as usize);
+                map.direct_count += 1;
+            }
+        }
+        let (source, name) = kernel(word);
+        // SAFETY: the caller's promise, and this is the kernel's parameter.
+        unsafe { cuda.launch(formula.name(), source, name, blocks_for(map.packs), [&map]) }
+    }
 }
 
 #[cfg(test)]

@@ -6,10 +6,13 @@ use tensor_cuda::__private::{Elements, Param, Source};
 use tensor_cuda::Cuda;
 
 use super::rows::Rows;
-use crate::args::{AxisArgs, LayerNormArgs};
 
-pub(super) static SOURCE: Source =
-    Source::with_headers("normalize.cu", include_str!("normalize.cu"), super::headers);
+use crate::backend::CudaKernel;
+use crate::backend::{NormArgs, SoftmaxArgs};
+use tensor_core::backend::Work;
+
+static SOURCE: Source =
+    Source::with_headers("normalize.cu", include_str!("normalize.cu"), super::sources::headers);
 
 /// Mirrors the struct of this name in `normalize.cu`.
 #[repr(C)]
@@ -25,35 +28,54 @@ struct Norm {
 unsafe impl Param for Norm {}
 
 /// The name of the op and of its kernel.
-pub(super) fn softmax_name(log: bool) -> &'static str {
+fn softmax_name(log: bool) -> &'static str {
     if log { "log_softmax" } else { "softmax" }
 }
 
 /// The name of the op and of its kernel.
-pub(super) fn norm_name(args: &LayerNormArgs<'_>) -> &'static str {
+fn norm_name(args: &NormArgs<'_>) -> &'static str {
     if args.bias.is_some() { "layer_norm" } else { "rms_norm" }
 }
 
-/// # Safety
-/// As for [`Kernel::Softmax`](crate::backend::Kernel::Softmax).
-pub(super) unsafe fn softmax(cuda: &Cuda, args: &AxisArgs<'_>, log: bool) -> Result<()> {
-    let (rows, [out, x]) = (Rows::mapped(args), [args.out, args.x].map(Elements::of));
-    let name = softmax_name(log);
-    // SAFETY: the caller's promise, and these are the kernel's parameters.
-    unsafe { cuda.launch(name, &SOURCE, name, rows.groups(), [&out, &x, &rows]) }
+impl CudaKernel for SoftmaxArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        vec![&SOURCE]
+    }
+
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        let name = softmax_name(self.log);
+        cuda.prepare(name, &SOURCE, name).map(|()| 0)
+    }
+
+    unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
+        let (rows, [out, x]) = (Rows::mapped(&self.rows()), [self.out, self.x].map(Elements::of));
+        let name = softmax_name(self.log);
+        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        unsafe { cuda.launch(name, &SOURCE, name, rows.groups(), [&out, &x, &rows]) }
+    }
 }
 
-/// # Safety
-/// As for [`Kernel::Norm`](crate::backend::Kernel::Norm).
-pub(super) unsafe fn norm(cuda: &Cuda, args: &LayerNormArgs<'_>) -> Result<()> {
-    let LayerNormArgs { x, weight, bias, epsilon, out } = *args;
-    let rows = Rows::mapped(&AxisArgs { x, axis: x.shape().len() - 1, out });
-    // An RMS norm does not read the bias.
-    let vectors = [weight, bias.unwrap_or(weight)];
-    let [weight_step, bias_step] = vectors.map(|view| view.strides()[0]);
-    let [weight, bias] = vectors.map(RawView::ptr);
-    let (norm, name) = (Norm { weight, bias, weight_step, bias_step, epsilon }, norm_name(args));
-    let params: [&dyn Param; _] = [&Elements::of(out), &Elements::of(x), &rows, &norm];
-    // SAFETY: the caller's promise, and these are the kernel's parameters.
-    unsafe { cuda.launch(name, &SOURCE, name, rows.groups(), params) }
+impl CudaKernel for NormArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        vec![&SOURCE]
+    }
+
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        let name = norm_name(self);
+        cuda.prepare(name, &SOURCE, name).map(|()| 0)
+    }
+
+    unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
+        let NormArgs { x, weight, bias, epsilon, out } = *self;
+        let rows = Rows::mapped(&self.rows());
+        // An RMS norm does not read the bias.
+        let vectors = [weight, bias.unwrap_or(weight)];
+        let [weight_step, bias_step] = vectors.map(|view| view.strides()[0]);
+        let [weight, bias] = vectors.map(RawView::ptr);
+        let (norm, name) =
+            (Norm { weight, bias, weight_step, bias_step, epsilon }, norm_name(self));
+        let params: [&dyn Param; _] = [&Elements::of(out), &Elements::of(x), &rows, &norm];
+        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        unsafe { cuda.launch(name, &SOURCE, name, rows.groups(), params) }
+    }
 }

@@ -9,10 +9,10 @@ use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
 use super::rows::{ENOUGH_BLOCKS, LEAST_TEAM, Rows};
-use super::{headers, only_kernel};
-use crate::args::ReduceArgs;
+use super::sources::{headers, only_kernel};
+use crate::backend::CudaKernel;
+use crate::backend::ReduceArgs;
 use crate::backend::Reduction::{self, *};
-use crate::reduce::name;
 
 pub(super) static SUM: Source =
     Source::with_headers("sum_rows.cu", include_str!("sum_rows.cu"), headers);
@@ -51,69 +51,71 @@ fn source(reduction: Reduction) -> &'static Source {
     }
 }
 
-/// Loads the kernel, and gives the most work memory.
-pub(super) fn prepare(cuda: &Cuda, args: &ReduceArgs<'_>) -> Result<usize> {
-    let (op, source) = (name(args.reduction), source(args.reduction));
-    cuda.prepare(op, source, only_kernel(source))?;
-    let len = args.reduced_shape().into_iter().fold(1, usize::saturating_mul);
-    // The two limits that `reduce` puts on a row's parts, for the smallest team.
-    let (parts, in_all) = (len / (LEAST_TEAM * GRAIN), ENOUGH_BLOCKS * THREADS / LEAST_TEAM);
-    let rows = if parts < 2 { 0 } else { args.out.layout().len() };
-    Ok(rows.saturating_mul(parts).min(in_all) * PART_BYTES)
-}
-
-/// With too few rows to keep a card busy, a first launch reduces parts of each, and a second those.
-///
-/// # Safety
-/// As for [`Kernel::Reduce`](crate::backend::Kernel::Reduce).
-pub(super) unsafe fn reduce(cuda: &Cuda, args: &ReduceArgs<'_>, mut work: Work<'_>) -> Result<()> {
-    let ReduceArgs { x, reduction, out, .. } = *args;
-    let (op, source) = (name(reduction), source(reduction));
-    // SAFETY: the caller's promise. Each pass below has the rows of its buffers.
-    let launch = |pass: &Pass| unsafe {
-        cuda.launch(op, source, only_kernel(source), pass.rows.groups() * pass.parts, [pass])
-    };
-    let (shape, gives_places) = (args.reduced_shape(), matches!(reduction, Argmax | Argmin));
-    let order = if gives_places { Walk::new } else { Walk::unordered };
-    let along = order(&shape[..x.shape().len()], [x.strides()]);
-    let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
-    let (len, [step]) = (along.count(), along.steps());
-    let whole = Pass {
-        x: Elements::of(x),
-        out: if gives_places { Elements::NONE } else { Elements::of(out) },
-        rows: Rows::new(starts.axes().iter().copied(), len, [step, 0]),
-        along: Axes::of(&along),
-        parts: 1,
-        divisor: if reduction == Mean { len } else { 1 },
-        notes: if gives_places { out.ptr() } else { null_mut() },
-        earlier_notes: null_mut(),
-        least: matches!(reduction, Min | Argmin).into(),
-    };
-    let parts = (ENOUGH_BLOCKS / whole.rows.groups()).min(len / (whole.rows.team() * GRAIN));
-    if parts < 2 {
-        return launch(&whole);
+impl CudaKernel for ReduceArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        vec![&MULTIPLY, &SEARCH, &SUM]
     }
 
-    // Rounding up their length may leave nothing for the last few.
-    let parts = len.div_ceil(len.div_ceil(parts));
-    let bytes = starts.count() * parts * PART_BYTES;
-    let lease = work.take(bytes)?;
-    let wide = match x.dtype() {
-        DType::F64 => DType::F64,
-        dtype if dtype.is_float() => DType::F32,
-        _ => DType::I64,
-    };
-    let partial = Elements::new(lease.ptr(), wide);
-    let notes = lease.ptr().wrapping_add(bytes / 2);
-    // The parts' results are packed, in the walk's order. They replace one operand or the other.
-    let with_partial = |operand: usize| {
-        starts.axes().iter().scan(parts, move |packed, &(size, mut strides)| {
-            (strides[operand], *packed) = (*packed as isize, *packed * size);
-            Some((size, strides))
-        })
-    };
-    let rows = Rows::new(with_partial(1), len, [step, 1]);
-    launch(&Pass { out: partial, rows, parts, divisor: 1, notes, ..whole })?;
-    let (rows, along) = (Rows::new(with_partial(0), parts, [1, 0]), Axes::new([(parts, [1])]));
-    launch(&Pass { x: partial, rows, along, earlier_notes: notes, ..whole })
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        let (op, source) = (self.reduction.name(), source(self.reduction));
+        cuda.prepare(op, source, only_kernel(source))?;
+        let len = self.reduced_shape().into_iter().fold(1, usize::saturating_mul);
+        // The two limits that `reduce` puts on a row's parts, for the smallest team.
+        let (parts, in_all) = (len / (LEAST_TEAM * GRAIN), ENOUGH_BLOCKS * THREADS / LEAST_TEAM);
+        let rows = if parts < 2 { 0 } else { self.out.layout().len() };
+        Ok(rows.saturating_mul(parts).min(in_all) * PART_BYTES)
+    }
+
+    /// With too few rows to keep a card busy, a first launch reduces parts of each, and a second those.
+    unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
+        let ReduceArgs { x, reduction, out, .. } = *self;
+        let (op, source) = (reduction.name(), source(reduction));
+        // SAFETY: the caller's promise. Each pass below has the rows of its buffers.
+        let launch = |pass: &Pass| unsafe {
+            cuda.launch(op, source, only_kernel(source), pass.rows.groups() * pass.parts, [pass])
+        };
+        let (shape, gives_places) = (self.reduced_shape(), matches!(reduction, Argmax | Argmin));
+        let order = if gives_places { Walk::new } else { Walk::unordered };
+        let along = order(&shape[..x.shape().len()], [x.strides()]);
+        let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
+        let (len, [step]) = (along.count(), along.steps());
+        let whole = Pass {
+            x: Elements::of(x),
+            out: if gives_places { Elements::NONE } else { Elements::of(out) },
+            rows: Rows::new(starts.axes().iter().copied(), len, [step, 0]),
+            along: Axes::of(&along),
+            parts: 1,
+            divisor: if reduction == Mean { len } else { 1 },
+            notes: if gives_places { out.ptr() } else { null_mut() },
+            earlier_notes: null_mut(),
+            least: matches!(reduction, Min | Argmin).into(),
+        };
+        let parts = (ENOUGH_BLOCKS / whole.rows.groups()).min(len / (whole.rows.team() * GRAIN));
+        if parts < 2 {
+            return launch(&whole);
+        }
+
+        // Rounding up their length may leave nothing for the last few.
+        let parts = len.div_ceil(len.div_ceil(parts));
+        let bytes = starts.count() * parts * PART_BYTES;
+        let lease = work.take(bytes)?;
+        let wide = match x.dtype() {
+            DType::F64 => DType::F64,
+            dtype if dtype.is_float() => DType::F32,
+            _ => DType::I64,
+        };
+        let partial = Elements::new(lease.ptr(), wide);
+        let notes = lease.ptr().wrapping_add(bytes / 2);
+        // The parts' results are packed, in the walk's order. They replace one operand or the other.
+        let with_partial = |operand: usize| {
+            starts.axes().iter().scan(parts, move |packed, &(size, mut strides)| {
+                (strides[operand], *packed) = (*packed as isize, *packed * size);
+                Some((size, strides))
+            })
+        };
+        let rows = Rows::new(with_partial(1), len, [step, 1]);
+        launch(&Pass { out: partial, rows, parts, divisor: 1, notes, ..whole })?;
+        let (rows, along) = (Rows::new(with_partial(0), parts, [1, 0]), Axes::new([(parts, [1])]));
+        launch(&Pass { x: partial, rows, along, earlier_notes: notes, ..whole })
+    }
 }

@@ -4,7 +4,7 @@ use tensor_core::__private::Walk;
 use tensor_core::MAX_RANK;
 use tensor_cuda::__private::{Axes, Param, THREADS};
 
-use crate::args::AxisArgs;
+use crate::backend::AxisArgs;
 
 const WARP: usize = 32;
 /// The elements of a row that are worth a thread.

@@ -6,10 +6,11 @@ use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS, blocks_for}
 use tensor_cuda::Cuda;
 
 use super::gather;
-use crate::args::GatherArgs;
+use crate::backend::CudaKernel;
+use crate::backend::ScatterAddArgs;
 
 pub(super) static SOURCE: Source =
-    Source::with_headers("scatter.cu", include_str!("scatter.cu"), super::headers);
+    Source::with_headers("scatter.cu", include_str!("scatter.cu"), super::sources::headers);
 
 const OP: &str = "scatter_add";
 const SORT_TILES: &str = "sort_tiles";
@@ -44,56 +45,52 @@ unsafe impl Param for List {}
 unsafe impl Param for Scatter {}
 
 /// Two lists, each with a key and an offset for every index.
-fn work_bytes(args: &GatherArgs<'_>) -> usize {
+fn work_bytes(args: &ScatterAddArgs<'_>) -> usize {
     args.indices.layout().len().saturating_mul(4 * size_of::<i64>())
 }
 
-/// Loads the kernels, and gives the most work memory.
-pub(super) fn prepare(cuda: &Cuda, args: &GatherArgs<'_>) -> Result<usize> {
-    gather::prepare_find(cuda, OP)?;
-    for name in [SORT_TILES, MERGE, ADD_SHORT_RUNS, ADD_LONG_RUNS] {
-        cuda.prepare(OP, &SOURCE, name)?;
+impl CudaKernel for ScatterAddArgs<'_> {
+    fn sources() -> Vec<&'static Source> {
+        vec![&SOURCE]
     }
-    Ok(work_bytes(args))
-}
 
-/// # Safety
-/// As for [`Kernel::ScatterAdd`](crate::backend::Kernel::ScatterAdd).
-pub(super) unsafe fn scatter_add(
-    cuda: &Cuda,
-    args: &GatherArgs<'_>,
-    mut work: Work<'_>,
-) -> Result<()> {
-    let GatherArgs { x: out, axis, indices, out: updates } = *args;
-    let count = indices.layout().len();
-    if count == 0 {
-        return Ok(());
+    fn prepare(&self, cuda: &Cuda) -> Result<usize> {
+        gather::prepare_find(cuda, OP)?;
+        for name in [SORT_TILES, MERGE, ADD_SHORT_RUNS, ADD_LONG_RUNS] {
+            cuda.prepare(OP, &SOURCE, name)?;
+        }
+        Ok(work_bytes(self))
     }
-    let (places, columns) = (Axes::of(&args.places()), Axes::of(&args.columns()));
 
-    let lease = work.take(work_bytes(args))?;
-    let array = |index: usize| lease.ptr().wrapping_add(index * count * size_of::<i64>());
-    let [mut sorted, mut spare] =
-        [0, 2].map(|first| List { keys: array(first), offsets: array(first + 1), count });
-    let (size, stride) = (out.shape()[axis], out.strides()[axis]);
-    let [out, updates, indices] = [out, updates, indices].map(Elements::of);
-    // SAFETY: the caller's promise: every index is in bounds. These are the kernels' parameters,
-    // and each pass of the sort writes the whole of a list before the next reads it.
-    unsafe {
-        let blocks = blocks_for(count);
-        cuda.launch(OP, &SOURCE, SORT_TILES, blocks, [&sorted, &indices, &places, &size])?;
-        let mut len = THREADS;
-        while len < count {
-            cuda.launch(OP, &SOURCE, MERGE, blocks, [&spare, &sorted, &len])?;
-            (sorted, spare, len) = (spare, sorted, len * WAYS);
+    unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
+        let (ScatterAddArgs { out, axis, indices, updates }, gather) = (*self, self.reversed());
+        let count = indices.layout().len();
+        let (places, columns) = (Axes::of(&gather.places()), Axes::of(&gather.columns()));
+
+        let lease = work.take(work_bytes(self))?;
+        let array = |index: usize| lease.ptr().wrapping_add(index * count * size_of::<i64>());
+        let [mut sorted, mut spare] =
+            [0, 2].map(|first| List { keys: array(first), offsets: array(first + 1), count });
+        let (size, stride) = (out.shape()[axis], out.strides()[axis]);
+        let [out, updates, indices] = [out, updates, indices].map(Elements::of);
+        // SAFETY: the caller's promise: every index is in bounds. These are the kernels' parameters,
+        // and each pass of the sort writes the whole of a list before the next reads it.
+        unsafe {
+            let blocks = blocks_for(count);
+            cuda.launch(OP, &SOURCE, SORT_TILES, blocks, [&sorted, &indices, &places, &size])?;
+            let mut len = THREADS;
+            while len < count {
+                cuda.launch(OP, &SOURCE, MERGE, blocks, [&spare, &sorted, &len])?;
+                (sorted, spare, len) = (spare, sorted, len * WAYS);
+            }
+            let scatter = Scatter { out, updates, sorted, columns, stride };
+            if count >= LONG_RUN {
+                let blocks = blocks_for(count.div_ceil(LONG_RUN) * columns.count());
+                cuda.launch(OP, &SOURCE, ADD_LONG_RUNS, blocks, [&scatter])?;
+            }
+            let blocks = blocks_for(count * columns.count().div_ceil(COLUMNS));
+            cuda.launch(OP, &SOURCE, ADD_SHORT_RUNS, blocks, [&scatter])
         }
-        let scatter = Scatter { out, updates, sorted, columns, stride };
-        if count >= LONG_RUN {
-            let blocks = blocks_for(count.div_ceil(LONG_RUN) * columns.count());
-            cuda.launch(OP, &SOURCE, ADD_LONG_RUNS, blocks, [&scatter])?;
-        }
-        let blocks = blocks_for(count * columns.count().div_ceil(COLUMNS));
-        cuda.launch(OP, &SOURCE, ADD_SHORT_RUNS, blocks, [&scatter])
     }
 }
 
@@ -103,7 +100,7 @@ mod tests {
 
     #[test]
     fn the_kernels_have_the_same_constants() {
-        let plain = ("PLAIN_REPEATS", crate::gather::PLAIN_REPEATS);
+        let plain = ("PLAIN_REPEATS", ScatterAddArgs::PLAIN_REPEATS);
         for (name, value) in [("WAYS", WAYS), ("LONG_RUN", LONG_RUN), ("COLUMNS", COLUMNS), plain] {
             assert!(include_str!("scatter.cu").contains(&format!("int {name} = {value};")));
         }

@@ -1,44 +1,101 @@
-//! `Op` as a planner uses it: in place, and in work memory that was measured beforehand.
+//! Ops as a planner uses them: in place, and in work memory that was measured beforehand.
 
 use rand::{RngExt, SeedableRng};
 use tensor_core::ErrorKind::{self, InvalidArgument, OutOfBounds};
 use tensor_core::backend::{Layout, RawView, Work};
+use tensor_core::op::{Call, InPlace, Op, Results};
 use tensor_core::{
     AnyTensor, AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, Tensor, with_element,
 };
-use tensor_ops::__private::Op;
+use tensor_ops::Pairing::{Halves, Interleaved};
 use tensor_ops::backend::{Formula, Pointwise, Reduction};
+use tensor_ops::ops::attention::ScaledDotProduct;
+use tensor_ops::ops::concat::Concat;
+use tensor_ops::ops::gather::Gather;
+use tensor_ops::ops::map::Map;
+use tensor_ops::ops::norm::Norm;
+use tensor_ops::ops::reduce::Reduce;
+use tensor_ops::ops::rotary::Rotary;
+use tensor_ops::ops::scatter_add::ScatterAdd;
+use tensor_ops::ops::softmax::Softmax;
 use tensor_testkit::{TestDevice, fails};
 
 type Rng = rand::rngs::Xoshiro256PlusPlus;
 
-/// An op, and the type and shape of each input.
-type Case<'a> = (Op<'a>, Vec<(DType, Vec<usize>)>);
+/// An op of one result, whatever its type.
+trait Erased: std::fmt::Debug {
+    fn result(&self, inputs: &[RawView<'_>]) -> Result<(DType, Layout)>;
+    fn work_bytes(&self, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<usize>;
+    fn works_in_place(&self) -> bool;
+    /// # Safety
+    /// As for [`Call::check`] and [`Call::run`].
+    unsafe fn run(
+        &self,
+        inputs: &[RawView<'_>],
+        outputs: &[RawView<'_>],
+        work: Work<'_>,
+    ) -> Result<()>;
+}
 
-fn cases<'a>(float: DType, formulas: &'a [Formula; 2], [a, b, c]: [usize; 3]) -> Vec<Case<'a>> {
+impl<O: Op + std::fmt::Debug> Erased for O {
+    fn result(&self, inputs: &[RawView<'_>]) -> Result<(DType, Layout)> {
+        let mut results = Results::default();
+        Call::new(self, inputs).results(&mut results)?;
+        let (dtype, shape) = results.iter().next().expect("the op has a result");
+        Ok((dtype, Layout::contiguous(shape)?))
+    }
+
+    fn work_bytes(&self, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<usize> {
+        Call::new(self, inputs).work_bytes(&[out])
+    }
+
+    fn works_in_place(&self) -> bool {
+        self.in_place(0) != InPlace::Never
+    }
+
+    unsafe fn run(
+        &self,
+        inputs: &[RawView<'_>],
+        outputs: &[RawView<'_>],
+        work: Work<'_>,
+    ) -> Result<()> {
+        let call = Call::new(self, inputs);
+        // SAFETY: the inputs are written, and the run comes only after the check has passed.
+        unsafe { call.check(outputs, work).and_then(|()| call.run(outputs, work)) }
+    }
+}
+
+/// An op, and the type and shape of each input.
+type Case = (Box<dyn Erased>, Vec<(DType, Vec<usize>)>);
+
+fn cases(float: DType, [a, b, c]: [usize; 3]) -> Result<Vec<Case>> {
     let (x, indices) = (|shape: &[usize]| (float, shape.to_vec()), (DType::I32, vec![b]));
     let (cube, mask) = (|| x(&[a, b, c]), (DType::Bool, vec![b, c]));
     let qkv = vec![x(&[2 * a, b, 8]), x(&[a, c, 8]), x(&[a, c, 5])];
-    let mut all = vec![
-        (Op::Map(&formulas[0]), vec![cube(), x(&[b, 1])]),
-        (Op::Map(&formulas[1]), vec![(DType::I32, vec![a, c, b]), indices.clone()]),
-        (Op::Norm { epsilon: 1e-5 }, vec![cube(), x(&[c])]),
-        (Op::Norm { epsilon: 1e-5 }, vec![cube(), x(&[c]), x(&[c])]),
-        (Op::Gather { axis: 1, from_end: false }, vec![x(&[a, 4, c]), indices.clone()]),
-        (Op::ScatterAdd { axis: 1 }, vec![x(&[a, 4, c]), indices, cube()]),
-        (Op::Concat { axis: 1 }, vec![cube(), x(&[a, 2, c])]),
-        (Op::Rotary { interleaved: true }, vec![cube(), x(&[b, c / 2]), x(&[b, c / 2])]),
-        (Op::Rotary { interleaved: false }, vec![cube(), x(&[c / 3]), x(&[c / 3])]),
-        (Op::Attention { causal: false, scale: None }, qkv.clone()),
-        (Op::Attention { causal: true, scale: None }, [qkv, vec![mask]].concat()),
+    let map = |function, dtype| Formula::of(function, &[dtype; 2]).map(Map).map(Box::new);
+    let rotary = |pairing| Rotary::new(pairing, float, float).map(Box::new);
+    let mut all: Vec<Case> = vec![
+        (map(Pointwise::Pow, float)?, vec![cube(), x(&[b, 1])]),
+        (map(Pointwise::Div, DType::I32)?, vec![(DType::I32, vec![a, c, b]), indices.clone()]),
+        (Box::new(Norm { epsilon: 1e-5, centres: false }), vec![cube(), x(&[c])]),
+        (Box::new(Norm { epsilon: 1e-5, centres: true }), vec![cube(), x(&[c]), x(&[c])]),
+        (Box::new(Gather::along(1)), vec![x(&[a, 4, c]), indices.clone()]),
+        (Box::new(ScatterAdd { axis: 1 }), vec![x(&[a, 4, c]), indices, cube()]),
+        (Box::new(Concat { axis: 1 }), vec![cube(), x(&[a, 2, c])]),
+        (rotary(Interleaved)?, vec![cube(), x(&[b, c / 2]), x(&[b, c / 2])]),
+        (rotary(Halves)?, vec![cube(), x(&[c / 3]), x(&[c / 3])]),
+        (Box::new(ScaledDotProduct { causal: false, scale: None }), qkv.clone()),
+        (Box::new(ScaledDotProduct { causal: true, scale: None }), [qkv, vec![mask]].concat()),
     ];
     for (axis, log) in [(0, true), (1, false), (2, false), (2, true)] {
-        all.push((Op::Softmax { axis, log }, vec![cube()]));
+        all.push((Box::new(Softmax { axis, log }), vec![cube()]));
     }
     for reduction in [Reduction::Mean, Reduction::Product, Reduction::Argmax] {
-        all.extend([1, 2, 4, 5, 7].map(|axes| (Op::Reduce { reduction, axes }, vec![cube()])));
+        for axes in [1, 2, 4, 5, 7] {
+            all.push((Box::new(Reduce { reduction, axes }), vec![cube()]));
+        }
     }
-    all
+    Ok(all)
 }
 
 /// A tensor, seen with its axes turned round by a random count.
@@ -73,34 +130,29 @@ impl Turned {
 }
 
 /// Asks with no memory behind the views.
-fn work_bytes((op, inputs): &Case<'_>, device: &Device) -> Result<usize> {
+fn work_bytes((op, inputs): &Case, device: &Device) -> Result<usize> {
     let layouts: Vec<_> =
         inputs.iter().map(|(_, shape)| Layout::contiguous(shape)).collect::<Result<_>>()?;
     let nowhere = |dtype, layout| RawView::new(std::ptr::null_mut(), dtype, layout, device);
     let views: Vec<_> =
         inputs.iter().zip(&layouts).map(|(input, layout)| nowhere(input.0, layout)).collect();
     let (dtype, result) = op.result(&views)?;
-    op.work_bytes(&views, &[RawView::new(std::ptr::null_mut(), dtype, &result, device)])
+    op.work_bytes(&views, RawView::new(std::ptr::null_mut(), dtype, &result, device))
 }
 
 /// Runs it in `bytes` of lent memory, in place if it may be, and compares with the plain way.
-fn check(rng: &mut Rng, (op, inputs): &Case<'_>, device: &Device, bytes: usize) -> Result<()> {
+fn check(rng: &mut Rng, (op, inputs): &Case, device: &Device, bytes: usize) -> Result<()> {
     let inputs = inputs.iter().map(|(dtype, shape)| Turned::new(rng, device, *dtype, shape));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
     let mut views: Vec<_> = inputs.iter().map(Turned::raw).collect();
     let (dtype, result) = op.result(&views)?;
-    let may_alias = !matches!(
-        op,
-        Op::Reduce { .. } | Op::Gather { .. } | Op::Concat { .. } | Op::Attention { .. }
-    );
-    let in_place = may_alias && rng.random();
+    let in_place = op.works_in_place() && rng.random();
     let out =
         if in_place { inputs[0].twin()? } else { Turned::new(rng, device, dtype, result.shape())? };
     let plain = out.twin()?;
     // SAFETY: the inputs are tensors, and each output is another or, where the op allows, the first.
-    let run = |views: &[RawView<'_>], out: &Turned, work| unsafe {
-        op.check(views, &[out.raw()], work).and_then(|()| op.run(views, &[out.raw()], work))
-    };
+    let run =
+        |views: &[RawView<'_>], out: &Turned, work| unsafe { op.run(views, &[out.raw()], work) };
     run(&views, &plain, Work::of(device))?;
     if in_place {
         views[0] = out.raw();
@@ -127,19 +179,15 @@ fn the_work_memory_of_the_largest_sizes_serves_smaller_ones_other_strides_and_in
     for (device, float) in
         devices.iter().flat_map(|device| [(device, DType::F32), (device, DType::F16)])
     {
-        let formulas = [
-            Formula::of(Pointwise::Pow, &[float; 2])?,
-            Formula::of(Pointwise::Div, &[DType::I32; 2])?,
-        ];
         for bounds in [[2, 140, 130], [1, 2, 34_000], [1, 23_000, 3]] {
-            let largest = cases(float, &formulas, bounds);
+            let largest = cases(float, bounds)?;
             let bytes: Vec<_> =
                 largest.iter().map(|case| work_bytes(case, device)).collect::<Result<_>>()?;
             let smaller = [(); 2].map(|()| {
                 bounds.map(|most| [1, most, rng.random_range(1..=most)][rng.random_range(0..3)])
             });
             for sizes in smaller.into_iter().chain([bounds]) {
-                for (case, &bytes) in cases(float, &formulas, sizes).iter().zip(&bytes) {
+                for (case, &bytes) in cases(float, sizes)?.iter().zip(&bytes) {
                     check(rng, case, device, bytes)?;
                 }
             }
@@ -154,41 +202,46 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
     let (x, n) =
         (Tensor::from_slice(&cpu, [1, 1], &[1.0f32])?, Tensor::from_slice(&cpu, [1], &[-1])?);
     let (x, n) = (x.as_raw(), n.as_raw());
-    let add = Formula::of(Pointwise::Add, &[DType::F32; 2])?;
-    let (add, softmax) = (Op::Map(&add), Op::Softmax { axis: 0, log: false });
-    let (sum, mean) = (
-        Op::Reduce { reduction: Reduction::Sum, axes: 5 },
-        Op::Reduce { reduction: Reduction::Mean, axes: 1 },
-    );
-    let (attention, gather) =
-        (Op::Attention { causal: false, scale: None }, Op::Gather { axis: 0, from_end: false });
-    // SAFETY: the inputs are borrowed tensors.
-    let check = |op: Op<'_>, inputs: &[_], outputs: &[_]| unsafe {
-        op.check(inputs, outputs, Work::of(&cpu))
+    let add = Map(Formula::of(Pointwise::Add, &[DType::F32; 2])?);
+    let (softmax, attention) =
+        (Softmax { axis: 0, log: false }, ScaledDotProduct { causal: false, scale: None });
+    let sum = Reduce { reduction: Reduction::Sum, axes: 5 };
+    let mean = Reduce { reduction: Reduction::Mean, axes: 1 };
+    let rotary = |dtype| Rotary::new(Halves, dtype, dtype);
+    // SAFETY: the inputs are borrowed tensors, and each of these calls is refused before it writes.
+    let check = |op: &dyn Erased, inputs: &[_], outputs: &[_]| unsafe {
+        op.run(inputs, outputs, Work::of(&cpu))
     };
     fails(add.result(&[x]), InvalidArgument, "add: it takes 2 operands, not 1");
-    fails(softmax.result(&[]), InvalidArgument, "softmax: it does not take 0 operands");
-    fails(Op::Map(&Formula::EMPTY).result(&[]), InvalidArgument, "copy: the formula has no output");
+    fails(softmax.result(&[]), InvalidArgument, "softmax: it takes 1 operands, not 0");
+    fails(attention.result(&[x; 5]), InvalidArgument, "attention: it takes 3 or 4 operands, not 5");
+    fails(check(&Map(Formula::EMPTY), &[], &[]), InvalidArgument, "fused: it has no destination");
     fails(sum.result(&[x]), OutOfBounds, "sum: shape [1, 1] has no axis 2");
-    fails(check(add, &[x, x], &[]), InvalidArgument, "add: it has 1 results and 0 destinations");
-    fails(check(gather, &[x, n], &[x]), OutOfBounds, "gather: index -1 is not in axis 0 of [1, 1]");
+    fails(check(&add, &[x, x], &[]), InvalidArgument, "add: it has 1 results and 0 destinations");
+    let (labels, message) =
+        (Gather { axis: 0, of_labels: true }, "gather: the label -1 is not one of the 1 classes");
+    fails(check(&labels, &[x, n], &[x]), OutOfBounds, message);
     let mixed = "the operands are f32 and i32, and must have one type";
     for (result, message) in [
         (add.result(&[x, n]).map(drop), "add: operand 1 is i32, and must be f32"),
-        (check(softmax, &[x], &[n]), "softmax: the result is f32 and the destination i32"),
+        (check(&softmax, &[x], &[n]), "softmax: the result is f32 and the destination i32"),
         (softmax.result(&[n]).map(drop), "softmax: the elements are i32, and must be floats"),
         (mean.result(&[n]).map(drop), "mean: the elements are i32, and must be floats"),
         (attention.result(&[x, x, x, n]).map(drop), "attention: the mask is i32, and must be bool"),
         (attention.result(&[x, x, n]).map(drop), &format!("attention: {mixed}")),
-        (Op::Norm { epsilon: 0.0 }.result(&[x, n]).map(drop), &format!("rms_norm: {mixed}")),
         (
-            Op::Concat { axis: 0 }.result(&[x.with_layout(n.layout()), n]).map(drop),
+            Norm { epsilon: 0.0, centres: false }.result(&[x, n]).map(drop),
+            &format!("rms_norm: {mixed}"),
+        ),
+        (
+            Concat { axis: 0 }.result(&[x.with_layout(n.layout()), n]).map(drop),
             &format!("concat: {mixed}"),
         ),
-        (Op::ScatterAdd { axis: 0 }.result(&[x, n, n]).map(drop), &format!("scatter_add: {mixed}")),
+        (ScatterAdd { axis: 0 }.result(&[x, n, n]).map(drop), &format!("scatter_add: {mixed}")),
+        (rotary(DType::F32)?.result(&[x, x, n]).map(drop), &format!("rotary: {mixed}")),
         (
-            Op::Rotary { interleaved: true }.result(&[x, x, n]).map(drop),
-            &format!("rotary: {mixed}"),
+            rotary(DType::F64)?.result(&[x; 3]).map(drop),
+            "rotary: the op was made for other types than f32 and f32",
         ),
     ] {
         fails(result, ErrorKind::DType, message);

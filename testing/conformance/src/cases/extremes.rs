@@ -4,9 +4,13 @@
 
 use libm::scalbn;
 use rand::RngExt;
+use tensor_core::op::Op;
 use tensor_core::{DType, Result};
-use tensor_ops::__private::Op;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
+use tensor_ops::ops::attention::ScaledDotProduct;
+use tensor_ops::ops::norm::Norm;
+use tensor_ops::ops::reduce::Reduce;
+use tensor_ops::ops::scatter_add::ScatterAdd;
 
 use crate::Target;
 use crate::compare::{FLOATS, Near, assert_near, rounded, total, working_epsilon};
@@ -45,7 +49,7 @@ fn matrix(placer: &mut Placer, rows: &[Vec<f64>], form: Form) -> Result<Placed> 
 /// Checks the result of `op`, which has this shape.
 fn check(
     placer: &mut Placer,
-    op: Op<'_>,
+    op: impl Op + std::fmt::Debug,
     inputs: &[&Placed],
     shape: &[usize],
     want: &[Near],
@@ -65,7 +69,7 @@ fn check_rows(
 ) -> Result<()> {
     [Form::Rows, Form::Columns].into_iter().try_for_each(|form| {
         let x = matrix(placer, rows, form)?;
-        check(placer, Op::Reduce { reduction, axes: 0b10 }, &[&x], &[rows.len()], want)
+        check(placer, Reduce { reduction, axes: 0b10 }, &[&x], &[rows.len()], want)
     })
 }
 
@@ -99,7 +103,7 @@ fn sums_and_means_do_not_overflow_on_the_way(target: Target, dtype: DType) -> Re
         check_rows(&mut placer, Mean, &rows, &means)?;
         // The slack of the largest float reaches past it.
         let (x, to) = (matrix(&mut placer, &rows[1..2], Form::Rows)?, placer.any_destination(&[])?);
-        run(Op::Reduce { reduction: Mean, axes: 0b11 }, &[&x], &[&to])?;
+        run(Reduce { reduction: Mean, axes: 0b11 }, &[&x], &[&to])?;
         assert!(to.result("a mean")?[0].is_finite(), "the mean of {len} times {most:e}");
     }
     Ok(())
@@ -153,7 +157,7 @@ fn norms_work_at_any_magnitude(target: Target, dtype: DType) -> Result<()> {
                     })
                 };
                 let want = Vec::from_iter(powers.into_iter().flat_map(row));
-                check(&mut placer, Op::Norm { epsilon }, inputs, &x.shape, &want)?;
+                check(&mut placer, Norm { epsilon, centres }, inputs, &x.shape, &want)?;
             }
         }
     }
@@ -166,7 +170,7 @@ fn a_constant_row_gives_the_bias_at_any_magnitude(target: Target, dtype: DType) 
     let (x, bias) = (matrix(&mut placer, &rows, Form::Rows)?, placer.any(&[77], |_, _| 0.5)?);
     [1e-5, 1e-60, 5e-324].into_iter().try_for_each(|epsilon| {
         let want = [Near::exactly(0.5); 4 * 77];
-        check(&mut placer, Op::Norm { epsilon }, &[&x, &bias, &bias], &x.shape, &want)
+        check(&mut placer, Norm { epsilon, centres: true }, &[&x, &bias, &bias], &x.shape, &want)
     })
 }
 
@@ -188,7 +192,7 @@ fn a_scatter_add_of_many_repeats_stays_accurate(target: Target, dtype: DType) ->
             vec![Near { value, slack }; width]
         };
         let want = Vec::from_iter(repeats.iter().flat_map(row));
-        check(&mut placer, Op::ScatterAdd { axis: 0 }, &[&x, &indices, &updates], &x.shape, &want)?;
+        check(&mut placer, ScatterAdd { axis: 0 }, &[&x, &indices, &updates], &x.shape, &want)?;
     }
     Ok(())
 }
@@ -204,7 +208,7 @@ fn attention_takes_scores_that_overflow(target: Target, dtype: DType) -> Result<
     let mask = placer.operand(DType::Bool, &[5], Form::Rows, &|_, key| f64::from(key < 4))?;
     for (scale, results) in [(1.0, [3.0, 1.0, 4.0]), (-1e300, [1.0, 3.0, 4.0]), (0.0, [4.0; 3])] {
         let near = |value| [Near { value, slack: 32.0 * working_epsilon(dtype) }; 70];
-        let op = Op::Attention { causal: false, scale: Some(scale) };
+        let op = ScaledDotProduct { causal: false, scale: Some(scale) };
         check(&mut placer, op, &[&q, &k, &v, &mask], &[3, 70], results.map(near).as_flattened())?;
     }
     Ok(())
@@ -218,7 +222,7 @@ fn attention_averages_the_largest_values(target: Target, dtype: DType) -> Result
         let v = matrix(&mut placer, &vec![vec![big, -1.5 * big, 3.0]; keys], Form::Rows)?;
         let slack = keys as f64 * working_epsilon(dtype);
         let row = [big, -1.5 * big, 3.0].map(|value| Near { value, slack: slack * value.abs() });
-        let op = Op::Attention { causal, scale: None };
+        let op = ScaledDotProduct { causal, scale: None };
         check(&mut placer, op, &[&q, &k, &v], &[2, 3], [row; 2].as_flattened())?;
     }
     Ok(())

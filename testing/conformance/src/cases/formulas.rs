@@ -1,10 +1,10 @@
 //! Formulas of many terms and outputs, against their functions one at a time.
 
 use rand::RngExt;
-use tensor_core::__private::broadcast_shapes;
+use tensor_core::op::Shape;
 use tensor_core::{DType, Result};
-use tensor_ops::__private::Op;
 use tensor_ops::backend::{Formula, Pointwise};
+use tensor_ops::ops::map::Map;
 
 use super::elementwise::narrowed;
 use super::functions::{edge, taking};
@@ -61,7 +61,7 @@ impl<'a> Twin<'a> {
         let operands = Vec::from_iter(places.iter().map(|&x| &self.terms[usize::from(x)]));
         let whole =
             operands.iter().map(|x| x.shape.as_slice()).try_fold(vec![], |all, shape| {
-                broadcast_shapes("map", &all, shape).map(|x| x.shape().to_vec())
+                Shape::<usize>::broadcast(&all, shape).map(|shape| shape.to_vec())
             })?;
         let to = self.placer.destination_of(
             self.formula.dtype(place),
@@ -70,7 +70,7 @@ impl<'a> Twin<'a> {
             &UNWRITTEN,
         )?;
         let types = Vec::from_iter(operands.iter().map(|x| x.dtype()));
-        run(Op::Map(&Formula::of(function, &types)?), &operands, &[&to])?;
+        run(Map(&Formula::of(function, &types)?), &operands, &[&to])?;
         self.terms.push(to);
         Ok(place)
     }
@@ -99,7 +99,7 @@ impl<'a> Twin<'a> {
         }
         let inputs = Vec::from_iter(self.inputs.iter().map(|&x| &self.terms[usize::from(x)]));
         let outputs = Vec::from_iter(targets.iter().map(|&x| &self.terms[x]));
-        run(Op::Map(&self.formula), &inputs, &outputs)?;
+        run(Map(&self.formula), &inputs, &outputs)?;
         let (terms, places) = (self.formula.terms(), self.formula.outputs());
         let case = &format!("{places:?} of {terms:?}, from {inputs:?} to {targets:?}: {outputs:?}");
         for (output, want) in outputs.iter().zip(wanted) {

@@ -1,11 +1,11 @@
 //! The elementwise ops, with tensors and scalars as operands, and in place.
 
-use tensor_core::__private::broadcast_shapes;
+use tensor_core::op::Shape;
 use tensor_core::{DType, Element, Result, Tensor, f16, match_dtype, with_element, with_float};
 use tensor_graph::{Function, Value};
-use tensor_ops::__private::Op;
 use tensor_ops::backend::Formula;
 use tensor_ops::backend::Pointwise::{self, *};
+use tensor_ops::ops::map::Map;
 use tensor_ops::{self as ops, Eval};
 
 use super::elementwise::narrowed;
@@ -75,7 +75,7 @@ macro_rules! functions {
                         }
                     }),
                     // The eager `cast` is a copy, so only a formula reaches this function.
-                    cast => run(Op::Map(&Formula::of(cast, &[x[0].dtype()])?), x, &[to]),
+                    cast => run(Map(&Formula::of(cast, &[x[0].dtype()])?), x, &[to]),
                 }
             }
 
@@ -208,7 +208,7 @@ fn shapes(
 /// The shape that `x` broadcast to, and the operands of each of its elements, padded with zeros.
 fn broadcast(x: &[&Placed]) -> Result<(Vec<usize>, Vec<[f64; 3]>)> {
     let shape = x.iter().try_fold(vec![], |all, x| {
-        broadcast_shapes("reference", &all, &x.shape).map(|layout| layout.shape().to_vec())
+        Shape::<usize>::broadcast(&all, &x.shape).map(|shape| shape.to_vec())
     })?;
     let mut elements = vec![[0.0; 3]; shape.iter().product()];
     for (index, x) in x.iter().enumerate() {

@@ -3,8 +3,8 @@
 use rand::RngExt;
 use tensor_core::{DType, Result, with_float};
 use tensor_graph::{Function, Value};
-use tensor_ops::__private::Op;
 use tensor_ops::backend::Reduction::Mean;
+use tensor_ops::ops::{norm, softmax};
 use tensor_ops::{self as ops, Pairing};
 
 use super::elementwise::narrowed;
@@ -264,16 +264,17 @@ fn working_in_place_changes_no_bit(target: Target, dtype: DType) -> Result<()> {
         let (form, last) = (Form::any(&mut placer.rng), &shape[shape.len() - 1..]);
         let (x, weight) = (placer.destination(&shape, form, UNIT)?, placer.any(last, UNIT)?);
         let axis = placer.rng.random_range(0..shape.len());
-        let (op, inputs) = match round % 4 {
-            0 | 1 => (Op::Softmax { axis, log: round % 4 == 1 }, vec![&x]),
-            2 => (Op::Norm { epsilon: 1e-5 }, vec![&x, &weight]),
-            _ => (Op::Norm { epsilon: 1e-5 }, vec![&x, &weight, &weight]),
+        let norm = |centres| norm::Norm { epsilon: 1e-5, centres };
+        let run_into = |to: &Placed| match round % 4 {
+            0 | 1 => run(softmax::Softmax { axis, log: round % 4 == 1 }, &[&x], &[to]),
+            2 => run(norm(false), &[&x, &weight], &[to]),
+            _ => run(norm(true), &[&x, &weight, &weight], &[to]),
         };
         // The order of a sum may depend on the strides.
         let to = x.blank_on(&placer.device, 0)?;
-        run(op, &inputs, &[&to])?;
-        run(op, &inputs, &[&x])?;
-        let case = &format!("{op:?} of {inputs:?}");
+        run_into(&to)?;
+        run_into(&x)?;
+        let case = &format!("round {round}, axis {axis} of {x:?}");
         assert_same(&x.result_bits(case)?, &to.result_bits(case)?, case);
     }
     Ok(())

@@ -16,7 +16,8 @@ use tensor_core::{Cpu, DType, Element, Isa, MAX_RANK, Result, bail, with_float};
 use tensor_simd::{Lanes, MAX_LANES, Simd, dispatch};
 
 use super::line::address;
-use crate::args::AttentionArgs;
+use crate::backend::AttentionArgs;
+use crate::backend::CpuKernel;
 
 /// The most queries in a block. Each block packs the keys again, so more is faster.
 const BLOCK: usize = 128;
@@ -196,55 +197,51 @@ fn element<T>(matrix: Matrix, row: usize, column: usize) -> *mut T {
     matrix.ptr.cast::<T>().wrapping_offset(offset)
 }
 
-pub(super) fn work_bytes(cpu: &Cpu, args: &AttentionArgs<'_>) -> Result<usize> {
-    let plan = Plan::new(cpu, args, true)?;
-    if plan.threads > 1 {
-        cpu.start_threads();
+impl CpuKernel for AttentionArgs<'_> {
+    fn work_bytes(&self, cpu: &Cpu) -> Result<usize> {
+        let plan = Plan::new(cpu, self, true)?;
+        if plan.threads > 1 {
+            cpu.start_threads();
+        }
+        Ok(plan.bytes * plan.threads)
     }
-    Ok(plan.bytes * plan.threads)
-}
 
-/// # Safety
-/// As for [`Kernel::Attention`](crate::backend::Kernel::Attention).
-pub(super) unsafe fn attention(
-    cpu: &Cpu,
-    args: &AttentionArgs<'_>,
-    mut work: Work<'_>,
-) -> Result<()> {
-    let AttentionArgs { q, k, v, mask, causal, scale, out } = *args;
-    let plan = Plan::new(cpu, args, false)?;
-    let batch = out.shape().len() - 2;
-    let in_mask = mask.map_or(&[0; MAX_RANK][..], RawView::strides);
-    let strides = [q.strides(), k.strides(), v.strides(), in_mask, out.strides()];
-    let heads = Walk::new(&out.shape()[..batch], strides);
-    let blocks = plan.queries.div_ceil(plan.block);
-    let team = work.take_team(cpu, plan.threads, plan.bytes)?;
+    unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
+        let AttentionArgs { q, k, v, mask, causal, scale, out } = *self;
+        let plan = Plan::new(cpu, self, false)?;
+        let batch = out.shape().len() - 2;
+        let in_mask = mask.map_or(&[0; MAX_RANK][..], RawView::strides);
+        let strides = [q.strides(), k.strides(), v.strides(), in_mask, out.strides()];
+        let heads = Walk::new(&out.shape()[..batch], strides);
+        let blocks = plan.queries.div_ceil(plan.block);
+        let team = work.take_team(cpu, plan.threads, plan.bytes)?;
 
-    let run: unsafe fn(&Block<'_>) =
-        dispatch!(cpu.isa(), S => with_float!(out.dtype(), T => run::<S, T>));
-    team.run(heads.count() * blocks, |task, memory| {
-        let (offsets, first) = (heads.offsets(task / blocks), task % blocks * plan.block);
-        let matrix = |view: RawView<'_>, offset: isize, row: usize| {
-            let strides = [view.strides()[batch], view.strides()[batch + 1]];
-            let ptr = address(view, offset + row as isize * strides[0]);
-            Matrix { ptr, dtype: view.dtype(), strides }
-        };
-        let block = Block {
-            plan: &plan,
-            queries: first..plan.queries.min(first + plan.block),
-            q: matrix(q, offsets[0], first),
-            k: matrix(k, offsets[1], 0),
-            v: matrix(v, offsets[2], 0),
-            mask: mask.map(|mask| matrix(mask, offsets[3], first)),
-            causal,
-            scale,
-            out: matrix(out, offsets[4], first),
-            memory,
-        };
-        // SAFETY: the caller's promise. No other task has these queries, or this memory.
-        unsafe { run(&block) };
-    });
-    Ok(())
+        let run: unsafe fn(&Block<'_>) =
+            dispatch!(cpu.isa(), S => with_float!(out.dtype(), T => run::<S, T>));
+        team.run(heads.count() * blocks, |task, memory| {
+            let (offsets, first) = (heads.offsets(task / blocks), task % blocks * plan.block);
+            let matrix = |view: RawView<'_>, offset: isize, row: usize| {
+                let strides = [view.strides()[batch], view.strides()[batch + 1]];
+                let ptr = address(view, offset + row as isize * strides[0]);
+                Matrix { ptr, dtype: view.dtype(), strides }
+            };
+            let block = Block {
+                plan: &plan,
+                queries: first..plan.queries.min(first + plan.block),
+                q: matrix(q, offsets[0], first),
+                k: matrix(k, offsets[1], 0),
+                v: matrix(v, offsets[2], 0),
+                mask: mask.map(|mask| matrix(mask, offsets[3], first)),
+                causal,
+                scale,
+                out: matrix(out, offsets[4], first),
+                memory,
+            };
+            // SAFETY: the caller's promise. No other task has these queries, or this memory.
+            unsafe { run(&block) };
+        });
+        Ok(())
+    }
 }
 
 /// # Safety

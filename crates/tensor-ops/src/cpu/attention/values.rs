@@ -6,7 +6,7 @@ use tensor_blas::serial::Matrix;
 use tensor_simd::{Lanes, Real, Simd, Vector};
 
 use super::{BAND, Block, CHUNK, Part, element, part_from};
-use crate::cpu::Wide;
+use crate::cpu::vectors::Wide;
 use crate::cpu::vectors::{Sum, for_vectors, sums};
 
 /// Leaves the weights times the values in [`Part::Totals`].

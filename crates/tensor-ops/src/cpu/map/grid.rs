@@ -5,7 +5,7 @@ use tensor_core::MAX_RANK;
 use tensor_core::backend::RawView;
 
 use super::{LEAST_CHUNK, VIEWS};
-use crate::args::MapArgs;
+use crate::backend::MapArgs;
 
 /// The width of a tile in which some view is transposed.
 const SQUARE: usize = 32;

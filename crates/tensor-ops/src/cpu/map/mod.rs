@@ -11,11 +11,13 @@ use std::ops::Range;
 
 use tensor_core::Cpu;
 
-use super::SERIAL;
-use crate::args::MapArgs;
+use super::rows::SERIAL;
+use crate::backend::CpuKernel;
 use crate::backend::Formula;
+use crate::backend::MapArgs;
 use grid::Grid;
 use program::{Places, Program};
+use tensor_core::{Result, backend::Work};
 
 const VIEWS: usize = Formula::MAX_OUTPUTS + Formula::MAX_INPUTS;
 /// The additions that are worth a thread.
@@ -30,60 +32,64 @@ const LEAST_CHUNK: usize = 64;
 #[repr(align(64))]
 struct Registers(MaybeUninit<[[u64; LEAST_CHUNK]; Formula::MAX_TERMS]>);
 
-/// # Safety
-/// As for [`Kernel::Map`](crate::backend::Kernel::Map).
-pub(super) unsafe fn map(cpu: &Cpu, args: &MapArgs<'_>) {
-    let walk = Grid::walk(args);
-    let (grid, mut program) = (Grid::new(args, &walk), Program::empty());
-    // SAFETY: the caller's promise.
-    unsafe { program.compile(cpu.isa(), args.formula, &grid) };
-    if walk.count() >= STREAMED && !program.is_one_loop() {
-        program.fetch_ahead(&grid);
-    }
-    // Larger squares use more of each page that they touch.
-    let most = if grid.is_transposed() { 2 * CHUNK } else { CHUNK };
-    let chunk = match program.registers * program.widest {
-        _ if program.is_one_loop() => SERIAL,
-        bytes if bytes * most <= size_of::<Registers>() => most,
-        bytes => size_of::<Registers>() / bytes / LEAST_CHUNK * LEAST_CHUNK,
-    };
-    let (plane, tile) = (grid.plane(), grid.tile(chunk));
-    let counts = [0, 1].map(|axis| plane[axis].div_ceil(tile[axis]));
-    let tiles = walk.count() / (plane[0] * plane[1]) * counts[0] * counts[1];
-
-    let mut steps = [[0; 2]; VIEWS];
-    let steps = &mut steps[..grid.views()];
-    for (view, steps) in steps.iter_mut().enumerate() {
-        *steps = grid.steps(view).map(|step| step * grid.view(view).dtype().size() as isize);
-    }
-
-    let run = |numbers: Range<usize>| {
-        let mut registers = Registers(MaybeUninit::uninit());
-        let mut places: Places = [std::ptr::null_mut(); _];
-        program.place(&mut places, registers.0.as_mut_ptr().cast(), chunk * program.widest);
-        let (band, mut column) = (numbers.start / counts[0], numbers.start % counts[0] * tile[0]);
-        let (mut number, mut row) = (band / counts[1], band % counts[1] * tile[1]);
-        let mut origins = grid.origins(number);
-        for _ in numbers {
-            if column >= plane[0] {
-                (column, row) = (0, row + tile[1]);
-            }
-            if row >= plane[1] {
-                (row, number) = (0, number + 1);
-                origins = grid.origins(number);
-            }
-            for ((place, origin), [along, down]) in places.iter_mut().zip(&origins).zip(&*steps) {
-                *place = origin.wrapping_offset(column as isize * along + row as isize * down);
-            }
-            let shape = [tile[0].min(plane[0] - column), tile[1].min(plane[1] - row)];
-            // SAFETY: the caller's promise. No other thread has this tile, and it fits a register.
-            unsafe { program.run(&grid, &places, shape) };
-            column += tile[0];
+impl CpuKernel for MapArgs<'_> {
+    unsafe fn run(&self, cpu: &Cpu, _: Work<'_>) -> Result<()> {
+        let walk = Grid::walk(self);
+        let (grid, mut program) = (Grid::new(self, &walk), Program::empty());
+        // SAFETY: the caller's promise.
+        unsafe { program.compile(cpu.isa(), self.formula, &grid) };
+        if walk.count() >= STREAMED && !program.is_one_loop() {
+            program.fetch_ahead(&grid);
         }
-    };
-    if walk.count() < SERIAL {
-        return run(0..tiles);
+        // Larger squares use more of each page that they touch.
+        let most = if grid.is_transposed() { 2 * CHUNK } else { CHUNK };
+        let chunk = match program.registers * program.widest {
+            _ if program.is_one_loop() => SERIAL,
+            bytes if bytes * most <= size_of::<Registers>() => most,
+            bytes => size_of::<Registers>() / bytes / LEAST_CHUNK * LEAST_CHUNK,
+        };
+        let (plane, tile) = (grid.plane(), grid.tile(chunk));
+        let counts = [0, 1].map(|axis| plane[axis].div_ceil(tile[axis]));
+        let tiles = walk.count() / (plane[0] * plane[1]) * counts[0] * counts[1];
+
+        let mut steps = [[0; 2]; VIEWS];
+        let steps = &mut steps[..grid.views()];
+        for (view, steps) in steps.iter_mut().enumerate() {
+            *steps = grid.steps(view).map(|step| step * grid.view(view).dtype().size() as isize);
+        }
+
+        let run = |numbers: Range<usize>| {
+            let mut registers = Registers(MaybeUninit::uninit());
+            let mut places: Places = [std::ptr::null_mut(); _];
+            program.place(&mut places, registers.0.as_mut_ptr().cast(), chunk * program.widest);
+            let (band, mut column) =
+                (numbers.start / counts[0], numbers.start % counts[0] * tile[0]);
+            let (mut number, mut row) = (band / counts[1], band % counts[1] * tile[1]);
+            let mut origins = grid.origins(number);
+            for _ in numbers {
+                if column >= plane[0] {
+                    (column, row) = (0, row + tile[1]);
+                }
+                if row >= plane[1] {
+                    (row, number) = (0, number + 1);
+                    origins = grid.origins(number);
+                }
+                for ((place, origin), [along, down]) in places.iter_mut().zip(&origins).zip(&*steps)
+                {
+                    *place = origin.wrapping_offset(column as isize * along + row as isize * down);
+                }
+                let shape = [tile[0].min(plane[0] - column), tile[1].min(plane[1] - row)];
+                // SAFETY: the caller's promise. No other thread has this tile, and it fits a register.
+                unsafe { program.run(&grid, &places, shape) };
+                column += tile[0];
+            }
+        };
+        if walk.count() < SERIAL {
+            run(0..tiles);
+            return Ok(());
+        }
+        let grain = (GRAIN / program.cost.max(1)).max(SERIAL / 2);
+        cpu.parallel_ranges(tiles, grain.div_ceil(tile[0] * tile[1]), &run);
+        Ok(())
     }
-    let grain = (GRAIN / program.cost.max(1)).max(SERIAL / 2);
-    cpu.parallel_ranges(tiles, grain.div_ceil(tile[0] * tile[1]), &run);
 }

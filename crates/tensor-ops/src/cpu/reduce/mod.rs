@@ -13,7 +13,8 @@ use super::function::Function;
 use super::line::{Line, Stage, Tile, address};
 use super::loops::Io;
 use super::rows::{Group, Rows};
-use crate::args::ReduceArgs;
+use crate::backend::CpuKernel;
+use crate::backend::ReduceArgs;
 use crate::backend::Reduction;
 use folds::{Folder, Folds, SHRINK, Slab};
 
@@ -38,16 +39,6 @@ fn words(reduction: Reduction) -> usize {
     1 + usize::from(finds_position(reduction) || reduction == Reduction::Product)
 }
 
-pub(super) fn work_bytes(args: &ReduceArgs<'_>) -> usize {
-    let parts = (args.x.layout().len() / GRAIN).min(TASKS);
-    let partial = parts.saturating_mul(args.out.layout().len()).min(TASKS * GROUP);
-    if parts < 2 {
-        0
-    } else {
-        (partial * words(args.reduction) * size_of::<u64>()).next_multiple_of(64)
-    }
-}
-
 /// A row is all the elements of one result.
 struct Plan<'a> {
     args: &'a ReduceArgs<'a>,
@@ -67,74 +58,86 @@ fn conversion(isa: Isa, from: DType, folder: &Folder) -> Option<Function> {
     (folder.reads != from).then(|| Function::cast(isa, from, folder.reads))
 }
 
-/// # Safety
-/// As for [`Kernel::Reduce`](crate::backend::Kernel::Reduce).
-pub(super) unsafe fn reduce(cpu: &Cpu, args: &ReduceArgs<'_>, mut work: Work<'_>) -> Result<()> {
-    let ReduceArgs { x, reduction, out, .. } = *args;
-    let (isa, shape) = (cpu.isa(), &args.reduced_shape()[..x.shape().len()]);
-    let row = match finds_position(reduction) {
-        true => Walk::new(shape, [x.strides()]),
-        false => Walk::unordered(shape, [x.strides()]),
-    };
-    let ((run, [step]), len) = (row.axes()[0], row.count());
-    let rows = Rows::over(out.shape(), [x, out], len, [step, 0]);
-    let denser = (1..step.unsigned_abs()).contains(&rows.across[0].unsigned_abs());
-    let across = rows.lie_side_by_side() || rows.neighbours() >= SHORT && (denser || run < SHORT);
-    let folder = Folder::new(isa, reduction, x.dtype(), across);
-    let convert = conversion(isa, x.dtype(), &folder);
-    let floats = x.dtype().is_float() && !finds_position(reduction);
-    let finish = Function::cast(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
-    let plan = Plan { args, isa, rows: &rows, row: &row, across, folder, convert, finish };
+impl CpuKernel for ReduceArgs<'_> {
+    fn work_bytes(&self, _: &Cpu) -> Result<usize> {
+        let parts = (self.x.layout().len() / GRAIN).min(TASKS);
+        let partial = parts.saturating_mul(self.out.layout().len()).min(TASKS * GROUP);
+        if parts < 2 {
+            Ok(0)
+        } else {
+            Ok((partial * words(self.reduction) * size_of::<u64>()).next_multiple_of(64))
+        }
+    }
 
-    let most = if across { GROUP } else { (GRAIN / len.max(1)).clamp(1, GROUP) };
-    let (groups, per_group) = (rows.groups(most), len.max(1) * most.min(rows.neighbours()));
-    let parts = (TASKS / groups).min(per_group / GRAIN);
-    if parts < 2 {
-        cpu.parallel_ranges(groups, GRAIN / per_group, &|numbers| {
-            let mut folds = Folds::new();
-            for group in numbers.map(|number| rows.group(most, number)) {
-                // SAFETY: the caller's promise; no other thread has this group.
-                unsafe {
-                    plan.fold(&mut folds, group, 0..len);
-                    plan.write(&mut folds, group);
+    unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
+        let ReduceArgs { x, reduction, out, .. } = *self;
+        let (isa, shape) = (cpu.isa(), &self.reduced_shape()[..x.shape().len()]);
+        let row = match finds_position(reduction) {
+            true => Walk::new(shape, [x.strides()]),
+            false => Walk::unordered(shape, [x.strides()]),
+        };
+        let ((run, [step]), len) = (row.axes()[0], row.count());
+        let rows = Rows::over(out.shape(), [x, out], len, [step, 0]);
+        let denser = (1..step.unsigned_abs()).contains(&rows.across[0].unsigned_abs());
+        let across =
+            rows.lie_side_by_side() || rows.neighbours() >= SHORT && (denser || run < SHORT);
+        let folder = Folder::new(isa, reduction, x.dtype(), across);
+        let convert = conversion(isa, x.dtype(), &folder);
+        let floats = x.dtype().is_float() && !finds_position(reduction);
+        let finish = Function::cast(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
+        let plan =
+            Plan { args: self, isa, rows: &rows, row: &row, across, folder, convert, finish };
+
+        let most = if across { GROUP } else { (GRAIN / len.max(1)).clamp(1, GROUP) };
+        let (groups, per_group) = (rows.groups(most), len.max(1) * most.min(rows.neighbours()));
+        let parts = (TASKS / groups).min(per_group / GRAIN);
+        if parts < 2 {
+            cpu.parallel_ranges(groups, GRAIN / per_group, &|numbers| {
+                let mut folds = Folds::new();
+                for group in numbers.map(|number| rows.group(most, number)) {
+                    // SAFETY: the caller's promise; no other thread has this group.
+                    unsafe {
+                        plan.fold(&mut folds, group, 0..len);
+                        plan.write(&mut folds, group);
+                    }
+                }
+            });
+            return Ok(());
+        }
+
+        let (words, part_len) = (words(reduction), len.div_ceil(parts));
+        let lease = work.take(parts * rows.count() * words * size_of::<u64>())?;
+        let partial = SendPtr::new(lease.ptr().cast::<u64>());
+        let place = |part: usize, word: usize, group: Group| {
+            partial.get().wrapping_add((part * words + word) * rows.count() + group.index)
+        };
+        cpu.parallel(cpu.threads(), groups * parts, &|task, _| {
+            let (group, part, mut folds) =
+                (rows.group(most, task % groups), task / groups, Folds::new());
+            let range = len.min(part * part_len)..len.min((part + 1) * part_len);
+            // SAFETY: the caller's promise; no other task has these rows of this part of the lease.
+            unsafe {
+                plan.fold(&mut folds, group, range);
+                for (word, from) in [&folds.values, &folds.notes][..words].iter().enumerate() {
+                    place(part, word, group).copy_from(from.as_ptr(), group.count);
                 }
             }
         });
-        return Ok(());
-    }
-
-    let (words, part_len) = (words(reduction), len.div_ceil(parts));
-    let lease = work.take(parts * rows.count() * words * size_of::<u64>())?;
-    let partial = SendPtr::new(lease.ptr().cast::<u64>());
-    let place = |part: usize, word: usize, group: Group| {
-        partial.get().wrapping_add((part * words + word) * rows.count() + group.index)
-    };
-    cpu.parallel(cpu.threads(), groups * parts, &|task, _| {
-        let (group, part, mut folds) =
-            (rows.group(most, task % groups), task / groups, Folds::new());
-        let range = len.min(part * part_len)..len.min((part + 1) * part_len);
-        // SAFETY: the caller's promise; no other task has these rows of this part of the lease.
-        unsafe {
-            plan.fold(&mut folds, group, range);
-            for (word, from) in [&folds.values, &folds.notes][..words].iter().enumerate() {
-                place(part, word, group).copy_from(from.as_ptr(), group.count);
+        let mut folds = Folds::new();
+        for group in (0..groups).map(|number| rows.group(most, number)) {
+            plan.folder.start(&mut folds, group.count, 0);
+            // SAFETY: the tasks have written all of the lease, and have ended.
+            unsafe {
+                let read =
+                    |part, word| std::slice::from_raw_parts(place(part, word, group), group.count);
+                (0..parts).for_each(|part| {
+                    (plan.folder.join)(&mut folds, read(part, 0), read(part, words - 1))
+                });
+                plan.write(&mut folds, group);
             }
         }
-    });
-    let mut folds = Folds::new();
-    for group in (0..groups).map(|number| rows.group(most, number)) {
-        plan.folder.start(&mut folds, group.count, 0);
-        // SAFETY: the tasks have written all of the lease, and have ended.
-        unsafe {
-            let read =
-                |part, word| std::slice::from_raw_parts(place(part, word, group), group.count);
-            (0..parts).for_each(|part| {
-                (plan.folder.join)(&mut folds, read(part, 0), read(part, words - 1))
-            });
-            plan.write(&mut folds, group);
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 impl Plan<'_> {

@@ -7,11 +7,10 @@ use tensor_core::backend::Work;
 use tensor_core::{Cpu, DType, Result, with_float};
 use tensor_simd::{Lanes, MAX_LANES, Simd, Vector, dispatch};
 
-use crate::args::GatherArgs;
-use crate::cpu::Wide;
+use crate::backend::{GatherArgs, ScatterAddArgs};
 use crate::cpu::gather::{GRAIN, index_at};
+use crate::cpu::vectors::Wide;
 use crate::cpu::vectors::{Sum, for_vectors};
-use crate::gather::PLAIN_REPEATS;
 
 /// The columns whose sums are kept at a time, a whole number of vectors.
 const TILE: usize = 256;
@@ -28,7 +27,8 @@ fn is_half(args: &GatherArgs<'_>) -> bool {
 }
 
 fn may_be_needed(args: &GatherArgs<'_>) -> bool {
-    is_half(args) || args.x.dtype().is_float() && args.indices.layout().len() > PLAIN_REPEATS
+    is_half(args)
+        || args.x.dtype().is_float() && args.indices.layout().len() > ScatterAddArgs::PLAIN_REPEATS
 }
 
 /// The number of buckets that indices are sorted into by their low bits, a power of two.
@@ -72,7 +72,7 @@ pub(super) unsafe fn add_if_needed(
     let low_bits = buckets.len() - 1;
     // SAFETY: the caller's promise.
     unsafe { for_entries(args, &places, |entry| buckets[entry.index & low_bits] += 1) };
-    if !is_half(args) && buckets.iter().all(|&size| size <= PLAIN_REPEATS) {
+    if !is_half(args) && buckets.iter().all(|&size| size <= ScatterAddArgs::PLAIN_REPEATS) {
         return Ok(false);
     }
 
@@ -139,7 +139,7 @@ struct Sums<'a> {
 /// As for [`add_if_needed`]. The elements are `T`s, and `repeats` is all the entries of one index.
 unsafe fn add_repeats<S: Simd, T: Lanes>(sums: &Sums<'_>, repeats: &[Entry]) {
     let GatherArgs { x, axis, out: updates, .. } = *sums.args;
-    let (plain, compensated) = repeats.split_at(repeats.len().min(PLAIN_REPEATS));
+    let (plain, compensated) = repeats.split_at(repeats.len().min(ScatterAddArgs::PLAIN_REPEATS));
     let slice = x.ptr().cast::<T>().wrapping_offset(repeats[0].index as isize * x.strides()[axis]);
     let (width, [to_step, from_step]) = sums.columns.axes()[0];
     let mut running = [const { MaybeUninit::<[T::Real; TILE]>::uninit() }; 2];

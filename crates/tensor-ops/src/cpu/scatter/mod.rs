@@ -13,20 +13,26 @@ use super::function::Function;
 use super::gather::{GRAIN, index_at};
 use super::line::address;
 use super::loops::Io;
-use crate::args::GatherArgs;
+use crate::backend::CpuKernel;
+use crate::backend::GatherArgs;
 use crate::backend::Pointwise;
-pub(super) use grouped::work_bytes;
+use crate::backend::ScatterAddArgs;
 
-/// # Safety
-/// As for [`Kernel::ScatterAdd`](crate::backend::Kernel::ScatterAdd).
-pub(super) unsafe fn scatter_add(cpu: &Cpu, args: &GatherArgs<'_>, work: Work<'_>) -> Result<()> {
-    // SAFETY: the caller's promise, and `add_if_needed` takes every half type.
-    unsafe {
-        if !grouped::add_if_needed(cpu, args, work)? {
-            add_in_place(cpu, args);
-        }
+impl CpuKernel for ScatterAddArgs<'_> {
+    fn work_bytes(&self, _: &Cpu) -> Result<usize> {
+        Ok(grouped::work_bytes(&self.reversed()))
     }
-    Ok(())
+
+    unsafe fn run(&self, cpu: &Cpu, work: Work<'_>) -> Result<()> {
+        let args = &self.reversed();
+        // SAFETY: the caller's promise, and `add_if_needed` takes every half type.
+        unsafe {
+            if !grouped::add_if_needed(cpu, args, work)? {
+                add_in_place(cpu, args);
+            }
+        }
+        Ok(())
+    }
 }
 
 /// # Safety

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tensor_blas::{Activation, Matmul, PackedWeights, Weights};
-use tensor_core::__private::broadcast_shapes;
+use tensor_core::op::Shape;
 use tensor_core::{AsView, DType, Element, Result, Scratch, View, bf16, f16, with_float};
 
 use crate::cases::elementwise::gelu_of;
@@ -82,7 +82,7 @@ impl Product {
         let [a, b] = &self.shapes;
         let [(left, a), (right, b)] = [a, b].map(|x| x.split_at(x.len().saturating_sub(2)));
         let (m, n) = (if a.len() == 2 { a[0] } else { 1 }, b.get(1).copied().unwrap_or(1));
-        Ok((broadcast_shapes("batch", left, right)?.shape().into(), [m, b[0], n]))
+        Ok((Shape::broadcast(left, right)?.to_vec(), [m, b[0], n]))
     }
 
     /// The left operand has the placer's type, and the right one has `right`.

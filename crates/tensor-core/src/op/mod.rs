@@ -1,0 +1,22 @@
+//! For authors of ops: one definition that serves eager calls and graphs alike.
+//!
+//! An op is a struct that holds its settings and implements [`Op`]. Its shape rule is generic over
+//! [`Size`], so the same code checks an eager call, whose sizes are numbers, and a graph's node, whose
+//! sizes may be symbolic. [`Eager`] runs an op on borrowed tensors, and [`Call`] runs it on memory that
+//! a planner owns.
+
+mod call;
+mod definition;
+mod eager;
+mod operands;
+mod results;
+mod shape;
+mod size;
+
+pub use call::Call;
+pub use definition::{InPlace, KernelSet, Op};
+pub use eager::{Eager, Input};
+pub use operands::{Typed, floats, numbers, operands, operands_and_optional, same_type};
+pub use results::{Condition, MAX_RESULTS, Results};
+pub use shape::{Shape, same_shape};
+pub use size::Size;

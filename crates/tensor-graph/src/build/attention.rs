@@ -1,0 +1,158 @@
+//! Attention. The forward pass keeps no scores, so its gradient computes them again.
+
+use tensor_core::Result;
+use tensor_ops::backend::Reduction::Sum;
+use tensor_ops::ops::attention::ScaledDotProduct;
+
+use super::backprop::Backprop;
+use super::elementwise::Operand;
+use super::function::Function;
+use super::gradient::{Gradient, each};
+use crate::ir::{Dim, Value, is_half};
+
+/// The options of [`Function::attention`], which mean what those of [`tensor_ops::Attention`] do.
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct Attention {
+    scale: Option<f64>,
+    mask: Option<Value>,
+    causal: bool,
+}
+
+impl Attention {
+    /// Every query attends to every key.
+    pub fn new() -> Attention {
+        Attention::default()
+    }
+
+    /// The factor of the scores. The default is `1 / sqrt(d)`.
+    pub fn scale(self, scale: f64) -> Attention {
+        Attention { scale: Some(scale), ..self }
+    }
+
+    /// A query attends only to the keys where this bool, broadcast to `[.., queries, keys]`, is true.
+    pub fn mask(self, mask: Value) -> Attention {
+        Attention { mask: Some(mask), ..self }
+    }
+
+    /// Query `i` attends only to the keys up to `i + keys - queries`.
+    pub fn causal(self) -> Attention {
+        Attention { causal: true, ..self }
+    }
+}
+
+impl Function<'_> {
+    /// `softmax(scale * q k^T) v`, without ever holding all the scores. `q` is `[.., heads, queries, d]`,
+    /// and `k` and `v` may have fewer heads, each for a group of the queries' heads. Fails if the types
+    /// or shapes do not fit each other, or if a symbolic number of heads would need groups.
+    pub fn attention(&self, q: Value, k: Value, v: Value, options: Attention) -> Result<Value> {
+        let Attention { scale, mask, causal } = options;
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(mask));
+        self.apply_one(ScaledDotProduct { causal, scale }, &inputs)
+    }
+}
+
+impl Gradient for ScaledDotProduct {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let was_rounded = is_half(node.f.dtype(node.output())?);
+        node.widened()?.attention(self.causal, self.scale, was_rounded).map(each)
+    }
+}
+
+impl Backprop<'_, '_> {
+    /// `was_rounded` says that the forward op's result had a half type.
+    fn attention(&self, causal: bool, scale: Option<f64>, was_rounded: bool) -> Result<Vec<Value>> {
+        let (f, q, g) = (self.f, self.inputs[0], self.gradient());
+        let (k, v) = (self.for_each_head(self.inputs[1])?, self.for_each_head(self.inputs[2])?);
+        let matrix =
+            |x: Value| f.shape(x).map(|shape| (shape[shape.len() - 2], shape[shape.len() - 1]));
+        let ((queries, d), (keys, _)) = (matrix(q)?, matrix(k)?);
+        let scale: Operand = match (scale, d.fixed()) {
+            (Some(scale), _) => scale.into(),
+            (None, Some(d)) => (1.0 / (d.max(1) as f64).sqrt()).into(),
+            (None, None) => f.rsqrt(f.maximum(f.full((), f.dtype(q)?, d)?, 1.0)?)?.into(),
+        };
+        // At least the last two axes, which a mask need not have.
+        let whole = |mask: &Value| {
+            let shape = f.shape(*mask)?;
+            f.broadcast_to(
+                *mask,
+                [&shape[..shape.len().saturating_sub(2)], &[queries, keys]].concat(),
+            )
+        };
+        let mask = self.inputs.get(3).map(whole).transpose()?;
+        let earlier =
+            || f.le(f.positions(0, keys)?, f.unsqueeze(f.positions(keys - queries, queries)?, 1)?);
+        let allowed = match (mask, causal) {
+            (Some(mask), true) => Some(f.and(mask, earlier()?)?),
+            (None, true) => Some(earlier()?),
+            (mask, false) => mask,
+        };
+        let only = |x: Value| allowed.map_or(Ok(x), |allowed| f.if_else(allowed, x, 0.0));
+        let any = |flags: Value| f.gt(f.reduce_last(Sum, flags)?, 0);
+        // Padding may hold NaN, which a weight of zero would not hide. Causality alone hides no key.
+        let seen = mask.and(allowed).map(|allowed| any(f.t(allowed)?)).transpose()?;
+        let [k, v] = [k, v].map(|x| seen.map_or(Ok(x), |seen| f.if_else(seen, x, 0.0)));
+        let sees = mask.and(allowed).map(any).transpose()?;
+        let (q, k, v) = (sees.map_or(Ok(q), |sees| f.if_else(sees, q, 0.0))?, k?, v?);
+
+        let mut scores = f.mul(f.matmul(q, f.t(k)?)?, scale)?;
+        if let Some(allowed) = allowed {
+            // A query with no key would get NaN from a softmax of nothing but -inf.
+            let hidden =
+                f.if_else(any(allowed)?, f.full((), f.dtype(q)?, f64::NEG_INFINITY)?, 0.0)?;
+            scores = f.if_else(allowed, scores, hidden)?;
+        }
+        let weights = only(f.softmax(scores, f.shape(scores)?.len() - 1)?)?;
+        let for_v = f.matmul(f.t(weights)?, g)?;
+        let for_weights = f.matmul(g, f.t(v)?)?;
+        // The result gives the average in fewer terms, but the subtraction would magnify its rounding.
+        let terms = if was_rounded {
+            only(f.mul(weights, for_weights)?)?
+        } else {
+            f.mul(g, self.output())?
+        };
+        let for_scores = only(f.mul(weights, f.sub(for_weights, f.reduce_last(Sum, terms)?)?)?)?;
+        let for_q = f.mul(f.matmul(for_scores, k)?, scale)?;
+        let for_k = f.mul(f.matmul(f.t(for_scores)?, q)?, scale)?;
+        Ok(vec![
+            for_q,
+            self.for_each_group(for_k, self.inputs[1])?,
+            self.for_each_group(for_v, self.inputs[2])?,
+        ])
+    }
+
+    /// The number of heads in `x`, and of the result's heads that share each, if they are grouped.
+    fn groups(&self, x: Value) -> Result<Option<(Dim, Dim)>> {
+        let heads = |x: Value| {
+            self.f.shape(x).map(|shape| shape.iter().rev().nth(2).and_then(|size| size.fixed()))
+        };
+        Ok(match (heads(x)?, heads(self.output())?) {
+            (Some(few @ 2..), Some(many)) if few != many => Some((few.into(), (many / few).into())),
+            _ => None,
+        })
+    }
+
+    /// Keys or values, repeated for each head of their group.
+    fn for_each_head(&self, x: Value) -> Result<Value> {
+        let Some((groups, size)) = self.groups(x)? else { return Ok(x) };
+        let (f, shape) = (self.f, self.f.shape(x)?);
+        let with = |heads: &[Dim]| with_heads(&shape, heads);
+        f.reshape(
+            f.broadcast_to(f.unsqueeze(x, shape.len() - 2)?, with(&[groups, size]))?,
+            with(&[groups * size]),
+        )
+    }
+
+    /// Undoes that for the gradient of `x`.
+    fn for_each_group(&self, gradient: Value, x: Value) -> Result<Value> {
+        let Some((groups, size)) = self.groups(x)? else { return Ok(gradient) };
+        let shape = self.f.shape(gradient)?;
+        self.f.sum(self.f.reshape(gradient, with_heads(&shape, &[groups, size]))?, shape.len() - 2)
+    }
+}
+
+/// `shape` with these axes in place of its third from last.
+fn with_heads(shape: &[Dim], heads: &[Dim]) -> Vec<Dim> {
+    [&shape[..shape.len() - 3], heads, &shape[shape.len() - 2..]].concat()
+}

@@ -1,0 +1,50 @@
+//! Ops that choose elements by index.
+
+use tensor_core::Result;
+use tensor_ops::ops::gather::Gather;
+use tensor_ops::ops::scatter_add::ScatterAdd;
+
+use super::backprop::Backprop;
+use super::function::Function;
+use super::gradient::{Gradient, each};
+use crate::ir::Value;
+
+impl Function<'_> {
+    /// The slices of `x` at `indices` along an axis. Fails if there is no such axis, or if the indices are
+    /// not integers. A run fails for an index that is out of bounds.
+    pub fn gather(&self, x: Value, axis: usize, indices: Value) -> Result<Value> {
+        self.apply_one(Gather::along(axis), &[x, indices])
+    }
+
+    /// `x`, with each of `updates` added to the element that [`Function::gather`] would take it from.
+    /// Fails as [`tensor_ops::scatter_add`] does.
+    pub fn scatter_add(
+        &self,
+        x: Value,
+        axis: usize,
+        indices: Value,
+        updates: Value,
+    ) -> Result<Value> {
+        self.apply_one(ScatterAdd { axis }, &[x, indices, updates])
+    }
+}
+
+impl Gradient for Gather {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (f, x, indices) = (node.f, node.inputs[0], node.inputs[1]);
+        // The sum is wide, since a half type would stop growing after a few hundred terms.
+        let sum = f.widened(node.so_far.map_or_else(|| f.filled_like(x, 0.0), Ok)?)?;
+        Ok(each([f.scatter_add(sum, self.axis, indices, f.widened(node.gradient())?)?]))
+    }
+
+    fn accumulates(&self) -> bool {
+        true
+    }
+}
+
+impl Gradient for ScatterAdd {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (g, indices) = (node.gradient(), node.inputs[1]);
+        Ok(vec![Some(g), None, Some(node.f.gather(g, self.axis, indices)?)])
+    }
+}

@@ -1,0 +1,62 @@
+//! Matrix products.
+
+use tensor_core::{Result, bail};
+
+use super::backprop::Backprop;
+use super::function::Function;
+use super::gradient::{Gradient, each};
+use crate::ir::{Dim, Kind, Matmul, Value, View};
+
+impl Function<'_> {
+    /// The matrix product, by NumPy's rules. A program packs a `b` that is a constant matrix or a view
+    /// of one, and does a following scale, bias, activation and residual in the same pass.
+    ///
+    /// Fails unless the shapes can be multiplied, and both hold one float type or `a` is f32 and `b` is
+    /// f16 or bf16. The result has the type of `a`.
+    pub fn matmul(&self, a: Value, b: Value) -> Result<Value> {
+        self.apply_one(Matmul::PLAIN, &[a, b])
+    }
+
+    /// `x weight^T + bias`, for a `weight` of `[outputs, inputs]`. Fails as [`Function::matmul`] and
+    /// [`Function::add`] do.
+    pub fn linear(&self, x: Value, weight: Value, bias: impl Into<Option<Value>>) -> Result<Value> {
+        let bias = bias.into();
+        self.composite("linear", &Vec::from_iter([x, weight].into_iter().chain(bias)), &|| {
+            if let ([.., given], [.., inputs]) = (&self.shape(x)?[..], &self.shape(weight)?[..])
+                && given != inputs
+            {
+                bail!(Shape, "x has {given} inputs, and the weight takes {inputs}");
+            }
+            let product = self.matmul(x, self.t(weight)?)?;
+            bias.map_or(Ok(product), |bias| self.add(product, bias))
+        })
+    }
+}
+
+impl Gradient for Matmul {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (f, [mut a, mut b], mut g) =
+            (node.f, [node.inputs[0], node.inputs[1]], node.gradient());
+        let (a_shape, b_shape) = (f.shape(a)?, f.shape(b)?);
+        let is_transpose = matches!(&f.module.borrow().nodes[b.edge.node].kind, Kind::View(View::Permute(axes)) if axes == &[1, 0]);
+        if b_shape.len() == 1 {
+            (b, g) = (f.unsqueeze(b, 1)?, f.unsqueeze(g, f.shape(g)?.len())?);
+        }
+        if a_shape.len() == 1 {
+            (a, g) = (f.unsqueeze(a, 0)?, f.unsqueeze(g, f.shape(g)?.len() - 1)?);
+        }
+        let for_a = f.sum_to(f.matmul(g, f.t(b)?)?, &f.shape(a)?)?;
+        // One tall product sums over the batch as it goes.
+        if b_shape.len() <= 2 && a_shape.len() > 2 {
+            let rows = Dim::product(&a_shape[..a_shape.len() - 1]);
+            let flat = |x: Value| f.reshape(x, [rows, f.shape(x)?[a_shape.len() - 1]]);
+            (a, g) = (flat(a)?, flat(g)?);
+        }
+        // The gradient of transposed weights is made in their own order, for the update to read.
+        let for_b = if is_transpose { f.t(f.matmul(f.t(g)?, a)?)? } else { f.matmul(f.t(a)?, g)? };
+        let for_b = f.sum_to(for_b, &f.shape(b)?)?;
+        let shaped =
+            |x: Value, shape: Vec<Dim>| if shape.len() == 1 { f.reshape(x, shape) } else { Ok(x) };
+        Ok(each([shaped(for_a, a_shape)?, shaped(for_b, b_shape)?]))
+    }
+}

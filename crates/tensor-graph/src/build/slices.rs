@@ -1,0 +1,137 @@
+//! Ops that take, replace and join parts along an axis.
+
+use std::ops::RangeBounds;
+
+use tensor_core::__private::range_ends;
+use tensor_core::op::{Typed, operands};
+use tensor_core::{Result, bail};
+use tensor_ops::ops::concat::Concat;
+
+use super::backprop::Backprop;
+use super::function::Function;
+use super::gradient::{Gradient, each};
+use crate::ir::{Dim, Geometry, Kind, MAX_INPUTS, Slice, Value, View, WriteSlice};
+
+impl Function<'_> {
+    /// The elements of an axis from `start` up to `end`, each a number or a [`Dim`]. Fails if the axis or
+    /// the range is out of bounds. Where that depends on symbols, each run checks it.
+    pub fn slice(
+        &self,
+        x: Value,
+        axis: usize,
+        start: impl Into<Dim>,
+        end: impl Into<Dim>,
+    ) -> Result<Value> {
+        let first = start.into();
+        self.take_slice(x, Slice { axis, first, step: 1 }, end.into() - first)
+    }
+
+    /// Every `step`th element of a range, from its end if `step` is negative. Fails as
+    /// [`Function::slice`] does, or for a step of zero.
+    pub fn slice_step(
+        &self,
+        x: Value,
+        axis: usize,
+        range: impl RangeBounds<usize>,
+        step: isize,
+    ) -> Result<Value> {
+        if step == 0 {
+            bail!(InvalidArgument, "slice: the step is 0 on axis {axis} of {x:?}");
+        }
+        let (start, end) = range_ends(range);
+        self.composite("slice_step", &[x], &|| {
+            let size = self.size(x, axis)?;
+            let index = |i: u128| Dim::from(usize::try_from(i).unwrap_or(usize::MAX));
+            let (start, end) = (index(start), end.map_or(size, index));
+            let (x, len) = (self.slice(x, axis, start, end)?, end - start);
+            // A step as long as the range takes one element, as any longer one does, and cannot overflow.
+            let stride = step.unsigned_abs().min(len.bound().max(1));
+            let count = (len - 1) / stride + 1;
+            let first = if step > 0 { Dim::ZERO } else { len - 1 };
+            let step = step.signum() as i64 * if count.bound() > 1 { stride as i64 } else { 1 };
+            self.take_slice(x, Slice { axis, first, step }, count)
+        })
+    }
+
+    /// One index of an axis, which is removed. Fails as [`Function::slice`] does.
+    pub fn select(&self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
+        let index = index.into();
+        self.composite("select", &[x], &|| {
+            self.squeeze(self.slice(x, axis, index, index + 1)?, axis)
+        })
+    }
+
+    /// An axis in reverse. Fails if there is no such axis.
+    pub fn flip(&self, x: Value, axis: usize) -> Result<Value> {
+        self.composite("flip", &[x], &|| {
+            let size = self.size(x, axis)?;
+            self.take_slice(x, Slice { axis, first: size - 1, step: -1 }, size)
+        })
+    }
+
+    /// `x`, with `part` in place of the elements of an axis from `start` on. If the result is
+    /// [assigned](Function::assign) to `x`, as for a cache, a program writes only the part. Fails as
+    /// [`Function::slice`] does, or if the two differ in type or along another axis.
+    pub fn write_slice(
+        &self,
+        x: Value,
+        axis: usize,
+        start: impl Into<Dim>,
+        part: Value,
+    ) -> Result<Value> {
+        self.put_slice(x, Slice { axis, first: start.into(), step: 1 }, part)
+    }
+
+    /// The parts, one after another along an axis. Fails if there are none, or if they differ in type
+    /// or along another axis.
+    pub fn concat(&self, parts: &[Value], axis: usize) -> Result<Value> {
+        if parts.len() <= MAX_INPUTS {
+            return self.apply_one(Concat { axis }, parts);
+        }
+        let groups = parts.chunks(MAX_INPUTS).map(|group| self.concat(group, axis));
+        self.concat(&groups.collect::<Result<Vec<_>>>()?, axis)
+    }
+
+    /// `count` elements of `slice`. Fails if they are outside `x` in every run, or if their offset cannot
+    /// be expressed. Each run checks the rest.
+    pub(crate) fn take_slice(&self, x: Value, slice: Slice, count: Dim) -> Result<Value> {
+        let added = self.add_node(Kind::View(View::Slice(slice)), &[x], &|inputs, results| {
+            let ([x], axis) = (operands(inputs)?, slice.axis);
+            x.size(axis)?;
+            slice.require_within(count, &x.shape, results)?;
+            Geometry::packed(&x.shape).slice(slice, &x.shape).check()?;
+            results.push(x.dtype, &[&x.shape[..axis], &[count], &x.shape[axis + 1..]])
+        });
+        Ok(added?[0])
+    }
+
+    /// `x`, with `part` in place of the elements of `slice`.
+    pub(crate) fn put_slice(&self, x: Value, slice: Slice, part: Value) -> Result<Value> {
+        self.apply_one(WriteSlice(slice), &[x, part])
+    }
+
+    /// The size of one axis of `x`.
+    pub(super) fn size(&self, x: Value, axis: usize) -> Result<Dim> {
+        (&*self.ty("shape", x)?).size(axis)
+    }
+}
+
+impl Gradient for WriteSlice {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (f, part, g) = (node.f, node.inputs[1], node.gradient());
+        let rest = f.put_slice(g, self.0, f.filled_like(part, 0.0)?)?;
+        Ok(each([rest, f.take_slice(g, self.0, f.size(part, self.0.axis)?)?]))
+    }
+}
+
+impl Gradient for Concat {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (f, axis, mut first) = (node.f, self.axis, Dim::ZERO);
+        let part = |&input: &Value| {
+            let (slice, count) = (Slice { axis, first, step: 1 }, f.size(input, axis)?);
+            first = first + count;
+            f.take_slice(node.gradient(), slice, count).map(Some)
+        };
+        node.inputs.iter().map(part).collect()
+    }
+}

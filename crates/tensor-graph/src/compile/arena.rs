@@ -1,0 +1,147 @@
+//! Planning a context's memory for one device.
+
+use std::collections::HashMap;
+use std::ptr;
+use std::sync::Arc;
+
+use tensor_core::backend::RawView;
+use tensor_core::{Device, Result};
+use tensor_pool::{Access, Handle, Lifespan, Plan, Requests, Search};
+
+use super::code::{Code, Memory, Place, Routine, Step};
+use crate::ir::{Constant, Geometry, Operands};
+
+/// Enough for the search to close the gaps that a greedy plan leaves in a model's graph.
+const EFFORT: u32 = 60;
+
+/// The functions have consecutive ranges of the pool's steps, so their buffers share memory.
+pub(crate) struct Arena {
+    pub plan: Plan,
+    /// The pool's tensor for each buffer.
+    pub buffers: Vec<Handle<u8>>,
+    pub functions: Vec<Schedule>,
+}
+
+/// What the steps of one function borrow.
+pub(crate) struct Schedule {
+    /// The pool's step for the function's first.
+    pub start: usize,
+    /// One for each step, one for each step that undoes, and then one for the outputs.
+    pub loans: Vec<Loans>,
+}
+
+/// What one step borrows from the pool.
+#[derive(Default)]
+pub(crate) struct Loans {
+    /// Each buffer once.
+    pub buffers: Vec<(usize, Access)>,
+    pub work: Option<Handle<u8>>,
+    pub changes_state: bool,
+}
+
+impl Arena {
+    pub fn new(
+        code: &Code,
+        constants: &[Arc<Constant>],
+        budget: Option<usize>,
+        device: &Device,
+    ) -> Result<Arena> {
+        let mut requests = Requests::new();
+        let mut buffers = Vec::new();
+        for (number, buffer) in code.buffers.iter().enumerate() {
+            let lifespan = if buffer.lasts { Lifespan::Persistent } else { Lifespan::Transient };
+            buffers.push(requests.tensor(
+                format!("{number}: {}", buffer.name),
+                [buffer.bytes],
+                lifespan,
+            )?);
+        }
+        // A step exists for the pool only if it uses something.
+        let clock = requests.tensor::<u8>("clock", [0], Lifespan::Persistent)?;
+        let mut functions = Vec::new();
+        for routine in &code.functions {
+            let (start, mut all) = (requests.steps(), Vec::new());
+            for step in routine.steps.iter().chain(routine.undo.iter().map(|undo| &undo.step)) {
+                let mut loans = Loans::of(code, &step.inputs, &step.outputs);
+                let (node, function) = (&step.node, &routine.name);
+                let bytes = work_bytes(routine, step, constants, device).map_err(|error| {
+                    node.explain(&error, format_args!("compile: {} of {function:?}", node.title()))
+                })?;
+                if bytes > 0 {
+                    let name = format!(
+                        "work at step {}: {} of {function:?}",
+                        start + all.len(),
+                        node.label()
+                    );
+                    loans.work = Some(requests.tensor(name, [bytes], Lifespan::Transient)?);
+                }
+                all.push(loans);
+            }
+            all.push(Loans::of(
+                code,
+                &Vec::from_iter(routine.outputs.iter().map(|&(_, place)| place)),
+                &[],
+            ));
+            for (step, loans) in (start..).zip(&all) {
+                for &(buffer, access) in &loans.buffers {
+                    if access != Access::Write {
+                        requests.read(buffers[buffer], step)?;
+                    }
+                    if access != Access::Read {
+                        requests.write(buffers[buffer], step)?;
+                    }
+                }
+                requests.write(loans.work.unwrap_or(clock), step)?;
+            }
+            functions.push(Schedule { start, loans: all });
+        }
+        let planner = Search::with_effort(EFFORT);
+        let plan = budget.map_or_else(
+            || requests.plan(&planner),
+            |budget| requests.plan_within(budget, &planner),
+        )?;
+        Ok(Arena { plan, buffers, functions })
+    }
+}
+
+impl Loans {
+    fn of(code: &Code, inputs: &[Place], outputs: &[Place]) -> Loans {
+        let (mut loans, mut seen) = (Loans::default(), HashMap::new());
+        for (place, writes) in
+            inputs.iter().map(|x| (x, false)).chain(outputs.iter().map(|x| (x, true)))
+        {
+            let Memory::Buffer(buffer) = place.memory else { continue };
+            // A state is always brought in, so that a kernel that fails leaves valid elements in it.
+            let (is_state, is_input) =
+                (writes && code.buffers[buffer].lasts, seen.contains_key(&buffer));
+            let entry = *seen.entry(buffer).or_insert_with(|| {
+                loans.buffers.push((buffer, Access::Read));
+                loans.buffers.len() - 1
+            });
+            if writes {
+                loans.buffers[entry].1 =
+                    if is_state || is_input { Access::Update } else { Access::Write };
+            }
+            loans.changes_state |= is_state;
+        }
+        loans
+    }
+}
+
+/// The work memory that is enough for the step at every size.
+fn work_bytes(
+    routine: &Routine,
+    step: &Step,
+    constants: &[Arc<Constant>],
+    device: &Device,
+) -> Result<usize> {
+    let geometries = || step.places().map(|place| &routine.regions[place.region].geometry);
+    let layouts = geometries().map(Geometry::largest).collect::<Result<Vec<_>>>()?;
+    let view =
+        |(place, layout): (&Place, _)| RawView::new(ptr::null_mut(), place.dtype, layout, device);
+    let views = Vec::from_iter(step.places().zip(&layouts).map(view));
+    let (inputs, outputs) = views.split_at(step.inputs.len());
+    let packing = step.packed.and_then(|slot| constants[slot].packing());
+    let varying = &Vec::from_iter(geometries().map(Geometry::varying));
+    step.op().work_bytes(&Operands { inputs, outputs, packing, varying })
+}

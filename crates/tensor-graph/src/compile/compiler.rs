@@ -1,0 +1,122 @@
+//! The settings for compiling, and the order of its stages.
+
+use std::sync::Arc;
+
+use tensor_core::{Device, Result, bail};
+
+use super::lower::Lowering;
+use super::program::Program;
+use crate::ir::{Graph, Kind, Module, Store};
+use crate::passes::fold::Folder;
+use crate::passes::preconditions::Preconditions;
+use crate::passes::{Pass, aliasing, chains, common, dead, epilogues, recompute, views};
+
+/// The settings for compiling. [`Module::compile`] uses the defaults.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Compiler {
+    passes: Vec<Pass>,
+    budget: Option<usize>,
+}
+
+impl Default for Compiler {
+    fn default() -> Compiler {
+        Compiler::new()
+    }
+}
+
+impl Compiler {
+    /// Every pass, and no budget.
+    pub fn new() -> Compiler {
+        Compiler { passes: Pass::ALL.into(), budget: None }
+    }
+
+    /// Runs only these passes. Their order is fixed.
+    pub fn passes(self, passes: &[Pass]) -> Compiler {
+        Compiler { passes: passes.into(), ..self }
+    }
+
+    /// Keeps a context within `bytes`, by offloading if it must: see [`Program::context_with_offload`].
+    pub fn budget(self, bytes: usize) -> Compiler {
+        Compiler { budget: Some(bytes), ..self }
+    }
+
+    /// Compiles every function for `device`, and leaves the module as it was. Constants that are in
+    /// another memory space are transferred.
+    ///
+    /// Fails if the device lacks a kernel or is out of memory, if an op on constants fails, or if one
+    /// step needs more than the budget.
+    pub fn compile(&self, module: &Module, device: &Device) -> Result<Program> {
+        self.finish(self.start(module), device)
+    }
+
+    /// As [`Compiler::compile`], but each of the module's constants is freed as soon as it has been
+    /// packed, folded or transferred, unless a clone or a program holds it. Fails as that does, and the
+    /// module is then gone.
+    pub fn consume(&self, module: Module, device: &Device) -> Result<Program> {
+        let started = self.start(&module);
+        drop(module);
+        self.finish(started, device)
+    }
+
+    fn runs(&self, pass: Pass) -> bool {
+        self.passes.contains(&pass)
+    }
+
+    fn start(&self, module: &Module) -> (Vec<Graph>, Lowering, Arc<Store>) {
+        let graphs = module.functions.iter().map(|function| Graph::of(module, function)).collect();
+        (graphs, Lowering::new(module, self.runs(Pass::PackWeights)), module.store.clone())
+    }
+
+    fn finish(
+        &self,
+        (graphs, mut lowering, store): (Vec<Graph>, Lowering, Arc<Store>),
+        device: &Device,
+    ) -> Result<Program> {
+        let mut folder = Folder::new(&store);
+        for mut graph in graphs {
+            if let Some(node) = graph.nodes.iter().find(|node| matches!(node.kind, Kind::Parameter))
+            {
+                bail!(
+                    InvalidArgument,
+                    "compile: {} has no value: compile `module.with_parameters(..)`, or a `Training`",
+                    node.title()
+                );
+            }
+            let preconditions = Preconditions::of(&graph, |value| lowering.code.leaf(value))?;
+            dead::run(&mut graph, &preconditions, self.runs(Pass::DeadNodes));
+            for pass in Pass::ALL.iter().filter(|&&pass| self.runs(pass)) {
+                match pass {
+                    Pass::CommonSubexpressions => common::run(&mut graph),
+                    Pass::FoldConstants => folder.run(&mut graph)?,
+                    Pass::Recompute => recompute::run(&mut graph),
+                    Pass::FuseEpilogues => epilogues::run(&mut graph),
+                    Pass::FuseChains => chains::run(&mut graph)?,
+                    // These have work to do even when they are off.
+                    Pass::DeadNodes | Pass::Views | Pass::InPlace | Pass::PackWeights => {}
+                }
+            }
+            let geometries = views::run(&mut graph, self.runs(Pass::Views));
+            let storages = aliasing::run(&graph, &geometries, self.runs(Pass::InPlace));
+            lowering.add(&graph, preconditions, &geometries, &storages)?;
+        }
+        drop(folder);
+        lowering.hold_states()?;
+        let Lowering { code, constants, .. } = lowering;
+        let constants =
+            constants.into_iter().map(|form| form.make(&store, device)).collect::<Result<_>>()?;
+        Program::new(Arc::new(code), constants, store, self.budget, device)
+    }
+}
+
+impl Module {
+    /// [`Compiler::compile`] with the default settings. Fails as that does.
+    pub fn compile(&self, device: &Device) -> Result<Program> {
+        Compiler::new().compile(self, device)
+    }
+
+    /// [`Compiler::consume`] with the default settings. Fails as that does.
+    pub fn into_program(self, device: &Device) -> Result<Program> {
+        Compiler::new().consume(self, device)
+    }
+}

@@ -137,7 +137,8 @@ pub unsafe trait BlasKernels: Send + Sync {
         write: &mut Write<'_>,
     ) -> Result<()> {
         let scratch = work.take(self.scratch_bytes(problem)?)?;
-        // SAFETY: the caller's promise, and the scratch is as big as was asked.
+        // SAFETY: this method asks of the operands what `matmul` does. The lease is exclusive, is
+        // aligned to 64, and has the bytes that `scratch_bytes` gave.
         write(&|| unsafe { self.matmul(problem, scratch.ptr()) })
     }
 
@@ -173,20 +174,4 @@ pub unsafe trait BlasKernels: Send + Sync {
     /// Both are written, in this device's memory, with one float type and one shape, which is not
     /// empty. `y` overlaps neither itself nor `x`, and is exclusive.
     unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()>;
-}
-
-#[inline]
-pub(crate) fn kernels<'a>(op: &str, device: &'a Device) -> Result<&'a dyn BlasKernels> {
-    #[cfg(feature = "cblas")]
-    if let Some(blas) = device.attachments().get::<crate::cblas::OnBlas>() {
-        return Ok(blas);
-    }
-    #[cfg(feature = "cuda")]
-    if let Some(cuda) = device.backend::<tensor_cuda::Cuda>() {
-        return Ok(cuda);
-    }
-    match device.as_cpu() {
-        Some(cpu) => Ok(cpu),
-        None => device.kernels::<dyn BlasKernels>(op),
-    }
 }

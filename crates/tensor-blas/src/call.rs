@@ -1,12 +1,11 @@
-//! One product with its types erased: the checks, which are the same on every device, then the call.
+//! One product with its types erased, and its checks, which are the same on every device.
 
-use tensor_core::backend::{Layout, RawView, Work};
+use tensor_core::backend::{Layout, RawView};
 use tensor_core::op::{Shape, Size, Typed};
-use tensor_core::{DType, Destination, Device, Result, Scratch, bail};
+use tensor_core::{DType, Device, Result, bail};
 
-use crate::backend::{BATCH_RANK, Operand, Problem, Write, kernels};
-use crate::cpu::Small;
-use crate::{Activation, Plan};
+use crate::Activation;
+use crate::backend::{BATCH_RANK, Operand, Problem};
 
 /// Every raw view here is of written elements that stay unchanged for `'a`.
 pub(crate) struct Call<'a> {
@@ -26,7 +25,6 @@ pub(crate) struct Options<'a> {
     pub accumulate: bool,
     pub tf32: bool,
     pub device: Option<&'a Device>,
-    pub plan: Option<&'a Plan>,
 }
 
 impl Options<'_> {
@@ -38,7 +36,6 @@ impl Options<'_> {
         accumulate: false,
         tf32: false,
         device: None,
-        plan: None,
     };
 }
 
@@ -165,63 +162,5 @@ impl<'a> Call<'a> {
             tf32: options.tf32,
         };
         Ok((!result.contains(&0)).then_some(problem))
-    }
-
-    /// `to` has the left operand's element type.
-    #[inline]
-    pub fn run<D: Destination>(&self, to: D, scratch: Option<&mut Scratch>) -> Result<D::Output> {
-        if let Some(plan) = self.options.plan {
-            plan.check(self, scratch.as_deref())?;
-        }
-        let target = to.target();
-        let device = self.options.device.unwrap_or(target.device());
-        if let Some(scratch) = &scratch {
-            device.check_operand("matmul", "the scratch", scratch.device())?;
-        }
-        if let Some(small) = Small::new(self, target, device) {
-            // SAFETY: `Small::new` checked the operands against this destination, and `run` writes
-            // all of it, reading it only to accumulate.
-            return unsafe { to.write_with(|c| small.run(self, c)) };
-        }
-        // The destination is consumed while its description is still in use.
-        let (device, layout) = (device.clone(), *target.layout());
-        device.check_operand("matmul", "the destination", target.device())?;
-        let c = RawView::new(target.ptr(), target.dtype(), &layout, &device);
-        let (mut to, mut output) = (Some(to), None);
-        self.run_checked(c, scratch, &mut |kernel| {
-            let to = to.take().expect("the destination is written once");
-            // SAFETY: the kernel is for this destination, and its contract covers the rest.
-            output = Some(unsafe { to.write_with(|_| kernel()) }?);
-            Ok(())
-        })?;
-        Ok(output.expect("a product that succeeds has written its destination"))
-    }
-
-    /// Checks the product and finds its scratch, and then hands `write` the kernel's call.
-    #[inline(never)]
-    fn run_checked(
-        &self,
-        c: RawView<'_>,
-        lent: Option<&mut Scratch>,
-        write: &mut Write<'_>,
-    ) -> Result<()> {
-        let problem = self.problem(&self.shapes()?, c, c.device())?;
-        let kernels = kernels("matmul", c.device())?;
-        let Some(problem) = &problem else { return write(&|| Ok(())) };
-        let Some(lent) = lent else {
-            // SAFETY: the problem passed its checks, and `c` is a destination's.
-            return unsafe { kernels.matmul_in(problem, Work::of(c.device()), write) };
-        };
-        let (needed, has, scratch) =
-            (kernels.scratch_bytes(problem)?, lent.bytes(), lent.as_mut_ptr());
-        if has < needed {
-            let (a, b) = (self.a.shape(), self.b.shape());
-            bail!(
-                InvalidArgument,
-                "matmul: {a:?} x {b:?} needs {needed} bytes of scratch, and got {has}"
-            );
-        }
-        // SAFETY: the problem passed its checks, `c` is a destination's, and the scratch is enough.
-        write(&|| unsafe { kernels.matmul(problem, scratch) })
     }
 }

@@ -17,6 +17,7 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
+mod activation;
 pub mod backend;
 mod cache;
 mod call;
@@ -25,15 +26,18 @@ mod cblas;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod dispatch;
 mod matmul;
 mod packed;
 mod plan;
 #[doc(hidden)]
 pub mod raw;
+mod run;
 #[cfg(test)]
 mod tests;
 mod vector;
 
+pub use activation::Activation;
 pub use cache::{CacheStats, PlanCache};
 #[cfg(feature = "cblas")]
 pub use cblas::SystemBlas;
@@ -42,7 +46,7 @@ pub use cpu::serial;
 #[cfg(feature = "cuda")]
 #[doc(hidden)]
 pub use cuda::SOURCES as CUDA_SOURCES;
-pub use matmul::{Activation, Matmul, matmul, matmul_into};
+pub use matmul::{Matmul, matmul, matmul_into};
 pub use packed::{PackedWeights, Weights};
 pub use plan::Plan;
 pub use vector::{axpy, dot, dot_into};

@@ -5,7 +5,7 @@ use std::fmt;
 use tensor_core::{AsView, Destination, Device, Result, Scratch, Tensor, Uninit, View, ViewMut};
 
 use crate::call::{Call, Options};
-use crate::{Plan, Weights};
+use crate::{Activation, Plan, Weights};
 
 /// The product of `a` and `b`, allocated on `a`'s device.
 ///
@@ -40,20 +40,6 @@ fn allocate_and_run<T: tensor_core::Element>(
     call.run(Uninit::new(call.device(), call.shapes()?.result())?, scratch)
 }
 
-/// A function that a product applies to each element. NaN stays NaN, and `-inf` gives 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Activation {
-    /// `max(x, 0)`.
-    Relu,
-    /// `x` times the standard normal distribution function of `x`: the erf form, as in BERT.
-    Gelu,
-    /// GELU's tanh approximation, as in GPT-2.
-    GeluTanh,
-    /// `x * sigmoid(x)`.
-    Silu,
-}
-
 /// A [`matmul`] with options: `activation(scale * a b + bias) + residual`.
 #[must_use = "nothing happens until it is run or planned"]
 pub struct Matmul<'a, A: AsView, B: Weights> {
@@ -66,7 +52,7 @@ pub struct Matmul<'a, A: AsView, B: Weights> {
     residual: Option<View<'a, A::Elem>>,
     device: Option<&'a Device>,
     scratch: Option<&'a mut Scratch>,
-    pub(crate) plan: Option<&'a Plan>,
+    plan: Option<&'a Plan>,
 }
 
 impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
@@ -123,7 +109,7 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
     /// Allocates the result and computes it. Fails as [`matmul`] does, or if the scratch is too small.
     pub fn run(mut self) -> Result<Tensor<A::Elem>> {
         let scratch = self.scratch.take();
-        self.call(false, |call| allocate_and_run(call, scratch))
+        self.checked_call(false, scratch, allocate_and_run)
     }
 
     /// Replaces what `to` holds with the result, as [`matmul_into`] does. Fails as
@@ -131,20 +117,36 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
     #[inline]
     pub fn run_into<D: Destination<Elem = A::Elem>>(mut self, to: D) -> Result<D::Output> {
         let scratch = self.scratch.take();
-        self.call(false, |call| call.run(to, scratch))
+        self.checked_call(false, scratch, |call, scratch| call.run(to, scratch))
     }
 
     /// Adds the result to what `to` holds. Fails as [`run_into`](Self::run_into) does.
     #[inline]
     pub fn accumulate_into<'c>(mut self, to: impl Into<ViewMut<'c, A::Elem>>) -> Result<()> {
         let scratch = self.scratch.take();
-        self.call(true, |call| call.run(to.into(), scratch))
+        self.checked_call(true, scratch, |call, scratch| call.run(to.into(), scratch))
     }
 
     /// Checks the product and works out its scratch, for operands like these. The plan borrows
     /// nothing. Fails as [`matmul`] does.
     pub fn plan(self) -> Result<Plan> {
         self.call(false, Plan::new)
+    }
+
+    /// Calls `run`, unless the product is bound to a plan and differs from it.
+    #[inline]
+    fn checked_call<R>(
+        &self,
+        accumulate: bool,
+        scratch: Option<&mut Scratch>,
+        run: impl FnOnce(&Call<'_>, Option<&mut Scratch>) -> Result<R>,
+    ) -> Result<R> {
+        self.call(accumulate, |call| {
+            if let Some(plan) = self.plan {
+                plan.check(call, scratch.as_deref())?;
+            }
+            run(call, scratch)
+        })
     }
 
     #[inline]
@@ -157,10 +159,18 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
             accumulate,
             tf32: self.tf32,
             device: self.device,
-            plan: self.plan,
         };
         let (b, packing) = self.b.parts();
         then(&Call { a: self.a.as_raw(), b, packing, options: &options })
+    }
+}
+
+impl Plan {
+    /// A [`Matmul`] with the plan's scale, activation, precision and device. Give it the bias and residual
+    /// that the plan has, and the scratch. Running it fails if anything differs from the plan.
+    pub fn bind<A: AsView, B: Weights>(&self, a: A, b: B) -> Matmul<'_, A, B> {
+        let Options { scale, activation, tf32, device, .. } = self.options();
+        Matmul { scale, activation, tf32, device, plan: Some(self), ..Matmul::new(a, b) }
     }
 }
 

@@ -7,7 +7,7 @@ use tensor_core::{
     AnyTensor, AsView, DType, Destination, Device, Result, Tensor, Uninit, bail, with_float,
 };
 
-use crate::backend::kernels;
+use crate::dispatch::kernels;
 
 /// A `[k, n]` matrix, rearranged for the device's kernels, to be the right operand of many products.
 ///
@@ -26,7 +26,7 @@ impl PackedWeights {
     /// Packs a matrix of any strides, on its device. For the `[out, in]` weights of a linear layer,
     /// pass `w.t()`. Fails unless it has two axes and holds floats, or if memory runs out.
     pub fn new(matrix: impl AsView) -> Result<PackedWeights> {
-        // SAFETY: it is a view.
+        // SAFETY: a view's elements are written, and stay unchanged while it is borrowed.
         unsafe { PackedWeights::from_raw(matrix.as_raw()) }
     }
 
@@ -87,7 +87,7 @@ impl PackedWeights {
             };
             Uninit::<T>::new(self.device(), self.shape())?.write_with(unpack)?.into()
         });
-        // SAFETY: it is a tensor.
+        // SAFETY: a tensor's elements are written, and nothing else has this one.
         unsafe { PackedWeights::from_raw(plain.to_device(device)?.as_raw()) }
     }
 

@@ -5,11 +5,12 @@ use std::fmt;
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{AsView, DType, Destination, Device, Result, Scratch, bail};
 
-use crate::backend::{Problem, StrideVariation, Variation, kernels};
+use crate::backend::{Problem, StrideVariation, Variation};
 use crate::call::{Call, Options};
-use crate::{Activation, Matmul, Weights};
+use crate::dispatch::kernels;
+use crate::{Activation, Weights};
 
-/// A checked product, from [`Matmul::plan`]. It is immutable and holds no operand and no scratch,
+/// A checked product, from [`Matmul::plan`](crate::Matmul::plan). It is immutable and holds no operand and no scratch,
 /// so any number of threads can run it, each with a [`Scratch`] of its own. A run allocates nothing.
 ///
 /// It runs on its own device, and takes operands with the types, shapes and strides that it was
@@ -105,28 +106,26 @@ impl Plan {
         to: D,
         scratch: &mut Scratch,
     ) -> Result<D::Output> {
-        let options = Options {
+        let options = self.options();
+        let (b, packing) = b.parts();
+        let call = Call { a: a.as_raw(), b, packing, options: &options };
+        self.check(&call, Some(scratch))?;
+        call.run(to, Some(scratch))
+    }
+
+    /// The planned options, without the addends, which each run gives again.
+    #[inline]
+    pub(crate) fn options(&self) -> Options<'_> {
+        Options {
             scale: f64::from_bits(self.epilogue.scale),
             activation: self.epilogue.activation,
             tf32: self.epilogue.tf32,
             device: Some(&self.device),
-            plan: Some(self),
             ..Options::NONE
-        };
-        let (b, packing) = b.parts();
-        Call { a: a.as_raw(), b, packing, options: &options }.run(to, Some(scratch))
+        }
     }
 
-    /// A [`Matmul`] with the plan's scale, activation, precision and device. Give it the bias and residual
-    /// that the plan has, and the scratch. Running it fails if anything differs from the plan.
-    pub fn bind<A: AsView, B: Weights>(&self, a: A, b: B) -> Matmul<'_, A, B> {
-        let scale = f64::from_bits(self.epilogue.scale);
-        let mut bound =
-            Matmul::new(a, b).scale(scale).tf32(self.epilogue.tf32).device(&self.device);
-        bound.plan = Some(self);
-        self.epilogue.activation.into_iter().fold(bound, Matmul::activation)
-    }
-
+    /// Fails unless `call` is the planned product, and any `scratch` is big enough.
     pub(crate) fn check(&self, call: &Call<'_>, scratch: Option<&Scratch>) -> Result<()> {
         self.a.check("left", call.a, None)?;
         self.b.check("right", call.b, call.packing)?;

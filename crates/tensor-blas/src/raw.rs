@@ -5,9 +5,10 @@ use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Shape, Typed};
 
 use crate::Activation;
-use crate::backend::{BlasKernels, Problem, StrideVariation, Variation, kernels};
+use crate::backend::{BlasKernels, Problem, StrideVariation, Variation};
 use crate::call::{Call, Options, Shapes, split};
 use crate::cpu::Small;
+use crate::dispatch::kernels;
 
 /// The shape of the product of `a` and `b`, whose type is that of `a`.
 ///
@@ -88,7 +89,8 @@ impl<'a> Product<'a> {
     /// # Safety
     /// The operands are written and stay unchanged. `c` is exclusive, and apart from them.
     pub unsafe fn run(&self, c: RawView<'_>, work: Work<'_>) -> Result<()> {
-        // SAFETY: the caller's promise. Either path makes every check, and the scratch is enough.
+        // SAFETY: the operands are written and `c` is exclusive, as this method requires. `Small::new`
+        // or `with_problem` checks their types, shapes and devices, and the kernel takes its own scratch.
         self.call(|call| unsafe {
             if let Some(small) = Small::new(call, c, c.device()) {
                 return small.run(call, c);

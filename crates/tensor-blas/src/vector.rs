@@ -3,7 +3,7 @@
 use tensor_core::backend::RawView;
 use tensor_core::{AsView, Destination, Element, Result, Uninit, ViewMut, bail};
 
-use crate::backend::kernels;
+use crate::dispatch::kernels;
 
 /// The sum of the products of two float vectors of one length and any strides. From a device that
 /// is not a CPU, the result comes by a transfer; [`dot_into`] leaves it there.
@@ -83,7 +83,7 @@ pub fn axpy<'a, T: Element>(
     x: impl AsView<Elem = T>,
     y: impl Into<ViewMut<'a, T>>,
 ) -> Result<()> {
-    // SAFETY: one is a view and the other an exclusive one.
+    // SAFETY: both are views of `T`, so they are written, and a `ViewMut` is exclusive.
     unsafe { add_scaled(scale, x.as_raw(), y.into().as_raw()) }
 }
 
@@ -96,6 +96,7 @@ unsafe fn add_scaled(scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
     if wide.is_empty() {
         return Ok(());
     }
-    // SAFETY: the caller's promise, and the checks above.
+    // SAFETY: the checks above leave floats of one shape, not empty, in this device's memory. `y` is
+    // exclusive, so `x` cannot overlap it.
     unsafe { kernels("axpy", y.device())?.axpy(scale, x.with_layout(&wide), y) }
 }

@@ -9,6 +9,7 @@ use tensor_core::{Cpu, Result};
 
 use super::blocks;
 use super::kernels::KernelSet;
+use super::product::Part;
 use super::products::Products;
 use super::strategy::{Strategy, threads_for};
 use crate::backend::Problem;
@@ -54,9 +55,10 @@ impl Batch {
             let (row, column) = (part / across * rows, part % across * columns);
             for index in first..walk.count().min(first + group) {
                 let one = products.get(&walk, index);
-                let part = [row..m.min(row + rows), column..n.min(column + columns)];
-                // SAFETY: the caller's promise. Tasks have disjoint parts of `c`, and those that run
-                // at once have disjoint scratch.
+                let part =
+                    Part { rows: row..m.min(row + rows), columns: column..n.min(column + columns) };
+                // SAFETY: the products of a batch differ in their addresses alone. Tasks have disjoint
+                // parts of `c`, and the team gives each thread `lent_bytes` of its own.
                 unsafe { blocks::multiply(strategy, &one, part, scratch) };
             }
         });

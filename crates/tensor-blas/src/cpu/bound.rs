@@ -9,9 +9,10 @@ use tensor_core::DType;
 
 use super::extremes::scale_fits;
 use super::kernels::{KernelSet, Kernels};
+use super::path::{FEW_SUMS, MOST_SUMS, Path};
 use super::product::{FEW_COLUMNS, Product, TRANSPOSING_DEPTH};
 use super::products::Products;
-use super::strategy::{self, CROWDING_STEP, FEW_SUMS, MOST_SUMS, Path, even, padded};
+use super::strategy::{self, CROWDING_STEP, even, padded};
 use crate::backend::{BATCH_RANK, Operand, Problem, StrideVariation, Variation};
 
 /// The values that a size or a stride may have, from `least` to `most`.
@@ -338,7 +339,7 @@ fn thread_bytes(kernels: &Kernels, path: Path, family: ProductFamily, largest: &
     let [least, most] = [depth.most, depth.least].map(|x| strategy::most_rows(row_bytes(x)));
     let rows = m.blocks(Span { least, most }, tile_rows);
 
-    let pack_a = match path {
+    let copies_a = match path {
         _ if a.dtype != a_dtype || !a.column_stride.is(1) => true,
         Path::Pairs => !k.is_fixed() || k.most % 2 == 1,
         Path::Dots | Path::FewRows | Path::Streams => false,
@@ -347,7 +348,7 @@ fn thread_bytes(kernels: &Kernels, path: Path, family: ProductFamily, largest: &
         }
     };
     let a_room = strategy::room_for_a().max(tile_rows * row_bytes(depth.most));
-    let a_bytes = if pack_a { (rows.most * row_bytes(depth.most)).min(a_room) } else { 0 };
+    let a_bytes = if copies_a { (rows.most * row_bytes(depth.most)).min(a_room) } else { 0 };
 
     let whole_panels =
         n.is_fixed() && n.most.is_multiple_of(width) && packing.is_none_or(|x| x == width);

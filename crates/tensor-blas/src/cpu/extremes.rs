@@ -3,12 +3,9 @@
 //! The kernels only note that some finished sum is not finite. Those sums alone are done again here, one
 //! at a time, so the result does not depend on how the product was divided.
 
-use std::ops::Range;
-
 use tensor_core::DType;
 
-use super::blocks::pieces;
-use super::product::{Matrix, Product};
+use super::product::{Matrix, Part, Product, pieces};
 
 /// Whether sums of type `real` can be multiplied by `scale` once it is rounded to that type.
 #[inline]
@@ -44,12 +41,12 @@ pub(super) fn sum_of_products(pairs: impl Iterator<Item = (f64, f64)>, scale: f6
 /// # Safety
 /// The product's operands are written. `sums` holds those rows and columns of it, and is exclusive.
 #[cold]
-pub(super) unsafe fn mend(product: &Product, [rows, columns]: [Range<usize>; 2], sums: Matrix) {
+pub(super) unsafe fn mend(product: &Product, Part { rows, columns }: Part, sums: Matrix) {
     const STRIP: usize = 256;
     let (all, k) = (!scale_fits(product.scale, sums.dtype), product.sizes[1]);
-    // SAFETY: each index is inside its operand.
+    // SAFETY: the row is one of the product's, and `i` is below its depth.
     let row_of_a = |row| (0..k).map(move |i| unsafe { product.a.at(row, i).read() });
-    // SAFETY: as for a row.
+    // SAFETY: the column is one of the product's, and `i` is below its depth.
     let column_of_b = |column| (0..k).map(move |i| unsafe { product.b_at(i, column).read() });
     for strip in pieces(columns.clone(), STRIP) {
         // Remembering these keeps operands that are full of NaN from costing a sum for each element.
@@ -65,7 +62,7 @@ pub(super) unsafe fn mend(product: &Product, [rows, columns]: [Range<usize>; 2],
                         .get_or_insert_with(|| column_of_b(column).all(f64::is_finite));
                 if all || overflowed {
                     let pairs = row_of_a(row).zip(column_of_b(column));
-                    // SAFETY: as for reading it.
+                    // SAFETY: the element is one of `sums`, which are exclusive.
                     unsafe { sum.write(sum_of_products(pairs, product.scale)) };
                 }
             }

@@ -5,13 +5,13 @@ use std::ffi::c_int;
 
 use tensor_core::{DType, Isa};
 
-use super::blocks::pieces;
 use super::extremes::scale_fits;
-use super::kernels::{KernelSet, Kernels};
-use super::product::{Matrix, Output, Product};
+use super::kernels::KernelSet;
+use super::product::{Matrix, Output, Product, pieces};
 use super::products::Products;
+use super::strategy::BlockSize;
 use crate::SystemBlas;
-use crate::backend::{Problem, Variation};
+use crate::backend::{Problem, StrideVariation, Variation};
 
 /// The side of a block. Three of them in f64 stay under 4 MiB.
 const SIDE: usize = 384;
@@ -39,43 +39,52 @@ fn describe(matrix: Matrix, [rows, columns]: [usize; 2]) -> Option<(c_int, c_int
     as_is.or_else(transposed).filter(|_| matrix.dtype.size() > 2)
 }
 
-/// Which of `a`, `b` and the sums are in scratch, and how big the blocks are.
+/// The size of a block, and where in the scratch each operand's block is staged, if it is.
 struct Staging {
     real: DType,
-    staged: [bool; 3],
-    block: [usize; 3],
+    block: BlockSize,
+    a: Option<Room>,
+    b: Option<Room>,
+    sums: Option<Room>,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Room {
+    offset: usize,
+    row_stride: usize,
 }
 
 impl Staging {
-    /// `unknown` says which of `a`, `b` and `c` may have other strides, which the BLAS cannot take.
-    fn new(product: &Product, unknown: [bool; 3]) -> Staging {
+    /// An operand whose strides may vary is staged, since the BLAS may not be able to take them.
+    fn new(product: &Product, variation: &Variation) -> Staging {
         let Product { sizes: [m, k, n], a, b, packing, output, .. } = *product;
         let real = if a.dtype == DType::F64 { DType::F64 } else { DType::F32 };
-        let (reads, k, n) = (k > 0, k.max(1), n.min(packing.unwrap_or(n)));
-        let staged = [
-            reads && (unknown[0] || describe(a, [m, k]).is_none()),
-            reads && (unknown[1] || describe(b, [k, n]).is_none()),
-            unknown[2]
-                || !matches!(describe(output.c, [m, n]), Some((AS_IS, _)))
-                || output.c.strides[1] != 1
-                || output.accumulate && output.activation.is_some()
-                || skips(product, real),
-        ];
-        let cut = |size: usize, users: [usize; 2]| {
-            if users.iter().any(|&i| staged[i]) { size.min(SIDE) } else { size }
+        let unknown = |x: StrideVariation| !x.contiguous && x.matrix.contains(&true);
+        let n = n.min(packing.unwrap_or(n));
+        let stages_a = k > 0 && (unknown(variation.a) || describe(a, [m, k]).is_none());
+        let stages_b = k > 0 && (unknown(variation.b) || describe(b, [k, n]).is_none());
+        let stages_sums = unknown(variation.c)
+            || !matches!(describe(output.c, [m, n]), Some((AS_IS, _)))
+            || output.c.strides[1] != 1
+            || output.accumulate && output.activation.is_some()
+            || skips(product, real);
+        let cut = |size: usize, staged: bool| if staged { size.min(SIDE) } else { size };
+        let block = BlockSize {
+            rows: cut(m, stages_a || stages_sums),
+            depth: cut(k.max(1), stages_a || stages_b),
+            columns: cut(n, stages_b || stages_sums),
         };
-        Staging { real, staged, block: [cut(m, [0, 2]), cut(k, [0, 1]), cut(n, [1, 2])] }
-    }
-
-    /// Each staged block's offset and row stride, and the bytes of them all.
-    fn arrange(&self) -> ([(usize, usize); 3], usize) {
-        let ([m, k, n], mut end) = (self.block, 0);
-        let places = [(0, m, k), (1, k, n), (2, m, n)].map(|(i, rows, columns)| {
-            let (start, stride) = (end, columns.next_multiple_of(16));
-            end += if self.staged[i] { rows * stride * self.real.size() } else { 0 };
-            (start, stride)
-        });
-        (places, end)
+        let mut bytes = 0;
+        let mut room = |rows: usize, columns: usize| {
+            let room = Room { offset: bytes, row_stride: columns.next_multiple_of(16) };
+            bytes += rows * room.row_stride * real.size();
+            room
+        };
+        let a = stages_a.then(|| room(block.rows, block.depth));
+        let b = stages_b.then(|| room(block.depth, block.columns));
+        let sums = stages_sums.then(|| room(block.rows, block.columns));
+        Staging { real, block, a, b, sums, bytes }
     }
 }
 
@@ -86,16 +95,14 @@ fn skips(product: &Product, real: DType) -> bool {
 }
 
 pub(crate) fn scratch_bytes(problem: &Problem<'_>) -> usize {
-    Staging::new(&Products::unfolded(problem).first, [false; 3]).arrange().1
+    Staging::new(&Products::unfolded(problem).first, &Variation::default()).bytes
 }
 
 /// What the BLAS can read in place it can also read at smaller sizes, so only a `k` of zero, which
 /// moves the sums to scratch, can need more than the largest problem does.
 pub(crate) fn scratch_bound(largest: &Problem<'_>, variation: &Variation) -> usize {
-    let unknown =
-        [variation.a, variation.b, variation.c].map(|x| !x.contiguous && x.matrix.contains(&true));
     let (product, [m, k, n]) = (Products::unfolded(largest).first, largest.sizes);
-    let bytes = |k| Staging::new(&Product { sizes: [m, k, n], ..product }, unknown).arrange().1;
+    let bytes = |k| Staging::new(&Product { sizes: [m, k, n], ..product }, variation).bytes;
     bytes(k).max(if variation.sizes[1] { bytes(0) } else { 0 })
 }
 
@@ -108,58 +115,54 @@ pub(crate) unsafe fn multiply(
     scratch: *mut u8,
 ) {
     let (products, set) = (Products::unfolded(problem), KernelSet::of(isa));
-    let (walk, staging) = (products.walk(), Staging::new(&products.first, [false; 3]));
-    let [room_a, room_b, room_sums] = staging.arrange().0.map(|(offset, stride)| Matrix {
-        ptr: scratch.wrapping_add(offset),
-        dtype: staging.real,
-        strides: [stride as isize, 1],
-    });
-    let ([m, k, n], [height, depth, breadth]) = (products.first.sizes, staging.block);
+    let (walk, staging) = (products.walk(), Staging::new(&products.first, &Variation::default()));
+    let in_scratch =
+        |room: Room| Matrix::rows(scratch.wrapping_add(room.offset), staging.real, room.row_stride);
+    let stage = |block: Matrix, size: [usize; 2], room: Option<Room>| {
+        let Some(copy) = room.map(in_scratch) else { return block };
+        // SAFETY: both calls below pass a block of a written operand, with the room laid out for it.
+        unsafe { (set.reading(block.dtype).widen)(block, size, copy) };
+        copy
+    };
+    let ([m, k, n], block, apart) = (products.first.sizes, staging.block, staging.sums.is_some());
     for product in (0..walk.count()).map(|index| products.get(&walk, index)) {
-        let (skipped, apart) = (skips(&product, staging.real), staging.staged[2]);
+        let skipped = skips(&product, staging.real);
         // A block of columns never straddles two panels of packed weights.
-        let columns =
-            pieces(0..n, product.packing.unwrap_or(n)).flat_map(|panel| pieces(panel, breadth));
-        for (columns, rows) in columns
-            .flat_map(|columns| pieces(0..m, height).map(move |rows| (columns.clone(), rows)))
-        {
-            let output = product.output.map(|x| x.at(rows.start, columns.start));
-            let sums = if apart { room_sums } else { output.c };
-            // SAFETY: the caller's promise. Each block is inside its matrix and fits its room.
-            unsafe {
-                let stage = |i: usize, block: Matrix, size: [usize; 2], room: Matrix| {
-                    let kernels: &Kernels = set.reading(block.dtype);
-                    staging.staged[i]
-                        .then(|| (kernels.widen)(block, size, room))
-                        .map_or(block, |()| room)
-                };
-                for inner in pieces(0..k, depth) {
-                    let a = stage(
-                        0,
+        let panels = pieces(0..n, product.packing.unwrap_or(n));
+        for columns in panels.flat_map(|panel| pieces(panel, block.columns)) {
+            for rows in pieces(0..m, block.rows) {
+                let output = product.output.map(|x| x.at(rows.start, columns.start));
+                let (sums, size) =
+                    (staging.sums.map_or(output.c, in_scratch), [rows.len(), columns.len()]);
+                for inner in pieces(0..k, block.depth) {
+                    let (a, b) = (
                         product.a.at(rows.start, inner.start),
-                        [rows.len(), inner.len()],
-                        room_a,
-                    );
-                    let b = stage(
-                        1,
                         product.b_at(inner.start, columns.start),
-                        [inner.len(), columns.len()],
-                        room_b,
                     );
+                    let a = stage(a, [rows.len(), inner.len()], staging.a);
+                    let b = stage(b, [inner.len(), columns.len()], staging.b);
                     let add = inner.start > 0 || !apart && output.accumulate;
                     let scale = if skipped { 1.0 } else { product.scale };
-                    gemm(blas, [rows.len(), inner.len(), columns.len()], [a, b, sums], scale, add);
+                    // SAFETY: whatever `describe` refuses is staged. The sums are in `c` or the scratch,
+                    // both exclusive, and are added to only where they are written.
+                    unsafe {
+                        gemm(
+                            blas,
+                            [rows.len(), inner.len(), columns.len()],
+                            [a, b, sums],
+                            scale,
+                            add,
+                        )
+                    };
                 }
                 if skipped {
-                    scale_sums(sums, [rows.len(), columns.len()], product.scale, k > 0);
+                    // SAFETY: a skipped scale puts the sums in scratch, which `gemm` wrote unless `k` is 0.
+                    unsafe { scale_sums(sums, size, product.scale, k > 0) };
                 }
                 if apart || output.has_epilogue() {
                     let output = Output { accumulate: apart && output.accumulate, ..output };
-                    (set.reading(output.c.dtype).finish)(
-                        sums,
-                        [rows.len(), columns.len()],
-                        &output,
-                    );
+                    // SAFETY: the sums are complete, and `output` is this block of the exclusive `c`.
+                    unsafe { (set.reading(output.c.dtype).finish)(sums, size, &output) };
                 }
             }
         }
@@ -188,44 +191,19 @@ unsafe fn gemm(
     let [(for_a, lda), (for_b, ldb), (_, ldc)] = [(a, [m, k]), (b, [k, n]), (c, [m, n])]
         .map(|(x, size)| describe(x, size).expect("it was staged if not"));
     let ([m, k, n], beta) = ([m, k, n].map(|size| size as c_int), u8::from(add));
-    // SAFETY: the caller's promise.
+    // SAFETY: the routine is for the matrices' type. `describe` gave leading dimensions that stay
+    // inside each matrix, and found that its offsets fit in a `c_int`.
     unsafe {
+        macro_rules! call {
+            ($routine:expr, $alpha:expr) => {{
+                let (a, b, c, beta) = (a.ptr.cast(), b.ptr.cast(), c.ptr.cast(), beta.into());
+                $routine(ROW_MAJOR, for_a, for_b, m, n, k, $alpha, a, lda, b, ldb, beta, c, ldc)
+            }};
+        }
         if c.dtype == DType::F64 {
-            let (a, b, c) = (a.ptr.cast(), b.ptr.cast(), c.ptr.cast());
-            (blas.double)(
-                ROW_MAJOR,
-                for_a,
-                for_b,
-                m,
-                n,
-                k,
-                scale,
-                a,
-                lda,
-                b,
-                ldb,
-                beta.into(),
-                c,
-                ldc,
-            );
+            call!(blas.double, scale)
         } else {
-            let (a, b, c, scale) = (a.ptr.cast(), b.ptr.cast(), c.ptr.cast(), scale as f32);
-            (blas.single)(
-                ROW_MAJOR,
-                for_a,
-                for_b,
-                m,
-                n,
-                k,
-                scale,
-                a,
-                lda,
-                b,
-                ldb,
-                beta.into(),
-                c,
-                ldc,
-            );
+            call!(blas.single, scale as f32)
         }
     }
 }

@@ -1,10 +1,11 @@
 //! The CPU's matmul.
 //!
-//! `batch` shares a problem out among threads, `strategy` chooses a path and block sizes, `blocks`
-//! holds the loops, and `kernels` everything that depends on the instruction set. `small` is a short
-//! cut to the same kernels, and `extremes` the slow path for sums that overflow. Only the kernels are
-//! generic; the rest handles bytes.
+//! `batch` shares a problem out among threads, and `strategy` chooses a `path` and block sizes. `blocks`
+//! holds the loops, and `kernels` everything that depends on the instruction set. `bound` works out the
+//! scratch for a range of sizes. `small` is a short cut to the same kernels, and `extremes` the slow path
+//! for sums that overflow. Only the kernels are generic; the rest handles bytes.
 
+mod backend;
 mod batch;
 mod blocks;
 mod bound;
@@ -13,6 +14,7 @@ mod extremes;
 pub(crate) mod foreign;
 mod kernels;
 pub(crate) mod packed;
+mod path;
 mod product;
 mod products;
 pub mod serial;
@@ -20,83 +22,6 @@ mod small;
 mod strategy;
 mod vector;
 
-use tensor_core::backend::{RawView, Work};
-use tensor_core::{Cpu, DType, Result, with_float};
-
-use crate::backend::{BlasKernels, Problem, Variation, Write};
-use batch::Batch;
-use bound::Bound;
-use kernels::KernelSet;
-
 #[cfg(feature = "cuda")]
 pub(crate) use extremes::scale_fits;
 pub(crate) use small::Small;
-
-// SAFETY: the tasks of a batch cover its destination, and each stores the first block of its sums
-// before it reads any. `pack` writes each panel whole, with its padding.
-unsafe impl BlasKernels for Cpu {
-    fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize> {
-        Ok(Batch::new(KernelSet::of(self.isa()), self.threads(), problem).scratch_bytes())
-    }
-
-    fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize> {
-        let bound = Bound::new(KernelSet::of(self.isa()), self.threads(), largest, variation);
-        if bound.threads > 1 {
-            self.start_threads();
-        }
-        Ok(bound.bytes)
-    }
-
-    unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
-        let batch = Batch::new(KernelSet::of(self.isa()), self.threads(), problem);
-        // SAFETY: the same contract, and `scratch_bytes` measured this same batch.
-        unsafe {
-            let work = Work::lent(problem.device, scratch, batch.scratch_bytes());
-            batch.run(&batch.team(self, work)?);
-        }
-        Ok(())
-    }
-
-    unsafe fn matmul_in(
-        &self,
-        problem: &Problem<'_>,
-        work: Work<'_>,
-        write: &mut Write<'_>,
-    ) -> Result<()> {
-        let batch = Batch::new(KernelSet::of(self.isa()), self.threads(), problem);
-        let team = batch.team(self, work)?;
-        write(&|| {
-            // SAFETY: the same contract, and the team is this batch's.
-            unsafe { batch.run(&team) };
-            Ok(())
-        })
-    }
-
-    fn packed_bytes(&self, dtype: DType, [k, n]: [usize; 2]) -> Option<usize> {
-        packed::bytes(dtype, [k, n], KernelSet::of(self.isa()).reading(dtype).packed_width(n))
-    }
-
-    unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize> {
-        let width = KernelSet::of(self.isa()).reading(from.dtype()).packed_width(from.shape()[1]);
-        // SAFETY: the same contract.
-        unsafe { packed::pack(self, from, width, to) };
-        Ok(width)
-    }
-
-    unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { packed::unpack(self, from, packing, to) }
-    }
-
-    unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
-        with_float!(out.dtype(), T => unsafe { vector::dot::<T>(self, a, b, out) });
-        Ok(())
-    }
-
-    unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
-        with_float!(y.dtype(), T => unsafe { vector::axpy::<T>(self, scale, x, y) });
-        Ok(())
-    }
-}

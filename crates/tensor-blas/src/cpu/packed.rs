@@ -52,7 +52,8 @@ pub(crate) unsafe fn unpack(
             at(from.cast_mut(), (first * k) as isize),
             at(to.ptr(), first as isize * to.strides()[1]),
         );
-        // SAFETY: the caller's promise; these are one panel, and its columns of `to`.
+        // SAFETY: the source is one written panel without its padding, and the destination is that
+        // panel's columns of `to`, which is exclusive.
         unsafe {
             cpu.copy(
                 RawView::new(start, dtype, &panel?, to.device()),

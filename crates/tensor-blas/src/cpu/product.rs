@@ -1,5 +1,7 @@
 //! One matrix product, with no batch.
 
+use std::ops::Range;
+
 use tensor_core::{DType, Element, with_float};
 
 use crate::Activation;
@@ -21,10 +23,16 @@ pub struct Matrix {
 
 // SAFETY: an address alone; each `unsafe` access through it answers for its own thread safety.
 unsafe impl Send for Matrix {}
-// SAFETY: as for `Send`.
+// SAFETY: sharing the address gives no access to the elements without `unsafe`.
 unsafe impl Sync for Matrix {}
 
 impl Matrix {
+    /// A matrix with adjacent columns, whose rows are `row_stride` elements apart.
+    #[inline(always)]
+    pub(super) fn rows(ptr: *mut u8, dtype: DType, row_stride: usize) -> Matrix {
+        Matrix { ptr, dtype, strides: [row_stride as isize, 1] }
+    }
+
     /// The part from this row and column on.
     #[inline(always)]
     pub(super) fn at(self, row: usize, column: usize) -> Matrix {
@@ -137,4 +145,21 @@ impl Product {
         }
         self
     }
+}
+
+/// Some rows and columns of a product's result.
+pub(super) struct Part {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+/// Cuts `range` into pieces of `size`, of which the last may be shorter.
+#[inline]
+pub(super) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = range.start;
+    std::iter::from_fn(move || {
+        let piece = start..range.end.min(start + size);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
 }

@@ -4,9 +4,10 @@ use tensor_core::{DType, Isa};
 
 use super::blocks;
 use super::kernels::KernelSet;
+use super::path::{MOST_SUMS, Path};
 pub use super::product::Matrix;
-use super::product::{Output, Product};
-use super::strategy::{MOST_A, MOST_SUMS, Path, Strategy};
+use super::product::{Output, Part, Product};
+use super::strategy::{MOST_A, Strategy};
 
 /// The most that a thread's panel of `b` takes.
 const MOST_PANEL: usize = 512 << 10;
@@ -48,8 +49,7 @@ pub unsafe fn multiply(
         Product { sizes, a, b, packing: None, scale, output: Output::plain(c) }.oriented();
     let strategy = Strategy::new(KernelSet::of(isa), &product);
     debug_assert!(strategy.lent_bytes() <= scratch_bytes(isa, sizes, a.dtype));
-    // SAFETY: the caller's promise.
-    unsafe {
-        blocks::multiply(&strategy, &product, [0..product.sizes[0], 0..product.sizes[2]], scratch)
-    }
+    let whole = Part { rows: 0..product.sizes[0], columns: 0..product.sizes[2] };
+    // SAFETY: the strategy is this product's, and `scratch_bytes` covers any strategy for these sizes.
+    unsafe { blocks::multiply(&strategy, &product, whole, scratch) }
 }

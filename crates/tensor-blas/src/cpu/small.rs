@@ -5,10 +5,9 @@ use std::mem::MaybeUninit;
 use tensor_core::backend::RawView;
 use tensor_core::{DType, Device, Result};
 
-use super::blocks::down_rows;
 use super::extremes::{self, scale_fits};
 use super::kernels::{KernelSet, Kernels, Tile};
-use super::product::{Matrix, Output, Product};
+use super::product::{Matrix, Output, Part, Product};
 use super::strategy::{L1_SHARE, threads_for};
 use crate::call::Call;
 
@@ -70,18 +69,20 @@ impl Small {
         unsafe fn with_copies(small: Small, call: &Call<'_>, c: RawView<'_>) {
             #[repr(align(64))]
             struct Panel(MaybeUninit<[u8; L1_SHARE]>);
-            // SAFETY: the contract of `run`, and `new` checked that a panel fits.
+            // SAFETY: `new` accepted this call, having checked that a panel of `b` fits in `L1_SHARE`.
             unsafe {
                 small.panels(call, c, Some(Panel(MaybeUninit::uninit()).0.as_mut_ptr().cast()))
             }
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: `new` accepted this call, and `in_place` says whether its panels need room.
         unsafe {
             if self.in_place { self.panels(call, c, None) } else { with_copies(self, call, c) }
         };
         Ok(())
     }
 
+    /// # Safety
+    /// As for [`Small::run`]. Unless `b` is read in place, `room` is aligned to 64 and holds a panel.
     #[inline(always)]
     unsafe fn panels(self, call: &Call<'_>, c: RawView<'_>, room: Option<*mut u8>) {
         let (a, b, kernels) = (call.a, call.b, self.kernels);
@@ -110,11 +111,10 @@ impl Small {
             // SAFETY: `new` checked the shapes, and that `b` has whole vectors unless it is copied.
             unsafe {
                 if let Some(room) = room {
-                    let to =
-                        Matrix { ptr: room, dtype: kernels.real, strides: [width as isize, 1] };
+                    let to = Matrix::rows(room, kernels.real, width);
                     (kernels.widen)(Matrix { ptr, strides, ..to }, [k, columns], to);
                 }
-                down_rows(tiles, &mut tile, m);
+                tile.run_down(tiles, m);
             }
             column += width;
         }
@@ -139,6 +139,7 @@ unsafe fn mend(call: &Call<'_>, c: RawView<'_>) {
         b.strides = [width as isize, 1];
     }
     let (packing, scale, output) = (call.packing, call.options.scale, Output::plain(c));
-    // SAFETY: the operands are written, and `c` is exclusive.
-    unsafe { extremes::mend(&Product { sizes, a, b, packing, scale, output }, [0..m, 0..n], c) };
+    let whole = Part { rows: 0..m, columns: 0..n };
+    // SAFETY: a call's operands are written, and `c` is exclusive and holds all the sums.
+    unsafe { extremes::mend(&Product { sizes, a, b, packing, scale, output }, whole, c) };
 }

@@ -8,101 +8,35 @@ use tensor_simd::l2_cache_bytes;
 
 use super::extremes::scale_fits;
 use super::kernels::{KernelSet, Kernels, Pack};
+use super::path::Path;
 use super::product::Product;
 
 /// How much of the first-level cache one operand may take.
 pub(super) const L1_SHARE: usize = 16 << 10;
 /// Scratch up to this size is on the stack, so that small products borrow nothing.
 pub(super) const STACK_BYTES: usize = 32 << 10;
-/// The most that a thread's block of `a`, and its block of sums, take.
+/// The most that a thread's block of `a` takes.
 pub(super) const MOST_A: usize = 1 << 20;
-pub(super) const MOST_SUMS: usize = 512 << 10;
-/// About the most that the sums take on the paths for few rows.
-pub(super) const FEW_SUMS: usize = 64 << 10;
 /// Rows that are a multiple of this many bytes apart crowd into a few sets of the cache.
 pub(super) const CROWDING_STEP: isize = 2048;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Path {
-    /// A panel of `b` stays in cache while tiles of `a`'s rows pass by it.
-    Panels,
-    /// As `Panels`, on pairs of bf16 with the processor's dot product.
-    Pairs,
-    /// `a` has one tile of rows at most, and `b` is read once, where it lies, in several streams.
-    FewRows,
-    /// As `FewRows`, where `b`'s rows are long: a few of them are read at a time, from end to end.
-    Streams,
-    /// `b`'s columns are packed in memory and `a` has few rows: sums of products of whole vectors.
-    Dots,
+/// The largest block of a product.
+#[derive(Clone, Copy)]
+pub(super) struct BlockSize {
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
 }
 
-impl Path {
-    /// Whether `b` is taken one panel at a time, for any number of rows.
-    #[inline]
-    pub fn is_by_panels(self) -> bool {
-        matches!(self, Path::Panels | Path::Pairs)
-    }
-
-    /// The most of `k` that one block takes. `packed` says whether `b` is packed weights.
-    #[inline]
-    pub fn most_depth(self, kernels: &Kernels, packed: bool) -> usize {
-        match self {
-            Path::Streams => 960,
-            Path::FewRows if packed => 1024,
-            Path::Dots => 4096 * 4 / kernels.size,
-            Path::Pairs => 512,
-            Path::FewRows | Path::Panels => 256,
-        }
-    }
-
-    /// Where `k` takes several blocks, their depth is a multiple of this.
-    #[inline]
-    pub fn depth_unit(self) -> usize {
-        if self == Path::Streams { 48 } else { 16 }
-    }
-
-    /// The blocks of `k` whose sums are added up before they move to totals in f64. Streams add to
-    /// their sums every few rows, so theirs move soonest.
-    #[inline]
-    fn blocks_in_run(self) -> usize {
-        if self == Path::Streams { 32 } else { 1024 }
-    }
-
-    /// Whether a product of depth `k` takes several runs of blocks, and so keeps totals.
-    #[inline]
-    pub fn has_totals(self, kernels: &Kernels, k: usize, packed: bool) -> bool {
-        k > self.blocks_in_run() * self.most_depth(kernels, packed)
-    }
-
-    /// The type in which the tiles read `a`.
-    #[inline]
-    pub fn a_dtype(self, kernels: &Kernels) -> DType {
-        if self == Path::Pairs { DType::Bf16 } else { kernels.real }
-    }
-
-    /// The most columns in a block of `rows` rows whose sums are kept in scratch.
-    #[inline]
-    pub fn most_columns(self, kernels: &Kernels, rows: usize) -> usize {
-        match self.is_by_panels() {
-            true => MOST_SUMS / (rows * kernels.size) - 2 * 64 / kernels.size,
-            false => FEW_SUMS / (rows * kernels.size),
-        }
-    }
-
-    /// The scratch for a panel of `b`. `whole_panels` says whether `b` consists of whole panels.
-    #[inline]
-    pub fn panel_bytes(self, kernels: &Kernels, depth: usize, whole_panels: bool) -> usize {
-        let bytes = match self {
-            Path::Dots => 0,
-            Path::FewRows | Path::Streams if whole_panels => 0,
-            // The pairs come first, and then the bf16 that they are made from.
-            Path::Pairs => 2 * depth.next_multiple_of(2) * kernels.width() * 2,
-            _ => depth * kernels.width() * kernels.size,
-        };
-        bytes.next_multiple_of(64)
-    }
+/// How a block of `a` is copied to scratch, and its type and row stride there.
+#[derive(Clone, Copy)]
+pub(super) struct CopyOfA {
+    pub pack: Pack,
+    pub dtype: DType,
+    pub row_stride: usize,
 }
 
+/// How one product is computed, and how a thread's scratch is laid out for it.
 #[derive(Clone, Copy)]
 pub(super) struct Strategy {
     pub path: Path,
@@ -110,11 +44,9 @@ pub(super) struct Strategy {
     pub kernels: &'static Kernels,
     /// The kernels that write `c`'s type.
     pub writer: &'static Kernels,
-    /// The rows, depth and columns of a block.
-    pub block: [usize; 3],
-    /// How to copy a block of `a` to scratch, and its type and row stride there. Otherwise it is
-    /// read in place.
-    pub pack_a: Option<(Pack, DType, usize)>,
+    pub block: BlockSize,
+    /// Without a copy, `a` is read in place.
+    pub copy_a: Option<CopyOfA>,
     /// Whether a panel of `b` that could be read in place is better copied.
     pub copy_b: bool,
     /// Whether all of `b` is read in place from the first-level cache.
@@ -212,7 +144,7 @@ impl Strategy {
         let a_stride = padded(depth, a_dtype.size());
         let rows = even(m, most_rows(a_stride * a_dtype.size()), tile_rows);
 
-        let pack_a = match path {
+        let copies_a = match path {
             _ if a.dtype != a_dtype || a.strides[1] != 1 => true,
             Path::Pairs => k % 2 == 1,
             Path::Dots | Path::FewRows | Path::Streams => false,
@@ -240,7 +172,7 @@ impl Strategy {
         let copy_b =
             b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > tile_rows;
         let whole_panels = n.is_multiple_of(width) && packing.is_none_or(|packed| packed == width);
-        let panel_at = if pack_a { rows * a_stride * a_dtype.size() } else { 0 };
+        let panel_at = if copies_a { rows * a_stride * a_dtype.size() } else { 0 };
         let sums_at = panel_at + path.panel_bytes(kernels, depth, whole_panels);
         let sums = rows * sums_stride.unwrap_or(0);
         let totals_at = sums_at + (sums * size).next_multiple_of(64);
@@ -249,8 +181,8 @@ impl Strategy {
             path,
             kernels,
             writer,
-            block: [rows, depth, columns],
-            pack_a: pack_a.then_some((pack, a_dtype, a_stride)),
+            block: BlockSize { rows, depth, columns },
+            copy_a: copies_a.then_some(CopyOfA { pack, dtype: a_dtype, row_stride: a_stride }),
             copy_b,
             small_b: b_rows_packed && b_bytes <= L1_SHARE,
             sums_stride,
@@ -274,10 +206,10 @@ impl Strategy {
             return [m, n];
         }
         let (width, tile_rows) = (self.kernels.width(), self.kernels.direct.len());
-        let row_blocks = m.div_ceil(self.block[0]);
+        let row_blocks = m.div_ceil(self.block.rows);
         let share_rows = |parts: usize| [m.div_ceil(parts).next_multiple_of(2), n];
         if count * row_blocks >= 8 * threads {
-            return [self.block[0], n];
+            return [self.block.rows, n];
         }
         // A small `b` is in every core's cache, and whole rows keep the threads' stores apart.
         if count == 1 && (row_blocks >= 2 * threads || self.small_b && m >= threads * tile_rows * 2)
@@ -286,7 +218,7 @@ impl Strategy {
         }
         // More tasks than threads let a fast thread help a slow one, but each reads `a` again, so
         // it needs several panels to spend that on.
-        let least_columns = if self.pack_a.is_some() { 512 } else { (4 * width).max(64) };
+        let least_columns = if self.copy_a.is_some() { 512 } else { (4 * width).max(64) };
         let each = match self.path {
             Path::FewRows | Path::Streams => 1,
             _ => (n / threads / least_columns).clamp(1, 4),
@@ -295,7 +227,7 @@ impl Strategy {
         let parts = (least..least + threads).find(|parts| (blocks * parts).is_multiple_of(threads));
         let parts = parts.unwrap_or(least);
         if n >= parts * width * 2 || m < parts * tile_rows * 2 {
-            [self.block[0], n.div_ceil(parts).next_multiple_of(width)]
+            [self.block.rows, n.div_ceil(parts).next_multiple_of(width)]
         } else {
             share_rows(row_blocks * parts)
         }

@@ -30,7 +30,7 @@ pub(super) unsafe fn dot<T: Lanes + Element>(
     let len = a.shape()[0];
     let size = len.div_ceil(PARTS).max(GRAIN).next_multiple_of(BLOCK);
     let sum = dispatch!(cpu.isa(), S => sum_products::<S, T> as unsafe fn(_, _, _) -> f64);
-    // SAFETY: the caller's promise; the part is inside the vectors.
+    // SAFETY: both vectors have `len` written elements of `T`, and the part ends within them.
     let part = |index: usize| unsafe { sum(a, b, index * size..len.min((index + 1) * size)) };
     let mut total = if len <= size {
         part(0)
@@ -50,10 +50,12 @@ pub(super) unsafe fn dot<T: Lanes + Element>(
             total = sum_of_products(elements(a).zip(elements(b)), 1.0);
         }
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` is one exclusive element of `T`.
     unsafe { out.ptr().cast::<T>().write(total.cast()) };
 }
 
+/// # Safety
+/// `a` and `b` are vectors of `T` whose elements in `range` are written.
 unsafe fn sum_products<S: Simd, T: Lanes>(
     a: RawView<'_>,
     b: RawView<'_>,
@@ -111,7 +113,7 @@ pub(super) unsafe fn axpy<T: Lanes + Element>(
     };
     cpu.parallel_ranges(walk.count(), GRAIN, &|range| {
         for run in walk.runs(range) {
-            // SAFETY: the caller's promise; the runs are disjoint.
+            // SAFETY: a run of the walk is inside both views, and no two tasks have the same elements of `y`.
             unsafe {
                 let (to, from) = (
                     y.ptr().cast::<T>().offset(run.offsets[0]),
@@ -140,6 +142,8 @@ unsafe fn add_run_in_f64<T: Element>(
     }
 }
 
+/// # Safety
+/// `y` and `x` have `len` written elements, `steps` apart, and those of `y` are exclusive.
 unsafe fn add_run<S: Simd, T: Lanes>(
     scale: f64,
     y: *mut T,

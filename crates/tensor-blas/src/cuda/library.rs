@@ -113,7 +113,7 @@ impl Library {
             set_bias(&operation, gemm)?;
             for first in (0..gemm.batch.iter().product()).step_by(gemm.batch[0]) {
                 let [a, b, c, d] = sides(gemm).map(|x| x.matrix.at(&gemm.batch, first).ptr.cast());
-                // SAFETY: the caller's promise. The plan is for these layouts and alignments, and
+                // SAFETY: `first` is inside the batch. The plan is for these layouts and alignments, and
                 // for a workspace of this size. The scalars are read before the call returns.
                 let outcome = unsafe {
                     result::matmul(
@@ -174,7 +174,7 @@ impl Library {
             set_attribute(set, &wishes, which, side.alignment())?;
         }
         let [a, b, c, d] = layouts.each_ref().map(|layout| layout.0);
-        // SAFETY: all the objects are live.
+        // SAFETY: each handle is held by an `Owned` that outlives the call.
         let best = unsafe {
             result::get_matmul_algo_heuristic(self.handle.0, operation.0, a, b, c, d, wishes.0)
         };
@@ -289,7 +289,7 @@ fn call<R>(
     };
     // The status does not say whether an earlier kernel's fault is the cause. The driver does.
     cuda.call("matmul", || cuda.stream().synchronize())?;
-    // SAFETY: it takes no argument.
+    // SAFETY: the library is loaded, since one of its calls failed, and this one takes no argument.
     let version = unsafe { sys::cublasLtGetVersion() };
     let (properties, full) = (cuda.properties(), status == Status::CUBLAS_STATUS_ALLOC_FAILED);
     let (ordinal, (major, minor)) = (properties.ordinal, properties.driver_version);

@@ -17,11 +17,8 @@ use tensor_cuda::cudarc::driver::sys::cuMemsetD8Async;
 
 use crate::backend::{BlasKernels, Problem, Variation};
 
-static MATMUL: Source = Source::new("matmul.cu", include_str!("matmul.cu"));
-static VECTOR: Source = Source::new("vector.cu", include_str!("vector.cu"));
-
 /// This crate's kernels.
-pub static SOURCES: &[&Source] = &[&MATMUL, &VECTOR];
+pub static SOURCES: &[&Source] = &[&product::MATMUL, &vector::VECTOR];
 
 /// Packed weights are columns of `k` elements, each padded to the 16 bytes that tensor cores need.
 fn packed_column(dtype: DType, k: usize) -> Option<usize> {
@@ -43,7 +40,7 @@ unsafe impl BlasKernels for Cuda {
     }
 
     unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: the scratch has what `scratch_bytes` asked for, which are the route's `Needs`.
         unsafe { route::multiply(self, problem, scratch) }
     }
 
@@ -58,30 +55,30 @@ unsafe impl BlasKernels for Cuda {
             return Ok(column);
         }
         if column > k {
-            // SAFETY: the caller's promise: these are all the bytes of the packed form.
+            // SAFETY: `to` is exclusive, and `packed_bytes` sized it for these `n` padded columns.
             self.enqueue("pack", |stream| unsafe {
                 cuMemsetD8Async(to as u64, 0, column * n * dtype.size(), stream).result()
             })?;
         }
         let layout = Layout::strided(&[k, n], &[1, column as isize])?;
-        // SAFETY: the caller's promise, and the layout stays within the packed form.
+        // SAFETY: `from` is written, and the layout stays within the `n` padded columns of `to`.
         unsafe { self.copy(from, RawView::new(to, dtype, &layout, from.device())) }?;
         Ok(column)
     }
 
     unsafe fn unpack(&self, from: *const u8, column: usize, to: RawView<'_>) -> Result<()> {
         let layout = Layout::strided(to.shape(), &[1, column as isize])?;
-        // SAFETY: the caller's promise, and this is the layout that `pack` wrote.
+        // SAFETY: `pack` wrote a matrix of this shape with this layout, and `to` is exclusive.
         unsafe { self.copy(RawView::new(from.cast_mut(), to.dtype(), &layout, to.device()), to) }
     }
 
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: the trait gives written vectors of one length, and an exclusive `out`, on this card.
         unsafe { vector::dot(self, a, b, out) }
     }
 
     unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: the trait gives written operands of one shape on this card, and an exclusive `y`.
         unsafe { vector::axpy(self, scale, x, y) }
     }
 }

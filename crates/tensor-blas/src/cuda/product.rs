@@ -2,12 +2,13 @@
 
 use tensor_core::__private::Walk;
 use tensor_core::{DType, Result};
-use tensor_cuda::__private::{Axes, Elements, Param, THREADS, blocks_for};
+use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::MATMUL;
 use crate::Activation;
 use crate::backend::{BATCH_RANK, Operand, Problem};
+
+pub(super) static MATMUL: Source = Source::new("matmul.cu", include_str!("matmul.cu"));
 
 /// The side of a block's tile of the result, as in `matmul.cu`.
 const TILE: usize = 64;
@@ -136,7 +137,8 @@ impl Product {
         } else {
             (tiles, self.count() * m.div_ceil(TILE) * n.div_ceil(TILE))
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: both kernels take one `Params`. They read only elements of the product's written
+        // operands, and write only those of its exclusive `c`.
         unsafe { cuda.launch("matmul", &MATMUL, name, blocks, [&Params::of(self)]) }
     }
 
@@ -147,7 +149,8 @@ impl Product {
     pub unsafe fn finish(&self, cuda: &Cuda, sums: Matrix) -> Result<()> {
         let ([m, _, n], [.., finish]) = (self.sizes, names(self.a.dtype));
         let params = Params::of(&Product { a: sums, scale: 1.0, ..*self });
-        // SAFETY: the caller's promise.
+        // SAFETY: the kernel takes one `Params`. A thread reads an element of the written `sums` before
+        // it writes that element of `c`, so the two may be the same memory.
         unsafe {
             cuda.launch(
                 "matmul",

@@ -71,18 +71,20 @@ pub(super) unsafe fn multiply(cuda: &Cuda, problem: &Problem<'_>, scratch: *mut 
         || product.scale == 0.0
         || !scale_fits(product.scale, problem.a.dtype)
     {
-        // SAFETY: the caller's promise.
+        // SAFETY: `product` has the problem's own matrices, and our kernels need no scratch.
         return unsafe { product.multiply(cuda) };
     }
     let (needs, library) = (Needs::of(cuda, problem), Library::of(cuda, problem.device)?);
     let start = scratch.map_addr(|address| address.next_multiple_of(ALIGN));
     let workspace = Workspace { ptr: start, bytes: needs.workspace };
     let attempt = |gemm: Option<Gemm>| match gemm {
-        // SAFETY: the caller's promise. Each call's matrices are the problem's or the scratch's.
+        // SAFETY: each call's matrices are the problem's or the scratch's, and `Needs::bytes` left
+        // room to align the workspace.
         Some(gemm) => unsafe { library.multiply(cuda, problem, &gemm, workspace) },
         None => Ok(false),
     };
-    // SAFETY: the caller's promise, and `finish` comes after the call that wrote its sums.
+    // SAFETY: each part is inside the product, and has no more rows than the scratch has sums for.
+    // `finish` comes after the call that wrote its sums, on the same stream.
     unsafe {
         if attempt(Gemm::fused(&product))? {
             return Ok(());

@@ -3,11 +3,12 @@
 use tensor_core::__private::{Lease, Walk};
 use tensor_core::backend::RawView;
 use tensor_core::{DType, Result};
-use tensor_cuda::__private::{Axes, Elements, blocks_for};
+use tensor_cuda::__private::{Axes, Elements, Source, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::VECTOR;
 use crate::cpu::scale_fits;
+
+pub(super) static VECTOR: Source = Source::new("vector.cu", include_str!("vector.cu"));
 
 /// The elements that are worth a block of their own, and the most blocks.
 const PART: usize = 1 << 13;
@@ -44,6 +45,7 @@ pub(super) unsafe fn axpy(cuda: &Cuda, scale: f64, x: RawView<'_>, y: RawView<'_
     let axes = Axes::of(&Walk::unordered(y.shape(), [y.strides(), x.strides()]));
     let in_f64 = usize::from(y.dtype() == DType::F64 || !scale_fits(scale, y.dtype()));
     let (blocks, [y, x]) = (blocks_for(axes.count()), [y, x].map(Elements::of));
-    // SAFETY: the caller's promise.
+    // SAFETY: these are the kernel's parameters in order, and `axes` walks only the elements of the
+    // two views, of which `y` is exclusive.
     unsafe { cuda.launch("axpy", &VECTOR, "axpy", blocks, [&y, &x, &axes, &scale, &in_f64]) }
 }

@@ -7,8 +7,8 @@ use tensor_core::backend::{Layout, RawView};
 use tensor_core::{Cpu, DType, Device};
 
 use super::{cases, on_every_kernel};
-use crate::backend::kernels;
 use crate::call::{Call, Options};
+use crate::dispatch::kernels;
 use crate::raw::{Product, Varying};
 use crate::{Activation, PackedWeights};
 

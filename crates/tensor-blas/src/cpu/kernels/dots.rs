@@ -2,7 +2,8 @@
 
 use tensor_simd::{Lanes, Real, Simd, Vector};
 
-use super::{Tile, Wide};
+use super::arguments::Tile;
+use super::lanes::Wide;
 
 pub const DOT_COLUMNS: usize = 4;
 const MOST_SUMS: usize = 16;
@@ -17,7 +18,7 @@ pub unsafe fn dots<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
         #[inline(always)]
         move || {
             loop {
-                // SAFETY: the caller's promise.
+                // SAFETY: `Tile` requires valid operands at each repeat, and `advance` stops after the last.
                 unsafe { once::<S, T, R>(tile) };
                 if !tile.advance() {
                     break;
@@ -31,7 +32,8 @@ pub unsafe fn dots<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
 unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
     let lanes = Wide::<T, S>::LANES;
     let mut sums = [Wide::<T, S>::zero(); MOST_SUMS];
-    // SAFETY: the contract of `dots`. Missing columns repeat the last one, and are not stored.
+    // SAFETY: loads stop at `depth` in each of the `R` rows and `last` columns that the tile has.
+    // Missing columns repeat the last one, and are not stored.
     unsafe {
         let mut a = [tile.a.cast::<T::Real>(); R];
         let mut b = [tile.b.cast::<T>(); DOT_COLUMNS];

@@ -2,8 +2,7 @@
 
 use tensor_simd::{Lanes, Math, Simd, Vector};
 
-use super::Wide;
-use super::pack::{gather, scatter};
+use super::lanes::{Wide, gather, scatter};
 use crate::Activation;
 use crate::cpu::product::{Matrix, Output};
 
@@ -59,7 +58,7 @@ unsafe fn load<S: Simd, T: Lanes>(
     count: usize,
     packed: bool,
 ) -> Wide<T, S> {
-    // SAFETY: the contract of `finish`.
+    // SAFETY: `vector` passes `count` columns inside the block, of a matrix that is written.
     unsafe {
         gather::<S, T>(
             address(matrix, at, packed),
@@ -76,7 +75,8 @@ unsafe fn vector<S: Simd, T: Lanes, const PACKED: bool>(
     at: [usize; 2],
     count: usize,
 ) {
-    // SAFETY: the contract of `finish`.
+    // SAFETY: `finish` passes `count` columns inside the block, which every matrix here has. It sets
+    // `PACKED` only for a whole vector of adjacent columns. `c` is read only to accumulate.
     unsafe {
         let mut x = Wide::<T, S>::load_n(address(sums, at, true), count);
         if let Some(bias) = output.bias {

@@ -2,52 +2,15 @@
 
 use tensor_simd::{Lanes, MAX_LANES, Simd, Vector};
 
-use super::Wide;
+use super::lanes::{Wide, gather};
 use crate::cpu::product::Matrix;
 
-/// Loads `count` elements that are `stride` apart, and zeroes the other lanes.
-///
-/// # Safety
-/// They are readable, and no more than a vector's lanes.
-#[inline(always)]
-pub unsafe fn gather<S: Simd, T: Lanes>(from: *const T, stride: isize, count: usize) -> Wide<T, S> {
-    #[inline(never)]
-    unsafe fn one_by_one<T: Lanes>(from: *const T, stride: isize, count: usize) -> [T; MAX_LANES] {
-        let mut lanes = [T::default(); MAX_LANES];
-        for (i, lane) in lanes[..count].iter_mut().enumerate() {
-            // SAFETY: the contract of `gather`.
-            *lane = unsafe { from.offset(i as isize * stride).read() };
-        }
-        lanes
-    }
-    // SAFETY: the caller's promise; the array covers a vector.
-    unsafe {
-        match stride {
-            1 if count == Wide::<T, S>::LANES => T::load::<S>(from),
-            1 if size_of::<T>() > 2 => T::load_n::<S>(from, count),
-            _ => T::load::<S>(one_by_one(from, stride, count).as_ptr()),
-        }
-    }
-}
-
-/// Stores the first `count` lanes, `stride` apart.
-///
-/// # Safety
-/// They are writable, and no more than a vector's lanes.
-#[inline(always)]
-pub unsafe fn scatter<S: Simd, T: Lanes>(x: Wide<T, S>, to: *mut T, stride: isize, count: usize) {
-    let mut lanes = [T::default(); MAX_LANES];
-    // SAFETY: the caller's promise; the array covers a vector.
-    unsafe {
-        T::store::<S>(x, lanes.as_mut_ptr());
-        for (i, &lane) in lanes[..count].iter().enumerate() {
-            to.offset(i as isize * stride).write(lane);
-        }
-    }
-}
+/// Copies `[rows, columns]` from the first matrix to the second, whose rows are packed and have room
+/// for whole vectors. The rest of each row's last vector becomes zero.
+pub type Pack = unsafe fn(Matrix, [usize; 2], Matrix);
 
 /// # Safety
-/// The contract of [`Pack`](super::Pack), from `T` to `U`.
+/// The contract of [`Pack`], from `T` to `U`.
 pub unsafe fn pack<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
     from: Matrix,
     [rows, columns]: [usize; 2],
@@ -103,7 +66,8 @@ unsafe fn square<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
     stride: usize,
 ) {
     let mut square = [Wide::<T, S>::zero(); MAX_LANES];
-    // SAFETY: the caller passes a square of the block.
+    // SAFETY: `pack` passes `count` columns that each have a vector of adjacent elements, and as many
+    // rows of `to`, which has room for whole vectors.
     unsafe {
         for i in 0..Wide::<T, S>::LANES {
             if i < count {

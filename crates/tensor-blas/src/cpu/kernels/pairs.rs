@@ -8,13 +8,13 @@
 
 use tensor_simd::{MAX_LANES, Simd, Vector, VectorF32, VectorU32};
 
-use super::TileKernel;
+use super::arguments::TileKernel;
 use super::tile::Feed;
 use crate::cpu::product::Matrix;
 
 /// The kernels for pairs of bf16 that are neighbours in depth.
 pub struct Pairs {
-    /// Arranged as [`Kernels::tiles`](super::Kernels::tiles).
+    /// `tiles[v][r]` has `v + 1` vectors and `r + 1` rows.
     pub(super) tiles: &'static [&'static [TileKernel]],
     /// The same for operands that the instruction would flush. They are slower.
     pub(super) widening_tiles: &'static [&'static [TileKernel]],
@@ -25,17 +25,21 @@ pub struct Pairs {
 impl Pairs {
     /// The tiles, by rows, for a panel of this many vectors.
     #[inline]
-    pub fn tiles_for(&self, vectors: usize, least: [LeastExponent; 2]) -> &'static [TileKernel] {
+    pub fn tiles_for(
+        &self,
+        vectors: usize,
+        LeastExponent(a): LeastExponent,
+        LeastExponent(b): LeastExponent,
+    ) -> &'static [TileKernel] {
         // A bf16 with the biased exponent `e` is a multiple of 2^(e - 134). If every product is a multiple
         // of the least normal f32, 2^-126, then so is every sum of them.
-        let [a, b] = least.map(|least| least.0);
         let stays_normal = a > 0 && b > 0 && a + b >= 2 * 134 - 126;
         (if stays_normal { self.tiles } else { self.widening_tiles })[vectors - 1]
     }
 }
 
 /// No element of a block, zeros apart, has a smaller biased exponent than this.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct LeastExponent(u16);
 
 /// The least nonzero magnitude so far in each half of each lane, plus `0x7fff`. As i16, that keeps the

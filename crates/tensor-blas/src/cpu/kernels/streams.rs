@@ -2,7 +2,8 @@
 
 use tensor_simd::{Lanes, Real, Simd, Vector};
 
-use super::{Tile, Wide};
+use super::arguments::Tile;
+use super::lanes::Wide;
 
 /// The rows of `b` that are read at once. More of them get less of the memory's bandwidth.
 pub const STREAMS: usize = 6;
@@ -16,7 +17,8 @@ pub const STREAMS: usize = 6;
 pub unsafe fn streams<S: Simd, T: Lanes, const V: usize>(tile: &mut Tile) {
     S::vectorize(
         #[inline(always)]
-        // SAFETY: the caller's promise.
+        // SAFETY: the loops touch `STREAMS` elements of `a`, and `repeat` panels of `V` vectors in as
+        // many rows of `b` and in one of `c`, which is what this kernel is given.
         move || unsafe {
             let (lanes, scale) =
                 (Wide::<T, S>::LANES, Wide::<T, S>::splat(Real::nearest(tile.scale)));

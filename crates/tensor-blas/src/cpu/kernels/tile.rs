@@ -2,114 +2,9 @@
 
 use tensor_simd::{Lanes, Real, Simd, Vector, opaque, prefetch, prefetch_l2};
 
-use super::Wide;
-use super::ahead::{Ahead, PERIOD};
-
-/// The arguments of a kernel of `R` rows. All steps are in bytes.
-///
-/// A call computes `c = scale * a b`, or `c +=` that, then moves the three pointers, `repeat` times.
-/// Each element is summed over the depth in order, whatever the tile's shape.
-///
-/// The caller promises, for each repeat, that `a` is readable for `R` x `depth`, that `b` is readable
-/// for `depth` rows of whole vectors, and that `c` is exclusive for `R` rows, and written if `add` is
-/// set. `a` and `c` hold the type that sums are kept in.
-pub struct Tile {
-    pub depth: usize,
-    pub a: *const u8,
-    /// To the next row. Columns are adjacent.
-    pub a_step: isize,
-    pub b: *const u8,
-    /// To the next row.
-    pub b_step: isize,
-    /// To the next panel, in a tile that spans several. A copying kernel prefetches this far ahead.
-    pub b_panel: isize,
-    /// Where a copying kernel writes the panel, packed.
-    pub copy: *mut u8,
-    pub c: *mut u8,
-    /// To the next row. Columns are adjacent.
-    pub c_step: isize,
-    /// To the next column, in a dot kernel.
-    pub c_column: isize,
-    /// The lanes of the last vector that `c` has.
-    pub last: usize,
-    pub scale: f64,
-    pub add: bool,
-    /// Whether `c` is likely to be out of cache.
-    pub fetch_c: bool,
-    /// At least 1.
-    pub repeat: usize,
-    /// How far `a`, `b` and `c` move after each repeat.
-    pub moves: [isize; 3],
-    pub ahead: Ahead,
-    /// Whether these are finished sums, which `probe` is to see.
-    pub watch: bool,
-    pub probe: Probe,
-}
-
-/// Remembers whether it may have seen a sum that is not finite. It is a vector of zeros until then.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-pub struct Probe([u64; 8]);
-
-impl Probe {
-    pub const CLEAR: Probe = Probe([0; 8]);
-
-    /// It costs one instruction for each two vectors. Sums whose product overflows raise it too.
-    #[inline(always)]
-    pub(super) fn see<W: Vector>(&mut self, sums: &[W]) {
-        const { assert!(size_of::<W>() <= size_of::<Probe>()) };
-        // Starting from 1 keeps tiny sums from making denormals, which are slow.
-        let mut all = W::splat(Real::nearest(1.0));
-        for i in 0..sums.len() / 2 {
-            all = sums[2 * i].mul_add(sums[2 * i + 1], all);
-        }
-        if sums.len() % 2 == 1 {
-            all = all + sums[sums.len() - 1];
-        }
-        let lanes = self.0.as_mut_ptr().cast();
-        // SAFETY: the probe covers a vector, and any bits are valid for both.
-        unsafe { all.mul_add(W::zero(), W::load(lanes)).store(lanes) };
-    }
-
-    #[inline]
-    pub fn is_raised(&self) -> bool {
-        self.0.iter().fold(0, |all, bits| all | bits) != 0
-    }
-}
-
-impl Tile {
-    pub const EMPTY: Tile = Tile {
-        depth: 0,
-        a: std::ptr::null(),
-        a_step: 0,
-        b: std::ptr::null(),
-        b_step: 0,
-        b_panel: 0,
-        copy: std::ptr::null_mut(),
-        c: std::ptr::null_mut(),
-        c_step: 0,
-        c_column: 0,
-        last: 0,
-        scale: 1.0,
-        add: false,
-        fetch_c: false,
-        repeat: 0,
-        moves: [0; 3],
-        ahead: Ahead::NOTHING,
-        watch: false,
-        probe: Probe::CLEAR,
-    };
-
-    /// Moves on, and says whether there is another repeat.
-    #[inline(always)]
-    pub(super) fn advance(&mut self) -> bool {
-        self.a = self.a.wrapping_offset(self.moves[0]);
-        self.b = self.b.wrapping_offset(self.moves[1]);
-        self.c = self.c.wrapping_offset(self.moves[2]);
-        self.repeat -= 1;
-        self.repeat > 0
-    }
-}
+use super::ahead::PERIOD;
+use super::arguments::Tile;
+use super::lanes::Wide;
 
 /// The type that sums are kept in.
 type Sum<F> = <<F as Feed>::Stored as Lanes>::Real;
@@ -159,7 +54,8 @@ pub unsafe fn tile<
     // With 12 sums or fewer, the loop's own instructions are a share worth saving. A loop for the
     // remainder would make the compiler spill the sums, so other depths have a kernel of their own.
 
-    // SAFETY: the caller's promise.
+    // SAFETY: both arms do what `Tile` allows, and the first steps by four only where that divides
+    // the depth.
     unsafe {
         if const {
             R * V >= 8
@@ -188,7 +84,8 @@ unsafe fn repeats<
 >(
     tile: &mut Tile,
 ) {
-    // SAFETY: the contract of `Tile`.
+    // SAFETY: the table holds this kernel only for a processor that has what `enter` enables. `Tile`
+    // requires valid operands at each repeat, and `advance` stops after the last.
     unsafe {
         F::enter::<S>(
             #[inline(always)]
@@ -243,13 +140,17 @@ unsafe fn sum<
             for outer in 0..R.max(V) {
                 for inner in 0..R.min(V) {
                     let (row, v) = if V <= R { (outer, inner) } else { (inner, outer) };
-                    // SAFETY: the contract of `Tile`; the loops make `depth` steps.
+                    // SAFETY: the loops make `depth` steps, and `Tile` requires that many rows of `b`,
+                    // and columns in each of the `R` rows of `a`.
                     unsafe {
                         if row == 0 {
                             let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
                             from_b[v] = F::Stored::load::<S>(panel.add(v % P * lanes));
-                            if COPY && (v * lanes * size_of::<F::Stored>()).is_multiple_of(64) { prefetch_l2(panel.add(v * lanes).wrapping_byte_offset(b_panel)); }
-if COPY { from_b[v].store(copy.add(v * lanes));
+                            if COPY && (v * lanes * size_of::<F::Stored>()).is_multiple_of(64) {
+                                prefetch_l2(panel.add(v * lanes).wrapping_byte_offset(b_panel));
+                            }
+                            if COPY {
+                                from_b[v].store(copy.add(v * lanes));
                             }
                         }
                         if v == 0 {
@@ -295,7 +196,8 @@ unsafe fn store<W: Vector, const R: usize, const V: usize>(mut sums: [[W; V]; R]
         }
     }
     let (c, step, last, add) = (tile.c, tile.c_step, tile.last, tile.add);
-    // SAFETY: the contract of `Tile`.
+    // SAFETY: `Tile` requires `R` exclusive rows of `c`, written if `add` is set. Of the last vector in
+    // each, only `last` lanes are touched.
     unsafe {
         let at = |row: usize, v: usize| {
             c.offset(row as isize * step).cast::<W::Elem>().add(v * W::LANES)

@@ -1,15 +1,11 @@
-//! Products on a BLAS library that is loaded at run time.
+//! Finding and loading a BLAS library.
 
 use std::ffi::{OsStr, c_int};
 use std::fmt;
 use std::sync::Arc;
 
 use libloading::Library;
-use tensor_core::backend::RawView;
-use tensor_core::{Cpu, CpuBuilder, DType, Device, Result, bail};
-
-use crate::backend::{BlasKernels, Problem, Variation};
-use crate::cpu::foreign;
+use tensor_core::{Result, bail};
 
 /// The names that [`SystemBlas::find`] tries, in order.
 const USUAL: &[&str] = if cfg!(target_os = "macos") {
@@ -146,7 +142,7 @@ impl SystemBlas {
     /// Loading runs the library's code. It must be a CBLAS which several threads can call at once.
     pub unsafe fn load(library: impl AsRef<OsStr>) -> Result<SystemBlas> {
         let name = library.as_ref().display().to_string();
-        // SAFETY: the caller's promise.
+        // SAFETY: opening runs the library's initialisers, which the caller has chosen to trust.
         let library = match unsafe { Library::new(library.as_ref()) } {
             Ok(library) => library,
             Err(error) => {
@@ -154,7 +150,8 @@ impl SystemBlas {
                 bail!(Backend, "cblas: cannot load {name}: {cause}")
             }
         };
-        // SAFETY: the caller's promise; these are CBLAS's signatures.
+        // SAFETY: the library is a CBLAS, whose standard gives these symbols the types of the fields.
+        // The pointers outlive the handle, since the library is never unloaded.
         let found = ["", "scipy_"].into_iter().find_map(|prefix| unsafe {
             let single = *library.get(format!("{prefix}cblas_sgemm")).ok()?;
             let double = *library.get(format!("{prefix}cblas_dgemm")).ok()?;
@@ -179,80 +176,10 @@ impl SystemBlas {
         }
         Ok(SystemBlas { single, double, name: name.into() })
     }
-
-    /// A CPU device whose matrix products run on this library. It shares the host's memory, so
-    /// `view.on(&device)` and [`Matmul::device`](crate::Matmul::device) select it for one call.
-    /// Fails as [`CpuBuilder::build`] does.
-    ///
-    /// Every product works: what the library cannot read as it lies, such as a half type or a
-    /// negative stride, goes through counted scratch in blocks. The library chooses its own threads,
-    /// allocates uncounted memory of its own, and may give other bits on other threads. `dot` and
-    /// `axpy` stay on this crate's kernels.
-    pub fn device(&self, settings: CpuBuilder) -> Result<Device> {
-        let (device, twin) = (settings.clone().build()?, settings.build()?);
-        device.attachments().get_or_init(|| OnBlas { blas: self.clone(), twin: twin.clone() });
-        Ok(device)
-    }
 }
 
 impl fmt::Debug for SystemBlas {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SystemBlas").field(&self.name).finish()
-    }
-}
-
-/// The kernels of a device that [`SystemBlas::device`] made.
-pub(crate) struct OnBlas {
-    blas: SystemBlas,
-    /// For the work that is not the library's. A device cannot hold a handle to itself.
-    twin: Device,
-}
-
-impl OnBlas {
-    fn cpu(&self) -> &Cpu {
-        self.twin.as_cpu().expect("a CPU builder made it")
-    }
-}
-
-// SAFETY: `foreign` writes every element, with a zero beta for the first block of each sum.
-unsafe impl BlasKernels for OnBlas {
-    fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize> {
-        Ok(foreign::scratch_bytes(problem))
-    }
-
-    fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize> {
-        Ok(foreign::scratch_bound(largest, variation))
-    }
-
-    unsafe fn matmul(&self, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { foreign::multiply(&self.blas, self.cpu().isa(), problem, scratch) };
-        Ok(())
-    }
-
-    fn packed_bytes(&self, dtype: DType, [k, n]: [usize; 2]) -> Option<usize> {
-        crate::cpu::packed::bytes(dtype, [k, n], foreign::packed_width(n))
-    }
-
-    unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize> {
-        let width = foreign::packed_width(from.shape()[1]);
-        // SAFETY: the same contract.
-        unsafe { crate::cpu::packed::pack(self.cpu(), from, width, to) };
-        Ok(width)
-    }
-
-    unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { self.cpu().unpack(from, packing, to) }
-    }
-
-    unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { self.cpu().dot(a, b, out) }
-    }
-
-    unsafe fn axpy(&self, scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { self.cpu().axpy(scale, x, y) }
     }
 }

@@ -40,11 +40,15 @@ pub fn cblas(workspace: &Workspace) -> Result<()> {
     let library = crate::bench::openblas(workspace)?;
     // Asking cargo for this package alone would build it again, with other features.
     let programs = programs::build(workspace, &mut workspace.cargo_on_tests("test", "--no-run"))?;
-    let program = programs.iter().find(|program| program.name == "tensor-blas/lib");
-    let mut tests = program.context("cargo built no unit tests of tensor-blas")?.command("");
-    tests.args(["tests::system", "--include-ignored"]);
     let mut steps = Steps::new(&workspace.root);
-    steps.run_some_tests(tests.env("TENSOR_TEST_CBLAS", library));
+    for (name, filter) in
+        [("tensor-blas/lib", "tests::system"), ("tensor-conformance/suite", "[cblas]")]
+    {
+        let program = programs.iter().find(|program| program.name == name);
+        let mut tests = program.with_context(|| format!("cargo did not build {name}"))?.command("");
+        tests.args([filter, "--include-ignored"]).env("TENSOR_TEST_CBLAS", &library);
+        steps.run_some_tests(&mut tests);
+    }
     steps.finish()
 }
 

@@ -68,7 +68,7 @@ impl<'a> Product<'a> {
         })
     }
 
-    fn variation(&self, varying: &[Varying]) -> Variation {
+    pub(crate) fn variation(&self, varying: &[Varying]) -> Variation {
         let [a, b, addends @ .., c] = varying else { return Variation::default() };
         let has = [self.a.shape().len() > 1, self.b.shape().len() > 1];
         let addend = |given: Option<&Varying>| given.map(|x| x.strides(has)).unwrap_or_default();

@@ -86,14 +86,18 @@ fn all(target: Target) -> Vec<Case> {
     match target {
         Target::Cpu(_) if target.runs_every_case() => {}
         Target::Cpu(_) => all.retain(|case| matches!(case.need, Need::EachIsa)),
+        Target::SystemBlas => return cases::matmul::system::cases(),
         Target::Test => all.extend(cases::faults::cases()),
         Target::Cuda(_) => all.extend(cuda::cases()),
+    }
+    if target.is_cpu() {
+        all.extend(cases::matmul::cpu_cases());
     }
     all
 }
 
 /// The suite for `target`. Those for CUDA start the program again, so only `conformance` runs them.
-/// An instruction set that this processor lacks has one trial, which shows as ignored.
+/// A missing instruction set or BLAS library has one trial, which shows as ignored.
 pub fn trials(target: Target) -> Vec<Trial> {
     if target.is_cpu()
         && let Err(lacking) = target.product_name()

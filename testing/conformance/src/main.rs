@@ -9,7 +9,7 @@ use tensor_core::{Result, bail};
 #[derive(Parser)]
 #[command(name = "conformance")]
 struct Options {
-    /// cpu, cpu:ISA (such as cpu:avx2), test or cuda:N
+    /// cpu, cpu:ISA (such as cpu:avx2), cblas, test or cuda:N
     #[arg(long, required_unless_present = "compile_kernels")]
     device: Option<Target>,
     /// Fail unless the device is a real card

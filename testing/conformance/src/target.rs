@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use tensor_blas::SystemBlas;
 use tensor_core::{Cpu, DType, Device, Isa, Result, bail};
 use tensor_cuda::__private::THREADS;
 use tensor_cuda::Cuda;
@@ -13,6 +14,8 @@ use tensor_testkit::{Probe, TestDevice};
 pub enum Target {
     /// The CPU, on several threads, with the kernels of this instruction set.
     Cpu(Isa),
+    /// The CPU, with its products on the BLAS library whose path is in `TENSOR_TEST_CBLAS`.
+    SystemBlas,
     /// The strict device of `tensor-testkit`.
     Test,
     /// The CUDA device with this ordinal, which may be the simulator's.
@@ -53,7 +56,7 @@ impl Target {
 
     /// Whether the target's memory is the host's.
     pub(crate) fn is_cpu(self) -> bool {
-        matches!(self, Target::Cpu(_))
+        matches!(self, Target::Cpu(_) | Target::SystemBlas)
     }
 
     /// Whether the target runs every case. A CPU that is capped below its best instruction set runs
@@ -81,6 +84,11 @@ impl Target {
                 let builder = Cpu::builder().max_isa(isa).threads(3);
                 (limit.fold(builder, |b, n| b.memory_limit(n)).build()?, None)
             }
+            Target::SystemBlas => {
+                let builder = limit.fold(Cpu::builder().threads(1), |b, n| b.memory_limit(n));
+                // SAFETY: whoever runs the suite has named this library, and so vouches for it.
+                (unsafe { SystemBlas::load(self.product_name()?) }?.device(builder)?, None)
+            }
             Target::Test => {
                 let device = limit.fold(TestDevice::builder(), |b, n| b.memory_limit(n)).build();
                 (Device::clone(&device), Some(device.probe().clone()))
@@ -99,6 +107,10 @@ impl Target {
                 format!("this processor, with {isa}")
             }
             Target::Cpu(isa) => bail!(Unsupported, "{self}: this processor lacks {isa}"),
+            Target::SystemBlas => match std::env::var("TENSOR_TEST_CBLAS") {
+                Ok(library) => library,
+                Err(_) => bail!(Unsupported, "{self}: TENSOR_TEST_CBLAS names no library"),
+            },
             Target::Test => "the test device".into(),
             Target::Cuda(ordinal) => tensor_cuda::properties(ordinal)?.name,
         })
@@ -145,6 +157,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Target::Cpu(isa) => write!(f, "cpu:{isa}"),
+            Target::SystemBlas => f.write_str("cblas"),
             Target::Test => f.write_str("test"),
             Target::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
         }
@@ -157,11 +170,12 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Target, String> {
         match (text, text.strip_prefix("cuda:").map(str::parse)) {
             ("cpu", _) => Ok(Target::Cpu(Isa::best())),
+            ("cblas", _) => Ok(Target::SystemBlas),
             ("test", _) => Ok(Target::Test),
             (_, Some(Ok(ordinal))) => Ok(Target::Cuda(ordinal)),
             _ => Target::CPUS.into_iter().find(|cpu| cpu.to_string() == text).ok_or_else(|| {
                 let cpus = Target::CPUS.map(|cpu| cpu.to_string()).join(", ");
-                format!("a device is cpu, test, cuda:N or one of {cpus}")
+                format!("a device is cpu, cblas, test, cuda:N or one of {cpus}")
             }),
         }
     }

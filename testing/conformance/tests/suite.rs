@@ -8,8 +8,14 @@ use libtest_mimic::{Arguments, Completion, Failed, Trial};
 use tensor_conformance::{Target, sources, trials};
 use tensor_core::{Device, ErrorKind};
 
+/// A CPU kernel that reads unwritten scratch gets NaN, and one that writes past it aborts the suite.
+#[global_allocator]
+static HEAP: tensor_testkit::HostHeap = tensor_testkit::HostHeap;
+
 fn main() -> ExitCode {
-    let mut all = Vec::from_iter(Target::CPUS.into_iter().chain([Target::Test]).flat_map(trials));
+    let mut all = Vec::from_iter(
+        Target::CPUS.into_iter().chain([Target::SystemBlas, Target::Test]).flat_map(trials),
+    );
     all.extend([
         Trial::test("the_suite_passes", on_cuda).with_kind("cuda:0").with_ignored_flag(true),
         Trial::ignorable_test("with_no_driver_cuda_is_an_error_and_the_cpu_works", no_driver),
@@ -45,7 +51,7 @@ fn wrong_device() -> Result<(), Failed> {
     let refusals = [
         ("--device cuda:9999", "cuda:9999: "),
         ("--device cpu --require-gpu", "is not a GPU"),
-        ("--device gpu", "a device is cpu, test, cuda:N or one of cpu:portable, "),
+        ("--device gpu", "a device is cpu, cblas, test, cuda:N or one of cpu:portable, "),
         (
             if cfg!(target_arch = "aarch64") { "--device cpu:avx2" } else { "--device cpu:neon" },
             "lacks",

@@ -25,7 +25,7 @@ const SKIPS: &[Skip] = &[
         tools: &[Valgrind, Thread, Arm, NoAvx],
         reason: "its tensors are too large for this tool's speed",
         tests: &[
-            "tensor-blas/lib products_of_several_blocks",
+            "tensor-conformance/suite products_of_several_blocks",
             "tensor-ops/ops the_work_memory_of_the_largest_sizes",
             "tensor-conformance/suite a_million_equal_terms",
             "tensor-conformance/suite softmax_of_a_long_row",
@@ -35,8 +35,8 @@ const SKIPS: &[Skip] = &[
         tools: &[Valgrind],
         reason: "its tensors are too large for this tool's speed",
         tests: &[
-            "tensor-blas/lib sums_that_overflow_their_scratch",
-            "tensor-blas/lib a_long_dot_product",
+            "tensor-conformance/suite sums_that_overflow_their_scratch",
+            "tensor-conformance/suite a_long_dot_product",
             "tensor-blas/memory",
             "tensor-core/core copies_that_are_split_between_threads",
             "tensor-fill/fill a_fill_larger_than_the_caches",
@@ -52,6 +52,8 @@ const SKIPS: &[Skip] = &[
         tools: &[Valgrind, Thread, Arm, NoAvx],
         reason: "its time goes to safe code on one thread",
         tests: &[
+            "tensor-blas/lib covers_every_value_of_a_symbol",
+            "tensor-blas/lib the_bound_of_a_layer",
             "tensor-core/core chains_of_views_read",
             "tensor-graph/graph long::",
             "tensor-graph/graph the_generator_reaches_every_op",
@@ -63,7 +65,7 @@ const SKIPS: &[Skip] = &[
         reason: "it is slow, and quicker tests run the same code",
         tests: &[
             "tensor-conformance/suite elementwise::",
-            "tensor-conformance/suite matmul::",
+            "tensor-conformance/suite matmul::general::",
             "tensor-conformance/suite transfers::",
             "tensor-core/core convert::wide_",
             "tensor-graph/train rules::",

@@ -4,13 +4,16 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use tensor_core::backend::{Layout, RawView};
-use tensor_core::{Cpu, DType, Device};
+use tensor_core::{DType, Device};
+use tensor_testkit::cases;
 
-use super::{cases, on_every_kernel};
+use super::on_every_kernel;
+use crate::backend::{BlasKernels, Problem};
 use crate::call::{Call, Options};
-use crate::dispatch::kernels;
 use crate::raw::{Product, Varying};
 use crate::{Activation, PackedWeights};
+
+const THREADS: [usize; 4] = [1, 2, 5, 16];
 
 /// The size of an axis: a number, or one of a family's two symbols.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -142,7 +145,7 @@ impl Family {
         let packing = packs.then(|| {
             tensor_core::with_float!(dtypes[1], T => {
                 let row = tensor_core::Tensor::from_fn(device, [1, n.at(bounds)], |_| T::default());
-                PackedWeights::new(&row.unwrap()).unwrap().as_raw().1.unwrap()
+                PackedWeights::new(row.unwrap()).unwrap().as_raw().1.unwrap()
             })
         });
         let views = shapes.iter().map(|shape| SymbolicView::random(shape, bounds, rng)).collect();
@@ -185,10 +188,16 @@ impl Family {
         })
     }
 
-    fn exact(&self, symbols: Symbols, device: &Device) -> usize {
+    /// Applies `bytes` to the problem at these values of the symbols, unless its result is empty.
+    fn measure(
+        &self,
+        symbols: Symbols,
+        device: &Device,
+        bytes: impl Fn(&Problem<'_>) -> usize,
+    ) -> usize {
         self.with_product(symbols, device, |Product { a, b, packing, scale, residual, .. }, c| {
             let options = Options { scale, residual, ..Options::NONE };
-            exact(&Call { a, b, packing, options: &options }, c)
+            measure(&Call { a, b, packing, options: &options }, c, bytes)
         })
     }
 
@@ -196,7 +205,7 @@ impl Family {
     fn most(&self, values: impl Iterator<Item = Symbols>, device: &Device) -> usize {
         let bound = self.bound(device);
         let checked = |symbols| {
-            let exact = self.exact(symbols, device);
+            let exact = self.measure(symbols, device, exact);
             assert!(exact <= bound, "{exact} > {bound} at {symbols:?} on {device:?}: {self:?}");
             exact
         };
@@ -204,30 +213,26 @@ impl Family {
     }
 }
 
-fn exact(call: &Call<'_>, c: RawView<'_>) -> usize {
-    let problem = call.problem(&call.shapes().unwrap(), c, c.device()).unwrap();
-    problem.map_or(0, |problem| {
-        kernels("matmul", c.device()).unwrap().scratch_bytes(&problem).unwrap()
-    })
+fn measure(call: &Call<'_>, c: RawView<'_>, bytes: impl Fn(&Problem<'_>) -> usize) -> usize {
+    call.problem(&call.shapes().unwrap(), c, c.device()).unwrap().as_ref().map_or(0, bytes)
 }
 
-/// Calls `test` with a device of each set of kernels, on 1, 2, 5 and 16 threads.
-fn on_every_device(test: impl Fn(&Device, &mut StdRng)) {
-    on_every_kernel(|devices, rng| {
-        let isa = devices[0].as_cpu().unwrap().isa();
-        let many = Cpu::builder().max_isa(isa).threads(16).build().unwrap();
-        devices.iter().chain([&many]).for_each(|device| test(device, rng));
-    });
+fn exact(problem: &Problem<'_>) -> usize {
+    problem.device.as_cpu().unwrap().scratch_bytes(problem).unwrap()
 }
 
 #[test]
 fn the_bound_is_the_exact_size_if_nothing_varies() {
-    on_every_device(|device, rng| {
+    on_every_kernel(&THREADS, |device, rng| {
         for most_bits in [12.0, 20.0].repeat(cases(300)) {
             let family = Family::random(0, most_bits, device, rng);
             // A stride that has a symbol varies although no size does.
             if family.views.iter().all(|view| !view.varying().strides.contains(&true)) {
-                assert_eq!(family.bound(device), family.exact(family.bounds, device), "{family:?}");
+                assert_eq!(
+                    family.bound(device),
+                    family.measure(family.bounds, device, exact),
+                    "{family:?}"
+                );
             }
         }
     });
@@ -235,7 +240,7 @@ fn the_bound_is_the_exact_size_if_nothing_varies() {
 
 #[test]
 fn the_bound_covers_large_sizes_in_two_symbols() {
-    on_every_device(|device, rng| {
+    on_every_kernel(&THREADS, |device, rng| {
         for most_bits in [7.0, 11.0, 20.0].repeat(cases(60)) {
             let family = Family::random(2, most_bits, device, rng);
             let mut value = |bound: usize| {
@@ -251,17 +256,16 @@ fn the_bound_covers_large_sizes_in_two_symbols() {
 /// Tries every value of one symbol in random families that `adjust` has changed. Of those that may
 /// need scratch, it gives the shares whose bound is at most 1, 1.1 and 2 times the most that they need.
 fn tightness(adjust: fn(&mut Family)) -> [f64; 3] {
-    let ratios = std::cell::RefCell::new(Vec::new());
-    on_every_device(|device, rng| {
+    let mut ratios = Vec::new();
+    on_every_kernel(&THREADS, |device, rng| {
         for _ in 0..100 {
             let mut family = Family::random(1, 10.0, device, rng);
             adjust(&mut family);
             let most = family.most((0..=family.bounds[0]).map(|size| [size, 1]), device);
             let bound = family.bound(device);
-            ratios.borrow_mut().extend((bound > 0).then_some(bound as f64 / most as f64));
+            ratios.extend((bound > 0).then_some(bound as f64 / most as f64));
         }
     });
-    let ratios = ratios.into_inner();
     let shares = [1.0, 1.1, 2.0]
         .map(|most| ratios.iter().filter(|&&x| x <= most).count() as f64 / ratios.len() as f64);
     println!("{shares:.3?} of {} families", ratios.len());
@@ -295,7 +299,7 @@ fn the_bound_of_a_layer_is_nearly_always_within_a_tenth() {
 
 #[test]
 fn a_plan_asks_for_what_its_worst_destination_needs() {
-    on_every_device(|device, rng| {
+    on_every_kernel(&THREADS, |device, rng| {
         for _ in 0..cases(300) {
             let family = Family::random(0, 12.0, device, rng);
             family.with_product(
@@ -313,11 +317,37 @@ fn a_plan_asks_for_what_its_worst_destination_needs() {
                         let mut strides = Layout::contiguous(c.shape()).unwrap().strides().to_vec();
                         strides[..gap].iter_mut().for_each(|stride| *stride *= 2);
                         let layout = Layout::strided(c.shape(), &strides).unwrap();
-                        exact(&Call { a, b, packing, options: &options }, c.with_layout(&layout))
+                        measure(
+                            &Call { a, b, packing, options: &options },
+                            c.with_layout(&layout),
+                            exact,
+                        )
                     });
                     assert_eq!(planned.scratch_bytes(), needs.max().unwrap(), "{family:?}");
                 },
             );
+        }
+    });
+}
+
+#[test]
+#[cfg(feature = "cblas")]
+fn the_bound_of_a_system_blas_covers_every_value_of_a_symbol() {
+    use crate::cpu::foreign;
+
+    // The library is not needed to work out its scratch.
+    on_every_kernel(&[1], |device, rng| {
+        for _ in 0..cases(100) {
+            let family = Family::random(1, 9.0, device, rng);
+            let varying = Vec::from_iter(family.views.iter().map(SymbolicView::varying));
+            let variation =
+                family.with_product(family.bounds, device, |x, _| x.variation(&varying));
+            let bound =
+                family.measure(family.bounds, device, |x| foreign::scratch_bound(x, &variation));
+            for size in 0..=family.bounds[0] {
+                let exact = family.measure([size, 1], device, foreign::scratch_bytes);
+                assert!(exact <= bound, "{exact} > {bound} at {size}: {family:?}");
+            }
         }
     });
 }

@@ -1,47 +1,13 @@
-//! The same products on a system BLAS. `cargo xtask test --cblas` installs one and runs these.
+//! Loading and selecting a system BLAS. `cargo xtask test --cblas` installs one and runs these.
 
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
-use tensor_core::{Cpu, Device, ErrorKind, Float, Tensor, bf16, f16};
+use tensor_core::{Cpu, Device, ErrorKind, Tensor};
 
-use super::case::Case;
-use super::size;
 use crate::{PackedWeights, SystemBlas, matmul};
 
 fn blas() -> SystemBlas {
     let path = std::env::var_os("TENSOR_TEST_CBLAS").expect("TENSOR_TEST_CBLAS names a library");
     // SAFETY: whoever runs the test vouches for the library.
     unsafe { SystemBlas::load(path) }.unwrap()
-}
-
-#[test]
-#[ignore = "needs a BLAS library"]
-fn every_kind_of_product_matches_f64() {
-    fn check<A: Float, B: Float>() {
-        let devices = [(); 3].map(|()| blas().device(Cpu::builder().threads(1)).unwrap());
-        let rng = &mut StdRng::seed_from_u64(0);
-        for round in 0..600 {
-            let sizes = match round % 50 {
-                0 => {
-                    [(); 3].map(|()| if rng.random() { 385 + size(rng, 30) } else { size(rng, 9) })
-                }
-                1..10 => [(); 3].map(|()| rng.random_range(0..4)),
-                _ => [size(rng, 20), size(rng, 40), size(rng, 150)],
-            };
-            let case = Case::<A, B>::random(sizes, rng);
-            match round % 5 {
-                3 => case.poisoned(rng),
-                4 => case.packed_for(Some(tensor_core::Isa::best())),
-                _ => case,
-            }
-            .check(&devices, rng);
-        }
-    }
-    check::<f32, f32>();
-    check::<f64, f64>();
-    check::<f16, f16>();
-    check::<bf16, bf16>();
-    check::<f32, f16>();
 }
 
 #[test]
@@ -54,7 +20,7 @@ fn only_the_device_that_selects_the_library_calls_it() {
         lda: i32, b: *const f32, ldb: i32, beta: f32, c: *mut f32, ldc: i32,
     ) {
         CALLS.set(CALLS.get() + 1);
-        // SAFETY: the same contract.
+        // SAFETY: these are the arguments that the crate meant for the library's `cblas_sgemm`.
         unsafe { (blas().single)(order, for_a, for_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc) }
     }
     let mut counting = blas();

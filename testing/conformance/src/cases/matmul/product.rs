@@ -2,17 +2,33 @@
 
 use std::fmt;
 
+use rand::RngExt;
+use tensor_blas::Activation::{Gelu, GeluTanh, Relu, Silu};
 use tensor_blas::{Activation, Matmul, PackedWeights, Weights};
+use tensor_core::DType::{Bf16, F16, F32, F64};
 use tensor_core::op::Shape;
-use tensor_core::{AsView, DType, Element, Result, Scratch, View, bf16, f16, with_float};
+use tensor_core::{
+    AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, View, bf16, f16, with_float,
+};
 
 use crate::cases::elementwise::gelu_of;
-use crate::compare::{Near, assert_near, traffic, working_epsilon};
+use crate::compare::{Near, assert_near, assert_same, traffic, working_epsilon};
 use crate::placed::{Form, Placed, Placer, UNIT, UNWRITTEN, Values};
 
 /// The types of the left and right operands.
 #[derive(Clone, Copy, Debug)]
 pub struct Pair(pub DType, pub DType);
+
+pub const PAIRS: [Pair; 6] = [
+    Pair(F32, F32),
+    Pair(F64, F64),
+    Pair(F16, F16),
+    Pair(Bf16, Bf16),
+    Pair(F32, F16),
+    Pair(F32, Bf16),
+];
+pub const ACTIVATIONS: [Option<Activation>; 5] =
+    [None, Some(Relu), Some(Gelu), Some(GeluTanh), Some(Silu)];
 
 impl fmt::Display for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -35,12 +51,18 @@ pub struct Product {
     /// Those of the two operands, the destination and the addends.
     pub forms: [Form; 4],
     pub values: [Values; 2],
+    /// The operands' values are multiplied by these powers of two.
+    pub powers: [i32; 2],
+    /// Whether each operand may have a NaN, an infinity of each sign and a zero, anywhere.
+    pub poisoned: bool,
     pub scale: f64,
     pub bias: Option<Addend>,
     pub activation: Option<Activation>,
     pub residual: Option<Addend>,
     pub accumulate: bool,
     pub packed: bool,
+    /// The instruction set that packs the weights, if the device does not pack its own.
+    pub packer: Option<Isa>,
     pub planned: bool,
     pub tf32: bool,
     /// Every sum of these values is exact in f32.
@@ -61,12 +83,15 @@ impl Product {
             shapes: [a.into(), b.into()],
             forms: [Form::Rows; 4],
             values: [UNIT; 2],
+            powers: [0; 2],
+            poisoned: false,
             scale: 1.0,
             bias: None,
             activation: None,
             residual: None,
             accumulate: false,
             packed: false,
+            packer: None,
             planned: false,
             tf32: false,
             exact: false,
@@ -77,6 +102,16 @@ impl Product {
         Product::new(&[m, k], &[k, n])
     }
 
+    /// Packs `b` with this instruction set, if it is a matrix.
+    pub fn packed_for(self, isa: Isa) -> Product {
+        Product { packed: self.shapes[1].len() == 2, packer: Some(isa), ..self }
+    }
+
+    /// Multiplies the operands by these powers of two, and divides the scale by both.
+    pub fn shifted(self, powers: [i32; 2]) -> Product {
+        Product { powers, scale: self.scale * 2f64.powi(-powers[0] - powers[1]), ..self }
+    }
+
     /// The batch shape, and m, k and n. A vector is a matrix with one row or one column.
     fn sizes(&self) -> Result<(Vec<usize>, [usize; 3])> {
         let [a, b] = &self.shapes;
@@ -85,9 +120,25 @@ impl Product {
         Ok((Shape::broadcast(left, right)?.to_vec(), [m, b[0], n]))
     }
 
-    /// The left operand has the placer's type, and the right one has `right`.
+    /// Places the left operand if `side` is 0, and the right one if it is 1.
+    fn operand(&self, placer: &mut Placer, side: usize, dtype: DType) -> Result<Placed> {
+        let (len, factor) =
+            (self.shapes[side].iter().product::<usize>(), 2f64.powi(self.powers[side]));
+        let poisons = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0].into_iter();
+        // Half of the places are past the end, and so are never used.
+        let poisons =
+            poisons.filter(|_| self.poisoned).map(|x| (placer.rng.random_range(0..=2 * len), x));
+        let poisons = Vec::from_iter(poisons);
+        placer.operand(dtype, &self.shapes[side], self.forms[side], &|rng, i| {
+            let poison = poisons.iter().find(|(place, _)| *place == i);
+            poison.map_or_else(|| self.values[side](rng, i) * factor, |&(_, poison)| poison)
+        })
+    }
+
+    /// The left operand has the placer's type, and the right one has `right`. `other` is a device in the
+    /// same memory, which must give the same bits with a plan if the product has none, and the reverse.
     #[track_caller]
-    pub fn check(&self, placer: &mut Placer, right: DType) -> Result<()> {
+    pub fn check(&self, placer: &mut Placer, right: DType, other: Option<&Device>) -> Result<()> {
         let (mut shape, [m, _, n]) = self.sizes()?;
         shape.extend((self.shapes[0].len() > 1).then_some(m));
         shape.extend((self.shapes[1].len() > 1).then_some(n));
@@ -105,39 +156,62 @@ impl Product {
         let operands = Operands {
             bias: addend(self.bias).transpose()?,
             residual: addend(self.residual).transpose()?,
-            a: placer.operand(left, &self.shapes[0], self.forms[0], &self.values[0])?,
-            b: placer.operand(right, &self.shapes[1], self.forms[1], &self.values[1])?,
+            a: self.operand(placer, 0, left)?,
+            b: self.operand(placer, 1, right)?,
         };
-        let first = if self.accumulate { UNIT } else { UNWRITTEN };
+        let (first, rng) = (if self.accumulate { UNIT } else { UNWRITTEN }, placer.rng.clone());
         let mut c = placer.destination(&shape, self.forms[2], first)?;
         let case = &format!("{self:?} of {operands:?} to {c:?}");
-
-        let before = traffic(&placer.device);
-        let outcome = match right {
-            _ if right == left => {
-                with_float!(left, T => self.pack_and_run::<T, T>(&operands, &mut c))
-            }
-            DType::F16 => self.pack_and_run::<f32, f16>(&operands, &mut c),
-            _ => self.pack_and_run::<f32, bf16>(&operands, &mut c),
-        };
-        outcome.expect(case);
-        assert_eq!(traffic(&placer.device), before, "{case}: transfers");
-        assert_near(left, &c.result(case)?, &self.reference(left, &operands, &c)?, case);
-        // The next product then gets fresh scratch of exactly its size.
-        placer.device.trim();
+        self.run_on(&placer.device, &operands, &mut c, case);
+        assert_near(left, &c.result(case)?, &self.reference(&placer.device, &operands, &c)?, case);
+        if let Some(other) = other {
+            placer.rng = rng;
+            let mut again = placer.destination(&shape, self.forms[2], first)?;
+            Product { planned: !self.planned, ..self.clone() }
+                .run_on(other, &operands, &mut again, case);
+            assert_same(&again.result_bits(case)?, &c.spread_bits(&shape)?, case);
+        }
         Ok(())
     }
 
-    fn pack_and_run<A: Element, B: Element>(&self, x: &Operands, c: &mut Placed) -> Result<()> {
-        match self.packed {
-            true => self.run::<A>(x, &PackedWeights::new(x.b.view::<B>())?, c),
-            false => self.run::<A>(x, x.b.view::<B>(), c),
-        }
+    #[track_caller]
+    fn run_on(&self, device: &Device, x: &Operands, c: &mut Placed, case: &str) {
+        let before = traffic(device);
+        let outcome = match (x.a.dtype(), x.b.dtype()) {
+            (F32, F16) => self.pack_and_run::<f32, f16>(device, x, c),
+            (F32, Bf16) => self.pack_and_run::<f32, bf16>(device, x, c),
+            (both, _) => with_float!(both, T => self.pack_and_run::<T, T>(device, x, c)),
+        };
+        outcome.expect(case);
+        assert_eq!(traffic(device), before, "{case}: transfers");
+        // The next product then gets fresh scratch of exactly its size.
+        device.trim();
     }
 
-    fn run<A: Element>(&self, x: &Operands, b: impl Weights + Copy, c: &mut Placed) -> Result<()> {
+    fn pack_and_run<A: Element, B: Element>(
+        &self,
+        device: &Device,
+        x: &Operands,
+        c: &mut Placed,
+    ) -> Result<()> {
+        if !self.packed {
+            return self.run::<A>(device, x, x.b.view::<B>(), c);
+        }
+        let packer =
+            self.packer.map(|isa| Cpu::builder().threads(1).max_isa(isa).build()).transpose()?;
+        let packed = PackedWeights::new(x.b.view::<B>().on(packer.as_ref().unwrap_or(device))?)?;
+        self.run::<A>(device, x, &packed, c)
+    }
+
+    fn run<A: Element>(
+        &self,
+        device: &Device,
+        x: &Operands,
+        b: impl Weights + Copy,
+        c: &mut Placed,
+    ) -> Result<()> {
         let (a, to) = (x.a.view::<A>(), c.view_mut());
-        let product = Matmul::new(a, b).scale(self.scale).tf32(self.tf32);
+        let product = Matmul::new(a, b).scale(self.scale).tf32(self.tf32).device(device);
         let product = x.add_to(self.activation.into_iter().fold(product, Matmul::activation));
         if !self.planned {
             return if self.accumulate {
@@ -146,7 +220,8 @@ impl Product {
                 product.run_into(to)
             };
         }
-        let (plan, device) = (product.plan()?, a.device());
+        let plan = product.plan()?;
+        assert_eq!(plan.shape(), to.shape(), "{self:?}: the plan's shape");
         let mut scratch = Scratch::new(device, plan.scratch_bytes())?;
         let before = device.stats().allocations;
         if self.accumulate {
@@ -160,7 +235,7 @@ impl Product {
         Ok(())
     }
 
-    fn reference(&self, dtype: DType, x: &Operands, c: &Placed) -> Result<Vec<Near>> {
+    fn reference(&self, device: &Device, x: &Operands, c: &Placed) -> Result<Vec<Near>> {
         let (batch, [m, k, n]) = self.sizes()?;
         let matrices = |x: &Placed, matrix: [usize; 2]| {
             let own = [&x.shape[..x.shape.len().saturating_sub(2)], &matrix].concat();
@@ -173,22 +248,34 @@ impl Product {
         let (bias, residual) = (spread(x.bias.as_ref())?, spread(x.residual.as_ref())?);
         let old = spread(self.accumulate.then_some(c))?;
 
-        let epsilon = working_epsilon(dtype);
+        let (dtype, epsilon) = (c.dtype(), working_epsilon(c.dtype()));
         // TF32 may cut each factor to 11 bits.
-        let cut = if self.tf32 && dtype == DType::F32 { 2f64.powi(-9) } else { 0.0 };
-        let summing = cut + epsilon * (4.0 + (k as f64).sqrt() / 2.0);
-        let element = |i: usize| {
-            let (row, column) = (i / n * k, i / (m * n) * k * n + i % n);
-            let terms = (0..k).map(|j| a[row + j] * b[column + j * n]);
-            let (sum, size) = terms.fold((0.0, 0.0), |(sum, size), t| (sum + t, size + t.abs()));
+        let cut = if self.tf32 && dtype == F32 { 2f64.powi(-9) } else { 0.0 };
+        // A CPU sums in short blocks, so its error grows more slowly than a GPU's may.
+        let growth = if device.as_cpu().is_some() { 0.25 } else { 0.5 };
+        let summing = cut + epsilon * (4.0 + (k as f64).sqrt() * growth);
+        // A term that is denormal in f32 has lost its low bits before it is scaled.
+        let least = if self.powers == [0; 2] { 0.0 } else { f64::from(f32::from_bits(1)) };
+        let underflow = k as f64 * least * self.scale.abs();
+        // Each element's sum, and the sum of its terms' magnitudes.
+        let mut sums = vec![[0.0; 2]; c.values.len()];
+        for (row, sums) in sums.chunks_mut(n.max(1)).enumerate() {
+            for (x, b) in a[row * k..][..k].iter().zip(b[row / m * k * n..].chunks(n)) {
+                for ([sum, size], y) in sums.iter_mut().zip(b) {
+                    (*sum, *size) = (*sum + x * y, *size + (x * y).abs());
+                }
+            }
+        }
+        let element = |(i, [sum, size]): (usize, [f64; 2])| {
             let inner = self.scale * sum + bias[i];
             let outer = self.activation.map_or(inner, |function| apply(function, inner));
             let size = if inner.is_finite() { (self.scale * size).abs() } else { 0.0 };
             let addends = bias[i].abs() + residual[i].abs() + old[i].abs();
-            let slack = if self.exact { 0.0 } else { summing * size + 6.0 * epsilon * addends };
+            let slack =
+                if self.exact { 0.0 } else { summing * size + underflow + 6.0 * epsilon * addends };
             Near { value: outer + residual[i] + old[i], slack }
         };
-        Ok((0..c.values.len()).map(element).collect())
+        Ok(sums.into_iter().enumerate().map(element).collect())
     }
 }
 
@@ -202,18 +289,16 @@ impl Operands {
 fn apply(function: Activation, x: f64) -> f64 {
     let gated = |gate: f64| if x == f64::NEG_INFINITY { 0.0 } else { x / (1.0 + (-gate).exp()) };
     match function {
-        Activation::Relu => {
+        Relu => {
             if x < 0.0 {
                 0.0
             } else {
                 x
             }
         }
-        Activation::Gelu => gelu_of(x),
-        Activation::GeluTanh => {
-            gated((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x))
-        }
-        Activation::Silu => gated(x),
+        Gelu => gelu_of(x),
+        GeluTanh => gated((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)),
+        Silu => gated(x),
         other => panic!("{other:?} has no reference"),
     }
 }

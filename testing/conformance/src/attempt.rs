@@ -27,9 +27,9 @@ pub struct Attempt {
     pub run: Run,
 }
 
-/// The catalogue's calls for f32, and a few examples of each entry.
+/// The catalogue's calls for f32, and [`attempts_of`] the entries.
 pub fn attempts(entries: &[Entry]) -> Result<Vec<Attempt>> {
-    let mut all = Vec::new();
+    let mut all = attempts_of(entries)?;
     for (name, op) in for_f32() {
         let run = move |inputs: &Inputs<'_>| {
             let mut to = canvas(inputs.device);
@@ -39,6 +39,12 @@ pub fn attempts(entries: &[Entry]) -> Result<Vec<Attempt>> {
         };
         all.push(Attempt { name, run: Box::new(run) });
     }
+    Ok(all)
+}
+
+/// A few small examples of each entry.
+pub fn attempts_of(entries: &[Entry]) -> Result<Vec<Attempt>> {
+    let mut all = Vec::new();
     for entry in entries {
         let dtype = if entry.types.contains(&DType::F32) { DType::F32 } else { entry.types[0] };
         let mut placer = Placer::new(host(), dtype);

@@ -100,6 +100,7 @@ unsafe impl OpKernels for Relay {
 
     unsafe fn run(&self, kernel: &Kernel<'_>, work: Work<'_>) -> Result<()> {
         assert!(!kernel.output().layout().is_empty(), "empty: {kernel:?}");
+        self.memory.probe().record(kernel);
         let (_lease, work) = self.local_work(work, self.work_bytes(kernel)?)?;
         kernel.with_views(
             |view| self.local(view),

@@ -33,6 +33,10 @@ impl Memory {
         Device::from_backend(Memory { shift: 0, has_kernels: false, ..self.clone() }, None)
     }
 
+    pub(crate) fn probe(&self) -> &Probe {
+        &self.probe
+    }
+
     pub(crate) fn cpu(&self) -> &Cpu {
         self.host.as_cpu().expect("the host is a CPU device")
     }

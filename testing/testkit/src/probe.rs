@@ -1,9 +1,12 @@
 //! Counting a backend's calls, and making them fail.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tensor_core::{Error, ErrorKind, Result};
+use tensor_ops::backend::Kernel;
 
 use crate::heap::Heap;
 
@@ -32,6 +35,8 @@ struct State {
     name: String,
     heap: Heap,
     tallies: Mutex<[Tally; Call::Synchronize as usize + 1]>,
+    /// For each of [`Kernel::NAMES`], whether that kernel has run. Recording allocates nothing.
+    has_run: [AtomicBool; Kernel::NAMES.len()],
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,7 +48,8 @@ struct Tally {
 
 impl Probe {
     pub(crate) fn new(name: String) -> Probe {
-        Probe(Arc::new(State { name, heap: Heap::default(), tallies: Mutex::default() }))
+        let has_run = [const { AtomicBool::new(false) }; _];
+        Probe(Arc::new(State { name, heap: Heap::default(), tallies: Mutex::default(), has_run }))
     }
 
     /// Makes the next call of this kind fail, once.
@@ -70,6 +76,17 @@ impl Probe {
     /// The number of calls of this kind, those that failed included.
     pub fn calls(&self, call: Call) -> u64 {
         self.tallies()[call as usize].made
+    }
+
+    /// The names of the kernels of `tensor-ops` that the device has never run.
+    pub fn unused_kernels(&self) -> Vec<&'static str> {
+        let all = Kernel::NAMES.iter().zip(&self.0.has_run);
+        all.filter(|(_, has_run)| !has_run.load(Relaxed)).map(|(&name, _)| name).collect()
+    }
+
+    pub(crate) fn record(&self, kernel: &Kernel<'_>) {
+        let index = Kernel::NAMES.iter().position(|&name| name == kernel.name());
+        self.0.has_run[index.expect("every kernel's name is listed")].store(true, Relaxed);
     }
 
     /// The bytes that have been allocated and not freed.

@@ -1,4 +1,4 @@
-//! Every op on a test device that is made to fail.
+//! Every op on the test device, which records its kernels and can be made to fail.
 
 use tensor_core::ErrorKind::{Backend, Unsupported};
 use tensor_core::Result;
@@ -6,15 +6,26 @@ use tensor_testkit::{Call, TestDevice, fails};
 
 use super::entries;
 use crate::Target;
-use crate::attempt::{Attempt, Outcome, attempts};
+use crate::attempt::{Attempt, Outcome, attempts, attempts_of};
 use crate::catalogue::{COPY, Inputs, allocated};
 
 cases! {
     Nothing => [
+        every_kernel_is_run_by_some_entry,
         running_out_of_memory_at_any_point_is_an_error_that_leaks_nothing,
         a_missing_kernel_is_an_error_that_names_the_op_and_the_device,
         every_kernels_failure_reaches_the_caller,
     ];
+}
+
+fn every_kernel_is_run_by_some_entry(_: Target) -> Result<()> {
+    let device = TestDevice::new();
+    for Attempt { run, .. } in attempts_of(&entries())? {
+        run(&Inputs::new(&device, None))?.result?;
+    }
+    let unused = device.probe().unused_kernels();
+    assert!(unused.is_empty(), "no entry runs {unused:?}: add the op to its family's `ENTRIES`");
+    Ok(())
 }
 
 fn running_out_of_memory_at_any_point_is_an_error_that_leaks_nothing(_: Target) -> Result<()> {

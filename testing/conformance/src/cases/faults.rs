@@ -1,13 +1,14 @@
 //! Every op on the test device, which records its kernels and can be made to fail.
 
-use tensor_core::ErrorKind::{Backend, Unsupported};
+use tensor_core::ErrorKind::{Backend, OutOfMemory, Unsupported};
 use tensor_core::Result;
-use tensor_testkit::{Call, TestDevice, fails};
+use tensor_testkit::{Call, TestDevice};
 
 use super::entries;
 use crate::Target;
 use crate::attempt::{Attempt, Outcome, attempts, attempts_of};
 use crate::catalogue::{COPY, Inputs, allocated};
+use crate::compare::fails_saying;
 
 cases! {
     Nothing => [
@@ -35,7 +36,9 @@ fn running_out_of_memory_at_any_point_is_an_error_that_leaks_nothing(_: Target) 
         let device = TestDevice::new();
         device.probe().fail_after(Call::Allocation, successes);
         match allocated(&device) {
-            Err(error) => assert_eq!(error.to_string(), "test: injected failure: Allocation"),
+            result @ Err(_) => {
+                fails_saying(result, OutOfMemory, &["test: injected failure: Allocation"])
+            }
             // The device gave up its idle scratch, and tried again.
             Ok(_) => assert!(device.probe().calls(Call::Allocation) > successes + 1),
         }
@@ -70,7 +73,7 @@ fn every_kernels_failure_reaches_the_caller(_: Target) -> Result<()> {
         for successes in 0..kernels {
             device.probe().fail_after(Call::Kernel, successes);
             let outcome = run(&Inputs::new(&device, None))?.result;
-            fails(outcome, Backend, "test: injected failure: Kernel");
+            fails_saying(outcome, Backend, &["test: injected failure: Kernel"]);
         }
     }
     Ok(())

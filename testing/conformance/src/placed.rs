@@ -51,6 +51,12 @@ pub fn any_shape(rng: &mut Rng) -> Vec<usize> {
     shape
 }
 
+/// A shape that broadcasts to `shape`.
+pub fn narrowed(rng: &mut Rng, shape: &[usize]) -> Vec<usize> {
+    let dropped = if rng.random_ratio(1, 3) { rng.random_range(0..=shape.len()) } else { 0 };
+    shape[dropped..].iter().map(|&size| if rng.random_ratio(1, 4) { 1 } else { size }).collect()
+}
+
 /// Problems that are large only to start threads, or none under a tool that sets `TENSOR_TEST_SMALL`.
 pub fn large<T>(problems: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
     problems.into_iter().filter(|_| std::env::var_os("TENSOR_TEST_SMALL").is_none())

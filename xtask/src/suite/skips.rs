@@ -64,7 +64,7 @@ const SKIPS: &[Skip] = &[
         tools: &[Valgrind, Thread],
         reason: "it is slow, and quicker tests run the same code",
         tests: &[
-            "tensor-conformance/suite elementwise::",
+            "tensor-conformance/suite dot_is_accurate_at_any_length",
             "tensor-conformance/suite matmul::general::",
             "tensor-conformance/suite transfers::",
             "tensor-core/core convert::wide_",

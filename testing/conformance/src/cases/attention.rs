@@ -4,11 +4,12 @@ use rand::RngExt;
 use tensor_core::{DType, Result, with_float};
 use tensor_graph::{Function, Value};
 
-use super::elementwise::narrowed;
 use crate::Target;
 use crate::checker::Checker;
 use crate::compare::{FLOATS, assert_same, total, working_epsilon};
-use crate::placed::{Form, Placed, Placer, Rng, UNIT, UNWRITTEN, Values, any_size, large, pick};
+use crate::placed::{
+    Form, Placed, Placer, Rng, UNIT, UNWRITTEN, Values, any_size, large, narrowed, pick,
+};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
 cases! {

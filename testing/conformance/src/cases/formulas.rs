@@ -6,11 +6,12 @@ use tensor_core::{DType, Result};
 use tensor_ops::backend::{Formula, Pointwise};
 use tensor_ops::ops::map::Map;
 
-use super::elementwise::narrowed;
 use super::functions::{edge, taking};
 use crate::Target;
 use crate::compare::{FLOATS, TYPES, assert_same};
-use crate::placed::{Form, Placed, Placer, Rng, UNIT, UNWRITTEN, any_shape, large, pick, run};
+use crate::placed::{
+    Form, Placed, Placer, Rng, UNIT, UNWRITTEN, any_shape, large, narrowed, pick, run,
+};
 
 cases! {
     EachIsa => [

@@ -6,9 +6,8 @@ use rand::RngExt;
 use tensor_core::DType;
 use tensor_ops::backend::Pointwise::{self, *};
 
-use super::elementwise::{WILD, gelu_of};
 use crate::compare::{TYPES, rounded, working_epsilon};
-use crate::placed::{Rng, pick};
+use crate::placed::{Rng, Values, pick};
 use crate::spec::{Kernels, Want};
 
 /// What IEEE 754 or integer arithmetic leaves no choice about, casts aside.
@@ -27,6 +26,19 @@ pub fn taking(dtype: DType) -> impl Iterator<Item = (Pointwise, Vec<DType>)> {
     };
     let all = EXACT.into_iter().chain(ROUNDED).chain(TYPES.map(Cast)).map(with_operands);
     all.filter(|(function, operands)| function.result(operands).is_ok())
+}
+
+/// Mostly ordinary values, among the special ones of every type.
+const WILD: Values = |rng, _| match rng.random_range(0..4) {
+    0 => {
+        let ends = [0.0, 6e-8, 1e-40, 1e-310, 65504.0, 3.3e38, f64::MAX, f64::INFINITY, f64::NAN];
+        pick(rng, &ends) * pick(rng, &[1.0, -1.0])
+    }
+    _ => rng.random_range(-7.0..7.0),
+};
+
+pub fn gelu_of(x: f64) -> f64 {
+    if x == f64::NEG_INFINITY { 0.0 } else { x * (0.5 * libm::erfc(-x / 2f64.sqrt())) }
 }
 
 /// Values of `dtype`, among which its ends, ties and the tails of the functions are common.

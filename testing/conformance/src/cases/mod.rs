@@ -2,7 +2,6 @@
 
 mod attention;
 mod copies;
-mod elementwise;
 mod extremes;
 pub mod faults;
 mod files;
@@ -26,6 +25,7 @@ mod shared_model;
 mod threads;
 mod training;
 pub mod transfers;
+mod vectors;
 
 use crate::case::Case;
 use crate::spec::Entry;
@@ -42,7 +42,7 @@ pub fn common() -> Vec<Case> {
         copies::cases,
         fills::cases,
         random::cases,
-        elementwise::cases,
+        vectors::cases,
         pointwise::cases,
         formulas::cases,
         reductions::cases,

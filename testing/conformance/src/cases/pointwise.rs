@@ -1,19 +1,20 @@
 //! The elementwise ops, with tensors and scalars as operands, and in place.
 
 use tensor_core::op::Shape;
-use tensor_core::{DType, Element, Result, Tensor, f16, match_dtype, with_element, with_float};
+use tensor_core::{
+    DType, Device, Element, Result, Tensor, f16, match_dtype, with_element, with_float,
+};
 use tensor_graph::{Function, Value};
 use tensor_ops::backend::Formula;
 use tensor_ops::backend::Pointwise::{self, *};
 use tensor_ops::ops::map::Map;
 use tensor_ops::{self as ops, Eval};
 
-use super::elementwise::narrowed;
 use super::functions::{ROUNDED, edge, reference, samples, taking};
 use crate::Target;
 use crate::checker::Checker;
 use crate::compare::{FLOATS, NUMBERS, TYPES, assert_same, rounded};
-use crate::placed::{Form, Placed, Placer, Rng, any_shape, large, pick, run};
+use crate::placed::{Form, Placed, Placer, Rng, any_shape, large, narrowed, pick, run};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec};
 
 cases! {
@@ -22,6 +23,7 @@ cases! {
         functions_of_one_float_are_accurate_at_any_magnitude for FLOATS,
         an_operand_can_be_a_scalar_or_the_destination for TYPES,
         an_expression_gives_what_its_ops_give_one_by_one for NUMBERS,
+        integer_addition_wraps,
         if_else_keeps_a_signalling_nan,
     ];
     Nothing => [many_elements_are_mapped];
@@ -363,6 +365,19 @@ fn an_expression_gives_what_its_ops_give_one_by_one(target: Target, dtype: DType
         let case = &format!("{operands:?} to {fused:?}");
         assert_same(&fused.result_bits(case)?, &stepwise.result_bits(case)?, case);
     }
+    Ok(())
+}
+
+fn integer_addition_wraps(target: Target) -> Result<()> {
+    fn sum<T: Element>(device: &Device, a: [T; 2], b: T) -> Result<Vec<T>> {
+        ops::add(Tensor::from_slice(device, [2], &a)?, Tensor::from_slice(device, [], &[b])?)?
+            .to_vec()
+    }
+    let device = &target.open()?;
+    assert_eq!(sum(device, [200u8, 1], 100)?, [44, 101]);
+    assert_eq!(sum(device, [u32::MAX, 1 << 31], 3)?, [2, (1 << 31) + 3]);
+    assert_eq!(sum(device, [i32::MIN, i32::MAX], -1)?, [i32::MAX, i32::MAX - 1]);
+    assert_eq!(sum(device, [i64::MAX, (1 << 60) + 1], 2)?, [i64::MIN + 1, (1 << 60) + 3]);
     Ok(())
 }
 

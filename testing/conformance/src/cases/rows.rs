@@ -7,12 +7,13 @@ use tensor_ops::backend::Reduction::Mean;
 use tensor_ops::ops::{norm, softmax};
 use tensor_ops::{self as ops, Pairing};
 
-use super::elementwise::narrowed;
 use super::reductions::Reduce;
 use crate::Target;
 use crate::checker::Checker;
 use crate::compare::{FLOATS, assert_same, total, working_epsilon};
-use crate::placed::{Form, Placed, Placer, Rng, UNIT, Values, any_shape, large, pick, run};
+use crate::placed::{
+    Form, Placed, Placer, Rng, UNIT, Values, any_shape, large, narrowed, pick, run,
+};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
 cases! {

@@ -11,7 +11,7 @@ use tensor_core::{
     AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, View, bf16, f16, with_float,
 };
 
-use crate::cases::elementwise::gelu_of;
+use crate::cases::functions::gelu_of;
 use crate::compare::{Near, assert_near, assert_same, traffic, working_epsilon};
 use crate::placed::{Form, Placed, Placer, UNIT, UNWRITTEN, Values};
 

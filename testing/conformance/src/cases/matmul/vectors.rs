@@ -1,4 +1,4 @@
-//! `dot` and `axpy` on the CPU's threads. The elementwise cases check them on every backend.
+//! `dot` and `axpy` on the CPU's threads. The cases in `cases/vectors.rs` check them on every backend.
 
 use rand::RngExt;
 use tensor_blas::{axpy, dot};

@@ -1,33 +1,18 @@
-//! Ops on each element, and dot products, against f64.
+//! `axpy` and `dot`, against f64.
 
 use rand::RngExt;
 use tensor_blas::{axpy, dot, dot_into};
-use tensor_core::{DType, Device, Element, Result, Tensor, with_float};
-use tensor_ops::add;
+use tensor_core::{DType, Element, Result, with_float};
 
 use crate::Target;
 use crate::compare::{FLOATS, Near, assert_near, total, working_epsilon};
-use crate::placed::{Form, Placer, Rng, UNIT, Values, any_shape, pick};
+use crate::placed::{Form, Placer, UNIT, Values, any_shape, narrowed, pick};
 
 cases! {
     EachIsa => [
-        integer_addition_wraps,
         axpy_adds_a_multiple for FLOATS,
         dot_is_accurate_at_any_length for FLOATS,
     ];
-}
-
-/// Mostly ordinary values, among the special ones of every type.
-pub const WILD: Values = |rng, _| match rng.random_range(0..4) {
-    0 => {
-        let ends = [0.0, 6e-8, 1e-40, 1e-310, 65504.0, 3.3e38, f64::MAX, f64::INFINITY, f64::NAN];
-        pick(rng, &ends) * pick(rng, &[1.0, -1.0])
-    }
-    _ => rng.random_range(-7.0..7.0),
-};
-
-pub fn gelu_of(x: f64) -> f64 {
-    if x == f64::NEG_INFINITY { 0.0 } else { x * (0.5 * libm::erfc(-x / 2f64.sqrt())) }
 }
 
 /// Small shapes, and for one type a shape that takes several passes of a grid.
@@ -36,24 +21,6 @@ fn shapes(target: Target, placer: &mut Placer) -> Vec<Vec<usize>> {
     shapes.extend((0..30).map(|_| any_shape(&mut placer.rng)));
     shapes.extend((placer.dtype == DType::F32).then(|| vec![target.many_elements()]));
     shapes
-}
-
-/// A shape that broadcasts to `shape`.
-pub fn narrowed(rng: &mut Rng, shape: &[usize]) -> Vec<usize> {
-    let dropped = if rng.random_ratio(1, 3) { rng.random_range(0..=shape.len()) } else { 0 };
-    shape[dropped..].iter().map(|&size| if rng.random_ratio(1, 4) { 1 } else { size }).collect()
-}
-
-fn integer_addition_wraps(target: Target) -> Result<()> {
-    fn sum<T: Element>(device: &Device, a: [T; 2], b: T) -> Result<Vec<T>> {
-        add(Tensor::from_slice(device, [2], &a)?, Tensor::from_slice(device, [], &[b])?)?.to_vec()
-    }
-    let device = &target.open()?;
-    assert_eq!(sum(device, [200u8, 1], 100)?, [44, 101]);
-    assert_eq!(sum(device, [u32::MAX, 1 << 31], 3)?, [2, (1 << 31) + 3]);
-    assert_eq!(sum(device, [i32::MIN, i32::MAX], -1)?, [i32::MAX, i32::MAX - 1]);
-    assert_eq!(sum(device, [i64::MAX, (1 << 60) + 1], 2)?, [i64::MIN + 1, (1 << 60) + 3]);
-    Ok(())
 }
 
 fn axpy_adds_a_multiple(target: Target, dtype: DType) -> Result<()> {

@@ -50,16 +50,19 @@ pub mod ops {
 mod cpu {
     mod attention;
     mod dispatch;
+    mod find;
     mod function;
     mod gather;
     mod line;
     mod loops;
     mod map;
     mod norm;
+    mod packed;
     mod reduce;
     mod rows;
     mod scatter;
     mod softmax;
+    mod tile;
     mod vectors;
 }
 

@@ -3,7 +3,7 @@
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, Result};
 
-use super::gather;
+use super::find::find;
 use super::rows::SERIAL;
 use crate::backend::{Fault, Kernel, OpKernels};
 
@@ -29,6 +29,6 @@ unsafe impl OpKernels for Cpu {
 
     unsafe fn find(&self, x: RawView<'_>, fault: Fault, _: Work<'_>) -> Result<Option<i64>> {
         // SAFETY: `x` holds written integers, and the memory that a CPU can reach is the host's.
-        Ok(unsafe { gather::find(x, fault) })
+        Ok(unsafe { find(x, fault) })
     }
 }

@@ -14,7 +14,8 @@ use crate::backend::Pointwise::{self, *};
 /// The [`Loop`] that calls `$driver` with a closure.
 macro_rules! looped {
     ($driver:expr, $function:expr) => {
-        // SAFETY: the contract of `Loop`.
+        // SAFETY: the driver reads and writes the types of the function, which are those that this `Loop`
+        // is chosen for.
         |io: &Io| unsafe { $driver(io, $function) }
     };
 }
@@ -186,7 +187,8 @@ impl Function {
     /// As for [`Loop`].
     #[inline(always)]
     pub(super) unsafe fn call(&self, io: &Io) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `io` has the function's own types, which `run` takes unless there is a conversion to
+        // make.
         unsafe {
             match (self.widen, self.narrow) {
                 (None, None) => (self.run)(io),
@@ -201,7 +203,8 @@ impl Function {
         let [wide @ .., result] = stages.each_mut().map(Stage::ptr);
         let [from_size, to_size] = self.sizes.map(usize::from);
         for start in (0..io.len).step_by(STAGED) {
-            // SAFETY: the contract of `Loop`; a piece fits a stage, and so does a group.
+            // SAFETY: a piece lies within `len`, and it fits a stage, as does a group. Each loop gets the
+            // types that it was chosen for: f32 in a stage, and the function's own in `io`.
             unsafe {
                 let (to, len) = (io.to.add(start * to_size), STAGED.min(io.len - start));
                 let mut piece =
@@ -242,7 +245,8 @@ fn scalar_arithmetic<S: Simd, T: Lanes<Real = f32>>(
 ) -> Loop {
     macro_rules! operand {
         ($place:literal is |$scalar:ident, $x:ident| $body:expr) => {
-            // SAFETY: the contract of `Loop`.
+            // SAFETY: `with_scalar` chose this loop for an f32 in this place, and `len` halves in the
+            // other operand and in the result.
             |io: &Io| unsafe {
                 let scalar = io.from[$place].cast::<f32>().read();
                 by_vector::<S, T, T, 1>(
@@ -271,7 +275,8 @@ fn comparison<S: Simd, T: Copy + PartialOrd>(function: Pointwise) -> Loop {
         let mut io = *io;
         io.from.swap(0, 1);
         io.repeats.swap(0, 1);
-        // SAFETY: the contract of `Loop`.
+        // SAFETY: both operands have one type, so `io` with the two swapped is still valid for a
+        // comparison.
         unsafe { comparison::<S, T>(function)(&io) }
     }
     match function {
@@ -279,16 +284,16 @@ fn comparison<S: Simd, T: Copy + PartialOrd>(function: Pointwise) -> Loop {
         Ne => scalars!(S, T, |a, b| a != b),
         Lt => scalars!(S, T, |a, b| a < b),
         Le => scalars!(S, T, |a, b| a <= b),
-        // SAFETY: the contract of `Loop`.
+        // SAFETY: `>` takes and gives the types that `<` does.
         Gt => |io| unsafe { swapped::<S, T>(Lt, io) },
-        // SAFETY: the contract of `Loop`.
+        // SAFETY: `>=` takes and gives the types that `<=` does.
         Ge => |io| unsafe { swapped::<S, T>(Le, io) },
         _ => unreachable!("a formula is well typed"),
     }
 }
 
 unsafe fn if_else<S: Simd, T: Copy + Default>(io: &Io) {
-    // SAFETY: the contract of `Loop`.
+    // SAFETY: a bool is one byte, and `Function::new` chose a `T` with the size of the other elements.
     unsafe {
         by_group::<S, u8, T, T, T>(
             io,
@@ -299,7 +304,8 @@ unsafe fn if_else<S: Simd, T: Copy + Default>(io: &Io) {
 }
 
 unsafe fn copy<const SIZE: usize>(io: &Io) {
-    // SAFETY: the contract of `Loop`.
+    // SAFETY: both pointers have `len` elements of `SIZE` bytes, and `copy_from` allows them to be the
+    // same.
     unsafe { io.to.copy_from(io.from[0], io.len * SIZE) }
 }
 

@@ -1,13 +1,10 @@
-//! Checking integers, and copying the elements that indices name.
+//! Copying the elements that indices name.
 
-use tensor_core::backend::RawView;
-use tensor_core::{Cpu, DType, match_dtype};
+use tensor_core::backend::Work;
+use tensor_core::{Cpu, DType, Result};
 
 use super::line::Line;
-use crate::backend::CpuKernel;
-use crate::backend::Fault;
-use crate::backend::{GatherArgs, distinct};
-use tensor_core::{Result, backend::Work};
+use crate::backend::{CpuKernel, GatherArgs};
 
 /// The elements that are worth a thread.
 pub(super) const GRAIN: usize = 1 << 16;
@@ -21,7 +18,7 @@ pub(super) unsafe fn index_at(
     &GatherArgs { x, axis, indices, .. }: &GatherArgs<'_>,
     offset: isize,
 ) -> isize {
-    // SAFETY: the caller's promise.
+    // SAFETY: `offset` is that of a written index, and each arm reads the type that the indices have.
     let index = unsafe {
         match indices.dtype() {
             DType::U32 => indices.ptr().cast::<u32>().offset(offset).read() as isize,
@@ -32,31 +29,9 @@ pub(super) unsafe fn index_at(
     if index < 0 { index + x.shape()[axis] as isize } else { index }
 }
 
-/// # Safety
-/// As for [`OpKernels::find`](crate::backend::OpKernels::find).
-pub(super) unsafe fn find(x: RawView<'_>, fault: Fault) -> Option<i64> {
-    unsafe fn find_as<T: Into<i64>>(x: RawView<'_>, fault: Fault) -> Option<i64> {
-        let walk = distinct(x);
-        let ([step], first) = (walk.steps(), x.ptr().cast::<T>());
-        walk.runs(0..walk.count()).find_map(|run| {
-            // SAFETY: the promise of the caller of `find`; the run is inside `x`.
-            let read = |i: isize| unsafe { first.offset(run.offsets[0] + i * step).read() }.into();
-            let mut elements = (0..run.len as isize).map(read);
-            match fault {
-                Fault::Outside { least, end } => elements.find(|x| !(least..end).contains(x)),
-                Fault::Zero => elements.find(|&x| x == 0),
-            }
-        })
-    }
-    // SAFETY: the caller's promise.
-    unsafe {
-        match_dtype!(x.dtype(), T => find_as::<T>(x, fault); I32 i32, I64 i64, U8 u8, U32 u32)
-    }
-}
-
 impl CpuKernel for GatherArgs<'_> {
     unsafe fn run(&self, cpu: &Cpu, _: Work<'_>) -> Result<()> {
-        // SAFETY: the caller's promise; each integer has the size and alignment of the elements.
+        // SAFETY: each integer has the size and the alignment of the elements, and takes any bits.
         unsafe {
             match self.out.dtype().size() {
                 1 => gather_as::<u8>(cpu, self),
@@ -69,13 +44,16 @@ impl CpuKernel for GatherArgs<'_> {
     }
 }
 
+/// # Safety
+/// As for [`CpuKernel::run`], and `T` has the size and the alignment of the elements.
 unsafe fn gather_as<T>(cpu: &Cpu, args: &GatherArgs<'_>) {
     let walk = args.walk();
     cpu.parallel_ranges(walk.count(), GRAIN, &|range| {
         let args @ GatherArgs { x, axis, out, .. } = *args;
         let stride = x.strides()[axis];
         let [out_step, x_step, index_step] = walk.steps();
-        // SAFETY: the caller's promise: every index is in bounds. No other thread has these runs.
+        // SAFETY: the walk stays within `out` and the indices, and within `x` along its other axes. The
+        // op has checked that every index is in bounds. Each range of `out` goes to one thread.
         unsafe {
             let slice = |offset| index_at(&args, offset) * stride;
             for run in walk.runs(range) {

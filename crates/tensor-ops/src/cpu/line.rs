@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use tensor_core::__private::SendPtr;
 use tensor_core::backend::RawView;
 
+use super::tile::Tile;
+
 /// The elements that fit in a [`Stage`].
 pub(super) const STAGED: usize = 512;
 
@@ -64,7 +66,8 @@ impl Line {
         if self.is_packed() {
             return self.ptr();
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the line is not packed, so `spare` is apart from it and has room for its `len`
+        // elements.
         unsafe { self.copy_to(Line::new(spare, 1, self.size), len) };
         spare
     }
@@ -77,7 +80,7 @@ impl Line {
     pub(super) unsafe fn write(self, len: usize, spare: *mut u8, produce: impl FnOnce(*mut u8)) {
         produce(if self.is_packed() { self.ptr() } else { spare });
         if !self.is_packed() {
-            // SAFETY: the caller's promise.
+            // SAFETY: `produce` has written `len` elements to `spare`, which is apart from the line.
             unsafe { Line::new(spare, 1, self.size).copy_to(self, len) };
         }
     }
@@ -87,7 +90,7 @@ impl Line {
     /// `len` elements.
     pub(super) unsafe fn copy_to(self, to: Line, len: usize) {
         let [from, into] = [self, to].map(|line| Tile { first: line.ptr(), steps: [line.step, 0] });
-        // SAFETY: the caller's promise.
+        // SAFETY: each tile is one row, which is the line's own `len` elements.
         unsafe { from.copy_to(into, [len, 1], self.size) }
     }
 }
@@ -96,85 +99,4 @@ impl Line {
 #[inline(always)]
 pub(super) fn address(view: RawView<'_>, offset: isize) -> *mut u8 {
     view.ptr().wrapping_offset(offset.wrapping_mul(view.dtype().size() as isize))
-}
-
-/// Evenly spaced rows. The steps go along a row and to the next, in elements.
-#[derive(Clone, Copy)]
-pub(super) struct Tile {
-    pub(super) first: *mut u8,
-    pub(super) steps: [isize; 2],
-}
-
-impl Tile {
-    /// Rows of `width` that follow one another.
-    #[inline(always)]
-    pub(super) fn packed(first: *mut u8, width: usize) -> Tile {
-        Tile { first, steps: [1, width as isize] }
-    }
-
-    /// # Safety
-    /// The tiles are apart. `self` is readable and `to` writable for `shape`, the width and the
-    /// height, in elements of `size` bytes.
-    #[inline]
-    pub(super) unsafe fn copy_to(self, to: Tile, shape: [usize; 2], size: usize) {
-        // SAFETY: the caller's promise; each integer has the size and alignment of the elements.
-        unsafe {
-            match size {
-                1 => self.copy_as::<u8>(to, shape),
-                2 => self.copy_as::<u16>(to, shape),
-                4 => self.copy_as::<u32>(to, shape),
-                _ => self.copy_as::<u64>(to, shape),
-            }
-        }
-    }
-
-    #[inline(never)]
-    unsafe fn copy_as<T: Copy>(self, to: Tile, shape: [usize; 2]) {
-        /// The elements that short rows move at a time.
-        const FEW: usize = 4;
-        let (source, target) = (self.first.cast::<T>(), to.first.cast::<T>());
-        let [width, height] = shape;
-        // SAFETY: the promise of the caller of `copy_to`.
-        unsafe {
-            let row = |i: usize| {
-                (source.offset(i as isize * self.steps[1]), target.offset(i as isize * to.steps[1]))
-            };
-            match [self.steps[0], to.steps[0]] {
-                [1, 1] if width * size_of::<T>() >= 128 => (0..height)
-                    .map(row)
-                    .for_each(|(from, to)| to.copy_from_nonoverlapping(from, width)),
-                [step @ (0 | 1), 1] if width >= FEW => {
-                    for (from, to) in (0..height).map(row) {
-                        let (first, mut i) = ([from.read(); FEW], 0);
-                        while i < width {
-                            // The last few overlap those before them.
-                            let at = i.min(width - FEW);
-                            let few = if step == 0 {
-                                first
-                            } else {
-                                from.add(at).cast::<[T; FEW]>().read()
-                            };
-                            to.add(at).cast::<[T; FEW]>().write(few);
-                            i += FEW;
-                        }
-                    }
-                }
-                _ => {
-                    let span = |axis: usize| {
-                        self.steps[axis].unsigned_abs() + to.steps[axis].unsigned_abs()
-                    };
-                    let down = height >= FEW && (width < FEW || span(1) < span(0));
-                    let (inner, outer) = if down { (1, 0) } else { (0, 1) };
-                    for line in 0..shape[outer] as isize {
-                        let from = source.offset(line * self.steps[outer]);
-                        let into = target.offset(line * to.steps[outer]);
-                        for i in 0..shape[inner] as isize {
-                            let element = from.offset(i * self.steps[inner]).read();
-                            into.offset(i * to.steps[inner]).write(element);
-                        }
-                    }
-                }
-            }
-        }
-    }
 }

@@ -36,13 +36,18 @@ impl Io {
 pub(super) type Loop = unsafe fn(&Io);
 
 /// A [`Loop`] of a function of `N` vectors.
+///
+/// # Safety
+/// `io` is as a [`Loop`] requires, for the types of `function`.
 #[inline(always)]
 pub(super) unsafe fn by_vector<S: Simd, A: Lanes, B: Lanes<Real = A::Real>, const N: usize>(
     io: &Io,
     function: impl Fn(Wide<A, S>, Wide<A, S>) -> Wide<A, S>,
 ) {
     S::vectorize(
-        // SAFETY: the contract of `Loop`. A group is a whole number of vectors.
+        // SAFETY: whole groups and then the rest cover exactly `len` elements, which each pointer of a
+        // `Loop` has. A group is a whole number of vectors, and an operand that repeats stays on its one
+        // group.
         #[inline(always)]
         move || unsafe {
             let (mut a, mut b) = (io.from[0].cast::<A>(), io.from[N - 1].cast::<A>());
@@ -69,6 +74,9 @@ pub(super) unsafe fn by_vector<S: Simd, A: Lanes, B: Lanes<Real = A::Real>, cons
 
 /// A [`Loop`] of a function of scalars that the compiler turns into vectors, even in place, since a
 /// group is read before any of it is written. An operand that the function lacks has the type `()`.
+///
+/// # Safety
+/// `io` is as a [`Loop`] requires, for the types of `function`.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "iterator adapters may not be inlined")]
 pub(super) unsafe fn by_group<S: Simd, A: Copy, B: Copy, C: Copy, R: Copy + Default>(
@@ -76,7 +84,9 @@ pub(super) unsafe fn by_group<S: Simd, A: Copy, B: Copy, C: Copy, R: Copy + Defa
     function: impl Fn(A, B, C) -> R,
 ) {
     S::vectorize(
-        // SAFETY: the contract of `Loop`.
+        // SAFETY: whole groups and then the rest cover exactly `len` elements, which each pointer of a
+        // `Loop` has. An operand that repeats stays on its one group, and reading a `()` touches no
+        // memory.
         #[inline(always)]
         move || unsafe {
             let (mut to, len, steps) =
@@ -99,11 +109,15 @@ pub(super) unsafe fn by_group<S: Simd, A: Copy, B: Copy, C: Copy, R: Copy + Defa
 }
 
 /// A [`Loop`] in the least code, of a function of one scalar.
+///
+/// # Safety
+/// `io` is as a [`Loop`] requires, for the types of `function`.
 #[inline(always)]
 pub(super) unsafe fn by_element<A, R>(io: &Io, function: impl Fn(A) -> R) {
     let (from, to) = (io.from[0].cast::<A>(), io.to.cast::<R>());
     for i in 0..io.len {
-        // SAFETY: the contract of `Loop`.
+        // SAFETY: `i` is below `len`, and both pointers of a `Loop` have that many elements. The one
+        // operand of a function never repeats.
         unsafe { to.add(i).write(function(from.add(i).read())) };
     }
 }

@@ -123,7 +123,9 @@ impl Rows {
                 for i in 0..run.len as isize {
                     let from = Line::of(x, run.offsets[0] + i * self.across[0], self.along[0]);
                     let to = Line::of(out, run.offsets[1] + i * self.across[1], self.along[1]);
-                    // SAFETY: the caller's promise. No other task has this row, or this spare.
+                    // SAFETY: the walk gives the start of a row of `len` elements in each view. Each row
+                    // is in one task, and the spare is this thread's own and holds a row that is not
+                    // packed.
                     unsafe {
                         let from = from.read(len, spare);
                         to.write(len, spare, |to| row(from, to));

@@ -5,11 +5,10 @@ use tensor_core::{Cpu, Result, with_float};
 use tensor_simd::{Lanes, Math, Simd, Vector, dispatch};
 
 use super::line::address;
+use super::packed::{Columns, Row};
 use super::rows::{self, GRAIN, Rows};
-use super::vectors::Wide;
-use super::vectors::{Sum, for_vectors, largest, splat, sums};
-use crate::backend::CpuKernel;
-use crate::backend::SoftmaxArgs;
+use super::vectors::{Span, Sum, Wide, for_vectors, splat};
+use crate::backend::{CpuKernel, SoftmaxArgs};
 
 /// The most rows that are done side by side in one call.
 const SIDE_BY_SIDE: usize = 128;
@@ -24,7 +23,8 @@ impl CpuKernel for SoftmaxArgs<'_> {
         if !rows.lie_side_by_side() || rows.across[1] != 1 {
             let row: unsafe fn(*const u8, *mut u8, usize, bool) =
                 dispatch!(cpu.isa(), S => with_float!(x.dtype(), T => along::<S, T>));
-            // SAFETY: the caller's promise.
+            // SAFETY: the rows are those of `x` and `out`. `Rows::map` hands over `len` packed elements
+            // of the type that `row` was chosen for, and `row` writes them all.
             return unsafe {
                 rows.map(cpu, [x, out], work, &|from, to| row(from, to, rows.len, log))
             };
@@ -35,7 +35,8 @@ impl CpuKernel for SoftmaxArgs<'_> {
         cpu.parallel_ranges(rows.groups(SIDE_BY_SIDE), grain, &|numbers| {
             for part in numbers.map(|number| rows.group(SIDE_BY_SIDE, number)) {
                 let (from, to) = (address(x, part.offsets[0]), address(out, part.offsets[1]));
-                // SAFETY: the caller's promise; no other thread has this group.
+                // SAFETY: the group's rows start one element apart in both views, as the test above
+                // found, and each group goes to one thread.
                 unsafe { group(&rows, from, to, part.count, log) };
             }
         });
@@ -49,95 +50,20 @@ const fn keeps_powers<T: Lanes>() -> bool {
     size_of::<T>() == size_of::<T::Real>()
 }
 
-/// The first pass over `n` elements: their powers.
-///
 /// # Safety
-/// Both pointers are valid for `n` elements, at most a vector's.
-#[inline(always)]
-unsafe fn raise<S: Simd, T: Lanes>(
-    from: *const T,
-    to: *mut T,
-    n: usize,
-    max: Wide<T, S>,
-) -> Wide<T, S> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let power = T::Real::exp::<S>(T::load_n::<S>(from, n) - max);
-        if const { keeps_powers::<T>() } {
-            T::store_n::<S>(power, to, n);
-        }
-        power
-    }
-}
-
-/// The second pass: the powers times `factor`.
-///
-/// # Safety
-/// [`raise`] has been called with the same arguments.
-#[inline(always)]
-unsafe fn finish<S: Simd, T: Lanes>(
-    from: *const T,
-    to: *mut T,
-    n: usize,
-    max: Wide<T, S>,
-    factor: Wide<T, S>,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let power = if const { keeps_powers::<T>() } {
-            T::load_n::<S>(to, n)
-        } else {
-            raise::<S, T>(from, to, n, max)
-        };
-        T::store_n::<S>(power * factor, to, n);
-    }
-}
-
-/// # Safety
-/// Both pointers are valid for `len` packed elements of `T`. They may be the same.
+/// The arguments make a valid [`Row`] of `T`.
 unsafe fn along<S: Simd, T: Lanes>(from: *const u8, to: *mut u8, len: usize, log: bool) {
-    let (from, to) = (from.cast::<T>(), to.cast::<T>());
+    // SAFETY: `Rows::map` lends the two rows to this thread until this function returns.
+    let row = unsafe { Row::<T>::new(from, to, len) };
     S::vectorize(
-        // SAFETY: the caller's promise; the loops stay inside the row.
         #[inline(always)]
-        move || unsafe {
-            let max = Wide::<T, S>::splat(largest(
-                len,
-                #[inline(always)]
-                |i, n| T::load_n::<S>(from.add(i), n),
-            ));
-            if log {
-                let [total] = sums(
-                    len,
-                    #[inline(always)]
-                    |i, n| [T::Real::exp::<S>(T::load_n::<S>(from.add(i), n) - max)],
-                );
-                let shift = T::Real::log::<S>(splat(total));
-                return for_vectors::<Wide<T, S>>(
-                    len,
-                    #[inline(always)]
-                    |i, n| {
-                        T::store_n::<S>(T::load_n::<S>(from.add(i), n) - max - shift, to.add(i), n)
-                    },
-                );
-            }
-            let [total] = sums(
-                len,
-                #[inline(always)]
-                |i, n| [raise::<S, T>(from.add(i), to.add(i), n, max)],
-            );
-            let factor = splat(1.0 / total);
-            for_vectors::<Wide<T, S>>(
-                len,
-                #[inline(always)]
-                |i, n| finish::<S, T>(from.add(i), to.add(i), n, max, factor),
-            );
-        },
+        move || softmax_of_row::<S, T>(row, log),
     )
 }
 
 /// # Safety
-/// `count` rows of `T` start at each pointer, one element apart.
+/// `count` of the rows start at each pointer, one element apart. They hold `T`, and no other thread uses
+/// those of the result.
 unsafe fn across<S: Simd, T: Lanes>(
     rows: &Rows,
     from: *const u8,
@@ -145,41 +71,103 @@ unsafe fn across<S: Simd, T: Lanes>(
     count: usize,
     log: bool,
 ) {
-    let (len, [from_step, to_step]) = (rows.len as isize, rows.along);
+    // SAFETY: the rows' first elements are packed, and each row has `len` elements that are `along` apart.
+    let columns = unsafe { Columns::new(Row::<T>::new(from, to, count), rows.len, rows.along) };
     S::vectorize(
         #[inline(always)]
         move || {
-            for_vectors::<Wide<T, S>>(
-                count,
-                // SAFETY: the caller's promise; the loops stay inside the rows.
+            for_vectors(
+                columns.count(),
                 #[inline(always)]
-                |row, n| unsafe {
-                    let from = |i| from.cast::<T>().add(row).offset(i * from_step);
-                    let to = |i| to.cast::<T>().add(row).offset(i * to_step);
-                    let mut max = splat(f64::NEG_INFINITY);
-                    for i in 0..len {
-                        max = T::load_n::<S>(from(i), n).max(max);
-                    }
-                    let mut sum = Sum::new(Wide::<T, S>::zero());
-                    if log {
-                        for i in 0..len {
-                            sum.add(T::Real::exp::<S>(T::load_n::<S>(from(i), n) - max));
-                        }
-                        let shift = T::Real::log::<S>(sum.total);
-                        for i in 0..len {
-                            T::store_n::<S>(T::load_n::<S>(from(i), n) - max - shift, to(i), n);
-                        }
-                        return;
-                    }
-                    for i in 0..len {
-                        sum.add(raise::<S, T>(from(i), to(i), n, max));
-                    }
-                    let factor = splat::<Wide<T, S>>(1.0) / sum.total;
-                    for i in 0..len {
-                        finish::<S, T>(from(i), to(i), n, max, factor);
-                    }
-                },
+                |rows| softmax_of_columns::<S, T>(columns, rows, log),
             )
         },
     )
+}
+
+#[inline(always)]
+fn softmax_of_row<S: Simd, T: Lanes>(row: Row<'_, T>, log: bool) {
+    let max = Wide::<T, S>::splat(row.largest::<S>(
+        #[inline(always)]
+        |x| x,
+    ));
+    if const { keeps_powers::<T>() } && !log {
+        let (total, powers) = row.map_and_sum::<S>(
+            #[inline(always)]
+            |x| T::Real::exp::<S>(x - max),
+        );
+        let factor = splat(1.0 / total);
+        return powers.map::<S>(
+            #[inline(always)]
+            |power, _| power * factor,
+        );
+    }
+    let [total] = row.sums::<S, 1>(
+        #[inline(always)]
+        |x| [T::Real::exp::<S>(x - max)],
+    );
+    if log {
+        let shift = T::Real::log::<S>(splat(total));
+        row.map::<S>(
+            #[inline(always)]
+            |x, _| x - max - shift,
+        );
+    } else {
+        let factor = splat(1.0 / total);
+        row.map::<S>(
+            #[inline(always)]
+            |x, _| T::Real::exp::<S>(x - max) * factor,
+        );
+    }
+}
+
+/// The softmax of the `rows`, with one in each lane.
+#[inline(always)]
+fn softmax_of_columns<S: Simd, T: Lanes>(
+    columns: Columns<'_, T>,
+    rows: Span<Wide<T, S>>,
+    log: bool,
+) {
+    let (mut max, mut sum) = (splat(f64::NEG_INFINITY), Sum::new(Wide::<T, S>::zero()));
+    columns.for_each::<S>(
+        rows,
+        #[inline(always)]
+        |x| max = x.max(max),
+    );
+    if const { keeps_powers::<T>() } && !log {
+        let powers = columns.map::<S>(
+            rows,
+            #[inline(always)]
+            |x| {
+                let power = T::Real::exp::<S>(x - max);
+                sum.add(power);
+                power
+            },
+        );
+        let factor = splat::<Wide<T, S>>(1.0) / sum.total;
+        return powers.update(
+            #[inline(always)]
+            |power| power * factor,
+        );
+    }
+    columns.for_each::<S>(
+        rows,
+        #[inline(always)]
+        |x| sum.add(T::Real::exp::<S>(x - max)),
+    );
+    if log {
+        let shift = T::Real::log::<S>(sum.total);
+        columns.map::<S>(
+            rows,
+            #[inline(always)]
+            |x| x - max - shift,
+        );
+    } else {
+        let factor = splat::<Wide<T, S>>(1.0) / sum.total;
+        columns.map::<S>(
+            rows,
+            #[inline(always)]
+            |x| T::Real::exp::<S>(x - max) * factor,
+        );
+    }
 }

@@ -85,7 +85,8 @@ impl CudaKernel for AttentionArgs<'_> {
         };
         let (name, width) = kernel(out.dtype());
         let blocks = problem.heads.count() * queries.div_ceil(TILE) * dv.div_ceil(width);
-        // SAFETY: the caller's promise, and this is the kernel's parameter.
+        // SAFETY: a `Problem` is the kernel's one parameter, and its sizes and strides are those of this
+        // call's views.
         unsafe { cuda.launch("attention", &SOURCE, name, blocks, [&problem]) }
     }
 }

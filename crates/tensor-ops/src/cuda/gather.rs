@@ -37,8 +37,8 @@ pub(super) unsafe fn find(
     let (walk, dtype, status) = (distinct(x), x.dtype(), work.take(size_of::<u64>())?);
     let params: [&dyn Param; _] =
         [&status.ptr(), &Elements::of(x), &Axes::of(&walk), &zero, &least, &end];
-    // SAFETY: the caller's promise. The status is set before the kernel lowers it, and is then
-    // either all ones or a position in the walk.
+    // SAFETY: the parameters are those of `find` in `gather.cu`, and the walk stays within `x`. The
+    // status is set before the kernel lowers it, and is then either all ones or a position in the walk.
     unsafe {
         cuda.enqueue(op, |stream| {
             sys::cuMemsetD8Async(status.ptr() as u64, u8::MAX, size_of::<u64>(), stream).result()
@@ -62,7 +62,7 @@ pub(super) unsafe fn find(
 /// `from` is readable on `cuda` for `len` bytes.
 unsafe fn read(cuda: &Cuda, from: *const u8, len: usize) -> Result<u64> {
     let mut bytes = [0; 8];
-    // SAFETY: the caller's promise, and the slice is as long.
+    // SAFETY: the slice has `len` bytes, and `from` has as many on the card.
     unsafe { cuda.download(from, bytes[..len].as_mut_ptr(), len) }?;
     Ok(u64::from_le_bytes(bytes))
 }
@@ -82,7 +82,8 @@ impl CudaKernel for GatherArgs<'_> {
         let (size, stride) = (x.shape()[axis], x.strides()[axis]);
         let [out, x, indices] = [out, x, indices].map(Elements::of);
         let params: [&dyn Param; _] = [&out, &x, &indices, &axes, &size, &stride];
-        // SAFETY: the caller's promise: every index is in bounds.
+        // SAFETY: the parameters are those of `gather` in `gather.cu`. The axes walk this call's views,
+        // and the op has checked that every index is in bounds.
         unsafe { cuda.launch(OP, &SOURCE, OP, blocks_for(axes.count()), params) }
     }
 }

@@ -129,7 +129,8 @@ impl CudaKernel for MapArgs<'_> {
             }
         }
         let (source, name) = kernel(word);
-        // SAFETY: the caller's promise, and this is the kernel's parameter.
+        // SAFETY: a `Map` is the kernel's one parameter, and its sizes and strides walk this call's
+        // views. Only an operand that `can_bundle` found aligned is read in packs.
         unsafe { cuda.launch(formula.name(), source, name, blocks_for(map.packs), [&map]) }
     }
 }

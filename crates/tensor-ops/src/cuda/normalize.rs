@@ -50,7 +50,8 @@ impl CudaKernel for SoftmaxArgs<'_> {
     unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
         let (rows, [out, x]) = (Rows::mapped(&self.rows()), [self.out, self.x].map(Elements::of));
         let name = softmax_name(self.log);
-        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        // SAFETY: the parameters are those of the softmaxes in `normalize.cu`, and the rows walk this
+        // call's `x` and `out`.
         unsafe { cuda.launch(name, &SOURCE, name, rows.groups(), [&out, &x, &rows]) }
     }
 }
@@ -75,7 +76,8 @@ impl CudaKernel for NormArgs<'_> {
         let (norm, name) =
             (Norm { weight, bias, weight_step, bias_step, epsilon }, norm_name(self));
         let params: [&dyn Param; _] = [&Elements::of(out), &Elements::of(x), &rows, &norm];
-        // SAFETY: the caller's promise, and these are the kernel's parameters.
+        // SAFETY: the parameters are those of the norms in `normalize.cu`. The rows walk this call's `x`
+        // and `out`, and the weight and the bias are as long as a row.
         unsafe { cuda.launch(name, &SOURCE, name, rows.groups(), params) }
     }
 }

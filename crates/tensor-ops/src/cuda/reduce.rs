@@ -70,7 +70,8 @@ impl CudaKernel for ReduceArgs<'_> {
     unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
         let ReduceArgs { x, reduction, out, .. } = *self;
         let (op, source) = (reduction.name(), source(reduction));
-        // SAFETY: the caller's promise. Each pass below has the rows of its buffers.
+        // SAFETY: a `Pass` is the kernel's one parameter. The rows of each pass below come from the
+        // shapes and strides of its own buffers, which are this call's views or the lease.
         let launch = |pass: &Pass| unsafe {
             cuda.launch(op, source, only_kernel(source), pass.rows.groups() * pass.parts, [pass])
         };

@@ -1,10 +1,9 @@
 //! The slow attention of one query, in f64 and in such an order that nothing overflows.
 
-use tensor_blas::serial::Matrix;
 use tensor_core::Element;
 use tensor_simd::Lanes;
 
-use super::{Block, element};
+use super::block::{Block, Checked, element};
 
 /// The columns of the result that are summed at a time.
 const COLUMNS: usize = 64;
@@ -15,24 +14,31 @@ const LARGEST_POWER: i32 = 480;
 /// `weightless` though it has a key. A query or a key that is itself not finite leaves it as it is.
 ///
 /// # Safety
-/// As for [`run`](super::run). The row is one of the block's, and its result is written.
+/// The block is [valid](Block). Its results are written, and the row is one of its own.
 #[cold]
 pub(super) unsafe fn mend<T: Lanes + Element>(block: &Block<'_>, row: usize, weightless: bool) {
     let (d, dv) = (block.plan.d, block.plan.dv);
-    // SAFETY: the caller's promise; each use is inside its matrix.
-    let at = |x: Matrix, i, j| unsafe { element::<T>(x, i, j).read() }.cast::<f64>();
-    // SAFETY: the caller's promise.
-    let keys = || (0..block.reach(row)).filter(|&key| unsafe { block.attends(row, key) });
-    let is_finite = |column| at(block.out, row, column).is_finite();
+    let (rows, all_keys) = (block.rows(), block.plan.keys);
+    let sizes = [
+        (block.q, rows, d),
+        (block.k, all_keys, d),
+        (block.v, all_keys, dv),
+        (block.out, rows, dv),
+    ];
+    // SAFETY: these are the sizes of a valid block's matrices, which are all written by now.
+    let [q, k, v, out] = sizes.map(|(x, rows, columns)| unsafe { Checked::new(x, rows, columns) });
+    let at = |x: Checked<'_, T>, i, j| x.get(i, j).cast::<f64>();
+    let keys = || (0..block.reach(row)).filter(|&key| block.attends(row, key));
+    let is_finite = |column| at(out, row, column).is_finite();
     if !weightless && (0..dv).all(is_finite) || keys().next().is_none() {
         return;
     }
-    let Some(q_scale) = shrinking((0..d).map(|i| at(block.q, row, i))) else { return };
-    let all_keys = keys().flat_map(|key| (0..d).map(move |i| at(block.k, key, i)));
+    let Some(q_scale) = shrinking((0..d).map(|i| at(q, row, i))) else { return };
+    let all_keys = keys().flat_map(|key| (0..d).map(move |i| at(k, key, i)));
     let Some(k_scale) = shrinking(all_keys) else { return };
 
     let dot = |key| {
-        let term = |i| (at(block.q, row, i) * q_scale) * (at(block.k, key, i) * k_scale);
+        let term = |i| (at(q, row, i) * q_scale) * (at(k, key, i) * k_scale);
         (0..d).map(term).sum::<f64>() * block.scale.signum()
     };
     let best = keys().map(dot).fold(f64::NEG_INFINITY, f64::max);
@@ -43,12 +49,12 @@ pub(super) unsafe fn mend<T: Lanes + Element>(block: &Block<'_>, row: usize, wei
         let halves = &mut [0.0; COLUMNS][..COLUMNS.min(dv - first)];
         for key in keys() {
             let share = 0.5 * weight(key) / total;
-            (first..).zip(&mut *halves).for_each(|(i, half)| *half += share * at(block.v, key, i));
+            (first..).zip(&mut *halves).for_each(|(i, half)| *half += share * at(v, key, i));
         }
         for (column, &half) in (first..).zip(&*halves) {
             let result =
                 if half.is_finite() { (2.0 * half).clamp(f64::MIN, f64::MAX) } else { half };
-            // SAFETY: the caller's promise.
+            // SAFETY: the row is the block's own, and the column is below `dv`.
             unsafe { element::<T>(block.out, row, column).write(result.cast()) };
         }
     }

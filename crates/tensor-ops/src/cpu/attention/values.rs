@@ -1,25 +1,28 @@
 //! From weights and values to the result.
 
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use tensor_blas::serial::Matrix;
 use tensor_simd::{Lanes, Real, Simd, Vector};
 
-use super::{BAND, Block, CHUNK, Part, element, part_from};
-use crate::cpu::vectors::Wide;
-use crate::cpu::vectors::{Sum, for_vectors, sums};
+use super::block::{Block, element, part_from};
+use super::plan::{BAND, CHUNK, Part};
+use crate::cpu::vectors::{Sum, Wide, for_vectors, sums};
 
 /// Leaves the weights times the values in [`Part::Totals`].
 ///
 /// # Safety
-/// As for [`run`](super::run), and the weights are written.
+/// The block is [valid](Block), and the weights are written.
 pub(super) unsafe fn total<S: Simd, T: Lanes>(block: &Block<'_>) {
     let (keys, len) = (block.keys(), block.rows() * block.plan.dv);
     // Parts are padded to whole vectors, so the loops over them need no partial one.
     let padded = len.next_multiple_of(Wide::<T, S>::LANES);
     let [totals, share, excess] =
         [Part::Totals, Part::Share, Part::Excess].map(|part| block.part::<T::Real>(part));
-    // SAFETY: the caller's promise. The plan has the other two parts whenever there are several chunks.
+    // SAFETY: the plan gives each part room for `len` elements, padded to whole vectors, and has the
+    // share and the excess whenever there are several chunks. A slice is made only once `chunk` and the
+    // zeros have filled it.
     unsafe {
         if keys == 0 {
             return totals.write_bytes(0, len);
@@ -33,16 +36,24 @@ pub(super) unsafe fn total<S: Simd, T: Lanes>(block: &Block<'_>) {
         excess.write_bytes(0, padded);
         for first in (CHUNK..keys).step_by(CHUNK) {
             chunk::<S, T>(block, first..keys.min(first + CHUNK), Part::Share);
-            S::vectorize(
-                #[inline(always)]
-                || {
-                    for i in (0..padded).step_by(Wide::<T, S>::LANES) {
-                        Sum::add_at(totals.add(i), excess.add(i), Wide::<T, S>::load(share.add(i)));
-                    }
-                },
-            );
+            let [totals, excess] = [totals, excess].map(|part| from_raw_parts_mut(part, padded));
+            accumulate::<S, T::Real>(from_raw_parts(share, padded), totals, excess);
         }
     }
+}
+
+/// Adds one chunk's share to the totals. All three slices are padded to whole vectors.
+fn accumulate<S: Simd, R: Real>(share: &[R], totals: &mut [R], excess: &mut [R]) {
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            for_vectors::<R::Vector<S>>(
+                share.len(),
+                #[inline(always)]
+                |span| Sum::add_at(span, totals, excess, span.load(share)),
+            )
+        },
+    )
 }
 
 /// Leaves the weights times the values of `keys`, at most a [`CHUNK`], in `to`.
@@ -53,11 +64,13 @@ unsafe fn chunk<S: Simd, T: Lanes>(block: &Block<'_>, keys: Range<usize>, to: Pa
     let (dv, product) = (block.plan.dv, block.matrix(to, block.plan.dv));
     let scores = block.matrix(Part::Scores, block.plan.score_pitch);
     let (weights, values) = (part_from(scores, 0, keys.start), part_from(block.v, keys.start, 0));
-    // SAFETY: the caller's promise; the product is written before it is read.
+    // SAFETY: the weights and the values of these keys are written, and the part has room for the block's
+    // rows of `dv`. `multiply` fills them before they are read.
     unsafe {
         multiply(block, keys.len(), [weights, values, product]);
         let masks = block.causal || block.mask.is_some();
-        if masks && !all_finite::<S, T::Real>(product.ptr.cast(), block.rows() * dv) {
+        if masks && !all_finite::<S, T::Real>(from_raw_parts(product.ptr.cast(), block.rows() * dv))
+        {
             repair::<T>(block, keys, [weights, values, product]);
         }
     }
@@ -72,22 +85,20 @@ unsafe fn multiply(block: &Block<'_>, keys: usize, [weights, values, product]: [
     for row in (0..rows).step_by(band) {
         let [weights, product] = [weights, product].map(|matrix| part_from(matrix, row, 0));
         let sizes = [band.min(rows - row), keys, block.plan.dv];
-        // SAFETY: the caller's promise; half a block, rounded up so, is at most a band.
+        // SAFETY: the band is within the block's rows. Half a block, rounded up to 24, is at most the
+        // `BAND` that the plan allows for.
         unsafe { block.multiply(sizes, 1.0, [weights, values, product]) };
     }
 }
 
-/// # Safety
-/// `from` is readable for `len` elements.
-unsafe fn all_finite<S: Simd, R: Real>(from: *const R, len: usize) -> bool {
+fn all_finite<S: Simd, R: Real>(elements: &[R]) -> bool {
     let [zero_or_nan] = S::vectorize(
         #[inline(always)]
         move || {
-            sums(
-                len,
-                // SAFETY: the caller's promise.
+            sums::<R::Vector<S>, 1>(
+                elements.len(),
                 #[inline(always)]
-                |i, n| [unsafe { R::Vector::<S>::load_n(from.add(i), n) } * Vector::zero()],
+                |span| [span.load(elements) * Vector::zero()],
             )
         },
     );
@@ -104,7 +115,9 @@ unsafe fn repair<T: Lanes>(block: &Block<'_>, keys: Range<usize>, matrices: [Mat
     let ([weights, values, product], dv) = (matrices, block.plan.dv);
     let finite = Matrix { ptr: block.part(Part::Values), strides: [dv as isize, 1], ..values };
     let is_finite = |value: T| Into::<f64>::into(value.widen()).is_finite();
-    // SAFETY: the caller's promise; every index is inside its matrix.
+    // SAFETY: each key is one of the chunk's, each row the block's, and each column below `dv`. Where
+    // keys can be masked, `Part::Values` has room for a chunk, and it is filled before the product reads
+    // it.
     unsafe {
         for key in 0..keys.len() {
             for column in 0..dv {
@@ -134,11 +147,12 @@ unsafe fn repair<T: Lanes>(block: &Block<'_>, keys: Range<usize>, matrices: [Mat
 /// Writes each row's totals times its factor to the result, and says whether all that is finite.
 ///
 /// # Safety
-/// As for [`run`](super::run). The totals are written, and there is a factor per row.
+/// The block is [valid](Block). The totals are written, and there is a factor per row.
 pub(super) unsafe fn write<S: Simd, T: Lanes>(block: &Block<'_>, factors: &[T::Real]) -> bool {
     let (dv, out, totals) = (block.plan.dv, block.out, block.part::<T::Real>(Part::Totals));
     S::vectorize(
-        // SAFETY: the caller's promise; the loops stay inside the rows.
+        // SAFETY: there is a factor for each of the block's rows, and the loops cover a row's `dv`
+        // elements of the totals and of `out`. Vectors are stored only where `out` is packed.
         #[inline(always)]
         move || unsafe {
             // Zero times anything that is not finite is NaN.
@@ -159,7 +173,8 @@ pub(super) unsafe fn write<S: Simd, T: Lanes>(block: &Block<'_>, factors: &[T::R
                 for_vectors::<Wide<T, S>>(
                     dv,
                     #[inline(always)]
-                    |i, n| {
+                    |span| {
+                        let (i, n) = (span.start_in(dv), span.lanes());
                         let result = Wide::<T, S>::load_n(from.add(i), n) * Vector::splat(factor);
                         T::store_n::<S>(result, to.add(i), n);
                         in_row = result.mul_add(zero, in_row);

@@ -1,9 +1,12 @@
 //! From queries and keys to weights.
 
+use std::slice::from_raw_parts_mut;
+
 use tensor_blas::serial::Matrix;
 use tensor_simd::{Math, Simd, Vector};
 
-use super::{Block, CHUNK, LEAST_BLOCK, Part, STRIP, element, part_from};
+use super::block::{Block, element, part_from};
+use super::plan::{CHUNK, LEAST_BLOCK, Part, STRIP};
 use crate::cpu::vectors::{largest, sums};
 
 /// The rows whose largest scores are found before any is used, so that their latencies overlap.
@@ -13,7 +16,7 @@ const TOGETHER: usize = 8;
 /// makes them sum to one, or to zero if it attends to nothing.
 ///
 /// # Safety
-/// As for [`run`](super::run). `R` is the type that is computed in, and there is a factor per row.
+/// The block is [valid](Block). `R` is the type that is computed in, and there is a factor per row.
 pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R]) {
     let (plan, keys, lanes) = (block.plan, block.keys(), R::Vector::<S>::LANES);
     if keys == 0 {
@@ -22,8 +25,8 @@ pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R
     let scores = block.matrix(Part::Scores, plan.score_pitch);
     // Rows are padded to whole vectors with scores that weigh nothing.
     let (padded, lowest) = (keys.next_multiple_of(lanes), R::nearest(f64::NEG_INFINITY));
-    // SAFETY: the caller's promise. A row of scores has room for `padded`, and is all written by the
-    // padding and the product before anything reads it.
+    // SAFETY: the score pitch is at least `padded`, and the plan has a row of scores for each query. Each
+    // product takes the block's queries and a strip of its keys, no more than the plan allows for.
     unsafe {
         for row in 0..block.rows() {
             let row = element::<R>(scores, row, 0);
@@ -47,73 +50,67 @@ pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R
                 );
             }
         }
-        S::vectorize(
-            #[inline(always)]
-            move || {
-                for (group, factors) in factors.chunks_mut(TOGETHER).enumerate() {
-                    let (first, mut maxes) = (group * TOGETHER, [R::default(); TOGETHER]);
-                    for (row, max) in (first..).zip(&mut maxes[..factors.len()]) {
-                        let scores = element::<R>(scores, row, 0);
-                        hide(block, row, std::slice::from_raw_parts_mut(scores, keys));
-                        let found = largest(
-                            padded,
-                            #[inline(always)]
-                            |i, _| R::Vector::<S>::load(scores.add(i)),
-                        );
-                        // With no score above -inf, subtracting that would make NaNs.
-                        *max = if found == lowest { R::default() } else { found };
-                    }
-                    for (i, factor) in factors.iter_mut().enumerate() {
-                        let total = raise::<S, R>(element(scores, first + i, 0), padded, maxes[i]);
-                        *factor = R::nearest(if total == 0.0 { 0.0 } else { 1.0 / total });
-                    }
+    }
+    // SAFETY: the loops above have written `padded` scores in each of the block's rows, and the slice of one
+    // row is dropped before the next is made.
+    let scores = move |row| unsafe { from_raw_parts_mut(element::<R>(scores, row, 0), padded) };
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            for (group, factors) in factors.chunks_mut(TOGETHER).enumerate() {
+                let (first, mut maxes) = (group * TOGETHER, [R::default(); TOGETHER]);
+                for (row, max) in (first..).zip(&mut maxes[..factors.len()]) {
+                    let scores = scores(row);
+                    hide(block, row, &mut scores[..keys]);
+                    let found = largest::<R::Vector<S>>(
+                        whole_vectors::<S, R>(scores),
+                        #[inline(always)]
+                        |span| span.load(scores),
+                    );
+                    // With no score above -inf, subtracting that would make NaNs.
+                    *max = if found == lowest { R::default() } else { found };
                 }
-            },
+                for (i, factor) in factors.iter_mut().enumerate() {
+                    let total = raise::<S, R>(scores(first + i), maxes[i]);
+                    *factor = R::nearest(if total == 0.0 { 0.0 } else { 1.0 / total });
+                }
+            }
+        },
+    );
+}
+
+/// The length of a row that is padded to whole vectors, in a form that shows the compiler as much.
+#[inline(always)]
+fn whole_vectors<S: Simd, R: Math>(row: &[R]) -> usize {
+    row.len() / R::Vector::<S>::LANES * R::Vector::<S>::LANES
+}
+
+/// Sets the scores of the keys that `row` does not attend to, whatever they are, to `-inf`.
+#[inline(always)]
+fn hide<R: Math>(block: &Block<'_>, row: usize, scores: &mut [R]) {
+    let lowest = R::nearest(f64::NEG_INFINITY);
+    let (reached, beyond) = scores.split_at_mut(block.reach(row));
+    beyond.fill(lowest);
+    if let Some(mask) = block.mask {
+        mask.zip_row(
+            row,
+            reached,
+            #[inline(always)]
+            |score, attends| *score = if attends { *score } else { lowest },
         );
     }
 }
 
-/// Sets the scores of the keys that `row` does not attend to, whatever they are, to `-inf`.
-///
-/// # Safety
-/// As for [`run`](super::run), and `row` is one of the block's.
+/// Replaces each score of a padded row with `2^(score - max)`, and returns their sum.
 #[inline(always)]
-unsafe fn hide<R: Math>(block: &Block<'_>, row: usize, scores: &mut [R]) {
-    let lowest = R::nearest(f64::NEG_INFINITY);
-    let (reached, beyond) = scores.split_at_mut(block.reach(row));
-    beyond.fill(lowest);
-    let Some(mask) = block.mask else { return };
-    let first = element::<bool>(mask, row, 0);
-    // SAFETY: the caller's promise; the mask has a flag for each key.
-    unsafe {
-        if mask.strides[1] == 1 {
-            let flags = std::slice::from_raw_parts(first, reached.len());
-            for (score, &attends) in reached.iter_mut().zip(flags) {
-                *score = if attends { *score } else { lowest };
-            }
-        } else {
-            for (key, score) in reached.iter_mut().enumerate() {
-                *score =
-                    if *first.offset(key as isize * mask.strides[1]) { *score } else { lowest };
-            }
-        }
-    }
-}
-
-/// Replaces each score with `2^(score - max)`, and returns their sum.
-///
-/// # Safety
-/// `scores` is readable and writable for `len` elements, a whole number of vectors.
-#[inline(always)]
-unsafe fn raise<S: Simd, R: Math>(scores: *mut R, len: usize, max: R) -> f64 {
+fn raise<S: Simd, R: Math>(scores: &mut [R], max: R) -> f64 {
     let max = R::Vector::<S>::splat(max);
-    let [total] = sums(
-        len,
-        // SAFETY: the caller's promise.
+    let [total] = sums::<R::Vector<S>, 1>(
+        whole_vectors::<S, R>(scores),
         #[inline(always)]
-        |i, _| unsafe {
-            let weight = R::exp2_nonpositive::<S>(R::Vector::<S>::load(scores.add(i)) - max);
-            weight.store(scores.add(i));
+        |span| {
+            let weight = R::exp2_nonpositive::<S>(span.load(scores) - max);
+            span.store(weight, scores);
             [weight]
         },
     );

@@ -4,9 +4,12 @@ use tensor_core::__private::Walk;
 use tensor_core::MAX_RANK;
 use tensor_core::backend::RawView;
 
-use super::{LEAST_CHUNK, VIEWS};
-use crate::backend::MapArgs;
+use crate::backend::{Formula, MapArgs};
 
+/// The most views that a map has.
+pub(super) const VIEWS: usize = Formula::MAX_OUTPUTS + Formula::MAX_INPUTS;
+/// What a tile shrinks to if every term needs a register of the widest type.
+pub(super) const LEAST_CHUNK: usize = 64;
 /// The width of a tile in which some view is transposed.
 const SQUARE: usize = 32;
 
@@ -59,6 +62,12 @@ impl<'a> Grid<'a> {
             None => Cut::Row,
         };
         grid
+    }
+
+    /// The elements in a view.
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        self.walk.count()
     }
 
     #[inline]

@@ -3,51 +3,39 @@
 //! The tiles are the same on any number of threads, since which of two NaNs survives may depend on
 //! where a loop is cut.
 
+mod compile;
+mod execute;
 mod grid;
 mod program;
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use tensor_core::Cpu;
+use tensor_core::backend::Work;
+use tensor_core::{Cpu, Result};
 
 use super::rows::SERIAL;
-use crate::backend::CpuKernel;
-use crate::backend::Formula;
-use crate::backend::MapArgs;
-use grid::Grid;
-use program::{Places, Program};
-use tensor_core::{Result, backend::Work};
+use crate::backend::{CpuKernel, MapArgs};
+use execute::{Places, Registers, Scalars};
+use grid::{Grid, VIEWS};
+use program::Program;
 
-const VIEWS: usize = Formula::MAX_OUTPUTS + Formula::MAX_INPUTS;
 /// The additions that are worth a thread.
 const GRAIN: usize = 1 << 16;
 /// The most elements in a tile, if there is more than one loop.
 const CHUNK: usize = 1024;
-/// The elements from which views are unlikely to be in cache.
-const STREAMED: usize = 1 << 19;
-/// What a tile shrinks to if every term needs a register of the widest type.
-const LEAST_CHUNK: usize = 64;
-
-#[repr(align(64))]
-struct Registers(MaybeUninit<[[u64; LEAST_CHUNK]; Formula::MAX_TERMS]>);
 
 impl CpuKernel for MapArgs<'_> {
     unsafe fn run(&self, cpu: &Cpu, _: Work<'_>) -> Result<()> {
         let walk = Grid::walk(self);
         let (grid, mut program) = (Grid::new(self, &walk), Program::empty());
-        // SAFETY: the caller's promise.
-        unsafe { program.compile(cpu.isa(), self.formula, &grid) };
-        if walk.count() >= STREAMED && !program.is_one_loop() {
-            program.fetch_ahead(&grid);
-        }
+        compile::compile(&mut program, cpu.isa(), self.formula, &grid);
+        let mut scalars = Scalars::new();
+        // SAFETY: the program is this grid's, and the grid's inputs are the kernel's, which are written.
+        unsafe { scalars.compute(&program, &grid) };
         // Larger squares use more of each page that they touch.
         let most = if grid.is_transposed() { 2 * CHUNK } else { CHUNK };
-        let chunk = match program.registers * program.widest {
-            _ if program.is_one_loop() => SERIAL,
-            bytes if bytes * most <= size_of::<Registers>() => most,
-            bytes => size_of::<Registers>() / bytes / LEAST_CHUNK * LEAST_CHUNK,
-        };
+        let chunk =
+            if program.is_one_loop() { SERIAL } else { Registers::capacity(&program, most) };
         let (plane, tile) = (grid.plane(), grid.tile(chunk));
         let counts = [0, 1].map(|axis| plane[axis].div_ceil(tile[axis]));
         let tiles = walk.count() / (plane[0] * plane[1]) * counts[0] * counts[1];
@@ -59,9 +47,9 @@ impl CpuKernel for MapArgs<'_> {
         }
 
         let run = |numbers: Range<usize>| {
-            let mut registers = Registers(MaybeUninit::uninit());
+            let mut registers = Registers::new();
             let mut places: Places = [std::ptr::null_mut(); _];
-            program.place(&mut places, registers.0.as_mut_ptr().cast(), chunk * program.widest);
+            execute::place(&mut places, &program, &scalars, &mut registers, chunk);
             let (band, mut column) =
                 (numbers.start / counts[0], numbers.start % counts[0] * tile[0]);
             let (mut number, mut row) = (band / counts[1], band % counts[1] * tile[1]);
@@ -79,8 +67,10 @@ impl CpuKernel for MapArgs<'_> {
                     *place = origin.wrapping_offset(column as isize * along + row as isize * down);
                 }
                 let shape = [tile[0].min(plane[0] - column), tile[1].min(plane[1] - row)];
-                // SAFETY: the caller's promise. No other thread has this tile, and it fits a register.
-                unsafe { program.run(&grid, &places, shape) };
+                // SAFETY: the tile is clipped to its plane and has at most `chunk` elements, which a
+                // register holds. Each tile's number goes to one thread, and the registers are on this
+                // thread's stack.
+                unsafe { execute::run(&program, &grid, &places, shape) };
                 column += tile[0];
             }
         };

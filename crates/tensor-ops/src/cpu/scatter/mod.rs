@@ -4,6 +4,7 @@
 //! type's and the very long ones, have their updates grouped by index first.
 
 mod grouped;
+mod repeats;
 
 use tensor_core::__private::Walk;
 use tensor_core::backend::Work;
@@ -13,10 +14,7 @@ use super::function::Function;
 use super::gather::{GRAIN, index_at};
 use super::line::address;
 use super::loops::Io;
-use crate::backend::CpuKernel;
-use crate::backend::GatherArgs;
-use crate::backend::Pointwise;
-use crate::backend::ScatterAddArgs;
+use crate::backend::{CpuKernel, GatherArgs, Pointwise, ScatterAddArgs};
 
 impl CpuKernel for ScatterAddArgs<'_> {
     fn work_bytes(&self, _: &Cpu) -> Result<usize> {
@@ -25,7 +23,8 @@ impl CpuKernel for ScatterAddArgs<'_> {
 
     unsafe fn run(&self, cpu: &Cpu, work: Work<'_>) -> Result<()> {
         let args = &self.reversed();
-        // SAFETY: the caller's promise, and `add_if_needed` takes every half type.
+        // SAFETY: `args` has this call's own views. `add_if_needed` takes every half type, so none is
+        // added in place.
         unsafe {
             if !grouped::add_if_needed(cpu, args, work)? {
                 add_in_place(cpu, args);
@@ -36,7 +35,8 @@ impl CpuKernel for ScatterAddArgs<'_> {
 }
 
 /// # Safety
-/// As for [`scatter_add`], and the elements are not halves.
+/// `args` is the reverse of a scatter-add that [`CpuKernel::run`] was given, and
+/// the elements are not halves.
 unsafe fn add_in_place(cpu: &Cpu, args: &GatherArgs<'_>) {
     /// The least that is worth a call of the vector loop, and a look at its index from each thread.
     const ROW: usize = 16;
@@ -44,7 +44,8 @@ unsafe fn add_in_place(cpu: &Cpu, args: &GatherArgs<'_>) {
     let ([in_x, in_indices], dtype) = (args.strides(), x.dtype());
     let walk = Walk::new(updates.shape(), [updates.strides(), &in_x, &in_indices]);
     if walk.steps() != [1, 1, 0] || walk.axes()[0].0 < ROW {
-        // SAFETY: the caller's promise. Signed integers wrap as unsigned ones do.
+        // SAFETY: each type has the size and the alignment of the elements. Signed integers wrap as
+        // unsigned ones do.
         return unsafe {
             match dtype {
                 DType::U8 => add_each(args, &walk, u8::wrapping_add),
@@ -62,7 +63,8 @@ unsafe fn add_in_place(cpu: &Cpu, args: &GatherArgs<'_>) {
     cpu.parallel(tasks, tasks, &|task, _| {
         for run in walk.runs(0..walk.count()) {
             let [from, to, index] = run.offsets;
-            // SAFETY: the caller's promise: every index is in bounds. No other task has this row.
+            // SAFETY: the op has checked that every index is in bounds, and a run is packed in both
+            // views. Two runs with different indices are different rows, and each index goes to one task.
             unsafe {
                 let index = index_at(args, index);
                 if tasks == 1 || index as usize % tasks == task {
@@ -83,7 +85,8 @@ unsafe fn add_each<T>(args: &GatherArgs<'_>, walk: &Walk<3>, add: impl Fn(T, T) 
     for run in walk.runs(0..walk.count()) {
         for i in 0..run.len as isize {
             let [from, to, index] = [0, 1, 2].map(|view| run.offsets[view] + i * steps[view]);
-            // SAFETY: the caller's promise: every index is in bounds.
+            // SAFETY: the walk stays within the updates and the indices, and within the sums along their
+            // other axes. The op has checked that every index is in bounds.
             unsafe {
                 let to = x.ptr().cast::<T>().offset(to + index_at(&args, index) * stride);
                 to.write(add(to.read(), updates.ptr().cast::<T>().offset(from).read()));

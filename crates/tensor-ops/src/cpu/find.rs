@@ -1,0 +1,28 @@
+//! Looking for an index that is out of bounds, or a divisor that is zero.
+
+use tensor_core::backend::RawView;
+use tensor_core::match_dtype;
+
+use crate::backend::{Fault, distinct};
+
+/// # Safety
+/// As for [`OpKernels::find`](crate::backend::OpKernels::find).
+pub(super) unsafe fn find(x: RawView<'_>, fault: Fault) -> Option<i64> {
+    unsafe fn find_as<T: Into<i64>>(x: RawView<'_>, fault: Fault) -> Option<i64> {
+        let walk = distinct(x);
+        let ([step], first) = (walk.steps(), x.ptr().cast::<T>());
+        walk.runs(0..walk.count()).find_map(|run| {
+            // SAFETY: the walk is over `x`'s own shape and strides, and its elements are written `T`s.
+            let read = |i: isize| unsafe { first.offset(run.offsets[0] + i * step).read() }.into();
+            let mut elements = (0..run.len as isize).map(read);
+            match fault {
+                Fault::Outside { least, end } => elements.find(|x| !(least..end).contains(x)),
+                Fault::Zero => elements.find(|&x| x == 0),
+            }
+        })
+    }
+    // SAFETY: `T` is the type of `x`'s elements.
+    unsafe {
+        match_dtype!(x.dtype(), T => find_as::<T>(x, fault); I32 i32, I64 i64, U8 u8, U32 u32)
+    }
+}

@@ -1,0 +1,204 @@
+//! Reducing one group of results: feeding their elements to the loops, and writing what comes out.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use tensor_core::__private::Walk;
+use tensor_core::{DType, Isa};
+
+use super::folder::{Folder, finds_position};
+use super::folds::{Folds, SHRINK};
+use super::slab::{Extent, Slab};
+use crate::backend::{ReduceArgs, Reduction};
+use crate::cpu::function::Function;
+use crate::cpu::line::{Line, Stage, address};
+use crate::cpu::loops::Io;
+use crate::cpu::rows::{Group, Rows};
+use crate::cpu::tile::Tile;
+
+/// The elements that are packed or converted at a time.
+const PIECE: usize = 1024;
+
+/// What every group of one call shares. A row is all the elements of one result.
+pub(super) struct Reducer<'a> {
+    args: &'a ReduceArgs<'a>,
+    isa: Isa,
+    rows: &'a Rows,
+    /// Over one row.
+    row: &'a Walk<1>,
+    across: bool,
+    pub(super) folder: Folder,
+    /// To the type that the folder reads, if `x` has another.
+    convert: Option<Function>,
+    /// From the folds to the output's type.
+    finish: Function,
+}
+
+fn conversion(isa: Isa, from: DType, folder: &Folder) -> Option<Function> {
+    (folder.reads != from).then(|| Function::cast(isa, from, folder.reads))
+}
+
+impl<'a> Reducer<'a> {
+    pub(super) fn new(
+        args: &'a ReduceArgs<'a>,
+        isa: Isa,
+        rows: &'a Rows,
+        row: &'a Walk<1>,
+        across: bool,
+    ) -> Self {
+        let ReduceArgs { x, reduction, out, .. } = *args;
+        let folder = Folder::new(isa, reduction, x.dtype(), across);
+        let convert = conversion(isa, x.dtype(), &folder);
+        let floats = x.dtype().is_float() && !finds_position(reduction);
+        let finish = Function::cast(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
+        Reducer { args, isa, rows, row, across, folder, convert, finish }
+    }
+
+    /// Sets the folds to those of a range of each row in the group.
+    ///
+    /// # Safety
+    /// `x` is written and in the host's memory, and `rows` and `row` are its walks. The group is one of the
+    /// rows', and the range is within a row.
+    pub(super) unsafe fn fold(&self, folds: &mut Folds, group: Group, range: Range<usize>) {
+        self.folder.start(folds, group.count, range.start);
+        let (along, across) = (self.rows.along[0], self.rows.across[0]);
+        let steps = if self.across { [across, along] } else { [along, across] };
+        for run in self.row.runs(range) {
+            let first = address(self.args.x, group.offsets[0] + run.offsets[0]);
+            let extent =
+                Extent { results: 0..group.count, positions: run.index..run.index + run.len };
+            // SAFETY: the run is inside each of the group's rows, and the steps are those of `x`. A slab is
+            // made of it only if its lines are packed, and have the type that the folder reads.
+            unsafe {
+                match (steps, &self.convert) {
+                    ([1, pitch], None) => self.fold_packed(folds, first, pitch, extent),
+                    _ => self.fold_staged(folds, Tile { first, steps }, &extent),
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// The arguments make a valid [`Slab`] of the type that the folder reads.
+    #[inline(always)]
+    unsafe fn fold_packed(
+        &self,
+        folds: &mut Folds,
+        first: *const u8,
+        pitch: isize,
+        extent: Extent,
+    ) {
+        // SAFETY: the lines are in `x` or in a stage, and neither changes while the folder reads them.
+        let slab = unsafe { Slab::new(first, pitch, self.folder.reads, extent, self.across) };
+        self.folder.fold(folds, &slab);
+    }
+
+    /// Packs and converts the lines a piece at a time, and folds in each piece.
+    ///
+    /// # Safety
+    /// The tile's rows are lines of `x` that cover the extent, in the reducer's direction.
+    #[inline(never)]
+    unsafe fn fold_staged(&self, folds: &mut Folds, tile: Tile, extent: &Extent) {
+        let mut stages = [const { MaybeUninit::<[u64; PIECE]>::uninit() }; 2];
+        let [packed, converted] = stages.each_mut().map(|stage| stage.as_mut_ptr().cast::<u8>());
+        let (Extent { results, positions }, [step, pitch]) = (extent, tile.steps);
+        let [inner, outer] = if self.across { [results, positions] } else { [positions, results] };
+        let most = inner.len().min(if self.across { 64 } else { PIECE });
+        let size = self.args.x.dtype().size();
+        for row in (0..outer.len()).step_by(PIECE / most) {
+            for column in (0..inner.len()).step_by(most) {
+                let (width, height) =
+                    (most.min(inner.len() - column), (PIECE / most).min(outer.len() - row));
+                let offset = (column as isize * step + row as isize * pitch) * size as isize;
+                let inner = inner.start + column..inner.start + column + width;
+                let outer = outer.start + row..outer.start + row + height;
+                let [results, positions] =
+                    if self.across { [inner, outer] } else { [outer, inner] };
+                // SAFETY: the piece is clipped to the extent, and has at most `PIECE` elements, which a stage
+                // holds in any type. It ends up packed, and in the type that the folder reads.
+                unsafe {
+                    let mut first = tile.first.offset(offset);
+                    if step != 1 || height > 1 {
+                        Tile { first, ..tile }.copy_to(
+                            Tile::packed(packed, width),
+                            [width, height],
+                            size,
+                        );
+                        first = packed;
+                    }
+                    if let Some(convert) = &self.convert {
+                        convert.call(&Io::new(converted, [first; 3], width * height));
+                        first = converted;
+                    }
+                    self.fold_packed(folds, first, width as isize, Extent { results, positions });
+                }
+            }
+        }
+    }
+
+    /// Replaces each of the group's sums or means that is not finite, in case it overflowed on the way.
+    ///
+    /// # Safety
+    /// As for [`Reducer::fold`].
+    #[cold]
+    unsafe fn sum_again(&self, results: &mut [u64], group: Group) {
+        let (folder, mut shrunken) = (Folder::shrunken_sum(self.across), Folds::new());
+        let convert = conversion(self.isa, self.args.x.dtype(), &folder);
+        // SAFETY: the new reducer has the same views and walks, and the range is a whole row.
+        unsafe {
+            Reducer { folder, convert, ..*self }.fold(&mut shrunken, group, 0..self.rows.len)
+        };
+        let divisor = if self.args.reduction == Reduction::Mean { self.rows.len } else { 1 };
+        for (result, sum) in results.iter_mut().zip(shrunken.values.map(f64::from_bits)) {
+            if !f64::from_bits(*result).is_finite() {
+                let again = sum / divisor as f64 / SHRINK;
+                // Rounding must not carry a mean of finite terms past the largest float.
+                let bounded = divisor > 1 && sum.is_finite();
+                *result = if bounded { again.clamp(f64::MIN, f64::MAX) } else { again }.to_bits();
+            }
+        }
+    }
+
+    /// Writes the group's results from their folds.
+    ///
+    /// # Safety
+    /// As for [`Reducer::fold`], and nothing else uses the group's results.
+    pub(super) unsafe fn write(&self, folds: &mut Folds, group: Group) {
+        let values = &mut folds.values[..group.count];
+        match self.args.reduction {
+            Reduction::Argmax | Reduction::Argmin => {
+                values.copy_from_slice(&folds.notes[..group.count])
+            }
+            Reduction::Min => values.iter_mut().for_each(|value| *value ^= self.folder.flip),
+            Reduction::Sum | Reduction::Mean if self.args.x.dtype().is_float() => {
+                let is_finite = |sum: &u64| f64::from_bits(*sum).abs() < f64::INFINITY;
+                let all_finite = values.iter().fold(true, |all, sum| all & is_finite(sum));
+                if self.args.reduction == Reduction::Mean {
+                    let len = self.rows.len as f64;
+                    values.iter_mut().for_each(|sum| *sum = (f64::from_bits(*sum) / len).to_bits());
+                }
+                if !all_finite {
+                    // SAFETY: `x` is not the result, so it is still as `fold` read it for this group.
+                    unsafe { self.sum_again(values, group) };
+                }
+            }
+            Reduction::Product if self.args.x.dtype().is_float() => {
+                for (value, &power) in values.iter_mut().zip(&folds.notes).filter(|x| *x.1 != 0) {
+                    let power = (power as i64).clamp(i32::MIN.into(), i32::MAX.into());
+                    *value = libm::scalbn(f64::from_bits(*value), power as i32).to_bits();
+                }
+            }
+            Reduction::Sum | Reduction::Product | Reduction::Mean | Reduction::Max => {}
+        }
+        let (to, mut stage) =
+            (Line::of(self.args.out, group.offsets[1], self.rows.across[1]), Stage::new());
+        let from = [values.as_ptr().cast(); 3];
+        // SAFETY: the group's results are `across` apart in `out`, and a stage holds more than a group.
+        // `finish` converts the folds' words to the type of `out`.
+        unsafe {
+            to.write(group.count, stage.ptr(), |to| {
+                self.finish.call(&Io::new(to, from, group.count))
+            })
+        }
+    }
+}

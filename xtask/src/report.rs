@@ -49,7 +49,10 @@ impl Report {
         }
         let status = child.wait()?;
         let mut failure = None;
-        if !status.success() {
+        if status.success() {
+            // A program that prints nothing, such as `first_use`, is one test.
+            counts.passed += usize::from(file.metadata()?.len() == 0);
+        } else {
             // A tool may stop the program, or fail it once every test has passed.
             counts.failed = counts.failed.max(1);
             let text = [fs::read(log)?, fs::read(errors)?].concat();
@@ -107,6 +110,12 @@ mod tests {
         let report = report(&format!("echo '{lines}'"));
         assert_eq!(report.counts, Counts { passed: 2, failed: 0, skipped: 1 });
         assert_eq!(report.failure, None);
+    }
+
+    #[test]
+    fn a_silent_program_is_one_test() {
+        assert_eq!(report("true").counts, Counts { passed: 1, failed: 0, skipped: 0 });
+        assert_eq!(report("false").counts, Counts { passed: 0, failed: 1, skipped: 0 });
     }
 
     #[test]

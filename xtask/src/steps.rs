@@ -66,7 +66,7 @@ impl<'a> Steps<'a> {
     pub fn finish(self) -> Result<()> {
         let (count, failed) = (self.count, self.failed.len());
         ensure!(failed == 0, "{failed} of {count} steps failed:\n  {}", self.failed.join("\n  "));
-        eprintln!("\nAll {count} steps passed.");
+        eprintln!("\n{count} of {count} steps passed.");
         Ok(())
     }
 }

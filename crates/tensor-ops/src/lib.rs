@@ -35,6 +35,7 @@ mod parts;
 pub mod ops {
     pub mod attention;
     pub mod concat;
+    pub mod cumsum;
     pub mod elementwise;
     pub mod gather;
     pub mod map;
@@ -49,6 +50,7 @@ pub mod ops {
 /// pointer, by a driver that knows strides and threads but no element type.
 mod cpu {
     mod attention;
+    mod cumsum;
     mod dispatch;
     mod find;
     mod function;
@@ -72,6 +74,7 @@ mod cpu {
 #[cfg(feature = "cuda")]
 mod cuda {
     mod attention;
+    mod cumsum;
     mod dispatch;
     mod gather;
     mod map;
@@ -87,6 +90,7 @@ pub use axes::Axes;
 pub use expression::Eval;
 pub use ops::attention::Attention;
 pub use ops::concat::{concat, concat_into};
+pub use ops::cumsum::{cumsum, cumsum_into};
 pub use ops::elementwise::*;
 pub use ops::gather::{gather, gather_into};
 pub use ops::norm::{layer_norm, layer_norm_into, rms_norm, rms_norm_into};

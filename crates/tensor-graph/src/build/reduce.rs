@@ -1,8 +1,9 @@
-//! Reductions.
+//! Reductions and running totals.
 
 use tensor_core::{DType, Result, bail};
 use tensor_ops::Axes;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
+use tensor_ops::ops::cumsum::Cumsum;
 use tensor_ops::ops::reduce::Reduce;
 
 use super::backprop::Backprop;
@@ -38,6 +39,14 @@ impl Function<'_> {
         argmax Argmax;
         /// The i64 position of the first smallest, or of the first NaN.
         argmin Argmin;
+    }
+
+    /// The running totals along an axis. Integers and bools give an i64.
+    ///
+    /// # Errors
+    /// Fails if there is no such axis.
+    pub fn cumsum(&self, x: Value, axis: usize) -> Result<Value> {
+        self.apply_one(Cumsum { axis }, &[x])
     }
 
     fn reduce(&self, reduction: Reduction, x: Value, axes: &dyn Axes) -> Result<Value> {
@@ -80,6 +89,14 @@ fn kept_shape(shape: &[Dim], axes: u8) -> Vec<Dim> {
         .enumerate()
         .map(|(axis, &size)| if axes >> axis & 1 == 1 { Dim::ONE } else { size })
         .collect()
+}
+
+/// An element counts towards every total from its own on.
+impl Gradient for Cumsum {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (f, axis) = (node.f, self.axis);
+        Ok(each([f.flip(f.cumsum(f.flip(node.gradient(), axis)?, axis)?, axis)?]))
+    }
 }
 
 impl Gradient for Reduce {

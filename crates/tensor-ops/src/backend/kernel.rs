@@ -115,6 +115,7 @@ impl<'a> Views<'a> for Option<RawView<'a>> {
 
 kernels! {
     Reduce(ReduceArgs) "reduce": out, x;
+    Cumsum(CumsumArgs) "cumsum": out, x;
     Softmax(SoftmaxArgs) "softmax": out, x;
     Norm(NormArgs) "norm": out, x, weight, bias;
     Gather(GatherArgs) "gather": out, x, indices;
@@ -182,6 +183,18 @@ impl Reduction {
             Reduction::Argmin => "argmin",
         }
     }
+}
+
+/// The running totals along one axis, with the rounding that [`cumsum`](crate::cumsum) documents.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CumsumArgs<'a> {
+    /// The operand, of any type. It may be `out` itself, with the same strides.
+    pub x: RawView<'a>,
+    /// The axis.
+    pub axis: usize,
+    /// The totals, in the shape of `x`. They are i64 unless `x` holds floats.
+    pub out: RawView<'a>,
 }
 
 /// A softmax of floats along one axis.

@@ -1,4 +1,4 @@
-//! Every reduction over any set of axes.
+//! Every reduction over any set of axes, and running totals.
 
 use rand::RngExt;
 use rand::seq::SliceRandom;
@@ -20,10 +20,11 @@ cases! {
         a_million_equal_terms_stay_accurate_in_any_layout,
         sums_keep_infinities_and_nan_to_their_own_rows,
     ];
-    Nothing => [choosing_from_nothing_is_an_error];
+    Nothing => [choosing_from_nothing_is_an_error, long_running_totals for TYPES, running_totals_come_back_from_overflow];
 }
 
 pub const ENTRIES: &[Entry] = &[
+    Entry { name: "cumsum", types: &TYPES, least_rank: 1, example: Cumsum::example },
     Entry { name: "sum", types: &TYPES, least_rank: 0, example: |p, shape| any(Sum, p, shape) },
     Entry {
         name: "product",
@@ -246,4 +247,81 @@ fn choosing_from_nothing_is_an_error(target: Target) -> Result<()> {
     assert!(ops::max(&x, 1).is_err() && ops::min(&x, 1).is_err());
     assert!(ops::argmax(&x, 1).is_err() && ops::argmin(&x, ..).is_err());
     Ok(())
+}
+
+#[derive(Debug)]
+struct Cumsum {
+    axis: usize,
+}
+
+impl Cumsum {
+    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let axis = placer.rng.random_range(0..shape.len());
+        Ok(Example::new(Cumsum { axis }, [Cumsum::terms(placer, shape)?]))
+    }
+
+    fn terms(placer: &mut Placer, shape: &[usize]) -> Result<Placed> {
+        let form = Form::any(&mut placer.rng);
+        Reduce { reduction: Sum, axes: Vec::new() }.operand(placer, shape, form)
+    }
+}
+
+impl Spec for Cumsum {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_element!(x[0].dtype(), T => ops::cumsum_into(x[0].view::<T>(), self.axis, to[0].view_mut()))
+    }
+
+    /// Floats are added exactly, as whole multiples of 2^-80.
+    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
+        let (dtype, unit) = (x[0].dtype(), 2f64.powi(-80));
+        let of_row = |row: &[f64]| {
+            let (mut whole, mut units, mut magnitude) = (0i64, 0i128, 0.0);
+            let running = |&term: &f64| {
+                if !dtype.is_float() {
+                    whole = whole.wrapping_add(term as i64);
+                    return Want::Integer(whole);
+                }
+                (units, magnitude) = (units + (term / unit) as i128, magnitude + term.abs());
+                Want::near(units as f64 * unit, 8.0 * f64::EPSILON * magnitude)
+            };
+            row.iter().map(running).collect()
+        };
+        let result = if dtype.is_float() { dtype } else { DType::I64 };
+        Ok(vec![Expected::along(x[0], self.axis, (result, x[0].shape[self.axis]), &of_row)])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![f.cumsum(x[0], self.axis)?])
+    }
+}
+
+fn long_running_totals(target: Target, dtype: DType) -> Result<()> {
+    let mut checker = Checker::new(target, dtype)?;
+    for (shape, axis) in [([2, 20_000], 1), ([300, 150], 0)] {
+        let x = Cumsum::terms(&mut checker, &shape)?;
+        checker.check(&Cumsum { axis }, &[&x])?;
+    }
+    Ok(())
+}
+
+fn running_totals_come_back_from_overflow(target: Target) -> Result<()> {
+    fn check<T: Element<Total = T>>(
+        device: &tensor_core::Device,
+        big: f64,
+        small: f64,
+    ) -> Result<()> {
+        let (inf, nan) = (f64::INFINITY, f64::NAN);
+        let terms = [small, big, big, -big, -big, inf, 1.0, -inf].map(|x| x.cast::<T>());
+        let x = View::from_slice([terms.len()], &terms)?.to_device(device)?;
+        let mut got = crate::compare::doubles(ops::cumsum(x, 0)?)?;
+        // A total that cancels is only as good as the size of its terms allows.
+        assert!(got.remove(4).abs() <= small);
+        let want = [small, big, inf, big, inf, inf, nan];
+        assert_eq!(format!("{got:?}"), format!("{want:?}"), "{}", T::DTYPE);
+        Ok(())
+    }
+    let device = &target.open()?;
+    check::<f64>(device, f64::MAX, 1e-300)?;
+    check::<f32>(device, f32::MAX.into(), f32::MIN_POSITIVE.into())?;
+    check::<tensor_core::f16>(device, 65504.0, 0.5)
 }

@@ -44,6 +44,7 @@ pub mod ops {
     pub mod rotary;
     pub mod scatter_add;
     pub mod softmax;
+    pub mod top_k;
 }
 
 /// The kernels of the CPU. Vector loops take packed elements. Each is chosen once per call, as a function
@@ -65,6 +66,7 @@ mod cpu {
     mod scatter;
     mod softmax;
     mod tile;
+    mod top_k;
     mod vectors;
 }
 
@@ -84,6 +86,7 @@ mod cuda {
     mod scatter;
     mod sources;
     mod steps;
+    mod top_k;
 }
 
 pub use axes::Axes;
@@ -101,3 +104,4 @@ pub use ops::reduce::{
 pub use ops::rotary::{Pairing, rotary, rotary_into, rotary_tables};
 pub use ops::scatter_add::{scatter_add, scatter_add_assign, scatter_add_into};
 pub use ops::softmax::{log_softmax, log_softmax_into, softmax, softmax_into};
+pub use ops::top_k::{top_k, top_k_into};

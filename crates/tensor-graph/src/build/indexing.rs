@@ -3,11 +3,12 @@
 use tensor_core::Result;
 use tensor_ops::ops::gather::Gather;
 use tensor_ops::ops::scatter_add::ScatterAdd;
+use tensor_ops::ops::top_k::TopK;
 
 use super::backprop::Backprop;
 use super::function::Function;
 use super::gradient::{Gradient, each};
-use crate::ir::Value;
+use crate::ir::{Dim, Value};
 
 impl Function<'_> {
     /// The slices of `x` at `indices` along an axis. Fails if there is no such axis, or if the indices are
@@ -26,6 +27,16 @@ impl Function<'_> {
         updates: Value,
     ) -> Result<Value> {
         self.apply_one(ScatterAdd { axis }, &[x, indices, updates])
+    }
+
+    /// The `k` greatest elements along an axis, from the greatest down, and their i64 indices. That axis of
+    /// both has the lesser of `k` and its own size, which may be symbolic.
+    ///
+    /// # Errors
+    /// Fails if there is no such axis.
+    pub fn top_k(&self, x: Value, axis: usize, k: usize) -> Result<(Value, Value)> {
+        let results = self.apply(TopK { axis, k }, &[x])?;
+        Ok((results[0], results[1]))
     }
 }
 
@@ -46,5 +57,20 @@ impl Gradient for ScatterAdd {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
         let (g, indices) = (node.gradient(), node.inputs[1]);
         Ok(vec![Some(g), None, Some(node.f.gather(g, self.axis, indices)?)])
+    }
+}
+
+/// Each value's gradient goes back to the element that it was, by that element's row-major position.
+impl Gradient for TopK {
+    fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        let (f, x, indices, axis) = (node.f, node.inputs[0], node.outputs[1], self.axis);
+        let (shape, count) = (f.shape(x)?, f.size(indices, axis)?);
+        let (outer, inner) = (Dim::product(&shape[..axis]), Dim::product(&shape[axis + 1..]));
+        let starts = f.reshape(f.mul(f.positions(0, outer)?, shape[axis])?, (outer, 1, 1))?;
+        let slices = f.add(starts, f.reshape(indices, (outer, count, inner))?)?;
+        let positions = f.add(f.mul(slices, inner)?, f.positions(0, inner)?)?;
+        let zeros = f.full([Dim::product(&shape)], f.dtype(x)?, 0.0)?;
+        let updates = f.reshape(node.gradient(), (outer, count, inner))?;
+        Ok(each([f.reshape(f.scatter_add(zeros, 0, positions, updates)?, shape)?]))
     }
 }

@@ -120,6 +120,7 @@ kernels! {
     Norm(NormArgs) "norm": out, x, weight, bias;
     Gather(GatherArgs) "gather": out, x, indices;
     ScatterAdd(ScatterAddArgs) "scatter_add": out, indices, updates;
+    TopK(TopKArgs) "top_k": values, indices, x;
     Attention(AttentionArgs) "attention": out, q, k, v, mask;
 }
 
@@ -260,6 +261,20 @@ pub struct ScatterAddArgs<'a> {
 impl ScatterAddArgs<'_> {
     /// The repeats of an index whose floats are added without compensation.
     pub const PLAIN_REPEATS: usize = 4096;
+}
+
+/// The greatest elements along one axis, in the order that [`top_k`](crate::top_k) documents.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TopKArgs<'a> {
+    /// The operand, of any type.
+    pub x: RawView<'a>,
+    /// The axis.
+    pub axis: usize,
+    /// The elements, with their very bits. The shape is that of `x`, but may be shorter along the axis.
+    pub values: RawView<'a>,
+    /// Their indices along the axis, as i64s in the same shape.
+    pub indices: RawView<'a>,
 }
 
 /// Scaled dot-product attention of floats. All the views are broadcast to the leading axes of `out`.

@@ -1,4 +1,4 @@
-//! Gather, scatter-add and concat, and the checks of indices and divisors.
+//! Gather, scatter-add, top-k and concat, and the checks of indices and divisors.
 
 use rand::RngExt;
 use tensor_core::{DType, Result, match_dtype, with_element};
@@ -15,6 +15,7 @@ use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 cases! {
     EachIsa => [repeats_add_in_order_and_round_once for NUMBERS, many_slices_are_gathered for TYPES];
     Nothing => [
+        the_greatest_of_long_rows_are_found for TYPES,
         a_bad_index_is_named_and_nothing_is_written,
         a_zero_divisor_is_found_and_nothing_is_written for [DType::I32, DType::I64, DType::U8, DType::U32],
     ];
@@ -23,6 +24,7 @@ cases! {
 pub const ENTRIES: &[Entry] = &[
     Entry { name: "gather", types: &TYPES, least_rank: 1, example: Gather::example },
     Entry { name: "scatter_add", types: &NUMBERS, least_rank: 1, example: ScatterAdd::example },
+    Entry { name: "top_k", types: &TYPES, least_rank: 1, example: TopK::example },
     Entry { name: "concat", types: &TYPES, least_rank: 1, example: Concat::example },
 ];
 
@@ -293,5 +295,62 @@ fn a_zero_divisor_is_found_and_nothing_is_written(target: Target, dtype: DType) 
     let message = outcome.expect_err("a divisor is zero").to_string();
     assert!(message.contains("by zero"), "{message}");
     assert_same(&x.result(&message)?, &x.values, &message);
+    Ok(())
+}
+
+#[derive(Debug)]
+struct TopK {
+    axis: usize,
+    k: usize,
+}
+
+impl TopK {
+    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let axis = placer.rng.random_range(0..shape.len());
+        let any = placer.rng.random_range(0..shape[axis] + 2);
+        let k = pick(&mut placer.rng, &[any, any, any, 1, usize::MAX]);
+        Ok(Example::new(TopK { axis, k }, [edges(placer, shape)?]))
+    }
+}
+
+impl Spec for TopK {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        let [values, indices] = to else { panic!("top_k has two results") };
+        with_element!(x[0].dtype(), T => {
+            ops::top_k_into(x[0].view::<T>(), self.axis, self.k, values.view_mut(), indices.view_mut()).map(drop)
+        })
+    }
+
+    /// A stable sort of the whole row.
+    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
+        let (x, len) = (x[0], self.k.min(x[0].shape[self.axis]));
+        let result = |dtype, want: fn(usize, f64) -> Want| {
+            Expected::along(x, self.axis, (dtype, len), &|row| {
+                let mut all = Vec::from_iter(row.iter().copied().enumerate());
+                all.sort_by(|(_, a), (_, b)| {
+                    b.partial_cmp(a).unwrap_or(b.is_nan().cmp(&a.is_nan()))
+                });
+                all[..len].iter().map(|&(index, value)| want(index, value)).collect()
+            })
+        };
+        let values = result(x.dtype(), |_, value| Want::Exact(value));
+        Ok(vec![values, result(DType::I64, |index, _| Want::Integer(index as i64))])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(<[_; 2]>::from(f.top_k(x[0], self.axis, self.k)?).into())
+    }
+}
+
+/// Rows that rise replace their candidates most often.
+fn the_greatest_of_long_rows_are_found(target: Target, dtype: DType) -> Result<()> {
+    let mut checker = Checker::new(target, dtype)?;
+    for (shape, axis, k) in [([3, 12_000], 1, 50), ([1100, 3], 0, 700)] {
+        let rising =
+            checker.any(&shape, |rng, index| index as f64 / 200.0 + rng.random_range(0.0..2.0))?;
+        for x in [rising, edges(&mut checker, &shape)?] {
+            checker.check(&TopK { axis, k }, &[&x])?;
+        }
+    }
     Ok(())
 }

@@ -28,6 +28,7 @@ pages! {
     readme: "README.md",
     backends: "docs/backends.md",
     coming_from: "docs/coming-from.md",
+    contributing: "docs/contributing.md",
     cuda: "docs/cuda.md",
     files: "docs/files.md",
     graphs: "docs/graphs.md",

@@ -149,7 +149,7 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
     fails(
         f.broadcast_to(a, [1, 1, 1, 1, 1, 1, 1, 2, 3]),
         Shape,
-        r#"node %6 (broadcast_to) of "f", on f32 [2, 3]: shape [1, 1, 1, 1, 1, 1, 1, 2, 3] has 9 axes, and the most is 8"#,
+        r#"node %6 (broadcast_to) of "f", on f32 [2, 3]: the result [1, 1, 1, 1, 1, 1, 1, 2, 3] has 9 axes, and the most is 8"#,
     );
     fails(
         f.broadcast_to(a, [1 << 40, 1 << 40, 2, 3]),

@@ -90,7 +90,7 @@ fn one_definition_serves_an_eager_call_and_a_graph_of_any_size() -> Result<()> {
     f.output("head", f.neg(parts[0])?)?;
     f.output("tail", f.neg(parts[1])?)?;
     assert!(
-        module.to_string().contains("%2, %2.1: f32 [len/3], f32 [len - len/3] = cut(%1)"),
+        module.to_string().contains("%2, %2.1: f32 [len/3], f32 [(2*len + 2)/3] = cut(%1)"),
         "{module}"
     );
 

@@ -108,16 +108,25 @@ pub(crate) type Write<'a> = dyn FnMut(&dyn Fn() -> Result<()>) -> Result<()> + '
 /// that and its scratch, and reads neither before writing it, unless it is told to accumulate.
 pub unsafe trait BlasKernels: Send + Sync {
     /// The scratch that [`matmul`](Self::matmul) needs for exactly this problem, whatever its
-    /// addresses. An error here refuses the problem before its destination is touched.
+    /// addresses.
+    ///
+    /// # Errors
+    /// Fails if the backend cannot compute the problem, which is then refused before its
+    /// destination is touched.
     fn scratch_bytes(&self, problem: &Problem<'_>) -> Result<usize>;
 
-    /// Scratch that is enough for `largest` and for every problem that `variation` allows beside it.
-    /// If `largest` accumulates, the bound also covers problems that do not. The backend does now
-    /// whatever would otherwise allocate in the first run. Fails if it cannot compute the problem.
+    /// Scratch that is enough for `largest` and for every problem that `variation` allows beside
+    /// it. If `largest` accumulates, the bound also covers problems that do not. The backend does
+    /// now whatever would otherwise allocate in the first run.
+    ///
+    /// # Errors
+    /// Fails if it cannot compute the problem.
     fn scratch_bound(&self, largest: &Problem<'_>, variation: &Variation) -> Result<usize>;
 
-    /// Computes the product. Half types are summed in f32 and rounded once. Fails if the device
-    /// reports a fault.
+    /// Computes the product. Half types are summed in f32 and rounded once.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// The operands are written, in this device's memory. `c` overlaps neither itself nor anything
@@ -146,6 +155,8 @@ pub unsafe trait BlasKernels: Send + Sync {
     fn packed_bytes(&self, dtype: DType, shape: [usize; 2]) -> Option<usize>;
 
     /// Writes every byte of the packed form, and returns a number that describes its arrangement.
+    ///
+    /// # Errors
     /// Fails if the device reports a fault.
     ///
     /// # Safety
@@ -153,22 +164,30 @@ pub unsafe trait BlasKernels: Send + Sync {
     /// and as big as `packed_bytes` said.
     unsafe fn pack(&self, from: RawView<'_>, to: *mut u8) -> Result<usize>;
 
-    /// Undoes [`pack`](Self::pack), which returned `packing`. Fails if the device reports a fault.
+    /// Undoes [`pack`](Self::pack), which returned `packing`.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `from` is the packed form of a matrix with the type and shape of `to`, which is exclusive and
     /// not empty. Both are in this device's memory.
     unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()>;
 
-    /// Writes the sum of the products, as accurately for a long vector as for a short one. Fails if
-    /// the device reports a fault.
+    /// Writes the sum of the products, as accurately for a long vector as for a short one.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `a` and `b` are written vectors of one length, which may be zero, and `out` is exclusive and has
     /// no axes. All have one float type, and are in this device's memory.
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()>;
 
-    /// Adds `scale * x` to `y`. Fails if the device reports a fault.
+    /// Adds `scale * x` to `y`.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// Both are written, in this device's memory, with one float type and one shape, which is not

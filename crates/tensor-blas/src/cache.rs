@@ -95,7 +95,10 @@ impl PlanCache {
     /// `variant` holds anything else that it depends on, such as alignment. A hit allocates nothing.
     ///
     /// On a miss, `make` runs with no lock held, so two threads may both make the same plan; one is
-    /// kept. An error is not kept. A plan must hold neither device memory nor the [`Device`].
+    /// kept. A plan must hold neither device memory nor the [`Device`].
+    ///
+    /// # Errors
+    /// Fails if `make` does. An error is not kept.
     pub fn get_or_make<P: Any + Send + Sync>(
         &self,
         problem: &Problem<'_>,

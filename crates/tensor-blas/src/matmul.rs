@@ -14,6 +14,7 @@ use crate::{Activation, Plan, Weights};
 /// have any strides. Both are f32, f64, f16 or bf16, or `a` is f32 and `b` a half type. Half types
 /// are summed in f32 and rounded once.
 ///
+/// # Errors
 /// Fails if the shapes, element types or devices do not fit, or if memory runs out.
 pub fn matmul<A: AsView>(a: A, b: impl Weights) -> Result<Tensor<A::Elem>> {
     let (b, packing) = b.parts();
@@ -21,8 +22,10 @@ pub fn matmul<A: AsView>(a: A, b: impl Weights) -> Result<Tensor<A::Elem>> {
 }
 
 /// [`matmul`] into a destination of any strides, on the destination's device. What the destination
-/// held is never read, and a refused call leaves it as it was. Fails as `matmul` does, or if `to`
-/// has another shape than the result.
+/// held is never read, and a refused call leaves it as it was.
+///
+/// # Errors
+/// Fails as `matmul` does, or if `to` has another shape than the result.
 #[inline]
 pub fn matmul_into<A: AsView, D: Destination<Elem = A::Elem>>(
     a: A,
@@ -106,21 +109,29 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
         Matmul { scratch: Some(scratch), ..self }
     }
 
-    /// Allocates the result and computes it. Fails as [`matmul`] does, or if the scratch is too small.
+    /// Allocates the result and computes it.
+    ///
+    /// # Errors
+    /// Fails as [`matmul`] does, or if the scratch is too small.
     pub fn run(mut self) -> Result<Tensor<A::Elem>> {
         let scratch = self.scratch.take();
         self.checked_call(false, scratch, allocate_and_run)
     }
 
-    /// Replaces what `to` holds with the result, as [`matmul_into`] does. Fails as
-    /// [`run`](Self::run) does, or if `to` has another shape than the result.
+    /// Replaces what `to` holds with the result, as [`matmul_into`] does.
+    ///
+    /// # Errors
+    /// Fails as [`run`](Self::run) does, or if `to` has another shape than the result.
     #[inline]
     pub fn run_into<D: Destination<Elem = A::Elem>>(mut self, to: D) -> Result<D::Output> {
         let scratch = self.scratch.take();
         self.checked_call(false, scratch, |call, scratch| call.run(to, scratch))
     }
 
-    /// Adds the result to what `to` holds. Fails as [`run_into`](Self::run_into) does.
+    /// Adds the result to what `to` holds.
+    ///
+    /// # Errors
+    /// Fails as [`run_into`](Self::run_into) does.
     #[inline]
     pub fn accumulate_into<'c>(mut self, to: impl Into<ViewMut<'c, A::Elem>>) -> Result<()> {
         let scratch = self.scratch.take();
@@ -128,7 +139,10 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
     }
 
     /// Checks the product and works out its scratch, for operands like these. The plan borrows
-    /// nothing. Fails as [`matmul`] does.
+    /// nothing.
+    ///
+    /// # Errors
+    /// Fails as [`matmul`] does.
     pub fn plan(self) -> Result<Plan> {
         self.call(false, Plan::new)
     }

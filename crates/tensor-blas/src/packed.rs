@@ -24,7 +24,10 @@ pub struct PackedWeights {
 
 impl PackedWeights {
     /// Packs a matrix of any strides, on its device. For the `[out, in]` weights of a linear layer,
-    /// pass `w.t()`. Fails unless it has two axes and holds floats, or if memory runs out.
+    /// pass `w.t()`.
+    ///
+    /// # Errors
+    /// Fails unless it has two axes and holds floats, or if memory runs out.
     pub fn new(matrix: impl AsView) -> Result<PackedWeights> {
         // SAFETY: a view's elements are written, and stay unchanged while it is borrowed.
         unsafe { PackedWeights::from_raw(matrix.as_raw()) }
@@ -75,8 +78,11 @@ impl PackedWeights {
         self.bytes.device()
     }
 
-    /// The same weights, packed for `device`. They cross as a plain matrix, which takes its own size on
-    /// each side for a moment. Fails if memory runs out or the transfer fails.
+    /// The same weights, packed for `device`. They cross as a plain matrix, which takes its own
+    /// size on each side for a moment.
+    ///
+    /// # Errors
+    /// Fails if memory runs out or the transfer fails.
     pub fn to_device(&self, device: &Device) -> Result<PackedWeights> {
         let ((packed, _), kernels) = (self.as_raw(), kernels("unpack", self.device())?);
         // SAFETY: this device packed the bytes, and a matrix that is not empty is written in full.
@@ -99,7 +105,10 @@ impl PackedWeights {
         (RawView::new(ptr, self.dtype, &self.layout, self.device()), Some(self.packing))
     }
 
-    /// A deep copy on the same device. Fails if that is out of memory.
+    /// A deep copy on the same device.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn try_clone(&self) -> Result<PackedWeights> {
         Ok(PackedWeights { bytes: self.bytes.try_clone()?, ..*self })
     }

@@ -95,9 +95,12 @@ impl Plan {
         &self.device
     }
 
-    /// Replaces what `to` holds with the result. Fails, leaving `to` as it was, if an operand
-    /// differs from the plan's or the scratch is too small. For a plan with a bias or a residual,
-    /// or to accumulate, use [`Plan::bind`].
+    /// Replaces what `to` holds with the result. For a plan with a bias or a residual, or to
+    /// accumulate, use [`Plan::bind`].
+    ///
+    /// # Errors
+    /// Fails, leaving `to` as it was, if an operand differs from the plan's or the scratch is too
+    /// small.
     #[inline]
     pub fn run<A: AsView, D: Destination<Elem = A::Elem>>(
         &self,

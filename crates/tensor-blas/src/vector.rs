@@ -11,14 +11,15 @@ use crate::dispatch::kernels;
 /// Blocks of 2,048 elements are summed in f32, or in f64 for f64, and their totals in f64, so the
 /// error does not grow with the length.
 ///
-/// Fails if the shapes, the element type or the devices do not fit.
-///
 /// ```
 /// # use tensor_core::View;
 /// let x = View::from_slice([3], &[1.0f32, 2.0, 3.0])?;
 /// assert_eq!(tensor_blas::dot(x, x.flip(0)?)?, 10.0);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if the shapes, the element type or the devices do not fit.
 pub fn dot<A: AsView>(a: A, b: impl AsView<Elem = A::Elem>) -> Result<A::Elem> {
     let device = a.as_raw().device();
     if device.as_cpu().is_none() {
@@ -29,8 +30,10 @@ pub fn dot<A: AsView>(a: A, b: impl AsView<Elem = A::Elem>) -> Result<A::Elem> {
     Ok(sum[0])
 }
 
-/// [`dot`] into a destination with no axes, on its device. Fails as that does, or if `to` has an
-/// axis.
+/// [`dot`] into a destination with no axes, on its device.
+///
+/// # Errors
+/// Fails as [`dot`] does, or if `to` has an axis.
 pub fn dot_into<A: AsView, D: Destination<Elem = A::Elem>>(
     a: A,
     b: impl AsView<Elem = A::Elem>,
@@ -69,8 +72,6 @@ fn check_floats(op: &str, out: RawView<'_>) -> Result<()> {
 /// `y += scale * x`, on `y`'s device. Both are floats of any strides, and `x` is broadcast to `y`'s
 /// shape. The scale is rounded to f32 unless they are f64.
 ///
-/// Fails, leaving `y` as it was, if the shapes, the element type or the devices do not fit.
-///
 /// ```
 /// # use tensor_core::{View, ViewMut};
 /// let mut y = [1.0f32, 1.0];
@@ -78,6 +79,9 @@ fn check_floats(op: &str, out: RawView<'_>) -> Result<()> {
 /// assert_eq!(y, [0.0, -1.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails, leaving `y` as it was, if the shapes, the element type or the devices do not fit.
 pub fn axpy<'a, T: Element>(
     scale: f64,
     x: impl AsView<Elem = T>,

@@ -62,7 +62,10 @@ impl AnyTensor {
         self.buffer.returns_pages = true;
     }
 
-    /// A view of all of it. Fails if the elements are not `T`.
+    /// A view of all of it.
+    ///
+    /// # Errors
+    /// Fails if the elements are not `T`.
     pub fn view<T: Element>(&self) -> Result<View<'_, T>> {
         if self.dtype != T::DTYPE {
             bail!(DType, "view: the tensor holds {}, not {}", self.dtype, T::DTYPE);
@@ -71,14 +74,20 @@ impl AnyTensor {
         Ok(unsafe { View::new(self.buffer.ptr().cast(), self.layout, self.device()) })
     }
 
-    /// An exclusive view of all of it. Fails if the elements are not `T`.
+    /// An exclusive view of all of it.
+    ///
+    /// # Errors
+    /// Fails if the elements are not `T`.
     pub fn view_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
         let View { ptr, layout, device } = self.view()?;
         // SAFETY: the elements are written `T`s, packed, and borrowed exclusively with `self`.
         Ok(unsafe { ViewMut::new(ptr, layout, device) })
     }
 
-    /// A copy on `device`. Fails if that is out of memory or the transfer fails.
+    /// A copy on `device`.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory or the transfer fails.
     pub fn to_device(&self, device: &Device) -> Result<AnyTensor> {
         // SAFETY: `self` is written, and the new tensor is returned only once it is too.
         unsafe {
@@ -88,7 +97,10 @@ impl AnyTensor {
         }
     }
 
-    /// A deep copy on the same device. Fails if that is out of memory.
+    /// A deep copy on the same device.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn try_clone(&self) -> Result<AnyTensor> {
         self.to_device(self.device())
     }

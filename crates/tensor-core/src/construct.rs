@@ -7,13 +7,19 @@ use crate::{AnyTensor, Destination, Device, Element, MAX_RANK, Result, Tensor, U
 use crate::{View, bail};
 
 impl<T: Element> Tensor<T> {
-    /// Copies `elements`, in row-major order, to `device`. Fails if their number is not the shape's.
+    /// Copies `elements`, in row-major order, to `device`.
+    ///
+    /// # Errors
+    /// Fails if the number of elements is not the shape's.
     pub fn from_slice(device: &Device, shape: impl AsRef<[usize]>, elements: &[T]) -> Result<Self> {
         View::from_slice(shape, elements)?.to_device(device)
     }
 
     /// As [`Tensor::from_slice`], but a CPU device takes over the `Vec` without a copy and counts
-    /// it at its capacity. Fails as that does.
+    /// it at its capacity.
+    ///
+    /// # Errors
+    /// Fails as [`Tensor::from_slice`] does.
     pub fn from_vec(device: &Device, shape: impl AsRef<[usize]>, elements: Vec<T>) -> Result<Self> {
         if device.as_cpu().is_none() {
             return Self::from_slice(device, shape, &elements);
@@ -23,8 +29,11 @@ impl<T: Element> Tensor<T> {
         Ok(Tensor::typed(AnyTensor { buffer, layout, dtype: T::DTYPE }))
     }
 
-    /// Takes the elements from an iterator, in row-major order. Fails if it has too few or too many.
-    /// For a device that is not a CPU, they are gathered on [`Device::cpu`] and transferred once.
+    /// Takes the elements from an iterator, in row-major order.
+    ///
+    /// # Errors
+    /// Fails if it has too few or too many. For a device that is not a CPU, they are gathered on
+    /// [`Device::cpu`] and transferred once.
     pub fn from_iter(
         device: &Device,
         shape: impl AsRef<[usize]>,
@@ -53,7 +62,6 @@ impl<T: Element> Tensor<T> {
     }
 
     /// Calls `element` with each index, in row-major order. Otherwise as [`Tensor::from_iter`].
-    /// Fails if the shape is too large, or memory runs out.
     ///
     /// ```
     /// # use tensor_core::{Device, Tensor};
@@ -61,6 +69,9 @@ impl<T: Element> Tensor<T> {
     /// assert_eq!(a.as_slice()?, [0, 1, 10, 11]);
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// Fails if the shape is too large, or memory runs out.
     pub fn from_fn(
         device: &Device,
         shape: impl AsRef<[usize]>,
@@ -83,8 +94,11 @@ impl<T: Element> Tensor<T> {
     }
 
     /// The elements in row-major order, which the device no longer counts. A tensor that took over
-    /// a `Vec` in [`Tensor::from_vec`] gives it back. Any other is copied, since a `Vec` cannot free
-    /// memory that is aligned to 64 bytes, and this fails where [`Tensor::to_vec`] does.
+    /// a `Vec` in [`Tensor::from_vec`] gives it back. Any other is copied, since a `Vec` cannot
+    /// free memory that is aligned to 64 bytes.
+    ///
+    /// # Errors
+    /// Fails as [`Tensor::to_vec`] does if the tensor is copied.
     pub fn into_vec(mut self) -> Result<Vec<T>> {
         // SAFETY: the buffer holds this many written `T`s, and is only dropped once it is empty.
         let adopted = unsafe { self.any.buffer.take_vec(self.any.layout.len()) };

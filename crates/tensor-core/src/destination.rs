@@ -25,6 +25,8 @@ pub trait Destination: Sealed + Sized {
     fn target(&self) -> RawView<'_>;
 
     /// Runs a kernel that writes the destination. An op calls this after its checks have passed.
+    ///
+    /// # Errors
     /// Fails if the kernel does.
     ///
     /// # Safety
@@ -45,7 +47,10 @@ pub struct Uninit<T: Element> {
 }
 
 impl<T: Element> Uninit<T> {
-    /// Allocates on `device`. Fails if the size overflows or the device is out of memory.
+    /// Allocates on `device`.
+    ///
+    /// # Errors
+    /// Fails if the size overflows or the device is out of memory.
     pub fn new(device: &Device, shape: impl AsRef<[usize]>) -> Result<Uninit<T>> {
         // SAFETY: only `write_with` lets the tensor out, once it has been written.
         let memory = unsafe { AnyTensor::unwritten(device, T::DTYPE, shape.as_ref()) }?;

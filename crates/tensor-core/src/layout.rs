@@ -28,7 +28,10 @@ impl Layout {
     pub(crate) const SCALAR: Layout =
         Layout { shape: [0; MAX_RANK], strides: [0; MAX_RANK], rank: 0 };
 
-    /// The packed row-major layout of `shape`. Fails if it has too many axes or elements.
+    /// The packed row-major layout of `shape`.
+    ///
+    /// # Errors
+    /// Fails if it has too many axes or elements.
     pub fn contiguous(shape: &[usize]) -> Result<Layout> {
         if shape.len() > MAX_RANK {
             bail!(Shape, "shape {shape:?} has {} axes, and the most is {MAX_RANK}", shape.len());
@@ -45,7 +48,10 @@ impl Layout {
         Ok(layout)
     }
 
-    /// `shape` with these strides. Fails as [`Layout::contiguous`] does, or if their ranks differ.
+    /// `shape` with these strides.
+    ///
+    /// # Errors
+    /// Fails as [`Layout::contiguous`] does, or if their ranks differ.
     pub fn strided(shape: &[usize], strides: &[isize]) -> Result<Layout> {
         let mut layout = Layout::contiguous(shape)?;
         if strides.len() != shape.len() {
@@ -96,7 +102,10 @@ impl Layout {
         }) || self.is_empty()
     }
 
-    /// This layout repeated to fill `shape`, by NumPy's rules. Fails, naming `op`, if it cannot be.
+    /// This layout repeated to fill `shape`, by NumPy's rules.
+    ///
+    /// # Errors
+    /// Fails, naming `op`, if it cannot be.
     pub fn broadcast_to(&self, op: &str, shape: &[usize]) -> Result<Layout> {
         let mut wide = Layout::contiguous(shape)?;
         let fits = self.rank <= shape.len()

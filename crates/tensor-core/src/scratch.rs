@@ -27,7 +27,10 @@ impl Scratch {
     /// Every window starts at a multiple of this many bytes from the start of its scratch.
     pub const WINDOW_ALIGN: usize = 256;
 
-    /// Allocates `bytes` on `device`. Fails if it is out of memory.
+    /// Allocates `bytes` on `device`.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn new(device: &Device, bytes: usize) -> Result<Scratch> {
         Buffer::new(device, bytes).map(Scratch)
     }
@@ -95,8 +98,10 @@ pub struct Windows<'a> {
 }
 
 impl<'a> Windows<'a> {
-    /// The next window, which an op turns into a [`ViewMut`](crate::ViewMut). Fails if it does not
-    /// fit in what is left.
+    /// The next window, which an op turns into a [`ViewMut`](crate::ViewMut).
+    ///
+    /// # Errors
+    /// Fails if it does not fit in what is left.
     pub fn take<T: Element>(&mut self, shape: impl AsRef<[usize]>) -> Result<UninitView<'a, T>> {
         let layout = Layout::contiguous(shape.as_ref())?;
         let (bytes, total) = (layout.bytes(T::DTYPE)?, self.buffer.bytes());

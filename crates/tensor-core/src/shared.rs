@@ -60,7 +60,10 @@ fn make_only_current(copies: &mut [Replica], index: usize) {
 }
 
 impl<T: Element> SharedTensor<T> {
-    /// A tensor with no value and no memory yet. Fails if the size overflows.
+    /// A tensor with no value and no memory yet.
+    ///
+    /// # Errors
+    /// Fails if the size overflows.
     pub fn new(shape: impl AsRef<[usize]>) -> Result<Self> {
         let layout = Layout::contiguous(shape.as_ref())?;
         layout.bytes(T::DTYPE)?;
@@ -72,7 +75,10 @@ impl<T: Element> SharedTensor<T> {
         self.layout.shape()
     }
 
-    /// Gives the same elements another shape, in every copy. Fails if it has another number of them.
+    /// Gives the same elements another shape, in every copy.
+    ///
+    /// # Errors
+    /// Fails if it has another number of them.
     pub fn set_shape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
         self.layout = self.layout.reshape(shape.as_ref())?;
         Ok(())
@@ -90,8 +96,11 @@ impl<T: Element> SharedTensor<T> {
         copies.iter().filter(|copy| copy.current).map(|copy| copy.buffer.device().clone()).collect()
     }
 
-    /// The value, on `device`. Fails if there is none yet, or if the copy there cannot be allocated
-    /// or brought up to date; nothing has then changed.
+    /// The value, on `device`.
+    ///
+    /// # Errors
+    /// Fails if there is none yet, or if the copy there cannot be allocated or brought up to date;
+    /// nothing has then changed.
     pub fn read<'a>(&'a self, device: &'a Device) -> Result<View<'a, T>> {
         let mut copies = self.lock();
         let index = self.refresh("read", &mut copies, device)?;
@@ -99,8 +108,10 @@ impl<T: Element> SharedTensor<T> {
         Ok(unsafe { View::new(copies[index].buffer.ptr().cast(), self.layout, device) })
     }
 
-    /// The value, on `device`, to change in place. The other copies become stale at once. Fails as
-    /// [`read`](Self::read) does.
+    /// The value, on `device`, to change in place. The other copies become stale at once.
+    ///
+    /// # Errors
+    /// Fails as [`read`](Self::read) does.
     pub fn read_write<'a>(&'a mut self, device: &'a Device) -> Result<ViewMut<'a, T>> {
         let mut copies = self.lock();
         let index = self.refresh("read_write", &mut copies, device)?;
@@ -109,10 +120,13 @@ impl<T: Element> SharedTensor<T> {
         Ok(unsafe { ViewMut::new(copies[index].buffer.ptr().cast(), self.layout, device) })
     }
 
-    /// A destination on `device` for an op that replaces the value. Fails if memory runs out.
+    /// A destination on `device` for an op that replaces the value.
     ///
     /// Dropping it unused, or an op that refuses it, leaves the value as it was. If the op starts
     /// and then fails, this copy is stale; where it was the only current one, the value is gone.
+    ///
+    /// # Errors
+    /// Fails if memory runs out.
     pub fn write_only<'a>(&'a mut self, device: &'a Device) -> Result<WriteOnly<'a, T>> {
         let copies = self.copies.get_mut();
         let index = position(copies, device).unwrap_or(copies.len());
@@ -123,7 +137,10 @@ impl<T: Element> SharedTensor<T> {
         Ok(WriteOnly { copies, index, layout: &self.layout, device, element: PhantomData })
     }
 
-    /// Frees the copy in `device`'s memory, if there is one. Fails if it is the only current copy.
+    /// Frees the copy in `device`'s memory, if there is one.
+    ///
+    /// # Errors
+    /// Fails if it is the only current copy.
     pub fn drop_copy(&mut self, device: &Device) -> Result<()> {
         let mut copies = self.lock();
         let Some(index) = position(&copies, device) else { return Ok(()) };
@@ -139,8 +156,11 @@ impl<T: Element> SharedTensor<T> {
     }
 
     /// Moves the value out as a tensor in `device`'s memory, with no copy if it is current there.
-    /// This one is left with no value and no memory. A host copy stays on the CPU device that counts
-    /// it. Fails as [`read`](Self::read) does.
+    /// This one is left with no value and no memory. A host copy stays on the CPU device that
+    /// counts it.
+    ///
+    /// # Errors
+    /// Fails as [`read`](Self::read) does.
     pub fn take(&mut self, device: &Device) -> Result<Tensor<T>> {
         let mut copies = self.lock();
         let index = self.refresh("take", &mut copies, device)?;
@@ -148,7 +168,10 @@ impl<T: Element> SharedTensor<T> {
         Ok(Tensor::typed(AnyTensor { buffer, layout: self.layout, dtype: T::DTYPE }))
     }
 
-    /// A deep copy, with no transfer. Fails if a device runs out of memory.
+    /// A deep copy, with no transfer.
+    ///
+    /// # Errors
+    /// Fails if a device runs out of memory.
     pub fn try_clone(&self) -> Result<Self> {
         let mut copies = Vec::new();
         for source in self.lock().iter().filter(|copy| copy.current) {

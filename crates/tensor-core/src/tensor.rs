@@ -23,12 +23,18 @@ impl<T: Element> Tensor<T> {
         Tensor { any, element: PhantomData }
     }
 
-    /// A deep copy on the same device. Fails if that is out of memory.
+    /// A deep copy on the same device.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn try_clone(&self) -> Result<Self> {
         self.any.try_clone().map(Tensor::typed)
     }
 
-    /// Gives the same elements another shape. Fails if it has another number of elements.
+    /// Gives the same elements another shape.
+    ///
+    /// # Errors
+    /// Fails if it has another number of elements.
     pub fn set_shape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
         self.any.layout = self.any.layout.reshape(shape.as_ref())?;
         Ok(())
@@ -78,7 +84,10 @@ impl<'a, T: Element> From<&'a mut Tensor<T>> for ViewMut<'a, T> {
 }
 
 impl AnyTensor {
-    /// The same tensor with its type. Fails, and gives itself back, if the elements are not `T`.
+    /// The same tensor with its type.
+    ///
+    /// # Errors
+    /// Fails, and gives itself back, if the elements are not `T`.
     #[allow(clippy::result_large_err, reason = "the error is the tensor, which must not be lost")]
     pub fn downcast<T: Element>(self) -> Result<Tensor<T>, AnyTensor> {
         if self.dtype == T::DTYPE { Ok(Tensor::typed(self)) } else { Err(self) }

@@ -50,13 +50,19 @@ impl<'a, T: Element> View<'a, T> {
     }
 
     /// Views the caller's elements, in row-major order, on [`Device::cpu`], which does not count
-    /// them. Fails if their number is not the shape's.
+    /// them.
+    ///
+    /// # Errors
+    /// Fails if the number of elements is not the shape's.
     pub fn from_slice(shape: impl AsRef<[usize]>, elements: &'a [T]) -> Result<Self> {
         let layout = layout_of("from_slice", shape.as_ref(), elements.len())?;
         Ok(View { ptr: elements.as_ptr().cast_mut(), layout, device: Device::host() })
     }
 
-    /// Views memory that something else owns. Fails if the shape and strides differ in rank.
+    /// Views memory that something else owns.
+    ///
+    /// # Errors
+    /// Fails if the shape and strides differ in rank.
     ///
     /// # Safety
     /// Each element that the shape and strides reach from `ptr` is an aligned, valid `T`, in one
@@ -71,7 +77,10 @@ impl<'a, T: Element> View<'a, T> {
     }
 
     /// The same memory, labelled with another device that shares it, so that ops which follow their
-    /// first operand use that device's threads and limit. Fails for another memory space.
+    /// first operand use that device's threads and limit.
+    ///
+    /// # Errors
+    /// Fails for another memory space.
     pub fn on(&self, device: &'a Device) -> Result<Self> {
         device.check_operand("on", "the view", self.device)?;
         Ok(View { device, ..*self })

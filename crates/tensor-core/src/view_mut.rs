@@ -35,13 +35,19 @@ impl<'a, T: Element> ViewMut<'a, T> {
         ViewMut(View { ptr, layout, device })
     }
 
-    /// Views the caller's elements, as [`View::from_slice`] does. Fails as that does.
+    /// Views the caller's elements, as [`View::from_slice`] does.
+    ///
+    /// # Errors
+    /// Fails as [`View::from_slice`] does.
     pub fn from_slice(shape: impl AsRef<[usize]>, elements: &'a mut [T]) -> Result<Self> {
         let layout = crate::view::layout_of("from_slice", shape.as_ref(), elements.len())?;
         Ok(ViewMut(View { ptr: elements.as_mut_ptr(), layout, device: Device::host() }))
     }
 
-    /// Views memory that something else owns. Fails if the shape and strides differ in rank.
+    /// Views memory that something else owns.
+    ///
+    /// # Errors
+    /// Fails if the shape and strides differ in rank.
     ///
     /// # Safety
     /// As for [`View::from_raw_parts`]. Also, the elements are writable, no two indices reach the
@@ -73,7 +79,10 @@ impl<'a, T: Element> ViewMut<'a, T> {
         self.0
     }
 
-    /// As [`View::on`], and fails as that does. An op that writes the result runs on `device`.
+    /// As [`View::on`]. An op that writes the result runs on `device`.
+    ///
+    /// # Errors
+    /// Fails as [`View::on`] does.
     pub fn on(self, device: &'a Device) -> Result<Self> {
         self.0.on(device).map(ViewMut)
     }

@@ -31,8 +31,11 @@ impl<'a> Work<'a> {
         Work { device, lent: Some((SendPtr::new(ptr), bytes)) }
     }
 
-    /// Unwritten memory, aligned to 64, until the lease is dropped. Of lent memory, it uses up `bytes`
-    /// rounded up to 64. Fails if too little is left, or if the device is out of memory.
+    /// Unwritten memory, aligned to 64, until the lease is dropped. Of lent memory, it uses up
+    /// `bytes` rounded up to 64.
+    ///
+    /// # Errors
+    /// Fails if too little is left, or if the device is out of memory.
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Result<Lease> {
         self.take_for(Borrower::Caller, bytes)

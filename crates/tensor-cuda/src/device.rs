@@ -17,9 +17,10 @@ use crate::{Properties, compile, properties};
 /// The process-wide device of a card, with no limit. For a limit, or for a stream and counters that
 /// nothing else uses, see [`Cuda::builder`].
 ///
+/// # Errors
 /// Fails if the driver is missing or older than CUDA 12, if there is no such card, after a sticky
-/// error, or in a child that was forked after CUDA was used. NVRTC and cuBLASLt are looked for by the
-/// first op that needs them.
+/// error, or in a child that was forked after CUDA was used. NVRTC and cuBLASLt are looked for by
+/// the first op that needs them.
 pub fn device(ordinal: usize) -> Result<Device> {
     static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
     check_healthy("open")?;
@@ -63,7 +64,10 @@ impl CudaBuilder {
     }
 
     /// Makes a device with its own stream, pool and counters. It is a memory space of its own, even
-    /// beside another on the same card. Fails as [`device`] does.
+    /// beside another on the same card.
+    ///
+    /// # Errors
+    /// Fails as [`device`] does.
     pub fn build(self) -> Result<Device> {
         let properties = properties(self.ordinal)?;
         let queue = Queue::new(self.ordinal)?;
@@ -80,7 +84,10 @@ impl Cuda {
         CudaBuilder::default()
     }
 
-    /// The backend of `device`. Fails if that is not a CUDA device.
+    /// The backend of `device`.
+    ///
+    /// # Errors
+    /// Fails if `device` is not a CUDA device.
     pub fn of(device: &Device) -> Result<&Cuda> {
         match device.backend() {
             Some(cuda) => Ok(cuda),
@@ -93,7 +100,10 @@ impl Cuda {
         &self.properties
     }
 
-    /// The memory as the driver sees it. Fails if the driver does.
+    /// The memory as the driver sees it.
+    ///
+    /// # Errors
+    /// Fails if the driver does.
     pub fn driver_memory(&self) -> Result<DriverMemory> {
         self.memory.report()
     }
@@ -105,7 +115,10 @@ impl Cuda {
     }
 
     /// Compiles CUDA C++ for this card and loads it. Each call compiles, so keep the module. No
-    /// headers are available. Fails if NVRTC is missing, or with the compiler's log.
+    /// headers are available.
+    ///
+    /// # Errors
+    /// Fails if NVRTC is missing, or with the compiler's log.
     pub fn compile(&self, source: &str) -> Result<Arc<CudaModule>> {
         let program =
             compile::Program { name: "kernel.cu", text: source, headers: &[], options: &[] };
@@ -114,7 +127,10 @@ impl Cuda {
     }
 
     /// Runs calls to cudarc with the device's context bound, and turns a failure into an error that
-    /// names `op`. It fails without running them after a sticky error.
+    /// names `op`.
+    ///
+    /// # Errors
+    /// It fails without running them after a sticky error.
     pub fn call<R>(&self, op: &str, calls: impl FnOnce() -> Result<R, DriverError>) -> Result<R> {
         self.queue.call(op, |_| calls())
     }

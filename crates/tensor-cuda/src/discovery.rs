@@ -60,12 +60,18 @@ pub struct Properties {
     pub driver_version: (u32, u32),
 }
 
-/// The number of cards that the process can see. Fails if the driver is missing, too old or broken.
+/// The number of cards that the process can see.
+///
+/// # Errors
+/// Fails if the driver is missing, too old or broken.
 pub fn device_count() -> Result<usize> {
     start("cuda").map(|(count, _)| count)
 }
 
-/// Describes a card without opening it. Fails as [`device_count`] does, or if there is no such card.
+/// Describes a card without opening it.
+///
+/// # Errors
+/// Fails as [`device_count`] does, or if there is no such card.
 pub fn properties(ordinal: usize) -> Result<Properties> {
     let name = format!("cuda:{ordinal}");
     let (count, version) = start(&name)?;

@@ -28,6 +28,9 @@ impl Library {
         Library { title, stems, symbols, remedy, found: OnceLock::new() }
     }
 
+    /// Checks that the library can be used.
+    ///
+    /// # Errors
     /// Fails, naming `op`, unless cudarc can call every one of the functions.
     pub fn require(&self, op: &str) -> Result<()> {
         crate::queue::check_process(op)?;

@@ -39,6 +39,9 @@ impl Source {
     }
 
     /// The code for `sm_{architecture}`. It needs NVRTC, and no driver.
+    ///
+    /// # Errors
+    /// Fails if NVRTC is missing, or with the compiler's log.
     pub fn code(&self, architecture: u32) -> Result<Vec<u8>> {
         Ok(self.image("compile", architecture)?.bytes.clone())
     }

@@ -24,13 +24,17 @@ use tensor_core::{Device, Result};
 /// else uses it during the call.
 #[allow(clippy::missing_safety_doc, reason = "all methods have the contract above")]
 pub unsafe trait FillKernels: Send + Sync {
-    /// Sets every element to one value. An identity matrix is two such calls. Fails if the device
-    /// reports a fault.
+    /// Sets every element to one value. An identity matrix is two such calls.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     unsafe fn fill(&self, args: &FillArgs<'_>) -> Result<()>;
 
     /// Element `i` is `start + i step`: `fma(i, step, start)` for floats, and in wrapping i64
-    /// arithmetic for integers. Only the product can wrap, since every element fits its type. Fails
-    /// if the device reports a fault.
+    /// arithmetic for integers. Only the product can wrap, since every element fits its type.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     unsafe fn arange(&self, args: &ArangeArgs<'_>) -> Result<()>;
 
     /// Element 0 is `start`, and the last of two or more is `stop`. Those between them are:
@@ -43,6 +47,7 @@ pub unsafe trait FillKernels: Send + Sync {
     /// Dividing last makes the result correctly rounded whenever the sum is exact, as for integer
     /// bounds of ordinary size.
     ///
+    /// # Errors
     /// Fails if the device reports a fault.
     unsafe fn linspace(&self, args: &LinspaceArgs<'_>) -> Result<()>;
 }

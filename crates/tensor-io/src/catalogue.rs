@@ -88,34 +88,47 @@ macro_rules! named_tensors {
                     self.catalogue.tensors.iter().map(|(entry, _)| entry)
                 }
 
-                /// The tensor of this name. Fails if there is none.
+                /// The tensor of this name.
+                ///
+                /// # Errors
+                /// Fails if there is none.
                 pub fn entry(&self, name: &str) -> Result<&Entry> {
                     self.catalogue.find(name).map(|(entry, _)| entry)
                 }
 
-                /// Loads a tensor. Fails if it is missing or damaged, if its elements are not `T`,
-                /// if it has more than 8 axes, if the file has changed since it was opened, or if the
-                /// device is out of memory.
+                /// Loads a tensor.
+                ///
+                /// # Errors
+                /// Fails if it is missing or damaged, if its elements are not `T`, if it has more
+                /// than 8 axes, if the file has changed since it was opened, or if the device is
+                /// out of memory.
                 pub fn load<T: Element>(&self, name: &str, device: &Device) -> Result<Tensor<T>> {
                     let cast = Cast::Never;
                     self.catalogue.read(name, |entry, data| new_tensor(entry, data, device, cast))
                 }
 
-                /// As [`load`](Self::load), with whichever element type the file gives. Fails if
-                /// that is one that tensors cannot hold.
+                /// As [`load`](Self::load), with whichever element type the file gives.
+                ///
+                /// # Errors
+                /// Fails if the element type is one that tensors cannot hold.
                 pub fn load_any(&self, name: &str, device: &Device) -> Result<AnyTensor> {
                     self.catalogue.load_any(name, device)
                 }
 
-                /// As [`load`](Self::load), into a destination of any strides. Fails if that has
-                /// another shape. If reading fails midway, some of its elements have been overwritten.
+                /// As [`load`](Self::load), into a destination of any strides.
+                ///
+                /// # Errors
+                /// Fails if the destination has another shape. If reading fails midway, some of its
+                /// elements have been overwritten.
                 pub fn load_into<D: Destination>(&self, name: &str, to: D) -> Result<D::Output> {
                     self.catalogue.read(name, |entry, data| into(entry, data, to, Cast::Never))
                 }
 
                 /// As [`load`](Self::load), [casting](Element::cast) each element to `T` as it is
-                /// read. The file may also hold any other integers or 8-bit floats. Fails, naming the
-                /// element, if one is outside the range of `T`.
+                /// read. The file may also hold any other integers or 8-bit floats.
+                ///
+                /// # Errors
+                /// Fails, naming the element, if one is outside the range of `T`.
                 pub fn convert<T: Element>(
                     &self,
                     name: &str,
@@ -125,8 +138,10 @@ macro_rules! named_tensors {
                     self.catalogue.read(name, |entry, data| new_tensor(entry, data, device, cast))
                 }
 
-                /// As [`convert`](Self::convert), into a destination of any strides. Fails as that and
-                /// [`load_into`](Self::load_into) do.
+                /// As [`convert`](Self::convert), into a destination of any strides.
+                ///
+                /// # Errors
+                /// Fails as [`convert`](Self::convert) and [`load_into`](Self::load_into) do.
                 pub fn convert_into<D: Destination>(&self, name: &str, to: D) -> Result<D::Output> {
                     self.catalogue.read(name, |entry, data| into(entry, data, to, Cast::AsNeeded))
                 }

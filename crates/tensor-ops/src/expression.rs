@@ -28,14 +28,19 @@ use crate::ops::map::Map;
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
 pub trait Eval<T: Element>: Operand<T> + Sized {
-    /// Allocates the result on the device of the first tensor. Fails if the operands do not
-    /// broadcast or are bool, on an integer division by zero, or [as any op can](crate#errors).
+    /// Allocates the result on the device of the first tensor.
+    ///
+    /// # Errors
+    /// Fails if the operands do not broadcast or are bool, on an integer division by zero, or [as
+    /// any op can](crate#errors).
     fn eval(&self) -> Result<Tensor<T>> {
         evaluate(self, None)
     }
 
-    /// [`eval`](Self::eval) into `to`. Fails as that does, or if `to` has another shape than the
-    /// result.
+    /// [`eval`](Self::eval) into `to`.
+    ///
+    /// # Errors
+    /// Fails as [`eval`](Self::eval) does, or if `to` has another shape than the result.
     fn eval_into<D: Destination<Elem = T>>(&self, to: D) -> Result<D::Output> {
         let (function, operands) = split(self);
         Chain::of(&function, &operands[..function.arity()]).write::<T, D>(to)

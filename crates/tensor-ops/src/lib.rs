@@ -30,9 +30,8 @@ pub mod backend;
 mod expression;
 mod parts;
 
-/// The ops, one to a file. `tensor-graph` puts their structs in its nodes.
-#[doc(hidden)]
-pub mod ops {
+/// The ops, one to a file.
+mod ops {
     pub mod attention;
     pub mod concat;
     pub mod cumsum;
@@ -78,6 +77,7 @@ mod cuda {
     mod attention;
     mod cumsum;
     mod dispatch;
+    mod find;
     mod gather;
     mod map;
     mod normalize;
@@ -105,3 +105,10 @@ pub use ops::rotary::{Pairing, rotary, rotary_into, rotary_tables};
 pub use ops::scatter_add::{scatter_add, scatter_add_assign, scatter_add_into};
 pub use ops::softmax::{log_softmax, log_softmax_into, softmax, softmax_into};
 pub use ops::top_k::{top_k, top_k_into};
+
+/// The ops' structs, which `tensor-graph` puts in its nodes. Only this re-export is hidden, since the
+/// lints on docs skip whatever is defined in a hidden module.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::ops::*;
+}

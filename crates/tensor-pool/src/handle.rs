@@ -47,13 +47,18 @@ impl<T: Element> Handle<T> {
         self.window.layout.shape()
     }
 
-    /// A range of one axis. Fails if either is out of bounds.
+    /// A range of one axis.
+    ///
+    /// # Errors
+    /// Fails if an argument is out of bounds.
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         self.slice_step(axis, range, 1)
     }
 
-    /// Every `step`th index in a range of one axis, backwards if `step` is negative. Fails as
-    /// [`Handle::slice`] does, or if the step is zero.
+    /// Every `step`th index in a range of one axis, backwards if `step` is negative.
+    ///
+    /// # Errors
+    /// Fails as [`Handle::slice`] does, or if the step is zero.
     pub fn slice_step(
         self,
         axis: usize,
@@ -63,12 +68,18 @@ impl<T: Element> Handle<T> {
         Ok(self.moved(self.window.layout.slice(axis, range, step)?))
     }
 
-    /// One index of an axis, which is removed. Fails if either is out of bounds.
+    /// One index of an axis, which is removed.
+    ///
+    /// # Errors
+    /// Fails if an argument is out of bounds.
     pub fn select(self, axis: usize, index: usize) -> Result<Self> {
         Ok(self.moved(self.window.layout.select(axis, index)?))
     }
 
-    /// The axes in another order. Fails unless each is named once.
+    /// The axes in another order.
+    ///
+    /// # Errors
+    /// Fails unless each axis is named once.
     pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.moved((self.window.layout.permute(axes.as_ref())?, 0)))
     }
@@ -78,13 +89,18 @@ impl<T: Element> Handle<T> {
         self.moved((self.window.layout.transposed(), 0))
     }
 
-    /// The same elements in another shape. Fails if their number differs, or if that would take a copy.
+    /// The same elements in another shape.
+    ///
+    /// # Errors
+    /// Fails if the number of elements differs, or if that would take a copy.
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         Ok(self.moved((self.window.layout.reshape(shape.as_ref())?, 0)))
     }
 
-    /// Repeated to fill `shape`. If that repeats anything, the view cannot be written. Fails where
-    /// NumPy's rules do not allow it.
+    /// Repeated to fill `shape`. If that repeats anything, the view cannot be written.
+    ///
+    /// # Errors
+    /// Fails where NumPy's rules do not allow it.
     pub fn broadcast_to(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let mut wide =
             self.moved((self.window.layout.broadcast_to("broadcast_to", shape.as_ref())?, 0));

@@ -26,6 +26,7 @@ pub struct Iteration<'a> {
 impl Pool {
     /// Starts going through the steps. Transient tensors have no value, and external ones are unbound.
     ///
+    /// # Errors
     /// Fails, losing nothing, if a persistent tensor that was changed cannot be offloaded.
     pub fn iteration(&mut self) -> Result<Iteration<'_>> {
         self.reset()?;
@@ -34,8 +35,11 @@ impl Pool {
 }
 
 impl<'a> Iteration<'a> {
-    /// Gives an external tensor memory that steps can read. Fails unless the handle is an external
-    /// tensor itself, and the memory is packed, has its shape, and is where the pool's device can use it.
+    /// Gives an external tensor memory that steps can read.
+    ///
+    /// # Errors
+    /// Fails unless the handle is an external tensor itself, and the memory is packed, has its
+    /// shape, and is where the pool's device can use it.
     pub fn bind<T: Element>(
         &mut self,
         tensor: Handle<T>,
@@ -44,7 +48,10 @@ impl<'a> Iteration<'a> {
         self.bind_raw(&tensor.window, memory.into().as_raw(), true)
     }
 
-    /// As [`Iteration::bind`], for memory that steps can also write. Fails as that does.
+    /// As [`Iteration::bind`], for memory that steps can also write.
+    ///
+    /// # Errors
+    /// Fails as [`Iteration::bind`] does.
     pub fn bind_mut<T: Element>(
         &mut self,
         tensor: Handle<T>,
@@ -80,6 +87,7 @@ impl<'a> Iteration<'a> {
     /// Goes on to `step`, waiting for any transfer that it needs. Steps may be skipped, and the
     /// current one may be entered again, which ends its loans and retries any read that failed.
     ///
+    /// # Errors
     /// Fails for a step that is past or does not exist. It also fails if a tensor that must make
     /// room cannot be offloaded; then nothing is lost, and the call can be repeated.
     pub fn step(&mut self, step: usize) -> Result<Step<'_>> {
@@ -112,7 +120,10 @@ impl<'a> Iteration<'a> {
     }
 
     /// Ends the iteration, and waits until the offloaded persistent tensors are saved. Without this
-    /// call, that happens when the pool is next used. Fails, losing nothing, if one cannot be saved.
+    /// call, that happens when the pool is next used.
+    ///
+    /// # Errors
+    /// Fails, losing nothing, if one cannot be saved.
     pub fn finish(self) -> Result<()> {
         self.pool.settle()
     }
@@ -133,22 +144,29 @@ pub struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    /// Lends a tensor to be read. Fails as [every loan](Step) does, or if it has no value or could
-    /// not be brought back.
+    /// Lends a tensor to be read.
+    ///
+    /// # Errors
+    /// Fails as [every loan](Step) does, or if it has no value or could not be brought back.
     pub fn read<T: Element>(&self, tensor: Handle<T>) -> Result<View<'a, T>> {
         // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
         unsafe { self.lend(&tensor.window, Access::Read)?.view() }
     }
 
-    /// Lends a tensor to be read and written. Fails as [`Step::read`] does, or if it is a broadcast
-    /// or is bound read-only.
+    /// Lends a tensor to be read and written.
+    ///
+    /// # Errors
+    /// Fails as [`Step::read`] does, or if it is a broadcast or is bound read-only.
     pub fn update<T: Element>(&self, tensor: Handle<T>) -> Result<ViewMut<'a, T>> {
         // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
         unsafe { self.lend(&tensor.window, Access::Update)?.view_mut() }
     }
 
-    /// Lends a tensor as an op's destination. It has a value once the op has succeeded. Fails as
-    /// [`Step::update`] does, except that a tensor that is written whole needs no value yet.
+    /// Lends a tensor as an op's destination. It has a value once the op has succeeded.
+    ///
+    /// # Errors
+    /// Fails as [`Step::update`] does, except that a tensor that is written whole needs no value
+    /// yet.
     pub fn write<T: Element>(&self, tensor: Handle<T>) -> Result<UninitView<'a, T>> {
         // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
         Ok(unsafe { self.lend(&tensor.window, Access::Write)?.destination() })

@@ -29,7 +29,9 @@ impl Placement {
     /// Runs `planner`, and checks its answer. The result may be over `capacity`, which is only the
     /// planner's goal: see [`Placement::check_fits`].
     ///
-    /// Fails if a block's steps run backwards, if the sizes overflow, or if the answer is not valid.
+    /// # Errors
+    /// Fails if a block's steps run backwards, if the sizes overflow, or if the answer is not
+    /// valid.
     pub fn new(blocks: Vec<Block>, planner: &dyn Planner, capacity: Option<usize>) -> Result<Self> {
         if let Some(i) = blocks.iter().position(|block| block.steps.start > block.steps.end) {
             bail!(
@@ -73,8 +75,11 @@ impl Placement {
         self.blocks.iter().filter(|block| block.takes_room()).map(|block| block.bytes).sum()
     }
 
-    /// Fails if the arena is bigger than `capacity`. The error says whether no plan can fit, or only
-    /// that the planner gave up.
+    /// Checks that the arena fits in `capacity` bytes.
+    ///
+    /// # Errors
+    /// Fails if the arena is bigger than `capacity`. The error says whether no plan can fit, or
+    /// only that the planner gave up.
     pub fn check_fits(&self, capacity: usize) -> Result<()> {
         let (bytes, Peak { bytes: bound, step }) = (self.bytes, self.peak);
         if bound > capacity {

@@ -25,8 +25,10 @@ pub(crate) struct PlanParts {
 }
 
 impl Requests {
-    /// Places every tensor in one arena. Fails if the sizes overflow, or if the planner's answer is
-    /// not valid.
+    /// Places every tensor in one arena.
+    ///
+    /// # Errors
+    /// Fails if the sizes overflow, or if the planner's answer is not valid.
     pub fn plan(&self, planner: &dyn Planner) -> Result<Plan> {
         Plan::new(self.snapshot(), planner, None)
     }
@@ -34,8 +36,9 @@ impl Requests {
     /// As [`Requests::plan`], in an arena of at most `budget` bytes. If the tensors do not fit, idle
     /// ones are offloaded. The planner runs up to 14 times, with more offloaded each time that it misses.
     ///
-    /// Fails as that does, or if the budget is less than one step needs, and then says which step and
-    /// how much.
+    /// # Errors
+    /// Fails as [`Requests::plan`] does, or if the budget is less than one step needs, and then
+    /// says which step and how much.
     pub fn plan_within(&self, budget: usize, planner: &dyn Planner) -> Result<Plan> {
         Plan::new(self.snapshot(), planner, Some(budget))
     }
@@ -101,8 +104,10 @@ impl Plan {
         self.parts.schedule.bytes_in
     }
 
-    /// Whether the tensor, or the view's source, ever leaves the arena. Fails for a handle from
-    /// another pool.
+    /// Whether the tensor, or the view's source, ever leaves the arena.
+    ///
+    /// # Errors
+    /// Fails for a handle from another pool.
     pub fn is_offloaded<T: Element>(&self, tensor: Handle<T>) -> Result<bool> {
         self.parts.requests.get("is_offloaded", &tensor.window)?;
         Ok(self.parts.schedule.locations[tensor.window.tensor].swap.is_some())

@@ -32,7 +32,10 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Allocates the arena. Fails if the device is out of memory, or if the plan offloads anything.
+    /// Allocates the arena.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory, or if the plan offloads anything.
     pub fn new(device: &Device, plan: &Plan) -> Result<Pool> {
         if plan.offload_bytes() > 0 {
             let bytes = plan.offload_bytes();
@@ -44,11 +47,14 @@ impl Pool {
         Ok(Pool::around(plan, Scratch::new(device, plan.bytes())?, None))
     }
 
-    /// Allocates the arena and, if the plan offloads anything, makes room for that and starts a thread
-    /// to move it. Fails if either device is out of memory, if the two are one, or if the file or the
-    /// thread cannot be made.
+    /// Allocates the arena and, if the plan offloads anything, makes room for that and starts a
+    /// thread to move it.
     ///
     /// A forked child can drop a pool that offloads, but gets an error from any use of it.
+    ///
+    /// # Errors
+    /// Fails if either device is out of memory, if the two are one, or if the file or the thread
+    /// cannot be made.
     pub fn with_offload(device: &Device, plan: &Plan, to: Offload) -> Result<Pool> {
         if plan.offload_bytes() == 0 {
             return Pool::new(device, plan);
@@ -111,21 +117,28 @@ impl Pool {
         Ok(())
     }
 
-    /// Lends a persistent tensor to be read. Fails for any other, for one that has no value, or if
-    /// offloading fails.
+    /// Lends a persistent tensor to be read.
+    ///
+    /// # Errors
+    /// Fails for any other, for one that has no value, or if offloading fails.
     pub fn read<T: Element>(&mut self, tensor: Handle<T>) -> Result<View<'_, T>> {
         // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
         unsafe { self.lend(&tensor.window, Access::Read)?.view() }
     }
 
-    /// Lends a persistent tensor to be read and written. Fails as [`Pool::read`] does.
+    /// Lends a persistent tensor to be read and written.
+    ///
+    /// # Errors
+    /// Fails as [`Pool::read`] does.
     pub fn update<T: Element>(&mut self, tensor: Handle<T>) -> Result<ViewMut<'_, T>> {
         // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
         unsafe { self.lend(&tensor.window, Access::Update)?.view_mut() }
     }
 
-    /// Lends a persistent tensor as an op's destination, such as to give it its first value. Fails as
-    /// [`Step::write`](crate::Step::write) and [`Pool::read`] do.
+    /// Lends a persistent tensor as an op's destination, such as to give it its first value.
+    ///
+    /// # Errors
+    /// Fails as [`Step::write`](crate::Step::write) and [`Pool::read`] do.
     pub fn write<T: Element>(&mut self, tensor: Handle<T>) -> Result<UninitView<'_, T>> {
         // SAFETY: `Requests` makes a `Handle<T>` only for a tensor of `T`s, and `lend` checks its owner.
         Ok(unsafe { self.lend(&tensor.window, Access::Write)?.destination() })

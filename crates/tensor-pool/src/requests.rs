@@ -67,7 +67,10 @@ impl Requests {
         }
     }
 
-    /// Adds a tensor. Fails if the name is taken or the size overflows.
+    /// Adds a tensor.
+    ///
+    /// # Errors
+    /// Fails if the name is taken or the size overflows.
     pub fn tensor<T: Element>(
         &mut self,
         name: impl Into<String>,
@@ -93,7 +96,10 @@ impl Requests {
         Ok(Handle::new(self.owner, index, layout))
     }
 
-    /// The tensor of this name. Fails if there is none, or if its elements are not `T`.
+    /// The tensor of this name.
+    ///
+    /// # Errors
+    /// Fails if there is none, or if its elements are not `T`.
     pub fn find<T: Element>(&self, name: &str) -> Result<Handle<T>> {
         let Some(&index) = self.names.get(name) else {
             bail!(InvalidArgument, "pool: there is no tensor named {name:?}");
@@ -105,8 +111,10 @@ impl Requests {
         Ok(Handle::new(self.owner, index, layout))
     }
 
-    /// Says that `step` reads the tensor. Fails for a handle from other requests, or for the step
-    /// `usize::MAX`.
+    /// Says that `step` reads the tensor.
+    ///
+    /// # Errors
+    /// Fails for a handle from other requests, or for the step `usize::MAX`.
     pub fn read<T: Element>(&mut self, tensor: Handle<T>, step: usize) -> Result<()> {
         self.add_use("read", &tensor.window, step, Use { reads: true, writes: false })
     }
@@ -114,6 +122,7 @@ impl Requests {
     /// Says that `step` writes the tensor. A step that also needs the old value must
     /// [`read`](Self::read) it, unless the handle is a view of only a part.
     ///
+    /// # Errors
     /// Fails as `read` does, or for a broadcast.
     pub fn write<T: Element>(&mut self, tensor: Handle<T>, step: usize) -> Result<()> {
         let request = self.get("write", &tensor.window)?;
@@ -138,13 +147,18 @@ impl Requests {
         self.steps
     }
 
-    /// The lifespan of the tensor, or of the view's source. Fails for a handle from other requests.
+    /// The lifespan of the tensor, or of the view's source.
+    ///
+    /// # Errors
+    /// Fails for a handle from other requests.
     pub fn lifespan<T: Element>(&self, tensor: Handle<T>) -> Result<Lifespan> {
         Ok(self.get("lifespan", &tensor.window)?.lifespan)
     }
 
-    /// The steps at which the tensor, or the view's source, can be lent. Fails for a handle from
-    /// other requests.
+    /// The steps at which the tensor, or the view's source, can be lent.
+    ///
+    /// # Errors
+    /// Fails for a handle from other requests.
     pub fn validity<T: Element>(&self, tensor: Handle<T>) -> Result<Range<usize>> {
         Ok(self.validity_of(self.get("validity", &tensor.window)?))
     }

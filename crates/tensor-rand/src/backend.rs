@@ -11,7 +11,10 @@ use tensor_core::{DType, Device, Result};
 /// leaves each element that was valid with some valid value. Nothing else is written, and `out` is
 /// not read.
 pub unsafe trait RandKernels: Send + Sync {
-    /// Draws every element. A recipe that the kernel does not know is an error.
+    /// Draws every element.
+    ///
+    /// # Errors
+    /// Fails if the kernel does not know the recipe, or if the device reports a fault.
     ///
     /// # Safety
     /// `args.out` is not empty, is in memory that these kernels can reach, and does not overlap

@@ -73,6 +73,9 @@ pub struct Uniform {
 }
 
 impl Uniform {
+    /// A uniform distribution from `low` to `high`.
+    ///
+    /// # Errors
     /// Fails unless both are finite and `low < high`.
     pub fn new(low: f64, high: f64) -> Result<Uniform> {
         check_bounds("uniform", low, high).map(|()| Uniform { low, high })
@@ -106,6 +109,9 @@ pub struct Normal {
 }
 
 impl Normal {
+    /// A normal distribution with this mean and standard deviation.
+    ///
+    /// # Errors
     /// Fails unless both are finite and the standard deviation is zero or more.
     pub fn new(mean: f64, deviation: f64) -> Result<Normal> {
         Normal::checked("normal", mean, deviation)
@@ -146,9 +152,11 @@ pub struct TruncatedNormal {
 }
 
 impl TruncatedNormal {
-    /// `mean` and `deviation` are those of the normal before it is cut. Fails as [`Normal::new`] and
-    /// [`Uniform::new`] do, or if f64 cannot resolve the interval: one that is over 36 deviations
-    /// from the mean, or narrower than about a billionth of one.
+    /// `mean` and `deviation` are those of the normal before it is cut.
+    ///
+    /// # Errors
+    /// Fails as [`Normal::new`] and [`Uniform::new`] do, or if f64 cannot resolve the interval: one
+    /// that is over 36 deviations from the mean, or narrower than about a billionth of one.
     pub fn new(mean: f64, deviation: f64, low: f64, high: f64) -> Result<TruncatedNormal> {
         let mut normal = Normal::checked("truncated normal", mean, deviation)?;
         check_bounds("truncated normal", low, high)?;
@@ -210,7 +218,10 @@ pub struct UniformInt {
 }
 
 impl UniformInt {
-    /// `low..high`. Fails if that is empty.
+    /// `low..high`.
+    ///
+    /// # Errors
+    /// Fails if the range is empty.
     pub fn new(low: i64, high: i64) -> Result<UniformInt> {
         if low >= high {
             bail!(InvalidArgument, "uniform: {low}..{high} is empty");
@@ -218,7 +229,10 @@ impl UniformInt {
         Ok(UniformInt { least: low, most: high - 1 })
     }
 
-    /// `low..=high`. Fails if that is empty.
+    /// `low..=high`.
+    ///
+    /// # Errors
+    /// Fails if the range is empty.
     pub fn inclusive(low: i64, high: i64) -> Result<UniformInt> {
         if low > high {
             bail!(InvalidArgument, "uniform: {low}..={high} is empty");
@@ -250,7 +264,10 @@ pub struct Bernoulli {
 }
 
 impl Bernoulli {
-    /// The probability is rounded to a multiple of 2^-32. Fails unless it is from 0 to 1.
+    /// The probability is rounded to a multiple of 2^-32.
+    ///
+    /// # Errors
+    /// Fails unless it is from 0 to 1.
     pub fn new(probability: f64) -> Result<Bernoulli> {
         if !(0.0..=1.0).contains(&probability) {
             bail!(InvalidArgument, "bernoulli: the probability {probability:?} is not in [0, 1]");

@@ -70,8 +70,11 @@ impl Generator {
             .concat()
     }
 
-    /// Restores a state. Fails unless the bytes have the length and header of
-    /// [`Generator::to_bytes`]. They hold no checksum: any seed, stream and position are a state.
+    /// Restores a state.
+    ///
+    /// # Errors
+    /// Fails unless the bytes have the length and header of [`Generator::to_bytes`]. They hold no
+    /// checksum: any seed, stream and position are a state.
     pub fn from_bytes(bytes: &[u8]) -> Result<Generator> {
         match bytes.as_chunks::<8>() {
             (&[magic, seed, stream, position], []) if magic == *MAGIC => {

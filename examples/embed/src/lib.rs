@@ -1,6 +1,7 @@
 //! A BERT encoder as a compiled graph. It is a library so that a test can run it under an allocator
 //! of its own.
 
+#![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
 #![forbid(unsafe_code)]
 
 mod config;

@@ -2,6 +2,7 @@
 //!
 //! A module that needs other crates is behind the feature of its own name.
 
+#![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
 #![forbid(unsafe_code)]
 
 mod device;

@@ -11,6 +11,8 @@
 //! A new op gets a `Spec` and an `Entry` in its family's file under `cases/`. Any other check is a
 //! function of a [`Target`], named in the `cases!` list of its file.
 
+#![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
+
 mod attempt;
 #[macro_use]
 mod case;

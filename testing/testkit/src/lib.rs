@@ -24,6 +24,8 @@
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
+#![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
+
 mod alone;
 #[cfg(doctest)]
 mod compile_fail;

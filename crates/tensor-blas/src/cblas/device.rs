@@ -10,12 +10,14 @@ use crate::cpu::{foreign, packed};
 impl SystemBlas {
     /// A CPU device whose matrix products run on this library. It shares the host's memory, so
     /// `view.on(&device)` and [`Matmul::device`](crate::Matmul::device) select it for one call.
-    /// Fails as [`CpuBuilder::build`] does.
     ///
     /// Every product works: what the library cannot read as it lies, such as a half type or a
     /// negative stride, goes through counted scratch in blocks. The library chooses its own threads,
     /// allocates uncounted memory of its own, and may give other bits on other threads. `dot` and
     /// `axpy` stay on this crate's kernels.
+    ///
+    /// # Errors
+    /// Fails as [`CpuBuilder::build`] does.
     pub fn device(&self, settings: CpuBuilder) -> Result<Device> {
         let (device, twin) = (settings.clone().build()?, settings.build()?);
         device.attachments().get_or_init(|| OnBlas { blas: self.clone(), twin: twin.clone() });

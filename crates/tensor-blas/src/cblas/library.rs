@@ -107,8 +107,10 @@ pub struct SystemBlas {
 }
 
 impl SystemBlas {
-    /// Loads the first library under one of the usual names that [`SystemBlas::load`] accepts. Fails
-    /// if there is none, saying what was wrong with each.
+    /// Loads the first library under one of the usual names that [`SystemBlas::load`] accepts.
+    ///
+    /// # Errors
+    /// Fails if there is none, saying what was wrong with each.
     ///
     /// # Safety
     /// As for [`SystemBlas::load`], for whichever is found.
@@ -134,9 +136,11 @@ impl SystemBlas {
         )
     }
 
-    /// Loads a library by path or name, for the rest of the process. Fails if it cannot be opened,
-    /// if it lacks `cblas_sgemm`, `cblas_dgemm` or `cblas_sdot`, which may have SciPy's prefix, or if
-    /// its integers have 64 bits.
+    /// Loads a library by path or name, for the rest of the process.
+    ///
+    /// # Errors
+    /// Fails if it cannot be opened, if it lacks `cblas_sgemm`, `cblas_dgemm` or `cblas_sdot`,
+    /// which may have SciPy's prefix, or if its integers have 64 bits.
     ///
     /// # Safety
     /// Loading runs the library's code. It must be a CBLAS which several threads can call at once.

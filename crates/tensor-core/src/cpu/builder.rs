@@ -41,7 +41,10 @@ impl CpuBuilder {
         CpuBuilder { max_isa: Some(isa), ..self }
     }
 
-    /// Makes a device that counts by itself. Fails unless the threads number from 1 to 4,096.
+    /// Makes a device that counts by itself.
+    ///
+    /// # Errors
+    /// Fails unless the threads number from 1 to 4,096.
     pub fn build(self) -> Result<Device> {
         if let Some(threads) = self.threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
             bail!(InvalidArgument, "cpu: {threads} threads: it takes from 1 to {MAX_THREADS}");

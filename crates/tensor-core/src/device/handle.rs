@@ -87,8 +87,10 @@ impl Device {
         (self.memory() as &dyn Any).downcast_ref()
     }
 
-    /// The kernels of trait `K` that the backend handed over. Fails if there are none, naming
-    /// `op`, the device and the trait.
+    /// The kernels of trait `K` that the backend handed over.
+    ///
+    /// # Errors
+    /// Fails if there are none, naming `op`, the device and the trait.
     pub fn kernels<K: ?Sized + 'static>(&self, op: &str) -> Result<&K> {
         if let Engine::Other(_, kernels) = &self.state.engine
             && let Some(found) = kernels.get()
@@ -131,6 +133,8 @@ impl Device {
     }
 
     /// Waits for all the work that the device has been given. CPU ops finish before they return.
+    ///
+    /// # Errors
     /// Fails if some of that work did.
     pub fn synchronize(&self) -> Result<()> {
         self.memory().synchronize()
@@ -191,7 +195,10 @@ pub unsafe trait Backend: Any + Send + Sync {
         DeviceKind::Other
     }
 
-    /// Allocates `bytes`, which is not zero. Running out is an error of the kind
+    /// Allocates `bytes`, which is not zero.
+    ///
+    /// # Errors
+    /// Running out of memory is an error of the kind
     /// [`ErrorKind::OutOfMemory`](crate::ErrorKind::OutOfMemory).
     fn allocate(&self, bytes: usize) -> Result<NonNull<u8>>;
 
@@ -200,6 +207,8 @@ pub unsafe trait Backend: Any + Send + Sync {
     unsafe fn free(&self, memory: NonNull<u8>, bytes: usize);
 
     /// Copies between any two layouts, converting as [`Element::cast`](crate::Element::cast) does.
+    ///
+    /// # Errors
     /// Fails if the device reports a fault.
     ///
     /// # Safety
@@ -207,15 +216,19 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// `to` overlaps neither itself nor `from`, and nothing else uses it during the call.
     unsafe fn copy(&self, from: RawView<'_>, to: RawView<'_>) -> Result<()>;
 
-    /// Copies `bytes`, which is not zero, from the host to the device. Fails if the device reports
-    /// a fault.
+    /// Copies `bytes`, which is not zero, from the host to the device.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `from` is readable on the host and `to` writable on the device, for `bytes`.
     unsafe fn upload(&self, from: *const u8, to: *mut u8, bytes: usize) -> Result<()>;
 
-    /// Copies `bytes`, which is not zero, from the device to the host. Fails if the device reports
-    /// a fault.
+    /// Copies `bytes`, which is not zero, from the device to the host.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `from` is readable on the device and `to` writable on the host, for `bytes`.
@@ -223,6 +236,8 @@ pub unsafe trait Backend: Any + Send + Sync {
 
     /// Copies `bytes`, which is not zero, straight from `source`, another device that is not a CPU.
     /// Returns `false`, having done nothing, if it cannot; the data then goes through the host.
+    ///
+    /// # Errors
     /// Fails if the device reports a fault.
     ///
     /// # Safety
@@ -238,11 +253,17 @@ pub unsafe trait Backend: Any + Send + Sync {
         Ok(false)
     }
 
-    /// Waits for all the work that the device has been given. Fails if the device reports a fault.
+    /// Waits for all the work that the device has been given.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     fn synchronize(&self) -> Result<()>;
 
-    /// As `synchronize`, but also for the work that other libraries have queued on the hardware,
-    /// and fails as that does. It is called before memory that DLPack exported is freed.
+    /// As `synchronize`, but also for the work that other libraries have queued on the hardware. It
+    /// is called before memory that DLPack exported is freed.
+    ///
+    /// # Errors
+    /// Fails as `synchronize` does.
     fn synchronize_all(&self) -> Result<()> {
         self.synchronize()
     }

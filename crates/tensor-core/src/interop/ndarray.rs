@@ -77,6 +77,7 @@ impl<T: Element> Tensor<T> {
     /// Moves `array` to `device`. A CPU device takes over its memory, as in [`Tensor::from_vec`],
     /// if it is in row-major order and no part has been sliced away; otherwise it is copied.
     ///
+    /// # Errors
     /// Fails above 8 axes, if the device is out of memory, or if the transfer fails.
     pub fn from_ndarray<D: Dimension>(device: &Device, array: Array<T, D>) -> Result<Self> {
         if !array.is_standard_layout() {

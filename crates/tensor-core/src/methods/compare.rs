@@ -8,7 +8,10 @@ macro_rules! equality {
     ($($type:ty),+) => {$(
         impl<T: Element> $type {
             /// Whether the shapes and all the elements are equal. Elements that are not on the host
-            /// are transferred there, and `==` panics where that fails.
+            /// are transferred there.
+            ///
+            /// # Errors
+            /// Fails if the transfer does, in which case `==` panics.
             pub fn try_eq(&self, other: impl AsView<Elem = T>) -> Result<bool> {
                 equal(self.view(), other.as_view())
             }

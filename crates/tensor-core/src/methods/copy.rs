@@ -8,46 +8,61 @@ use crate::{View, ViewMut, bail};
 
 macro_rules! copies {
     () => {
-        /// The elements in row-major order; from a device that is not a CPU, by a transfer. Fails
-        /// if memory runs out, or the transfer fails.
+        /// The elements in row-major order; from a device that is not a CPU, by a transfer.
+        ///
+        /// # Errors
+        /// Fails if memory runs out, or the transfer fails.
         pub fn to_vec(&self) -> Result<Vec<T>> {
             to_vec(self.view())
         }
 
-        /// A packed copy on the same device. Fails if the device is out of memory.
+        /// A packed copy on the same device.
+        ///
+        /// # Errors
+        /// Fails if the device is out of memory.
         pub fn to_tensor(&self) -> Result<Tensor<T>> {
             self.convert()
         }
 
-        /// A packed copy on `device`, by a transfer if that is another memory space. Fails if
-        /// memory runs out, or the transfer fails.
+        /// A packed copy on `device`, by a transfer if that is another memory space.
+        ///
+        /// # Errors
+        /// Fails if memory runs out, or the transfer fails.
         pub fn to_device(&self, device: &Device) -> Result<Tensor<T>> {
             self.transfer_into(Uninit::new(device, self.shape())?)
         }
 
-        /// A packed copy on the same device, with each element [cast](Element::cast) to `U`. Fails
-        /// if the device is out of memory.
+        /// A packed copy on the same device, with each element [cast](Element::cast) to `U`.
+        ///
+        /// # Errors
+        /// Fails if the device is out of memory.
         pub fn convert<U: Element>(&self) -> Result<Tensor<U>> {
             self.convert_into(Uninit::new(self.device(), self.shape())?)
         }
 
-        /// Copies the elements, broadcast to the destination's shape. Fails if they do not
-        /// broadcast, or if the destination is in another memory space.
+        /// Copies the elements, broadcast to the destination's shape.
+        ///
+        /// # Errors
+        /// Fails if they do not broadcast, or if the destination is in another memory space.
         pub fn copy_into<D: Destination<Elem = T>>(&self, to: D) -> Result<D::Output> {
             // SAFETY: `self` is written, and borrowed for the call.
             unsafe { copy("copy", self.as_raw(), to) }
         }
 
         /// As [`copy_into`](Self::copy_into), [casting](Element::cast) to the destination's type.
-        /// Fails as that does.
+        ///
+        /// # Errors
+        /// Fails as [`copy_into`](Self::copy_into) does.
         pub fn convert_into<D: Destination>(&self, to: D) -> Result<D::Output> {
             // SAFETY: `self` is written, and borrowed for the call.
             unsafe { copy("convert", self.as_raw(), to) }
         }
 
         /// Copies the elements to a destination of the same shape on any device. Across memory
-        /// spaces, a side that is not contiguous goes through a counted buffer on its device. Fails
-        /// if the shapes differ, there is no room for that buffer, or the transfer fails.
+        /// spaces, a side that is not contiguous goes through a counted buffer on its device.
+        ///
+        /// # Errors
+        /// Fails if the shapes differ, there is no room for that buffer, or the transfer fails.
         pub fn transfer_into<D: Destination<Elem = T>>(&self, to: D) -> Result<D::Output> {
             // SAFETY: `self` is written, borrowed for the call, and of the destination's type.
             unsafe { transfer(self.as_raw(), to) }
@@ -68,8 +83,10 @@ impl<T: Element> ViewMut<'_, T> {
 }
 
 impl AnyTensor {
-    /// A new tensor with each element [cast](Element::cast) to `T`. Fails if the device is out of
-    /// memory.
+    /// A new tensor with each element [cast](Element::cast) to `T`.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn convert<T: Element>(&self) -> Result<Tensor<T>> {
         // SAFETY: the tensor is written, and borrowed for the call.
         unsafe { copy("convert", self.as_raw(), Uninit::new(self.device(), self.shape())?) }

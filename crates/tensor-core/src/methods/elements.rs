@@ -9,27 +9,37 @@ use crate::{AsView, Element, Iter, IterMut, Result, Tensor, View, ViewMut};
 
 macro_rules! readers {
     ($life:lifetime) => {
-        /// The elements. Fails unless they are contiguous on the host.
+        /// The elements.
+        ///
+        /// # Errors
+        /// Fails unless the elements are contiguous on the host.
         pub fn as_slice(&self) -> Result<&$life [T]> {
             // SAFETY: the elements are valid, and unchanged for this lifetime.
             self.view().raw_slice("as_slice").map(|slice| unsafe { &*slice })
         }
 
-        /// The elements in row-major order. Fails unless they are on the host.
+        /// The elements in row-major order.
+        ///
+        /// # Errors
+        /// Fails unless the elements are on the host.
         pub fn iter(&self) -> Result<Iter<$life, T>> {
             Iter::new(self.view())
         }
 
         /// A tensor on the same device of what `f` returns for each element, called in row-major
-        /// order on this thread. Fails if the elements are not on the host, or if the device is out
-        /// of memory.
+        /// order on this thread.
+        ///
+        /// # Errors
+        /// Fails if the elements are not on the host, or if the device is out of memory.
         pub fn map<U: Element>(&self, f: impl FnMut(T) -> U) -> Result<Tensor<U>> {
             self.view().check_host("map")?;
             Tensor::from_iter(self.device(), self.shape(), self.iter()?.map(f))
         }
 
-        /// One element; from a device that is not a CPU, by a transfer. Fails if the index is out
-        /// of bounds.
+        /// One element; from a device that is not a CPU, by a transfer.
+        ///
+        /// # Errors
+        /// Fails if the index is out of bounds.
         pub fn get(&self, index: impl AsRef<[usize]>) -> Result<T> {
             get(self.view(), index.as_ref())
         }
@@ -44,19 +54,27 @@ macro_rules! writers {
             self.view().ptr
         }
 
-        /// The elements. Fails unless they are contiguous on the host.
+        /// The elements.
+        ///
+        /// # Errors
+        /// Fails unless the elements are contiguous on the host.
         pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
             // SAFETY: the elements are valid, and borrowed exclusively with `self`.
             self.view().raw_slice("as_mut_slice").map(|slice| unsafe { &mut *slice })
         }
 
-        /// The elements in row-major order. Fails unless they are on the host.
+        /// The elements in row-major order.
+        ///
+        /// # Errors
+        /// Fails unless the elements are on the host.
         pub fn iter_mut(&mut self) -> Result<IterMut<'_, T>> {
             IterMut::new(self.view_mut())
         }
 
-        /// Writes one element; on a device that is not a CPU, by a transfer. Fails if the index is
-        /// out of bounds.
+        /// Writes one element; on a device that is not a CPU, by a transfer.
+        ///
+        /// # Errors
+        /// Fails if the index is out of bounds.
         pub fn set(&mut self, index: impl AsRef<[usize]>, value: T) -> Result<()> {
             set(self.view_mut(), index.as_ref(), value)
         }

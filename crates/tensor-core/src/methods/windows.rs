@@ -6,13 +6,19 @@ use crate::{Element, Result, Tensor, View, ViewMut};
 
 macro_rules! windows {
     ($life:lifetime) => {
-        /// The elements whose index along `axis` is in `range`. Fails if either is out of bounds.
+        /// The elements whose index along `axis` is in `range`.
+        ///
+        /// # Errors
+        /// Fails if an argument is out of bounds.
         pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<View<$life, T>> {
             self.slice_step(axis, range, 1)
         }
 
         /// As [`slice`](Self::slice), keeping every `step`th. A negative step starts at the last
-        /// element of the range and walks backwards. Fails if the step is zero.
+        /// element of the range and walks backwards.
+        ///
+        /// # Errors
+        /// Fails if the step is zero.
         pub fn slice_step(
             &self,
             axis: usize,
@@ -23,19 +29,28 @@ macro_rules! windows {
             Ok(view.moved(view.layout.slice(axis, range, step)?))
         }
 
-        /// Reverses `axis`. Fails if there is no such axis.
+        /// Reverses `axis`.
+        ///
+        /// # Errors
+        /// Fails if there is no such axis.
         pub fn flip(&self, axis: usize) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.moved(view.layout.flip(axis)?))
         }
 
-        /// The elements at `index` along `axis`, without that axis. Fails if either is out of bounds.
+        /// The elements at `index` along `axis`, without that axis.
+        ///
+        /// # Errors
+        /// Fails if an argument is out of bounds.
         pub fn select(&self, axis: usize, index: usize) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.moved(view.layout.select(axis, index)?))
         }
 
-        /// Reorders the axes: axis `i` of the result is `axes[i]`. Fails unless each is named once.
+        /// Reorders the axes: axis `i` of the result is `axes[i]`.
+        ///
+        /// # Errors
+        /// Fails unless each axis is named once.
         pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.with(view.layout.permute(axes.as_ref())?))
@@ -48,32 +63,47 @@ macro_rules! windows {
             view.with(view.layout.transposed())
         }
 
-        /// Repeats the elements to fill `shape`, by NumPy's rules. Fails where they do not allow it.
+        /// Repeats the elements to fill `shape`, by NumPy's rules.
+        ///
+        /// # Errors
+        /// Fails where NumPy's rules do not allow the shape.
         pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.with(view.layout.broadcast_to("broadcast_to", shape.as_ref())?))
         }
 
-        /// The same elements in row-major order, with another shape. Fails if their number differs,
-        /// or if it would take a copy, which [`to_tensor`](Self::to_tensor) makes.
+        /// The same elements in row-major order, with another shape.
+        ///
+        /// # Errors
+        /// Fails if the number of elements differs, or if it would take a copy, which
+        /// [`to_tensor`](Self::to_tensor) makes.
         pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.with(view.layout.reshape(shape.as_ref())?))
         }
 
-        /// Removes `axis`. Fails unless its size is 1.
+        /// Removes `axis`.
+        ///
+        /// # Errors
+        /// Fails unless its size is 1.
         pub fn squeeze(&self, axis: usize) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.with(view.layout.squeeze(axis)?))
         }
 
-        /// Inserts an axis of size 1 at `axis`. Fails if that is past the rank, or the rank is 8.
+        /// Inserts an axis of size 1 at `axis`.
+        ///
+        /// # Errors
+        /// Fails if `axis` is past the rank, or the rank is 8.
         pub fn unsqueeze(&self, axis: usize) -> Result<View<$life, T>> {
             let view = self.view();
             Ok(view.with(view.layout.unsqueeze(axis)?))
         }
 
-        /// The parts before `index` along `axis`, and from it on. Fails if either is out of bounds.
+        /// The parts before `index` along `axis`, and from it on.
+        ///
+        /// # Errors
+        /// Fails if an argument is out of bounds.
         pub fn split_at(
             &self,
             axis: usize,
@@ -83,8 +113,10 @@ macro_rules! windows {
             Ok(view.layout.split_at(axis, index)?.map(|part| view.moved(part)).into())
         }
 
-        /// Consecutive parts of `size` along `axis`; the last may be shorter. Fails if there is no
-        /// such axis or `size` is zero.
+        /// Consecutive parts of `size` along `axis`; the last may be shorter.
+        ///
+        /// # Errors
+        /// Fails if there is no such axis or `size` is zero.
         pub fn chunks(
             &self,
             axis: usize,
@@ -106,12 +138,18 @@ impl<'a, T: Element> View<'a, T> {
 
 // Each method consumes the view, and its results reach no element twice, so they stay exclusive.
 impl<T: Element> ViewMut<'_, T> {
-    /// As [`View::slice`], and fails as that does.
+    /// As [`View::slice`].
+    ///
+    /// # Errors
+    /// Fails as [`View::slice`] does.
     pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(axis, range).map(ViewMut)
     }
 
-    /// As [`View::slice_step`], and fails as that does.
+    /// As [`View::slice_step`].
+    ///
+    /// # Errors
+    /// Fails as [`View::slice_step`] does.
     pub fn slice_step(
         self,
         axis: usize,
@@ -121,17 +159,26 @@ impl<T: Element> ViewMut<'_, T> {
         self.0.slice_step(axis, range, step).map(ViewMut)
     }
 
-    /// As [`View::flip`], and fails as that does.
+    /// As [`View::flip`].
+    ///
+    /// # Errors
+    /// Fails as [`View::flip`] does.
     pub fn flip(self, axis: usize) -> Result<Self> {
         self.0.flip(axis).map(ViewMut)
     }
 
-    /// As [`View::select`], and fails as that does.
+    /// As [`View::select`].
+    ///
+    /// # Errors
+    /// Fails as [`View::select`] does.
     pub fn select(self, axis: usize, index: usize) -> Result<Self> {
         self.0.select(axis, index).map(ViewMut)
     }
 
-    /// As [`View::permute`], and fails as that does.
+    /// As [`View::permute`].
+    ///
+    /// # Errors
+    /// Fails as [`View::permute`] does.
     pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
         self.0.permute(axes).map(ViewMut)
     }
@@ -142,29 +189,42 @@ impl<T: Element> ViewMut<'_, T> {
         ViewMut(self.0.t())
     }
 
-    /// As [`View::reshape`], and fails as that does.
+    /// As [`View::reshape`].
+    ///
+    /// # Errors
+    /// Fails as [`View::reshape`] does.
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
         self.0.reshape(shape).map(ViewMut)
     }
 
-    /// As [`View::squeeze`], and fails as that does.
+    /// As [`View::squeeze`].
+    ///
+    /// # Errors
+    /// Fails as [`View::squeeze`] does.
     pub fn squeeze(self, axis: usize) -> Result<Self> {
         self.0.squeeze(axis).map(ViewMut)
     }
 
-    /// As [`View::unsqueeze`], and fails as that does.
+    /// As [`View::unsqueeze`].
+    ///
+    /// # Errors
+    /// Fails as [`View::unsqueeze`] does.
     pub fn unsqueeze(self, axis: usize) -> Result<Self> {
         self.0.unsqueeze(axis).map(ViewMut)
     }
 
-    /// As [`View::split_at`], and fails as that does. The parts are disjoint, so two threads can
-    /// write them.
+    /// As [`View::split_at`]. The parts are disjoint, so two threads can write them.
+    ///
+    /// # Errors
+    /// Fails as [`View::split_at`] does.
     pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self)> {
         self.0.split_at(axis, index).map(|(front, back)| (ViewMut(front), ViewMut(back)))
     }
 
-    /// As [`View::chunks`], and fails as that does. The parts are disjoint, so each can go to a
-    /// thread of its own.
+    /// As [`View::chunks`]. The parts are disjoint, so each can go to a thread of its own.
+    ///
+    /// # Errors
+    /// Fails as [`View::chunks`] does.
     pub fn chunks(self, axis: usize, size: usize) -> Result<impl ExactSizeIterator<Item = Self>> {
         Ok(self.0.chunks(axis, size)?.map(ViewMut))
     }

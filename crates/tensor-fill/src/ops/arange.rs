@@ -31,9 +31,6 @@ numbers!(i64: i32, i64, u8, u32);
 /// computed in f64 from its index and rounded once. As in NumPy, rounding can make the last reach
 /// `stop`: [`linspace`](crate::linspace()) suits steps like 0.1 better.
 ///
-/// Fails if the step is zero, a parameter is not finite, the length overflows or a value is past the
-/// range of `T`, or as [`full`](crate::full) does.
-///
 /// ```
 /// # use tensor_core::Device;
 /// use tensor_fill::arange;
@@ -42,6 +39,10 @@ numbers!(i64: i32, i64, u8, u32);
 /// assert_eq!(arange::<f32>(&Device::cpu(), 0.0, 0.6, 0.25)?.as_slice()?, [0.0, 0.25, 0.5]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if the step is zero, a parameter is not finite, the length overflows or a value is past
+/// the range of `T`, or as [`full`](crate::full) does.
 pub fn arange<T: Number>(
     device: &Device,
     start: T::Bound,
@@ -52,7 +53,10 @@ pub fn arange<T: Number>(
     arange_into(start, stop, step, Uninit::<T>::new(device, [len])?)
 }
 
-/// [`arange`] into `to`. Fails unless that has one axis, of the range's length.
+/// [`arange`] into `to`.
+///
+/// # Errors
+/// Fails unless `to` has one axis, of the range's length.
 pub fn arange_into<T: Number, D: Destination<Elem = T>>(
     start: T::Bound,
     stop: T::Bound,

@@ -7,18 +7,24 @@ use super::fill::bytes_of;
 use crate::backend::{FillArgs, FillKernels};
 use crate::launch::launch;
 
-/// A matrix with ones on its main diagonal and zeros elsewhere. Fails as [`full`](crate::full) does.
+/// A matrix with ones on its main diagonal and zeros elsewhere.
 ///
 /// ```
 /// # use tensor_core::Device;
 /// assert_eq!(tensor_fill::eye::<i32>(&Device::cpu(), 2, 3)?.as_slice()?, [1, 0, 0, 0, 1, 0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as [`full`](crate::full) does.
 pub fn eye<T: Element>(device: &Device, rows: usize, columns: usize) -> Result<Tensor<T>> {
     eye_into(Uninit::new(device, [rows, columns])?)
 }
 
-/// [`eye`] into `to`. Fails unless that has two axes.
+/// [`eye`] into `to`.
+///
+/// # Errors
+/// Fails unless `to` has two axes.
 pub fn eye_into<D: Destination>(to: D) -> Result<D::Output> {
     let diagonal = diagonal(to.target())?;
     let [zero, one] = [0u8, 1].map(Element::cast::<D::Elem>);

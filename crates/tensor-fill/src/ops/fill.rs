@@ -5,7 +5,7 @@ use tensor_core::{AsView, Destination, Device, Element, Result, Tensor, Uninit};
 use crate::backend::FillArgs;
 use crate::launch::launch;
 
-/// Sets every element of `to` to `value`. Fails if its device has no kernel for that.
+/// Sets every element of `to` to `value`.
 ///
 /// ```
 /// # use tensor_core::ViewMut;
@@ -14,6 +14,9 @@ use crate::launch::launch;
 /// assert_eq!(data, [9, 0, 9, 0, 9]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if its device has no kernel for that.
 pub fn fill<D: Destination>(to: D, value: D::Elem) -> Result<D::Output> {
     let value = bytes_of(&value);
     // SAFETY: the value has the destination's type, and the kernel writes all of `out`.
@@ -25,14 +28,16 @@ pub(crate) fn bytes_of<T: Element>(value: &T) -> &[u8] {
     unsafe { std::slice::from_raw_parts(std::ptr::from_ref(value).cast(), size_of::<T>()) }
 }
 
-/// A new tensor with `value` in every element. Fails if the size overflows, or if the device is out
-/// of memory or has no kernel.
+/// A new tensor with `value` in every element.
 ///
 /// ```
 /// # use tensor_core::Device;
 /// assert_eq!(tensor_fill::full(&Device::cpu(), [3], 0.5f32)?.as_slice()?, [0.5; 3]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if the size overflows, or if the device is out of memory or has no kernel.
 pub fn full<T: Element>(
     device: &Device,
     shape: impl AsRef<[usize]>,
@@ -41,30 +46,35 @@ pub fn full<T: Element>(
     fill(Uninit::new(device, shape)?, value)
 }
 
-/// A new tensor of zeros, or of `false`. Fails as [`full`] does.
+/// A new tensor of zeros, or of `false`.
 ///
 /// ```
 /// # use tensor_core::Device;
 /// assert_eq!(tensor_fill::zeros::<i64>(&Device::cpu(), [2])?.as_slice()?, [0, 0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as [`full`] does.
 pub fn zeros<T: Element>(device: &Device, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
     full(device, shape, 0u8.cast())
 }
 
-/// A new tensor of ones, or of `true`. Fails as [`full`] does.
+/// A new tensor of ones, or of `true`.
 ///
 /// ```
 /// # use tensor_core::Device;
 /// assert_eq!(tensor_fill::ones::<bool>(&Device::cpu(), [2])?.as_slice()?, [true, true]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as [`full`] does.
 pub fn ones<T: Element>(device: &Device, shape: impl AsRef<[usize]>) -> Result<Tensor<T>> {
     full(device, shape, 1u8.cast())
 }
 
 /// [`full`] with the type, shape and device of `like`. The result is packed, whatever its strides.
-/// Fails as [`full`] does.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -72,16 +82,25 @@ pub fn ones<T: Element>(device: &Device, shape: impl AsRef<[usize]>) -> Result<T
 /// assert_eq!(tensor_fill::full_like(like, 0.5)?.as_slice()?, [0.5; 2]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as [`full`] does.
 pub fn full_like<X: AsView>(like: X, value: X::Elem) -> Result<Tensor<X::Elem>> {
     full(like.as_raw().device(), like.as_raw().shape(), value)
 }
 
-/// [`full_like`] with zeros, or `false`. Fails as that does.
+/// [`full_like`] with zeros, or `false`.
+///
+/// # Errors
+/// Fails as [`full_like`] does.
 pub fn zeros_like<X: AsView>(like: X) -> Result<Tensor<X::Elem>> {
     full_like(like, 0u8.cast())
 }
 
-/// [`full_like`] with ones, or `true`. Fails as that does.
+/// [`full_like`] with ones, or `true`.
+///
+/// # Errors
+/// Fails as [`full_like`] does.
 pub fn ones_like<X: AsView>(like: X) -> Result<Tensor<X::Elem>> {
     full_like(like, 1u8.cast())
 }

@@ -13,8 +13,8 @@ const SCALE: f64 = f64::from_bits((1023 + 128) << 52);
 
 /// `len` evenly spaced values from `start` to `stop`, both included. One value is `start`.
 ///
-/// Each is computed in f64 from its index and rounded once. The ends are exactly the rounded bounds,
-/// and no value turns back. Fails if a bound is not finite in `T`, or as [`full`](crate::full) does.
+/// Each is computed in f64 from its index and rounded once. The ends are exactly the rounded
+/// bounds, and no value turns back.
 ///
 /// ```
 /// # use tensor_core::Device;
@@ -22,13 +22,19 @@ const SCALE: f64 = f64::from_bits((1023 + 128) << 52);
 /// assert_eq!(x.as_slice()?, [-0.5, 0.0, 0.5, 1.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if a bound is not finite in `T`, or as [`full`](crate::full) does.
 pub fn linspace<T: Float>(device: &Device, start: f64, stop: f64, len: usize) -> Result<Tensor<T>> {
     // Wrong bounds are reported before memory is asked for.
     check_bounds::<T>(start, stop)?;
     linspace_into(start, stop, Uninit::new(device, [len])?)
 }
 
-/// [`linspace`] into `to`, with as many values as that has. Fails unless it has one axis.
+/// [`linspace`] into `to`, with as many values as that has.
+///
+/// # Errors
+/// Fails unless `to` has one axis.
 pub fn linspace_into<D: Destination<Elem: Float>>(
     start: f64,
     stop: f64,

@@ -1,8 +1,8 @@
 //! Attention. The forward pass keeps no scores, so its gradient computes them again.
 
 use tensor_core::Result;
+use tensor_ops::__private::attention::ScaledDotProduct;
 use tensor_ops::backend::Reduction::Sum;
-use tensor_ops::ops::attention::ScaledDotProduct;
 
 use super::backprop::Backprop;
 use super::elementwise::Operand;
@@ -42,9 +42,13 @@ impl Attention {
 }
 
 impl Function<'_> {
-    /// `softmax(scale * q k^T) v`, without ever holding all the scores. `q` is `[.., heads, queries, d]`,
-    /// and `k` and `v` may have fewer heads, each for a group of the queries' heads. Fails if the types
-    /// or shapes do not fit each other, or if a symbolic number of heads would need groups.
+    /// `softmax(scale * q k^T) v`, without ever holding all the scores. `q` is
+    /// `[.., heads, queries, d]`, and `k` and `v` may have fewer heads, each for a group of the
+    /// queries' heads.
+    ///
+    /// # Errors
+    /// Fails if the types or shapes do not fit each other, or if a symbolic number of heads would
+    /// need groups.
     pub fn attention(&self, q: Value, k: Value, v: Value, options: Attention) -> Result<Value> {
         let Attention { scale, mask, causal } = options;
         let inputs = Vec::from_iter([q, k, v].into_iter().chain(mask));

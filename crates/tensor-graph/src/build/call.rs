@@ -57,7 +57,10 @@ impl<'a> Call<'a> {
         self.output.device()
     }
 
-    /// An input, of any strides. Fails if there is no such input, or if its elements are not `T`.
+    /// An input, of any strides.
+    ///
+    /// # Errors
+    /// Fails if there is no such input, or if its elements are not `T`.
     pub fn input<T: Element>(&self, index: usize) -> Result<View<'_, T>> {
         match self.inputs.get(index) {
             // SAFETY: the elements are `T`s, and `run` was given inputs that are written and stay unchanged.
@@ -69,7 +72,10 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The packed destination of the result. Fails if its elements are not `T`, or at a second call.
+    /// The packed destination of the result.
+    ///
+    /// # Errors
+    /// Fails if its elements are not `T`, or at a second call.
     pub fn output<T: Element>(&self) -> Result<UninitView<'_, T>> {
         if self.output.dtype() != T::DTYPE {
             bail!(DType, "the output holds {}, not {}", self.output.dtype(), T::DTYPE);
@@ -81,7 +87,11 @@ impl<'a> Call<'a> {
         Ok(unsafe { writable(self.output) }.with_witness(&self.written))
     }
 
-    /// Unwritten work memory. Fails once more is asked for than [`CustomOp::scratch_bytes`](crate::CustomOp::scratch_bytes) said.
+    /// Unwritten work memory.
+    ///
+    /// # Errors
+    /// Fails once more is asked for than
+    /// [`CustomOp::scratch_bytes`](crate::CustomOp::scratch_bytes) said.
     pub fn scratch<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<UninitView<'_, T>> {
         let (layout, mut work) = (Layout::contiguous(shape.as_ref())?, self.work.get());
         let lease = work.take(layout.bytes(T::DTYPE)?)?;

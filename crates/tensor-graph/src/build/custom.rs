@@ -47,7 +47,10 @@ pub trait CustomOp: Send + Sync + 'static {
     /// What errors and listings call it.
     fn name(&self) -> &str;
 
-    /// The type of its result. It should fail, saying why, if it does not take these inputs.
+    /// The type of its result.
+    ///
+    /// # Errors
+    /// It should fail, saying why, if the op does not take these inputs.
     fn output(&self, inputs: &[Type]) -> Result<Type>;
 
     /// The most that [`Call::scratch`] is asked for in a run on `device`, with inputs of up to these
@@ -57,13 +60,18 @@ pub trait CustomOp: Send + Sync + 'static {
         0
     }
 
-    /// Writes [`Call::output`]. The run fails if this does, or if it returns `Ok` without having
-    /// done so.
+    /// Writes [`Call::output`].
+    ///
+    /// # Errors
+    /// An error fails the run, and so does `Ok` if the output was not written.
     fn run(&self, call: &Call<'_>) -> Result<()>;
 
-    /// Its rule for gradients. Given the `gradient` with respect to its `output`, it adds to `f` the one
-    /// with respect to each input, of that input's type and shape, or gives `None` for zero. The
-    /// default fails, saying that there is no rule.
+    /// Its rule for gradients. Given the `gradient` with respect to its `output`, it adds to `f`
+    /// the one with respect to each input, of that input's type and shape, or gives `None` for
+    /// zero.
+    ///
+    /// # Errors
+    /// The default fails, saying that there is no rule.
     fn gradients(
         &self,
         f: &Function<'_>,
@@ -80,8 +88,10 @@ pub trait CustomOp: Send + Sync + 'static {
 }
 
 impl Function<'_> {
-    /// Adds an op of your own, with up to 16 inputs. Fails for more, or where its [`CustomOp::output`]
-    /// does.
+    /// Adds an op of your own, with up to 16 inputs.
+    ///
+    /// # Errors
+    /// Fails for more, or where its [`CustomOp::output`] does.
     pub fn custom(&self, op: impl CustomOp, inputs: &[Value]) -> Result<Value> {
         self.apply_one(Custom(Box::new(op)), inputs)
     }

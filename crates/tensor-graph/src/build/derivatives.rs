@@ -3,8 +3,8 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
 use tensor_core::{Element, Result, bail};
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::Pointwise;
-use tensor_ops::ops::map::Map;
 
 use super::backprop::Backprop;
 use super::gradient::{Gradient, each};

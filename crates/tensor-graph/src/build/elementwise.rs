@@ -2,8 +2,8 @@
 
 use tensor_core::__private::Scalar;
 use tensor_core::{DType, Element, Result, bail};
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::{Formula, Pointwise};
-use tensor_ops::ops::map::Map;
 
 use super::function::Function;
 use crate::ir::{Dim, IntoShape, Literal, Positions, SizeValue, Value};
@@ -44,6 +44,7 @@ macro_rules! unary {
     ($($(#[$doc:meta])+ $name:ident $function:ident;)+) => {$(
         $(#[$doc])+
         ///
+        /// # Errors
         /// Fails if the op does not take the element type.
         pub fn $name(&self, x: Value) -> Result<Value> {
             self.pointwise(Pointwise::$function, &[x])
@@ -55,8 +56,9 @@ macro_rules! binary {
     ($($(#[$doc:meta])+ $name:ident $function:ident;)+) => {$(
         $(#[$doc])+
         ///
-        /// Fails if the shapes do not broadcast, if the element types differ or the op does not take
-        /// them, or if a scalar has no value beside it whose type can hold it.
+        /// # Errors
+        /// Fails if the shapes do not broadcast, if the element types differ or the op does not
+        /// take them, or if a scalar has no value beside it whose type can hold it.
         pub fn $name(&self, a: impl Into<Operand>, b: impl Into<Operand>) -> Result<Value> {
             self.binary(Pointwise::$function, [a.into(), b.into()])
         }
@@ -141,7 +143,10 @@ impl Function<'_> {
         or Or;
     }
 
-    /// `x`, but no less than `low` and no more than `high`. Fails as [`Function::maximum`] does.
+    /// `x`, but no less than `low` and no more than `high`.
+    ///
+    /// # Errors
+    /// Fails as [`Function::maximum`] does.
     pub fn clamp(
         &self,
         x: Value,
@@ -153,8 +158,10 @@ impl Function<'_> {
         self.composite("clamp", &inputs, &|| self.minimum(self.maximum(x, low)?, high))
     }
 
-    /// `a` where the bool `condition` is true, and elsewhere `b`. Fails as [`Function::add`] does, or
-    /// if the condition is not a bool.
+    /// `a` where the bool `condition` is true, and elsewhere `b`.
+    ///
+    /// # Errors
+    /// Fails as [`Function::add`] does, or if the condition is not a bool.
     pub fn if_else(
         &self,
         condition: Value,
@@ -169,7 +176,10 @@ impl Function<'_> {
         })
     }
 
-    /// Each element converted, as [`Element::cast`] does. Fails if `x` is from an unrelated module.
+    /// Each element converted, as [`Element::cast`] does.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn cast(&self, x: Value, dtype: DType) -> Result<Value> {
         if self.ty("cast", x)?.dtype == dtype {
             return Ok(x);
@@ -177,7 +187,10 @@ impl Function<'_> {
         self.pointwise(Pointwise::Cast(dtype), &[x])
     }
 
-    /// `value` as a `dtype`, broadcast to `shape`. Fails if an integer type or bool cannot hold the number.
+    /// `value` as a `dtype`, broadcast to `shape`.
+    ///
+    /// # Errors
+    /// Fails if an integer type or bool cannot hold the number.
     pub fn full(
         &self,
         shape: impl IntoShape,
@@ -190,7 +203,10 @@ impl Function<'_> {
         })
     }
 
-    /// `count` i64s, counting up from `first`. Fails if they could overflow.
+    /// `count` i64s, counting up from `first`.
+    ///
+    /// # Errors
+    /// Fails if they could overflow.
     pub fn positions(&self, first: impl Into<Dim>, count: impl Into<Dim>) -> Result<Value> {
         self.add_source(Positions { first: first.into(), count: count.into() })
     }

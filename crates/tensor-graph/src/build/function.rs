@@ -26,20 +26,29 @@ pub struct Function<'m> {
 
 /// The ways to get a builder.
 impl Module {
-    /// Adds an empty function, and returns its builder. Fails if the name is taken.
+    /// Adds an empty function, and returns its builder.
+    ///
+    /// # Errors
+    /// Fails if the name is taken.
     pub fn function(&mut self, name: &str) -> Result<Function<'_>> {
         let index = self.add_function(Definition::default().named(name))?;
         Ok(Function::new(self, index))
     }
 
-    /// The builder of a function that exists. Fails if none has the name.
+    /// The builder of a function that exists.
+    ///
+    /// # Errors
+    /// Fails if none has the name.
     pub fn edit_function(&mut self, name: &str) -> Result<Function<'_>> {
         let index = self.place_of(name)?;
         Ok(Function::new(self, index))
     }
 
-    /// Adds a copy of the function `name`, and returns its builder. Changing either leaves the other
-    /// alone. Fails if there is no such function, or if `new_name` is taken.
+    /// Adds a copy of the function `name`, and returns its builder. Changing either leaves the
+    /// other alone.
+    ///
+    /// # Errors
+    /// Fails if there is no such function, or if `new_name` is taken.
     pub fn clone_function(&mut self, name: &str, new_name: &str) -> Result<Function<'_>> {
         let copy = self.functions[self.place_of(name)?].clone().named(new_name);
         let index = self.add_function(copy)?;
@@ -52,36 +61,53 @@ impl<'m> Function<'m> {
         Function { module: RefCell::new(module), index, in_call: Cell::new(false) }
     }
 
-    /// [`Module::placeholder`]. Fails as that does.
+    /// [`Module::placeholder`].
+    ///
+    /// # Errors
+    /// Fails as [`Module::placeholder`] does.
     pub fn placeholder<T: Element>(&self, name: &str, shape: impl IntoShape) -> Result<Value> {
         let shape = shape.into_shape();
         self.module.borrow_mut().placeholder::<T>(name, shape)
     }
 
-    /// [`Module::constant`]. Fails as that does.
+    /// [`Module::constant`].
+    ///
+    /// # Errors
+    /// Fails as [`Module::constant`] does.
     pub fn constant(&self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
         let tensor = tensor.into();
         self.module.borrow_mut().constant(name, tensor)
     }
 
-    /// [`Module::state`]. Fails as that does.
+    /// [`Module::state`].
+    ///
+    /// # Errors
+    /// Fails as [`Module::state`] does.
     pub fn state<T: Element>(&self, name: &str, shape: impl AsRef<[usize]>) -> Result<Value> {
         let shape = shape.as_ref();
         self.module.borrow_mut().state::<T>(name, shape)
     }
 
-    /// The size of each axis of `x`. Fails if `x` is from an unrelated module.
+    /// The size of each axis of `x`.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn shape(&self, x: Value) -> Result<Vec<Dim>> {
         Ok(self.ty("shape", x)?.shape.clone())
     }
 
-    /// The element type of `x`. Fails if `x` is from an unrelated module.
+    /// The element type of `x`.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn dtype(&self, x: Value) -> Result<DType> {
         Ok(self.ty("dtype", x)?.dtype)
     }
 
-    /// Gives the result of an op a name for errors, listings and profiles, and returns it. Fails for a
-    /// value that is not an op's result in this module.
+    /// Gives the result of an op a name for errors, listings and profiles, and returns it.
+    ///
+    /// # Errors
+    /// Fails for a value that is not an op's result in this module.
     pub fn name(&self, x: Value, name: &str) -> Result<Value> {
         let mut module = self.module.borrow_mut();
         if let node = module.node("name", x)?
@@ -93,16 +119,21 @@ impl<'m> Function<'m> {
         Ok(x)
     }
 
-    /// Makes `x` a result of the function, in place of any that has this name. Fails if `x` is from an
-    /// unrelated module.
+    /// Makes `x` a result of the function, in place of any that has this name.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn output(&self, name: &str, x: Value) -> Result<()> {
         self.ty("output", x)?;
         self.module.borrow_mut().functions[self.index].output(name, x.edge);
         Ok(())
     }
 
-    /// Makes `x` the value of `state` once the function has run, in place of any earlier assignment.
-    /// Within the run, `state` is still its old value. Fails unless `x` has the state's type and shape.
+    /// Makes `x` the value of `state` once the function has run, in place of any earlier
+    /// assignment. Within the run, `state` is still its old value.
+    ///
+    /// # Errors
+    /// Fails unless `x` has the state's type and shape.
     pub fn assign(&self, state: Value, x: Value) -> Result<()> {
         if let node = self.module.borrow().node("assign", state)?
             && !matches!(node.kind, Kind::State)
@@ -114,9 +145,12 @@ impl<'m> Function<'m> {
         Ok(())
     }
 
-    /// Makes the function's outputs and assignments use `new` wherever they used `old`. `new` may itself
-    /// come from `old`: the nodes between the two stay as they are, for any other use too. Other functions
-    /// are not changed. Fails unless the two have one type and shape.
+    /// Makes the function's outputs and assignments use `new` wherever they used `old`. `new` may
+    /// itself come from `old`: the nodes between the two stay as they are, for any other use too.
+    /// Other functions are not changed.
+    ///
+    /// # Errors
+    /// Fails unless the two have one type and shape.
     pub fn replace(&self, old: Value, new: Value) -> Result<()> {
         self.check_alike("replace", old, new)?;
         let module = &mut **self.module.borrow_mut();

@@ -1,9 +1,9 @@
 //! Ops that choose elements by index.
 
 use tensor_core::Result;
-use tensor_ops::ops::gather::Gather;
-use tensor_ops::ops::scatter_add::ScatterAdd;
-use tensor_ops::ops::top_k::TopK;
+use tensor_ops::__private::gather::Gather;
+use tensor_ops::__private::scatter_add::ScatterAdd;
+use tensor_ops::__private::top_k::TopK;
 
 use super::backprop::Backprop;
 use super::function::Function;
@@ -11,13 +11,19 @@ use super::gradient::{Gradient, each};
 use crate::ir::{Dim, Value};
 
 impl Function<'_> {
-    /// The slices of `x` at `indices` along an axis. Fails if there is no such axis, or if the indices are
-    /// not integers. A run fails for an index that is out of bounds.
+    /// The slices of `x` at `indices` along an axis.
+    ///
+    /// # Errors
+    /// Fails if there is no such axis, or if the indices are not integers. A run fails for an index
+    /// that is out of bounds.
     pub fn gather(&self, x: Value, axis: usize, indices: Value) -> Result<Value> {
         self.apply_one(Gather::along(axis), &[x, indices])
     }
 
-    /// `x`, with each of `updates` added to the element that [`Function::gather`] would take it from.
+    /// `x`, with each of `updates` added to the element that [`Function::gather`] would take it
+    /// from.
+    ///
+    /// # Errors
     /// Fails as [`tensor_ops::scatter_add`] does.
     pub fn scatter_add(
         &self,

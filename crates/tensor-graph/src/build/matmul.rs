@@ -9,16 +9,19 @@ use crate::ir::{Dim, Kind, Matmul, Value, View};
 
 impl Function<'_> {
     /// The matrix product, by NumPy's rules. A program packs a `b` that is a constant matrix or a view
-    /// of one, and does a following scale, bias, activation and residual in the same pass.
+    /// of one, and does a following scale, bias, activation and residual in the same pass. The result has the type of `a`.
     ///
-    /// Fails unless the shapes can be multiplied, and both hold one float type or `a` is f32 and `b` is
-    /// f16 or bf16. The result has the type of `a`.
+    /// # Errors
+    /// Fails unless the shapes can be multiplied, and both hold one float type or `a` is f32 and
+    /// `b` is f16 or bf16.
     pub fn matmul(&self, a: Value, b: Value) -> Result<Value> {
         self.apply_one(Matmul::PLAIN, &[a, b])
     }
 
-    /// `x weight^T + bias`, for a `weight` of `[outputs, inputs]`. Fails as [`Function::matmul`] and
-    /// [`Function::add`] do.
+    /// `x weight^T + bias`, for a `weight` of `[outputs, inputs]`.
+    ///
+    /// # Errors
+    /// Fails as [`Function::matmul`] and [`Function::add`] do.
     pub fn linear(&self, x: Value, weight: Value, bias: impl Into<Option<Value>>) -> Result<Value> {
         let bias = bias.into();
         self.composite("linear", &Vec::from_iter([x, weight].into_iter().chain(bias)), &|| {

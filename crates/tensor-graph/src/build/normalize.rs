@@ -1,9 +1,9 @@
 //! Softmax and the norms, which rescale each row by what they find in it.
 
 use tensor_core::{DType, Result};
+use tensor_ops::__private::norm::Norm;
+use tensor_ops::__private::softmax::Softmax;
 use tensor_ops::backend::Reduction::{Mean, Sum};
-use tensor_ops::ops::norm::Norm;
-use tensor_ops::ops::softmax::Softmax;
 
 use super::backprop::Backprop;
 use super::function::Function;
@@ -11,24 +11,34 @@ use super::gradient::{Gradient, each};
 use crate::ir::Value;
 
 impl Function<'_> {
-    /// `exp(x) / sum(exp(x))` along an axis. Fails unless `x` holds floats and has the axis.
+    /// `exp(x) / sum(exp(x))` along an axis.
+    ///
+    /// # Errors
+    /// Fails unless `x` holds floats and has the axis.
     pub fn softmax(&self, x: Value, axis: usize) -> Result<Value> {
         self.apply_one(Softmax { axis, log: false }, &[x])
     }
 
-    /// The logarithm of [`Function::softmax`], without its underflow. Fails as that does.
+    /// The logarithm of [`Function::softmax`], without its underflow.
+    ///
+    /// # Errors
+    /// Fails as [`Function::softmax`] does.
     pub fn log_softmax(&self, x: Value, axis: usize) -> Result<Value> {
         self.apply_one(Softmax { axis, log: true }, &[x])
     }
 
-    /// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis. Fails as
-    /// [`tensor_ops::layer_norm`] does.
+    /// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis.
+    ///
+    /// # Errors
+    /// Fails as [`tensor_ops::layer_norm`] does.
     pub fn layer_norm(&self, x: Value, weight: Value, bias: Value, epsilon: f64) -> Result<Value> {
         self.apply_one(Norm { epsilon, centres: true }, &[x, weight, bias])
     }
 
-    /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. Fails as [`tensor_ops::rms_norm`]
-    /// does.
+    /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis.
+    ///
+    /// # Errors
+    /// Fails as [`tensor_ops::rms_norm`] does.
     pub fn rms_norm(&self, x: Value, weight: Value, epsilon: f64) -> Result<Value> {
         self.apply_one(Norm { epsilon, centres: false }, &[x, weight])
     }

@@ -1,10 +1,10 @@
 //! Reductions and running totals.
 
 use tensor_core::{DType, Result, bail};
+use tensor_ops::__private::cumsum::Cumsum;
+use tensor_ops::__private::reduce::Reduce;
 use tensor_ops::Axes;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
-use tensor_ops::ops::cumsum::Cumsum;
-use tensor_ops::ops::reduce::Reduce;
 
 use super::backprop::Backprop;
 use super::function::Function;
@@ -15,6 +15,7 @@ macro_rules! reductions {
     ($($(#[$doc:meta])+ $name:ident $reduction:ident;)+) => {$(
         $(#[$doc])+
         ///
+        /// # Errors
         /// Fails if an axis is missing or repeated, or if the op does not take the element type.
         pub fn $name(&self, x: Value, axes: impl Axes) -> Result<Value> {
             self.reduce(Reduction::$reduction, x, &axes)

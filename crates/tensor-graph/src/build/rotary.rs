@@ -1,8 +1,8 @@
 //! Rotary position embedding.
 
 use tensor_core::Result;
+use tensor_ops::__private::rotary::Rotary;
 use tensor_ops::Pairing;
-use tensor_ops::ops::rotary::Rotary;
 
 use super::backprop::Backprop;
 use super::function::Function;
@@ -10,8 +10,10 @@ use super::gradient::{Gradient, each};
 use crate::ir::{Dim, Slice, Value};
 
 impl Function<'_> {
-    /// Turns each pair of the last axis by the angles whose `cos` and `sin` are `[.., pairs]`. Fails if
-    /// those do not fit `x` or each other.
+    /// Turns each pair of the last axis by the angles whose `cos` and `sin` are `[.., pairs]`.
+    ///
+    /// # Errors
+    /// Fails if those do not fit `x` or each other.
     pub fn rotary(&self, x: Value, cos: Value, sin: Value, pairing: Pairing) -> Result<Value> {
         let [dtype, tables] = [x, cos].map(|x| self.ty("rotary", x).map(|ty| ty.dtype));
         self.apply_one(Rotary::new(pairing, dtype?, tables?)?, &[x, cos, sin])

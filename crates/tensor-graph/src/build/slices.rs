@@ -5,7 +5,7 @@ use std::ops::RangeBounds;
 use tensor_core::__private::range_ends;
 use tensor_core::op::{Typed, operands};
 use tensor_core::{Result, bail};
-use tensor_ops::ops::concat::Concat;
+use tensor_ops::__private::concat::Concat;
 
 use super::backprop::Backprop;
 use super::function::Function;
@@ -13,8 +13,11 @@ use super::gradient::{Gradient, each};
 use crate::ir::{Dim, Geometry, Kind, MAX_INPUTS, Slice, Value, View, WriteSlice};
 
 impl Function<'_> {
-    /// The elements of an axis from `start` up to `end`, each a number or a [`Dim`]. Fails if the axis or
-    /// the range is out of bounds. Where that depends on symbols, each run checks it.
+    /// The elements of an axis from `start` up to `end`, each a number or a [`Dim`].
+    ///
+    /// # Errors
+    /// Fails if the axis or the range is out of bounds. Where that depends on symbols, each run
+    /// checks it.
     pub fn slice(
         &self,
         x: Value,
@@ -26,8 +29,10 @@ impl Function<'_> {
         self.take_slice(x, Slice { axis, first, step: 1 }, end.into() - first)
     }
 
-    /// Every `step`th element of a range, from its end if `step` is negative. Fails as
-    /// [`Function::slice`] does, or for a step of zero.
+    /// Every `step`th element of a range, from its end if `step` is negative.
+    ///
+    /// # Errors
+    /// Fails as [`Function::slice`] does, or for a step of zero.
     pub fn slice_step(
         &self,
         x: Value,
@@ -53,7 +58,10 @@ impl Function<'_> {
         })
     }
 
-    /// One index of an axis, which is removed. Fails as [`Function::slice`] does.
+    /// One index of an axis, which is removed.
+    ///
+    /// # Errors
+    /// Fails as [`Function::slice`] does.
     pub fn select(&self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
         let index = index.into();
         self.composite("select", &[x], &|| {
@@ -61,7 +69,10 @@ impl Function<'_> {
         })
     }
 
-    /// An axis in reverse. Fails if there is no such axis.
+    /// An axis in reverse.
+    ///
+    /// # Errors
+    /// Fails if there is no such axis.
     pub fn flip(&self, x: Value, axis: usize) -> Result<Value> {
         self.composite("flip", &[x], &|| {
             let size = self.size(x, axis)?;
@@ -70,8 +81,10 @@ impl Function<'_> {
     }
 
     /// `x`, with `part` in place of the elements of an axis from `start` on. If the result is
-    /// [assigned](Function::assign) to `x`, as for a cache, a program writes only the part. Fails as
-    /// [`Function::slice`] does, or if the two differ in type or along another axis.
+    /// [assigned](Function::assign) to `x`, as for a cache, a program writes only the part.
+    ///
+    /// # Errors
+    /// Fails as [`Function::slice`] does, or if the two differ in type or along another axis.
     pub fn write_slice(
         &self,
         x: Value,
@@ -82,8 +95,10 @@ impl Function<'_> {
         self.put_slice(x, Slice { axis, first: start.into(), step: 1 }, part)
     }
 
-    /// The parts, one after another along an axis. Fails if there are none, or if they differ in type
-    /// or along another axis.
+    /// The parts, one after another along an axis.
+    ///
+    /// # Errors
+    /// Fails if there are none, or if they differ in type or along another axis.
     pub fn concat(&self, parts: &[Value], axis: usize) -> Result<Value> {
         if parts.len() <= MAX_INPUTS {
             return self.apply_one(Concat { axis }, parts);

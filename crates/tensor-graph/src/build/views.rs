@@ -7,19 +7,26 @@ use super::function::Function;
 use crate::ir::{Dim, IntoShape, Kind, Type, Value, View};
 
 impl Function<'_> {
-    /// The same elements. Values never change, so a program needs to copy nothing. Fails if `x` is from
-    /// an unrelated module.
+    /// The same elements. Values never change, so a program needs to copy nothing.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn copy(&self, x: Value) -> Result<Value> {
         self.view(View::Same, x, |ty| Ok(ty.shape.clone()))
     }
 
-    /// The same elements, through which no gradient flows. Fails if `x` is from an unrelated module.
+    /// The same elements, through which no gradient flows.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn detach(&self, x: Value) -> Result<Value> {
         self.view(View::Detached, x, |ty| Ok(ty.shape.clone()))
     }
 
-    /// The same elements in another shape. Unlike a view's, it copies them if it must. Fails unless
-    /// the two shapes have the same product, whatever the symbols are.
+    /// The same elements in another shape. Unlike a view's, it copies them if it must.
+    ///
+    /// # Errors
+    /// Fails unless the two shapes have the same product, whatever the symbols are.
     pub fn reshape(&self, x: Value, shape: impl IntoShape) -> Result<Value> {
         let shape = shape.into_shape();
         self.view(View::Reshape, x, |ty| {
@@ -34,7 +41,10 @@ impl Function<'_> {
         })
     }
 
-    /// `x` with a new axis of size 1. Fails if that is past the rank, or the rank is 8.
+    /// `x` with a new axis of size 1.
+    ///
+    /// # Errors
+    /// Fails if `axis` is past the rank, or the rank is 8.
     pub fn unsqueeze(&self, x: Value, axis: usize) -> Result<Value> {
         let shape = |ty: &Type| match ty.shape.split_at_checked(axis) {
             Some((before, after)) => Ok([before, &[Dim::ONE], after].concat()),
@@ -43,7 +53,10 @@ impl Function<'_> {
         self.composite("unsqueeze", &[x], &|| self.view(View::Reshape, x, shape))
     }
 
-    /// `x` without an axis of size 1. Fails if it has another size, or is missing.
+    /// `x` without an axis of size 1.
+    ///
+    /// # Errors
+    /// Fails if it has another size, or is missing.
     pub fn squeeze(&self, x: Value, axis: usize) -> Result<Value> {
         let shape = |ty: &Type| match ty.size(axis)? {
             size if size == Dim::ONE => Ok([&ty.shape[..axis], &ty.shape[axis + 1..]].concat()),
@@ -52,7 +65,10 @@ impl Function<'_> {
         self.composite("squeeze", &[x], &|| self.view(View::Reshape, x, shape))
     }
 
-    /// The axes in another order. Fails unless each is named once.
+    /// The axes in another order.
+    ///
+    /// # Errors
+    /// Fails unless each axis is named once.
     pub fn permute(&self, x: Value, axes: impl AsRef<[usize]>) -> Result<Value> {
         let axes = axes.as_ref();
         self.view(View::Permute(axes.into()), x, |ty| {
@@ -63,7 +79,10 @@ impl Function<'_> {
         })
     }
 
-    /// The last two axes swapped, if there are two. Fails if `x` is from an unrelated module.
+    /// The last two axes swapped, if there are two.
+    ///
+    /// # Errors
+    /// Fails if `x` is from an unrelated module.
     pub fn t(&self, x: Value) -> Result<Value> {
         let mut axes = Vec::from_iter(0..self.ty("t", x)?.shape.len());
         let rank = axes.len();
@@ -71,8 +90,10 @@ impl Function<'_> {
         self.permute(x, axes)
     }
 
-    /// `x` repeated to fill `shape`, by NumPy's rules. Fails unless each size is 1 or the same
-    /// expression as its new one.
+    /// `x` repeated to fill `shape`, by NumPy's rules.
+    ///
+    /// # Errors
+    /// Fails unless each size is 1 or the same expression as its new one.
     pub fn broadcast_to(&self, x: Value, shape: impl IntoShape) -> Result<Value> {
         let shape = shape.into_shape();
         if self.ty("broadcast_to", x)?.shape == shape {

@@ -44,15 +44,18 @@ impl Compiler {
     /// Compiles every function for `device`, and leaves the module as it was. Constants that are in
     /// another memory space are transferred.
     ///
-    /// Fails if the device lacks a kernel or is out of memory, if an op on constants fails, or if one
-    /// step needs more than the budget.
+    /// # Errors
+    /// Fails if the device lacks a kernel or is out of memory, if an op on constants fails, or if
+    /// one step needs more than the budget.
     pub fn compile(&self, module: &Module, device: &Device) -> Result<Program> {
         self.finish(self.start(module), device)
     }
 
     /// As [`Compiler::compile`], but each of the module's constants is freed as soon as it has been
-    /// packed, folded or transferred, unless a clone or a program holds it. Fails as that does, and the
-    /// module is then gone.
+    /// packed, folded or transferred, unless a clone or a program holds it.
+    ///
+    /// # Errors
+    /// Fails as [`Compiler::compile`] does, and the module is then gone.
     pub fn consume(&self, module: Module, device: &Device) -> Result<Program> {
         let started = self.start(&module);
         drop(module);
@@ -110,12 +113,18 @@ impl Compiler {
 }
 
 impl Module {
-    /// [`Compiler::compile`] with the default settings. Fails as that does.
+    /// [`Compiler::compile`] with the default settings.
+    ///
+    /// # Errors
+    /// Fails as [`Compiler::compile`] does.
     pub fn compile(&self, device: &Device) -> Result<Program> {
         Compiler::new().compile(self, device)
     }
 
-    /// [`Compiler::consume`] with the default settings. Fails as that does.
+    /// [`Compiler::consume`] with the default settings.
+    ///
+    /// # Errors
+    /// Fails as [`Compiler::consume`] does.
     pub fn into_program(self, device: &Device) -> Result<Program> {
         Compiler::new().consume(self, device)
     }

@@ -52,7 +52,9 @@ impl Program {
     /// The same program for another device. Nothing is optimised again: the arena is planned anew, and
     /// the constants are transferred and packed, unless the two share their memory, as all CPUs do.
     ///
-    /// Fails if the device lacks a kernel, is out of memory, or needs more than the budget for a step.
+    /// # Errors
+    /// Fails if the device lacks a kernel, is out of memory, or needs more than the budget for a
+    /// step.
     pub fn to_device(&self, device: &Device) -> Result<Program> {
         let Compiled { code, constants, store, budget, .. } = &*self.0;
         let constants =

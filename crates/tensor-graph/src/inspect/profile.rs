@@ -14,8 +14,11 @@ use crate::runtime::Context;
 pub struct Profile(Vec<(String, Duration)>);
 
 impl Context {
-    /// As [`Context::run`], but it waits for the device after each step, and times them. A step's time
-    /// includes any wait for an offloaded operand. Fails as that does, or if the wait does.
+    /// As [`Context::run`], but it waits for the device after each step, and times them. A step's
+    /// time includes any wait for an offloaded operand.
+    ///
+    /// # Errors
+    /// Fails as [`Context::run`] does, or if the wait does.
     pub fn profile(&mut self, function: &str) -> Result<Profile> {
         let mut timer = Timer::start(self.program.device())?;
         self.execute(function, &mut |step, _| timer.lap(step).map(ControlFlow::Continue))?;

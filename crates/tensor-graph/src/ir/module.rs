@@ -86,14 +86,20 @@ impl Module {
         Module::default()
     }
 
-    /// Adds an input, which each context binds for itself. Fails if a placeholder, a constant or a
-    /// state has the name already, or if a size overflows or is too long.
+    /// Adds an input, which each context binds for itself.
+    ///
+    /// # Errors
+    /// Fails if a placeholder, a constant or a state has the name already, or if a size overflows
+    /// or is too long.
     pub fn placeholder<T: Element>(&mut self, name: &str, shape: impl IntoShape) -> Result<Value> {
         self.leaf(name, Kind::Placeholder, Type::new(T::DTYPE, shape))
     }
 
     /// Adds elements that never change, on any device. One on the host that equals an earlier one
-    /// is dropped, and shares that one's memory. Fails if the name is taken.
+    /// is dropped, and shares that one's memory.
+    ///
+    /// # Errors
+    /// Fails if the name is taken.
     pub fn constant(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
         let tensor = tensor.into();
         let ty = Type::of(&tensor);
@@ -101,12 +107,18 @@ impl Module {
     }
 
     /// Adds a value that each context keeps from one run to the next, such as a cache. It starts as
-    /// zeros, and [`Function::assign`](crate::Function::assign) changes it. Fails as [`Module::placeholder`] does.
+    /// zeros, and [`Function::assign`](crate::Function::assign) changes it.
+    ///
+    /// # Errors
+    /// Fails as [`Module::placeholder`] does.
     pub fn state<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Result<Value> {
         self.leaf(name, Kind::State, Type::new(T::DTYPE, shape.as_ref()))
     }
 
-    /// The placeholder, constant or state of this name. Fails if there is none.
+    /// The placeholder, constant or state of this name.
+    ///
+    /// # Errors
+    /// Fails if there is none.
     pub fn find(&self, name: &str) -> Result<Value> {
         match self.leaves.get(name) {
             Some(&index) => Ok(self.nodes[index].origin),
@@ -117,8 +129,10 @@ impl Module {
         }
     }
 
-    /// Gives a constant other elements, in this module alone. Fails unless it is a constant of the
-    /// tensor's type and shape.
+    /// Gives a constant other elements, in this module alone.
+    ///
+    /// # Errors
+    /// Fails unless it is a constant of the tensor's type and shape.
     pub fn replace_constant(
         &mut self,
         constant: Value,
@@ -134,7 +148,10 @@ impl Module {
         Ok(())
     }
 
-    /// Removes a function, so that programs hold nothing for it. Fails if none has the name.
+    /// Removes a function, so that programs hold nothing for it.
+    ///
+    /// # Errors
+    /// Fails if none has the name.
     pub fn remove_function(&mut self, name: &str) -> Result<()> {
         let index = self.place_of(name)?;
         self.functions.remove(index);
@@ -173,6 +190,7 @@ impl Module {
     }
 
     /// The value that an edge of its nodes stands for.
+    #[cfg(feature = "train")]
     pub(crate) fn value(&self, edge: Edge) -> Value {
         self.nodes[edge.node].origin.result(edge.result)
     }

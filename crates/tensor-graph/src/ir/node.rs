@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tensor_core::__private::Scalar;
 use tensor_core::{Error, Result, bail};
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::Pointwise;
-use tensor_ops::ops::map::Map;
 
 use super::constant::Constant;
 use super::dim::{Dim, Symbol, with_distinct_names};

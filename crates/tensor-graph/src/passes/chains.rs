@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use tensor_core::__private::Scalar;
 use tensor_core::Result;
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::Formula;
-use tensor_ops::ops::map::Map;
 
 use crate::ir::{Edge, Failure, Graph, Kind};
 

@@ -24,7 +24,8 @@ pub enum Pass {
     DeadNodes,
     /// Computes once what is written twice.
     CommonSubexpressions,
-    /// Computes now what depends on constants alone, unless that would take more memory than they do.
+    /// Computes each value that depends on constants alone when compiling. A value over 4 KiB is folded
+    /// only if it takes no more memory than its operands.
     FoldConstants,
     /// Computes a large elementwise result or norm again for a distant use, if its operands are kept until
     /// then anyway. It saves memory in a backward pass.

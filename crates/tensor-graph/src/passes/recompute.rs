@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use tensor_ops::ops::norm::Norm;
+use tensor_ops::__private::norm::Norm;
 
 use super::liveness::Liveness;
 use crate::ir::{Edge, Graph, Node};

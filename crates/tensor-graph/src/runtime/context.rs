@@ -30,13 +30,19 @@ pub struct Context {
 }
 
 impl Program {
-    /// Allocates a context. Fails if the device is out of memory, or if the program offloads.
+    /// Allocates a context.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory, or if the program offloads.
     pub fn context(&self) -> Result<Context> {
         Context::new(self, None)
     }
 
     /// Allocates a context that keeps in `offload` whatever does not fit the program's
-    /// [budget](crate::Compiler::budget). Fails as [`Pool::with_offload`](tensor_pool::Pool::with_offload) does.
+    /// [budget](crate::Compiler::budget).
+    ///
+    /// # Errors
+    /// Fails as [`Pool::with_offload`](tensor_pool::Pool::with_offload) does.
     pub fn context_with_offload(&self, offload: Offload) -> Result<Context> {
         Context::new(self, Some(offload))
     }
@@ -83,8 +89,9 @@ impl Context {
     /// Copies `elements` into the context as the value of a placeholder, until it is bound again. They
     /// may have any strides, and may be on another device, from which they are transferred.
     ///
-    /// Fails, leaving the old value, if they do not have the placeholder's type and shape, or if a size
-    /// is over its bound. If the copy itself fails, the placeholder is unbound.
+    /// # Errors
+    /// Fails, leaving the old value, if they do not have the placeholder's type and shape, or if a
+    /// size is over its bound. If the copy itself fails, the placeholder is unbound.
     pub fn bind(&mut self, placeholder: Value, elements: impl AsView) -> Result<()> {
         let elements = elements.as_view();
         let (leaf, handle) = self.leaf("bind", placeholder, false, elements.as_raw().dtype())?;
@@ -121,8 +128,10 @@ impl Context {
         Ok(())
     }
 
-    /// Gives a symbol its size, for the functions whose placeholders do not. Fails if `symbol` is any
-    /// other kind of size, or if `size` is over its bound.
+    /// Gives a symbol its size, for the functions whose placeholders do not.
+    ///
+    /// # Errors
+    /// Fails if `symbol` is any other kind of size, or if `size` is over its bound.
     pub fn set_size(&mut self, symbol: Dim, size: usize) -> Result<()> {
         let Some(symbol) = symbol.as_symbol() else {
             bail!(InvalidArgument, "set_size: {symbol} is not a symbol");
@@ -141,7 +150,10 @@ impl Context {
         Ok(())
     }
 
-    /// The current value of a state. Fails if its elements are not `T`, or if offloading fails.
+    /// The current value of a state.
+    ///
+    /// # Errors
+    /// Fails if its elements are not `T`, or if offloading fails.
     pub fn state<T: Element>(&mut self, state: Value) -> Result<View<'_, T>> {
         let (handle, layout) = self.state_of::<T>("state", state)?;
         let bytes = self.pool.read(handle)?;
@@ -156,7 +168,10 @@ impl Context {
         }
     }
 
-    /// As [`Context::state`], to change it. Fails as that does.
+    /// As [`Context::state`], to change it.
+    ///
+    /// # Errors
+    /// Fails as [`Context::state`] does.
     pub fn state_mut<T: Element>(&mut self, state: Value) -> Result<ViewMut<'_, T>> {
         let (handle, layout) = self.state_of::<T>("state_mut", state)?;
         let first = self.pool.update(handle)?.as_mut_ptr().cast();
@@ -170,6 +185,7 @@ impl Context {
     /// placeholder is bound, no size is set, and dropout's generator starts again from the seed 0. It
     /// allocates nothing.
     ///
+    /// # Errors
     /// Fails if the device or offloading does, and can then be called again.
     pub fn reset(&mut self) -> Result<()> {
         self.bound.fill(None);

@@ -15,8 +15,10 @@ pub struct Outputs<'a> {
 }
 
 impl<'a> Outputs<'a> {
-    /// The packed elements of an output, on the program's device. Fails if the function has no output
-    /// of this name, or if its elements are not `T`.
+    /// The packed elements of an output, on the program's device.
+    ///
+    /// # Errors
+    /// Fails if the function has no output of this name, or if its elements are not `T`.
     pub fn get<T: Element>(&self, name: &str) -> Result<View<'a, T>> {
         let (context, program) = (self.context, &*self.context.program.0);
         let outputs = &program.code.functions[self.function].outputs;

@@ -107,10 +107,12 @@ impl Context {
     /// Runs a function, with no allocation. On a GPU, it returns once the work is queued, though each
     /// check of indices or integer divisors waits for the work before it.
     ///
+    /// # Errors
     /// Fails if there is no such function, if a placeholder that it needs is unbound, if the sizes
-    /// disagree or put a slice out of bounds, or, naming the node, for such things as an index that is
-    /// out of range. The states are then as they were, as they are after a panic in a custom op. Only a
-    /// device or a disk that fails can leave them partly changed, and the error then says so.
+    /// disagree or put a slice out of bounds, or, naming the node, for such things as an index that
+    /// is out of range. The states are then as they were, as they are after a panic in a custom op.
+    /// Only a device or a disk that fails can leave them partly changed, and the error then says
+    /// so.
     pub fn run(&mut self, function: &str) -> Result<Outputs<'_>> {
         let function = self.execute(function, &mut |_, _| Ok(ControlFlow::Continue(())))?;
         Ok(Outputs { context: self, function: function.expect("nothing stops it") })

@@ -31,8 +31,9 @@ impl Function<'_> {
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
     ///
-    /// Fails, naming the node, if `y` is not a float scalar, if one of `xs` is not a float, or if the way
-    /// between them leads through a [`CustomOp`](crate::CustomOp) with no rule.
+    /// # Errors
+    /// Fails, naming the node, if `y` is not a float scalar, if one of `xs` is not a float, or if
+    /// the way between them leads through a [`CustomOp`](crate::CustomOp) with no rule.
     pub fn gradients(&self, y: Value, xs: &[Value]) -> Result<Vec<Value>> {
         let or_zeros =
             |(sum, &x): (Option<Value>, _)| sum.map_or_else(|| self.filled_like(x, 0.0), Ok);

@@ -2,31 +2,36 @@
 
 use tensor_core::op::{Eager, Input};
 use tensor_core::{AnyTensor, DType, Float, Result, Tensor, View, bail, with_float};
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::{Formula, Pointwise};
-use tensor_ops::ops::map::Map;
 
 use super::parameters::{Catalog, Parameters};
 use crate::ir::is_half;
 
 impl Parameters {
-    /// Takes the values and the [states](Parameters::states) of a store on any device. Fails, changing
-    /// nothing, unless it has the same names, types and shapes, though f32 and a half type may stand for
-    /// each other. If a device fails midway, some values have changed.
+    /// Takes the values and the [states](Parameters::states) of a store on any device.
+    ///
+    /// # Errors
+    /// Fails, changing nothing, unless it has the same names, types and shapes, though f32 and a
+    /// half type may stand for each other. If a device fails midway, some values have changed.
     pub fn copy_from(&mut self, other: &Parameters) -> Result<()> {
         self.take_from("copy_from", other, 1.0)
     }
 
     /// Moves each value towards that of `other`, by `weight` of the way from 0 to 1, and copies its states.
     ///
-    /// Fails as [`Parameters::copy_from`] does, for any other weight, or if this store has a half type
-    /// that would round so small a move away: one below 1/32 for bf16, or 1/256 for f16. Keep such an
-    /// average in a [widened](Parameters::widened) store.
+    /// # Errors
+    /// Fails as [`Parameters::copy_from`] does, for any other weight, or if this store has a half
+    /// type that would round so small a move away: one below 1/32 for bf16, or 1/256 for f16. Keep
+    /// such an average in a [widened](Parameters::widened) store.
     pub fn blend_from(&mut self, other: &Parameters, weight: f64) -> Result<()> {
         self.take_from("blend_from", other, weight)
     }
 
-    /// A copy in which each parameter of a half type is f32, to keep a moving average in. Fails if the
-    /// device is out of memory.
+    /// A copy in which each parameter of a half type is f32, to keep a moving average in.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn widened(&self) -> Result<Parameters> {
         let mut wide = self.map(&self.device, AnyTensor::try_clone)?;
         for (entry, tensor) in wide.catalog.entries.iter_mut().zip(&mut wide.tensors) {

@@ -98,7 +98,9 @@ impl Trainer {
     /// learning rate and the loss scale, a tensor at a time, with the optimiser's settings and a checksum.
     /// The file is replaced only once the new one is whole.
     ///
-    /// Fails, naming the path, if it cannot be written, or after a failure that tore the parameters.
+    /// # Errors
+    /// Fails, naming the path, if it cannot be written, or after a failure that tore the
+    /// parameters.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
         self.check_whole("save")?;
         let (path, metadata) = (path.as_ref(), self.metadata());
@@ -135,9 +137,11 @@ impl Trainer {
     /// Goes on from a checkpoint, with the same bits as if training had never stopped. The learning rate
     /// becomes the checkpoint's. The epsilon, the weight decay and the clipping stay this trainer's.
     ///
-    /// Fails, changing nothing, if the file is truncated or damaged, is of a newer format, was saved with
-    /// other betas or another momentum, or has other names, types or shapes, which the error lists. If
-    /// reading fails after those checks, the error says that it has changed some parameters.
+    /// # Errors
+    /// Fails, changing nothing, if the file is truncated or damaged, is of a newer format, was
+    /// saved with other betas or another momentum, or has other names, types or shapes, which the
+    /// error lists. If reading fails after those checks, the error says that it has changed some
+    /// parameters.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let file = Safetensors::open(path)?;
         let progress = self

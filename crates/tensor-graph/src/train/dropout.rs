@@ -13,6 +13,7 @@ impl Function<'_> {
     /// Zeroes each element with this `probability`, and scales up the rest to keep the mean. Each run
     /// draws anew from the context's generator, with the same bits on every device.
     ///
+    /// # Errors
     /// Fails unless the probability is at least 0 and below 1.
     pub fn dropout(&self, x: Value, probability: f64) -> Result<Value> {
         if !(0.0..1.0).contains(&probability) {

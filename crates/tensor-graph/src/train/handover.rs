@@ -22,14 +22,18 @@ impl TrainingProgram {
     /// arena is freed as soon as it has moved. The module's states start from the store's
     /// [states](Parameters::states) of the same names.
     ///
-    /// Fails if the program offloads, if the store has other names, types or shapes than the one that was
-    /// compiled with, or if the device is out of memory or fails. The error gives the store back.
+    /// # Errors
+    /// Fails if the program offloads, if the store has other names, types or shapes than the one
+    /// that was compiled with, or if the device is out of memory or fails. The error gives the
+    /// store back.
     pub fn start(&self, store: Parameters) -> Result<Trainer, Returned<Parameters>> {
         self.take(store, None)
     }
 
-    /// As [`TrainingProgram::start`], keeping in `offload` whatever does not fit the budget. Fails as
-    /// that does, except that the program may offload, or as
+    /// As [`TrainingProgram::start`], keeping in `offload` whatever does not fit the budget.
+    ///
+    /// # Errors
+    /// Fails as [`TrainingProgram::start`] does, except that the program may offload, or as
     /// [`Program::context_with_offload`](crate::Program::context_with_offload) does.
     pub fn start_with_offload(
         &self,
@@ -131,9 +135,12 @@ fn copy(context: &mut Context, state: Value, device: &Device) -> Result<AnyTenso
 }
 
 impl Trainer {
-    /// A store on `device` with a copy of the current values, and of the [states](Parameters::states) that
-    /// belong with them. Fails if that is out of memory, if a transfer fails, or after a failure that left
-    /// the parameters partly changed.
+    /// A store on `device` with a copy of the current values, and of the
+    /// [states](Parameters::states) that belong with them.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory, if a transfer fails, or after a failure that left the
+    /// parameters partly changed.
     pub fn parameters(&mut self, device: &Device) -> Result<Parameters> {
         self.check_whole("parameters")?;
         let tensors = self.program.0.parameters.iter().map(|&x| copy(&mut self.context, x, device));
@@ -150,6 +157,7 @@ impl Trainer {
     /// beside the arena, it waits on the host while the arena is freed. It stays on the host only if it
     /// does not fit the device even then, as may be so for a training that offloads.
     ///
+    /// # Errors
     /// Fails as [`Trainer::parameters`] on the host does. The error gives the trainer back.
     pub fn into_parameters(mut self) -> Result<Parameters, Returned<Trainer>> {
         let device = self.context.program.device().clone();
@@ -163,7 +171,9 @@ impl Trainer {
     }
 
     /// [`Parameters::blend_from`] the current values, with no copy of them. A `weight` of 1 copies.
-    /// Fails as that and [`Trainer::parameters`] do.
+    ///
+    /// # Errors
+    /// Fails as [`Parameters::blend_from`] and [`Trainer::parameters`] do.
     pub fn blend_into(&mut self, store: &mut Parameters, weight: f64) -> Result<()> {
         self.check_whole("blend_into")?;
         let compiled = &*self.program.0;

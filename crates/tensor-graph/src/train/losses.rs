@@ -2,14 +2,17 @@
 
 use tensor_core::op::floats;
 use tensor_core::{Result, bail};
-use tensor_ops::ops::gather::Gather;
+use tensor_ops::__private::gather::Gather;
 
 use crate::build::Function;
 use crate::ir::{Dim, Value};
 
 impl Function<'_> {
-    /// The mean of `-log_softmax(logits)[label]`, for logits of `[.., classes]` and integer labels of
-    /// `[..]`. Fails for other shapes or types. A run fails for a label that is negative or past the last
+    /// The mean of `-log_softmax(logits)[label]`, for logits of `[.., classes]` and integer labels
+    /// of `[..]`.
+    ///
+    /// # Errors
+    /// Fails for other shapes or types. A run fails for a label that is negative or past the last
     /// class.
     pub fn cross_entropy(&self, logits: Value, labels: Value) -> Result<Value> {
         self.composite("cross_entropy", &[logits, labels], &|| {
@@ -29,8 +32,10 @@ impl Function<'_> {
         })
     }
 
-    /// The mean of `(a - b)^2`. Fails unless they have one shape, since a broadcast here is nearly always
-    /// a mistake.
+    /// The mean of `(a - b)^2`.
+    ///
+    /// # Errors
+    /// Fails unless they have one shape, since a broadcast here is nearly always a mistake.
     pub fn mean_squared_error(&self, a: Value, b: Value) -> Result<Value> {
         self.check_alike("mean_squared_error", a, b)?;
         self.composite("mean_squared_error", &[a, b], &|| {

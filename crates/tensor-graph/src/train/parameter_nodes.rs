@@ -11,6 +11,7 @@ impl Function<'_> {
     /// store that is given to [`TrainingProgram::start`](crate::TrainingProgram::start) or to
     /// [`Module::with_parameters`]. Asking again, or for a name that is tied to it, gives the same value.
     ///
+    /// # Errors
     /// Fails if the store has no such parameter, or if the module uses the name for something else.
     pub fn parameter(&self, store: &Parameters, name: &str) -> Result<Value> {
         let index = store.catalog.find("parameter", name)?;
@@ -23,7 +24,9 @@ impl Module {
     /// from the store's [state](Parameters::states) of its name, if there is one. That compiles for inference
     /// as any module does.
     ///
-    /// Fails if the store lacks a parameter, or has another type or shape for a parameter or a state.
+    /// # Errors
+    /// Fails if the store lacks a parameter, or has another type or shape for a parameter or a
+    /// state.
     pub fn with_parameters(&self, store: &Parameters) -> Result<Module> {
         let mut module = self.clone();
         for (node, index) in self.parameters_in(store, "with_parameters")? {

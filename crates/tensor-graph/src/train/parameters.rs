@@ -134,22 +134,31 @@ impl Parameters {
         self.catalog.entries.iter().map(|entry| entry.name.as_str()).zip(&self.tensors)
     }
 
-    /// A parameter's value. Fails if there is none of this name, or if its elements are not `T`.
+    /// A parameter's value.
+    ///
+    /// # Errors
+    /// Fails if there is none of this name, or if its elements are not `T`.
     pub fn get<T: Float>(&self, name: &str) -> Result<View<'_, T>> {
         self.tensors[self.catalog.find("get", name)?]
             .view()
             .map_err(|error| error.within(format_args!("{name:?}")))
     }
 
-    /// As [`Parameters::get`], to change it. Fails as that does.
+    /// As [`Parameters::get`], to change it.
+    ///
+    /// # Errors
+    /// Fails as [`Parameters::get`] does.
     pub fn get_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
         self.tensors[self.catalog.find("get_mut", name)?]
             .view_mut()
             .map_err(|error| error.within(format_args!("{name:?}")))
     }
 
-    /// Makes `name` another name for the parameter `existing`. The two have one value, whose gradient is
-    /// the sum over both uses. Fails if `name` is taken or `existing` is not.
+    /// Makes `name` another name for the parameter `existing`. The two have one value, whose
+    /// gradient is the sum over both uses.
+    ///
+    /// # Errors
+    /// Fails if `name` is taken or `existing` is not.
     pub fn tie(&mut self, name: &str, existing: &str) -> Result<()> {
         let index = self.catalog.find("tie", existing)?;
         self.check_free("tie", name)?;
@@ -157,13 +166,19 @@ impl Parameters {
         Ok(())
     }
 
-    /// Keeps training from changing the parameter of this name, or all those in the scope of this name.
-    /// It counts when a [`Training`](crate::Training) is compiled. Fails if there are none.
+    /// Keeps training from changing the parameter of this name, or all those in the scope of this
+    /// name. It counts when a [`Training`](crate::Training) is compiled.
+    ///
+    /// # Errors
+    /// Fails if there are none.
     pub fn freeze(&mut self, name: &str) -> Result<()> {
         self.set_frozen("freeze", name, true)
     }
 
-    /// Undoes [`Parameters::freeze`], and fails as it does.
+    /// Undoes [`Parameters::freeze`].
+    ///
+    /// # Errors
+    /// Fails as [`Parameters::freeze`] does.
     pub fn unfreeze(&mut self, name: &str) -> Result<()> {
         self.set_frozen("unfreeze", name, false)
     }
@@ -192,8 +207,11 @@ impl Parameters {
         self.states.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
-    /// Adds or replaces one of the [states](Parameters::states), such as one that was read from a file. It
-    /// is transferred if it is in another memory space. Fails if that does, or if a parameter has the name.
+    /// Adds or replaces one of the [states](Parameters::states), such as one that was read from a
+    /// file. It is transferred if it is in another memory space.
+    ///
+    /// # Errors
+    /// Fails if the transfer does, or if a parameter has the name.
     pub fn set_state(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<()> {
         self.check_free("set_state", name)?;
         self.states.insert(name.into(), self.here(tensor.into())?);
@@ -205,7 +223,10 @@ impl Parameters {
         self.states.remove(name)
     }
 
-    /// A deep copy on the same device. Fails if that is out of memory.
+    /// A deep copy on the same device.
+    ///
+    /// # Errors
+    /// Fails if the device is out of memory.
     pub fn try_clone(&self) -> Result<Parameters> {
         self.map(&self.device, AnyTensor::try_clone)
     }
@@ -258,8 +279,10 @@ impl Scope<'_> {
         Scope { path: self.path(name), store: self.store }
     }
 
-    /// Draws a parameter on the store's device. Fails as [`Scope::full`] does, or if the distribution
-    /// does not suit it.
+    /// Draws a parameter on the store's device.
+    ///
+    /// # Errors
+    /// Fails as [`Scope::full`] does, or if the distribution does not suit it.
     pub fn random<T: Float>(
         &mut self,
         name: &str,
@@ -269,8 +292,10 @@ impl Scope<'_> {
         self.add(name, |store| store.generator.tensor(&store.device, shape, distribution))
     }
 
-    /// Adds a parameter with one value in every element. Fails if the name is taken, or if the store's
-    /// device is out of memory.
+    /// Adds a parameter with one value in every element.
+    ///
+    /// # Errors
+    /// Fails if the name is taken, or if the store's device is out of memory.
     pub fn full<T: Float>(
         &mut self,
         name: &str,
@@ -280,7 +305,10 @@ impl Scope<'_> {
         self.add(name, |store| tensor_fill::full(&store.device, shape, value))
     }
 
-    /// Adds a parameter with these values, which are transferred if they are in another memory space.
+    /// Adds a parameter with these values, which are transferred if they are in another memory
+    /// space.
+    ///
+    /// # Errors
     /// Fails if the name is taken, if the elements are not floats, or if that transfer fails.
     pub fn insert(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<()> {
         let tensor = tensor.into();

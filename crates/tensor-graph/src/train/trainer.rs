@@ -29,12 +29,18 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// [`Context::bind`]. Fails as that does.
+    /// [`Context::bind`].
+    ///
+    /// # Errors
+    /// Fails as [`Context::bind`] does.
     pub fn bind(&mut self, placeholder: Value, elements: impl AsView) -> Result<()> {
         self.context.bind(placeholder, elements)
     }
 
-    /// [`Context::set_size`]. Fails as that does.
+    /// [`Context::set_size`].
+    ///
+    /// # Errors
+    /// Fails as [`Context::set_size`] does.
     pub fn set_size(&mut self, symbol: Dim, size: usize) -> Result<()> {
         self.context.set_size(symbol, size)
     }
@@ -43,17 +49,21 @@ impl Trainer {
     /// those of the forward pass. If a gradient overflows, it lowers the [loss scale](Trainer::loss_scale)
     /// and tries again. Off the CPU, each try uploads five numbers, and downloads one for each parameter.
     ///
-    /// Fails as [`Context::run`] does, or with [`NotFinite`](tensor_core::ErrorKind::NotFinite), naming the
-    /// parameter, if the loss or a gradient is not finite or would overflow the update. Nothing has changed
-    /// then, unless a device or a disk failed and the error says that states may have. In that case it
-    /// refuses to run, to save or to copy its parameters until a checkpoint has been loaded, though it still
-    /// lends them.
+    /// # Errors
+    /// Fails as [`Context::run`] does, or with [`NotFinite`](tensor_core::ErrorKind::NotFinite),
+    /// naming the parameter, if the loss or a gradient is not finite or would overflow the update.
+    /// Nothing has changed then, unless a device or a disk failed and the error says that states
+    /// may have. In that case it refuses to run, to save or to copy its parameters until a
+    /// checkpoint has been loaded, though it still lends them.
     pub fn step(&mut self) -> Result<Outputs<'_>> {
         let function = self.advance(None)?;
         Ok(Outputs { context: &self.context, function })
     }
 
-    /// As [`Trainer::step`], timed as by [`Context::profile`]. Fails as those do.
+    /// As [`Trainer::step`], timed as by [`Context::profile`].
+    ///
+    /// # Errors
+    /// Fails as [`Trainer::step`] and [`Context::profile`] do.
     pub fn profile_step(&mut self) -> Result<Profile> {
         let mut timer = Timer::start(self.context.program.device())?;
         self.advance(Some(&mut timer)).map(|_| timer.profile)
@@ -87,8 +97,11 @@ impl Trainer {
         }
     }
 
-    /// Runs another function of the module, such as one that predicts, on the current parameters and
-    /// with no copy of them. Fails as [`Context::run`] does, or for the function that is trained.
+    /// Runs another function of the module, such as one that predicts, on the current parameters
+    /// and with no copy of them.
+    ///
+    /// # Errors
+    /// Fails as [`Context::run`] does, or for the function that is trained.
     pub fn run(&mut self, function: &str) -> Result<Outputs<'_>> {
         if function == self.program.0.function {
             bail!(InvalidArgument, "run: {function:?} is the function that is trained: use `step`");
@@ -114,32 +127,46 @@ impl Trainer {
         self.scale.value()
     }
 
-    /// Changes the learning rate, with no recompilation. Fails if it is negative or not finite.
+    /// Changes the learning rate, with no recompilation.
+    ///
+    /// # Errors
+    /// Fails if it is negative or not finite.
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_setting("set_learning_rate", "learning rate", rate, f64::INFINITY)
             .map(|()| self.learning_rate = rate)
     }
 
-    /// Lends a parameter's current value. Fails if there is none of this name, if its elements are not
-    /// `T`, or if offloading fails.
+    /// Lends a parameter's current value.
+    ///
+    /// # Errors
+    /// Fails if there is none of this name, if its elements are not `T`, or if offloading fails.
     pub fn parameter<T: Float>(&mut self, name: &str) -> Result<View<'_, T>> {
         self.context
             .state(self.program.0.parameters[self.program.0.catalog.find("parameter", name)?])
     }
 
-    /// As [`Trainer::parameter`], to change it. A master copy follows where it is changed. Fails as that does.
+    /// As [`Trainer::parameter`], to change it. A master copy follows where it is changed.
+    ///
+    /// # Errors
+    /// Fails as [`Trainer::parameter`] does.
     pub fn parameter_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
         self.context.state_mut(
             self.program.0.parameters[self.program.0.catalog.find("parameter_mut", name)?],
         )
     }
 
-    /// [`Context::state`], for a state of the module's own. Fails as that does.
+    /// [`Context::state`], for a state of the module's own.
+    ///
+    /// # Errors
+    /// Fails as [`Context::state`] does.
     pub fn state<T: Element>(&mut self, state: Value) -> Result<View<'_, T>> {
         self.context.state(state)
     }
 
-    /// [`Context::state_mut`]. Fails as that does.
+    /// [`Context::state_mut`].
+    ///
+    /// # Errors
+    /// Fails as [`Context::state_mut`] does.
     pub fn state_mut<T: Element>(&mut self, state: Value) -> Result<ViewMut<'_, T>> {
         self.context.state_mut(state)
     }

@@ -100,11 +100,11 @@ impl Training {
     /// Adds the backward pass and the updates to a clone of the module, and compiles that. Of the store,
     /// it reads only the names, types and shapes, and which are frozen.
     ///
-    /// Fails if a setting is out of range, if the store does not fit the module, if a name in either is
-    /// `__metadata__` or starts with `optimizer.`, if the loss depends on no
-    /// parameter that can change, if the function has another value as its output `loss` or, with
-    /// clipping, an output `gradient_norm`, or as [`Function::gradients`]
-    /// and [`Compiler::compile`] do.
+    /// # Errors
+    /// Fails if a setting is out of range, if the store does not fit the module, if a name in
+    /// either is `__metadata__` or starts with `optimizer.`, if the loss depends on no parameter
+    /// that can change, if the function has another value as its output `loss` or, with clipping,
+    /// an output `gradient_norm`, or as [`Function::gradients`] and [`Compiler::compile`] do.
     pub fn compile(
         &self,
         module: &Module,

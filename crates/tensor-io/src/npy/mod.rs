@@ -19,7 +19,10 @@ use ahead::Ahead;
 use header::Header;
 pub use write::{save_npy, write_npy};
 
-/// Loads an `.npy` file whose elements are `T`. Fails as [`Npy::open`] and [`Npy::load`] do.
+/// Loads an `.npy` file whose elements are `T`.
+///
+/// # Errors
+/// Fails as [`Npy::open`] and [`Npy::load`] do.
 pub fn load_npy<T: Element>(path: impl AsRef<Path>, device: &Device) -> Result<Tensor<T>> {
     Npy::open(path)?.load(device)
 }
@@ -54,6 +57,7 @@ pub struct Npy<R = File> {
 impl Npy {
     /// Reads the header of a file or a pipe. As in NumPy, whatever follows the array is ignored.
     ///
+    /// # Errors
     /// Fails if it is of another format, if the header is malformed or over 1 MiB, or if it claims
     /// more than the file holds. An unsupported type or rank fails only when it is loaded.
     pub fn open(path: impl AsRef<Path>) -> Result<Npy> {
@@ -81,7 +85,9 @@ impl<R: Read> Npy<R> {
     /// A stream's length is not known, so a sixteenth of a large array is read, into counted memory,
     /// before its tensor is allocated.
     ///
-    /// Fails if the reader does, if it is of another format, or if the header is malformed or over 1 MiB.
+    /// # Errors
+    /// Fails if the reader does, if it is of another format, or if the header is malformed or over
+    /// 1 MiB.
     pub fn from_reader(mut reader: R) -> Result<Npy<R>> {
         let header = Header::read(&mut reader).map_err(|error| named(None, error))?;
         Ok(Npy { reader, path: None, entry: header.entry, source: None })
@@ -92,34 +98,47 @@ impl<R: Read> Npy<R> {
         &self.entry
     }
 
-    /// Loads the array. Fails if it is truncated, if its elements are not `T`, if it has more than
-    /// 8 axes, if the file has changed since it was opened, or if the device is out of memory.
+    /// Loads the array.
+    ///
+    /// # Errors
+    /// Fails if it is truncated, if its elements are not `T`, if it has more than 8 axes, if the
+    /// file has changed since it was opened, or if the device is out of memory.
     pub fn load<T: Element>(self, device: &Device) -> Result<Tensor<T>> {
         self.new_tensor(device, Cast::Never)
     }
 
-    /// As [`load`](Self::load), with whichever element type the file gives. Fails if that is one
-    /// that tensors cannot hold.
+    /// As [`load`](Self::load), with whichever element type the file gives.
+    ///
+    /// # Errors
+    /// Fails if the element type is one that tensors cannot hold.
     pub fn load_any(self, device: &Device) -> Result<AnyTensor> {
         let dtype = self.entry.supported_dtype();
         let dtype = dtype.map_err(|error| named(self.path.as_deref(), error))?;
         with_element!(dtype, T => self.load::<T>(device).map(AnyTensor::from))
     }
 
-    /// As [`load`](Self::load), into a destination of any strides. Fails if that has another shape.
-    /// If reading fails midway, some of its elements have been overwritten.
+    /// As [`load`](Self::load), into a destination of any strides.
+    ///
+    /// # Errors
+    /// Fails if the destination has another shape. If reading fails midway, some of its elements
+    /// have been overwritten.
     pub fn load_into<D: Destination>(self, to: D) -> Result<D::Output> {
         self.read(|entry, data| load::into(entry, data, to, Cast::Never))
     }
 
-    /// As [`load`](Self::load), [casting](Element::cast) each element to `T` as it is read. The file
-    /// may also hold any other integers. Fails, naming the element, if one is outside the range of `T`.
+    /// As [`load`](Self::load), [casting](Element::cast) each element to `T` as it is read. The
+    /// file may also hold any other integers.
+    ///
+    /// # Errors
+    /// Fails, naming the element, if one is outside the range of `T`.
     pub fn convert<T: Element>(self, device: &Device) -> Result<Tensor<T>> {
         self.new_tensor(device, Cast::AsNeeded)
     }
 
-    /// As [`convert`](Self::convert), into a destination of any strides. Fails as that and
-    /// [`load_into`](Self::load_into) do.
+    /// As [`convert`](Self::convert), into a destination of any strides.
+    ///
+    /// # Errors
+    /// Fails as [`convert`](Self::convert) and [`load_into`](Self::load_into) do.
     pub fn convert_into<D: Destination>(self, to: D) -> Result<D::Output> {
         self.read(|entry, data| load::into(entry, data, to, Cast::AsNeeded))
     }

@@ -16,8 +16,6 @@ use crate::replace::replace;
 /// as it was. It keeps its permissions. A symbolic link to a file is replaced, and its target is left
 /// alone. A pipe, a device or a name such as `/dev/stdout` is written directly.
 ///
-/// Fails, naming the path, if that cannot be written, or for bf16, which NumPy does not have.
-///
 /// ```
 /// # let folder = tempfile::tempdir().unwrap();
 /// # let path = folder.path().join("columns.npy");
@@ -25,6 +23,9 @@ use crate::replace::replace;
 /// tensor_io::save_npy(&path, matrix.t())?;
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails, naming the path, if the file cannot be written, or for bf16, which NumPy does not have.
 pub fn save_npy(path: impl AsRef<Path>, tensor: impl AsView) -> Result<()> {
     let (path, tensor) = (path.as_ref(), Borrowed::of(tensor.as_view()));
     let saved = header::make(tensor.dtype, &tensor.layout)
@@ -32,7 +33,7 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: impl AsView) -> Result<()> {
     saved.map_err(|error| in_file("save_npy", path, error))
 }
 
-/// As [`save_npy`], to any writer, which it flushes. Fails if the writer does, or for bf16.
+/// As [`save_npy`], to any writer, which it flushes.
 ///
 /// ```
 /// let mut bytes = Vec::new();
@@ -40,6 +41,9 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: impl AsView) -> Result<()> {
 /// assert!(bytes.starts_with(b"\x93NUMPY") && bytes.ends_with(&[7, 9]));
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if the writer does, or for bf16.
 pub fn write_npy(mut writer: impl Write, tensor: impl AsView) -> Result<()> {
     let tensor = Borrowed::of(tensor.as_view());
     header::make(tensor.dtype, &tensor.layout)

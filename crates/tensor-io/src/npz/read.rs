@@ -43,6 +43,7 @@ impl Npz {
     /// Reads the directory and each array's header. An array's name lacks the `.npy` that it has in
     /// the archive, and files without that ending are passed over.
     ///
+    /// # Errors
     /// Fails if the file is truncated or of another format, if an array is encrypted or packed with
     /// anything but deflate, or if a header is malformed or does not fit its array's size. An array
     /// of an unsupported type or rank fails only when it is loaded.

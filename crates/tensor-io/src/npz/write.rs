@@ -54,6 +54,7 @@ impl<'a> NpzWriter<'a> {
 
     /// Adds a `&Tensor` or a view, of any strides and on any device.
     ///
+    /// # Errors
     /// Fails for bf16, which NumPy does not have, if the size overflows, or if the name is taken or
     /// is not a plain path inside an archive, as `../x` and `a\b` are not. Only an ASCII name can
     /// have a colon.
@@ -65,7 +66,10 @@ impl<'a> NpzWriter<'a> {
         self.push(name, Borrowed::of(tensor.into()))
     }
 
-    /// Adds a tensor whose type is a value. Fails as [`add`](Self::add) does.
+    /// Adds a tensor whose type is a value.
+    ///
+    /// # Errors
+    /// Fails as [`add`](Self::add) does.
     pub fn add_any(&mut self, name: &str, tensor: &'a AnyTensor) -> Result<&mut Self> {
         self.push(name, Borrowed::of_any(tensor))
     }
@@ -96,7 +100,8 @@ impl<'a> NpzWriter<'a> {
     /// Saves the archive. An existing file is replaced as by [`save_npy`](crate::save_npy): only once
     /// the new one is whole.
     ///
-    /// Fails, naming the path, if that cannot be written.
+    /// # Errors
+    /// Fails, naming the path, if the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         replace(path, &mut |file| self.write(file)).map_err(|error| in_file(FORMAT, path, error))

@@ -23,6 +23,9 @@ pub(crate) fn replace(path: &Path, write: Contents<'_>) -> Result<()> {
 }
 
 /// Saves bytes of any format, and replaces what is at `path` as [`save_npy`](crate::save_npy) does.
+///
+/// # Errors
+/// Fails, naming the path, if the file cannot be written.
 pub fn save_bytes(path: &Path, bytes: &[u8]) -> Result<()> {
     replace(path, &mut |file| file.write_all(bytes).map_err(io_error))
 }

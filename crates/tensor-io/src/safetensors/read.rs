@@ -50,10 +50,11 @@ impl Safetensors {
     ///
     /// While the path is being saved to, this opens the old checkpoint or the new one, and takes no lock.
     ///
+    /// # Errors
     /// Fails if a file is missing, truncated or of another format, if a header is malformed or over
-    /// 100 MB, or if its tensors do not cover the rest of the file exactly. Fails if an index and its
-    /// shards disagree, or if it names one outside its folder. A tensor of an unsupported type or
-    /// rank fails only when it is loaded.
+    /// 100 MB, or if its tensors do not cover the rest of the file exactly. Fails if an index and
+    /// its shards disagree, or if it names one outside its folder. A tensor of an unsupported type
+    /// or rank fails only when it is loaded.
     pub fn open(path: impl AsRef<Path>) -> Result<Safetensors> {
         let path = path.as_ref();
         let header = open::headers(path)?;
@@ -70,8 +71,9 @@ impl Safetensors {
     /// Calls `visit` with the bytes that the file holds for a tensor of any type, in order, in pieces
     /// of at most 256 KiB. The elements are little-endian and row-major.
     ///
-    /// Fails if there is no such tensor, or if it cannot be read, or if the file has changed since it
-    /// was opened.
+    /// # Errors
+    /// Fails if there is no such tensor, or if it cannot be read, or if the file has changed since
+    /// it was opened.
     pub fn read_bytes(&self, name: &str, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let (_, span) = self.catalogue.find(name)?;
         let mut left = span.len();

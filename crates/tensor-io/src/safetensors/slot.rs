@@ -16,13 +16,18 @@ pub struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    /// Writes a tensor or view of any strides, from any device. Fails unless it has the type and shape
-    /// that were declared, or if the file cannot be written.
+    /// Writes a tensor or view of any strides, from any device.
+    ///
+    /// # Errors
+    /// Fails unless it has the type and shape that were declared, or if the file cannot be written.
     pub fn write(self, tensor: impl AsView) -> Result<()> {
         self.fill(Borrowed::of(tensor.as_view()))
     }
 
-    /// Writes a tensor whose type is a value. Fails as [`write`](Self::write) does.
+    /// Writes a tensor whose type is a value.
+    ///
+    /// # Errors
+    /// Fails as [`write`](Self::write) does.
     pub fn write_any(self, tensor: &AnyTensor) -> Result<()> {
         self.fill(Borrowed::of_any(tensor))
     }

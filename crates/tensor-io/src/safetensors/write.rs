@@ -48,8 +48,10 @@ impl<'a> SafetensorsWriter<'a> {
         SafetensorsWriter::default()
     }
 
-    /// Adds a `&Tensor` or a view, of any strides and on any device. Fails if the name is taken or is
-    /// `__metadata__`, or if the size overflows.
+    /// Adds a `&Tensor` or a view, of any strides and on any device.
+    ///
+    /// # Errors
+    /// Fails if the name is taken or is `__metadata__`, or if the size overflows.
     pub fn add<T: Element>(
         &mut self,
         name: &str,
@@ -59,13 +61,18 @@ impl<'a> SafetensorsWriter<'a> {
         self.plan(name, tensor.dtype, tensor.layout.shape(), Some(tensor))
     }
 
-    /// Adds a tensor whose type is a value. Fails as [`add`](Self::add) does.
+    /// Adds a tensor whose type is a value.
+    ///
+    /// # Errors
+    /// Fails as [`add`](Self::add) does.
     pub fn add_any(&mut self, name: &str, tensor: &'a AnyTensor) -> Result<&mut Self> {
         self.plan(name, tensor.dtype(), tensor.shape(), Some(Borrowed::of_any(tensor)))
     }
 
-    /// Makes room for a tensor that [`save_with`](Self::save_with) will ask for. Fails as
-    /// [`add`](Self::add) does, or if the shape has more than 8 axes.
+    /// Makes room for a tensor that [`save_with`](Self::save_with) will ask for.
+    ///
+    /// # Errors
+    /// Fails as [`add`](Self::add) does, or if the shape has more than 8 axes.
     pub fn declare(
         &mut self,
         name: &str,
@@ -113,15 +120,19 @@ impl<'a> SafetensorsWriter<'a> {
     /// in `.json` names an index, and gets one or more shards beside it. Of saves that overlap, the
     /// last to finish stays.
     ///
-    /// Fails, naming the path, if that cannot be written, if a tensor was only declared, if a header
-    /// would be over 100 MB or have over 65,534 keys of metadata, or if another save holds the
-    /// checkpoint's lock for a minute. With a largest shard set, fails unless the path ends in
+    /// # Errors
+    /// Fails, naming the path, if the file cannot be written, if a tensor was only declared, if a
+    /// header would be over 100 MB or have over 65,534 keys of metadata, or if another save holds
+    /// the checkpoint's lock for a minute. With a largest shard set, fails unless the path ends in
     /// `.safetensors` or `.json`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_with(path, |_, _| bail!(Unwritten, "it was only declared: use `save_with`"))
     }
 
-    /// As [`save`](Self::save), and calls `supply` with the name and the slot of each declared tensor.
+    /// As [`save`](Self::save), and calls `supply` with the name and the slot of each declared
+    /// tensor.
+    ///
+    /// # Errors
     /// Fails too if `supply` fails or leaves a slot empty.
     pub fn save_with(
         &self,

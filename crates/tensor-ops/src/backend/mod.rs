@@ -34,10 +34,16 @@ pub(crate) use walks::{AxisArgs, distinct};
 pub unsafe trait OpKernels: Send + Sync {
     /// The most work memory that `run` takes for this call, or for one with smaller sizes or other
     /// strides. It reads no element, and does now whatever would otherwise allocate in the first
-    /// run. Fails if the backend cannot run the call.
+    /// run.
+    ///
+    /// # Errors
+    /// Fails if the backend cannot run the call.
     fn work_bytes(&self, kernel: &Kernel<'_>) -> Result<usize>;
 
-    /// Computes the outputs. A kernel that the backend does not know is an error.
+    /// Computes the outputs.
+    ///
+    /// # Errors
+    /// Fails if the backend does not know the kernel, or if the device reports a fault.
     ///
     /// # Safety
     /// The views are as the kernel's arguments say, in memory that these kernels can reach. The inputs are
@@ -46,8 +52,10 @@ pub unsafe trait OpKernels: Send + Sync {
     unsafe fn run(&self, kernel: &Kernel<'_>, work: Work<'_>) -> Result<()>;
 
     /// The first element of `x`, in row-major order, that is a `fault`. Ops ask before they write
-    /// anything. It takes at most [`FIND_BYTES`] of work memory. Fails if the device reports a
-    /// fault.
+    /// anything. It takes at most [`FIND_BYTES`] of work memory.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
     ///
     /// # Safety
     /// `x` holds written integers, in memory that these kernels can reach, and is not empty.

@@ -111,7 +111,10 @@ impl Pointwise {
         self.describe().1
     }
 
-    /// The type of its result. Fails if it does not take operands of these types.
+    /// The type of its result.
+    ///
+    /// # Errors
+    /// Fails if it does not take operands of these types.
     pub fn result(self, operands: &[DType]) -> Result<DType> {
         let (op, arity, takes) = self.describe();
         let values = match (self, operands) {

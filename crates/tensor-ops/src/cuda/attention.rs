@@ -1,14 +1,12 @@
 //! Attention, in one launch and with no work memory.
 
 use tensor_core::__private::Walk;
-use tensor_core::backend::RawView;
+use tensor_core::backend::{RawView, Work};
 use tensor_core::{DType, MAX_RANK, Result};
 use tensor_cuda::__private::{Axes, Elements, Param, Source};
 use tensor_cuda::Cuda;
 
-use crate::backend::AttentionArgs;
-use crate::backend::CudaKernel;
-use tensor_core::backend::Work;
+use crate::backend::{AttentionArgs, CudaKernel};
 
 pub(super) static SOURCE: Source =
     Source::with_headers("attention.cu", include_str!("attention.cu"), super::sources::headers);

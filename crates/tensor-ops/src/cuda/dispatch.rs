@@ -4,7 +4,7 @@ use tensor_core::Result;
 use tensor_core::backend::{RawView, Work};
 use tensor_cuda::Cuda;
 
-use super::gather;
+use super::find;
 use crate::backend::{Fault, Kernel, OpKernels};
 
 // SAFETY: a scatter-add changes valid elements to valid ones. The last launch of any other op writes
@@ -21,6 +21,6 @@ unsafe impl OpKernels for Cuda {
 
     unsafe fn find(&self, x: RawView<'_>, fault: Fault, work: Work<'_>) -> Result<Option<i64>> {
         // SAFETY: `x` holds written integers, and the memory that a card can reach is its own.
-        unsafe { gather::find(self, x, fault, work) }
+        unsafe { find::find(self, x, fault, work) }
     }
 }

@@ -2,18 +2,15 @@
 //! formula nor a new constant compiles anything.
 
 use tensor_core::__private::Walk;
-use tensor_core::backend::RawView;
+use tensor_core::backend::{RawView, Work};
 use tensor_core::{MAX_RANK, Result};
 use tensor_cuda::__private::{Elements, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::gather;
+use super::find;
 use super::sources::{headers, only_kernel};
 use super::steps::{Steps, steps, word};
-use crate::backend::CudaKernel;
-use crate::backend::Formula;
-use crate::backend::MapArgs;
-use tensor_core::backend::Work;
+use crate::backend::{CudaKernel, Formula, MapArgs};
 
 /// By the bytes of a lane.
 pub(super) static SOURCES: [Source; 3] = [
@@ -73,7 +70,7 @@ impl CudaKernel for MapArgs<'_> {
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
         let formula = self.formula;
         if formula.divisors().next().is_some() {
-            gather::prepare_find(cuda, formula.name())?;
+            find::prepare(cuda, formula.name())?;
         }
         let (source, name) = kernel(word(formula));
         cuda.prepare(formula.name(), source, name).map(|()| 0)

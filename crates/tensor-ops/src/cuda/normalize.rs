@@ -1,15 +1,13 @@
 //! Ops that rescale each row by what they find in it.
 
 use tensor_core::Result;
-use tensor_core::backend::RawView;
+use tensor_core::backend::{RawView, Work};
 use tensor_cuda::__private::{Elements, Param, Source};
 use tensor_cuda::Cuda;
 
 use super::rows::Rows;
 
-use crate::backend::CudaKernel;
-use crate::backend::{NormArgs, SoftmaxArgs};
-use tensor_core::backend::Work;
+use crate::backend::{CudaKernel, NormArgs, SoftmaxArgs};
 
 static SOURCE: Source =
     Source::with_headers("normalize.cu", include_str!("normalize.cu"), super::sources::headers);

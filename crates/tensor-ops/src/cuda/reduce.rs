@@ -10,9 +10,8 @@ use tensor_cuda::Cuda;
 
 use super::rows::{ENOUGH_BLOCKS, LEAST_TEAM, Rows};
 use super::sources::{headers, only_kernel};
-use crate::backend::CudaKernel;
-use crate::backend::ReduceArgs;
 use crate::backend::Reduction::{self, *};
+use crate::backend::{CudaKernel, ReduceArgs};
 
 pub(super) static SUM: Source =
     Source::with_headers("sum_rows.cu", include_str!("sum_rows.cu"), headers);

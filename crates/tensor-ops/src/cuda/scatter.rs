@@ -5,9 +5,8 @@ use tensor_core::backend::Work;
 use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::gather;
-use crate::backend::CudaKernel;
-use crate::backend::ScatterAddArgs;
+use super::find;
+use crate::backend::{CudaKernel, ScatterAddArgs};
 
 pub(super) static SOURCE: Source =
     Source::with_headers("scatter.cu", include_str!("scatter.cu"), super::sources::headers);
@@ -55,7 +54,7 @@ impl CudaKernel for ScatterAddArgs<'_> {
     }
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
-        gather::prepare_find(cuda, OP)?;
+        find::prepare(cuda, OP)?;
         for name in [SORT_TILES, MERGE, ADD_SHORT_RUNS, ADD_LONG_RUNS] {
             cuda.prepare(OP, &SOURCE, name)?;
         }

@@ -74,14 +74,18 @@ impl<'a, T: Float> Attention<'a, T> {
         self
     }
 
-    /// Allocates the result on the device of `q`. Fails if the shapes do not fit each other or the
-    /// scale is not finite.
+    /// Allocates the result on the device of `q`.
+    ///
+    /// # Errors
+    /// Fails if the shapes do not fit each other or the scale is not finite.
     pub fn run(self) -> Result<Tensor<T>> {
         self.with_call(|call| call.allocate())
     }
 
-    /// [`run`](Self::run) into `to`. Fails as that does, or if `to` has another shape than the
-    /// result.
+    /// [`run`](Self::run) into `to`.
+    ///
+    /// # Errors
+    /// Fails as [`run`](Self::run) does, or if `to` has another shape than the result.
     pub fn run_into<D: Destination<Elem = T>>(self, to: D) -> Result<D::Output> {
         self.with_call(|call| call.write(to))
     }
@@ -100,6 +104,7 @@ impl<'a, T: Float> Attention<'a, T> {
 /// The op behind [`Attention`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ScaledDotProduct {
+    /// Whether each query ignores the keys that come after it.
     pub causal: bool,
     /// The default is `1 / sqrt(d)`.
     pub scale: Option<f64>,

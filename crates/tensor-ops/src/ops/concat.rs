@@ -7,8 +7,7 @@ use tensor_core::{AsView, Destination, Result, Tensor, bail};
 use crate::backend::OpKernels;
 use crate::parts::{copy, part};
 
-/// The parts one after another along `axis`. Fails if there are none, if there is no such axis, or if
-/// they differ in another.
+/// The parts one after another along `axis`.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -16,11 +15,17 @@ use crate::parts::{copy, part};
 /// assert_eq!(tensor_ops::concat(&[a, b], 1)?.as_slice()?, [1, 2, 3, 4, 5, 6]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if there are none, if there is no such axis, or if they differ in another.
 pub fn concat<X: AsView>(parts: &[X], axis: usize) -> Result<Tensor<X::Elem>> {
     with_call(parts, axis, |call| call.allocate())
 }
 
-/// [`concat()`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`concat()`] into `to`.
+///
+/// # Errors
+/// Fails as [`concat()`] does, or if `to` has another shape than the result.
 pub fn concat_into<D: Destination>(
     parts: &[impl AsView<Elem = D::Elem>],
     axis: usize,
@@ -50,6 +55,7 @@ fn with_call<R>(
 /// The op behind [`concat()`]. It takes any number of parts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Concat {
+    /// The axis that the parts are joined along.
     pub axis: usize,
 }
 

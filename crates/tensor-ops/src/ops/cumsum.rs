@@ -38,6 +38,7 @@ pub fn cumsum_into<T: Element, D: Destination<Elem = T::Total>>(
 /// The op behind [`cumsum`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cumsum {
+    /// The axis that the totals run along.
     pub axis: usize,
 }
 

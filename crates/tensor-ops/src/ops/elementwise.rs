@@ -12,12 +12,14 @@ macro_rules! unary {
     ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident for $bound:ident;)+) => {$(
         $(#[$doc])+
         ///
+        /// # Errors
         /// It can fail [as any op can](crate#errors).
         pub fn $op<X: AsView<Elem: $bound>>(x: X) -> Result<Tensor<X::Elem>> {
             Chain::of(&Pointwise::$function, &[&x]).allocate::<X::Elem, _>()
         }
 
         #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+        /// # Errors
         /// Fails as that does, or if `to` has another shape than the result.
         pub fn $into<D: Destination<Elem: $bound>>(
             x: impl AsView<Elem = D::Elem>,
@@ -76,12 +78,18 @@ unary! {
     silu, silu_into: Silu for Float;
 }
 
-/// `!x`. It can fail [as any op can](crate#errors).
+/// `!x`.
+///
+/// # Errors
+/// It can fail [as any op can](crate#errors).
 pub fn not(x: impl AsView<Elem = bool>) -> Result<Tensor<bool>> {
     Chain::of(&Pointwise::Not, &[&x]).allocate::<bool, _>()
 }
 
-/// [`not`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`not`] into `to`.
+///
+/// # Errors
+/// Fails as [`not`] does, or if `to` has another shape than the result.
 pub fn not_into<D: Destination<Elem = bool>>(
     x: impl AsView<Elem = bool>,
     to: D,
@@ -94,12 +102,14 @@ macro_rules! binary {
     ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident for $t:ident $(: $bound:ident)? -> $result:ty;)+) => {$(
         $(#[$doc])+
         ///
+        /// # Errors
         /// Fails if the shapes do not broadcast, or [as any op can](crate#errors).
         pub fn $op<$($t: $bound)?>(a: impl AsView<Elem = $t>, b: impl Operand<$t>) -> Result<Tensor<$result>> {
             Chain::of(&Pointwise::$function, &[&a, &b]).allocate::<$t, _>()
         }
 
         #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+        /// # Errors
         /// Fails as that does, or if `to` has another shape than the result.
         pub fn $into<$($t: $bound,)? D: Destination<Elem = $result>>(
             a: impl AsView<Elem = $t>,
@@ -162,7 +172,7 @@ macro_rules! in_place {
 }
 
 in_place! {
-    /// `a += b`. Fails if `b` does not broadcast to the shape of `a`.
+    /// `a += b`.
     ///
     /// ```
     /// # use tensor_core::{Device, Tensor, View};
@@ -172,12 +182,24 @@ in_place! {
     /// assert_eq!(weights.as_slice()?, [0.5, 2.5]);
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// Fails if `b` does not broadcast to the shape of `a`.
     add_assign: Add;
-    /// `a -= b`. Fails as [`add_assign`] does.
+    /// `a -= b`.
+    ///
+    /// # Errors
+    /// Fails as [`add_assign`] does.
     sub_assign: Sub;
-    /// `a *= b`. Fails as [`add_assign`] does.
+    /// `a *= b`.
+    ///
+    /// # Errors
+    /// Fails as [`add_assign`] does.
     mul_assign: Mul;
-    /// `a /= b`. Fails as [`add_assign`] and [`div`] do.
+    /// `a /= b`.
+    ///
+    /// # Errors
+    /// Fails as [`add_assign`] and [`div`] do.
     div_assign: Div;
 }
 
@@ -187,7 +209,6 @@ fn clamping<'a, T: Element>(operands: &'a [&'a dyn Tree; 3]) -> Result<Chain<'a>
 }
 
 /// `minimum(maximum(x, low), high)`: NaN if any of them is, and `high` if that is below `low`.
-/// Fails if they do not broadcast, or are bool.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -195,6 +216,9 @@ fn clamping<'a, T: Element>(operands: &'a [&'a dyn Tree; 3]) -> Result<Chain<'a>
 /// assert_eq!(tensor_ops::clamp(x, 0, 6)?.as_slice()?, [0, 2, 6]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if they do not broadcast, or are bool.
 pub fn clamp<T: Element>(
     x: impl AsView<Elem = T>,
     low: impl Operand<T>,
@@ -203,7 +227,10 @@ pub fn clamp<T: Element>(
     clamping::<T>(&[&x, &low, &high])?.allocate::<T, T>()
 }
 
-/// [`clamp`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`clamp`] into `to`.
+///
+/// # Errors
+/// Fails as [`clamp`] does, or if `to` has another shape than the result.
 pub fn clamp_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     low: impl Operand<D::Elem>,
@@ -213,7 +240,7 @@ pub fn clamp_into<D: Destination>(
     clamping::<D::Elem>(&[&x, &low, &high])?.write::<D::Elem, D>(to)
 }
 
-/// `a` where `condition` is true, and elsewhere `b`. Fails if the three do not broadcast.
+/// `a` where `condition` is true, and elsewhere `b`.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -223,6 +250,9 @@ pub fn clamp_into<D: Destination>(
 /// assert_eq!(if_else(gt(x, 0.0)?, x, x * 0.25)?.as_slice()?, [-1.0, 3.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if the three do not broadcast.
 pub fn if_else<T: Element>(
     condition: impl AsView<Elem = bool>,
     a: impl Operand<T>,
@@ -231,7 +261,10 @@ pub fn if_else<T: Element>(
     Chain::of(&Pointwise::IfElse, &[&condition, &a, &b]).allocate::<T, T>()
 }
 
-/// [`if_else`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`if_else`] into `to`.
+///
+/// # Errors
+/// Fails as [`if_else`] does, or if `to` has another shape than the result.
 pub fn if_else_into<D: Destination>(
     condition: impl AsView<Elem = bool>,
     a: impl Operand<D::Elem>,
@@ -241,13 +274,18 @@ pub fn if_else_into<D: Destination>(
     Chain::of(&Pointwise::IfElse, &[&condition, &a, &b]).write::<D::Elem, D>(to)
 }
 
-/// Each element [cast](Element::cast) to `T`, as by [`Tensor::convert`]. Fails if the device is out
-/// of memory.
+/// Each element [cast](Element::cast) to `T`, as by [`Tensor::convert`].
+///
+/// # Errors
+/// Fails if the device is out of memory.
 pub fn cast<T: Element>(x: impl AsView) -> Result<Tensor<T>> {
     x.as_view().convert()
 }
 
-/// [`cast`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`cast`] into `to`.
+///
+/// # Errors
+/// Fails as [`cast`] does, or if `to` has another shape than the result.
 pub fn cast_into<D: Destination>(x: impl AsView, to: D) -> Result<D::Output> {
     if let (shape, given) = (x.as_raw().shape(), to.target().shape())
         && shape != given

@@ -7,8 +7,7 @@ use tensor_core::{AsView, DType, Destination, Result, Tensor, bail};
 use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
 
 /// The slices of `x` at `indices` along `axis`, as NumPy's `take`: the shape of `indices` replaces
-/// that axis, and a negative index counts from the end. Fails if there is no such axis, if an index
-/// is out of bounds, or unless the indices are u32, i32 or i64.
+/// that axis, and a negative index counts from the end.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -17,13 +16,19 @@ use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
 /// assert_eq!(rows.as_slice()?, [20, 21, 0, 1]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if there is no such axis, if an index is out of bounds, or unless the indices are u32, i32
+/// or i64.
 pub fn gather<X: AsView>(x: X, axis: usize, indices: impl AsView) -> Result<Tensor<X::Elem>> {
     let inputs = [Input::of(&x), Input::of(&indices)];
     Eager::new(&Gather::along(axis), &inputs).allocate()
 }
 
-/// [`gather`] into `to`, which a bad index leaves as it was. Fails as that does, or if `to` has
-/// another shape than the result.
+/// [`gather`] into `to`, which a bad index leaves as it was.
+///
+/// # Errors
+/// Fails as [`gather`] does, or if `to` has another shape than the result.
 pub fn gather_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
@@ -37,6 +42,7 @@ pub fn gather_into<D: Destination>(
 /// The op behind [`gather`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gather {
+    /// The axis that the indices count along.
     pub axis: usize,
     /// Whether the indices are a loss's labels. None may then be negative, and errors call them labels.
     pub of_labels: bool,

@@ -8,9 +8,8 @@ use tensor_core::{AsView, Destination, Float, Result, Tensor, bail};
 
 use crate::backend::{Kernel, NormArgs, OpKernels};
 
-/// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis. The variance divides
-/// by that axis's size, `n`. Fails unless `weight` and `bias` are `[n]` and `epsilon` is finite and
-/// not negative.
+/// `(x - mean) / sqrt(variance + epsilon) * weight + bias` along the last axis. The variance
+/// divides by that axis's size, `n`.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -19,6 +18,9 @@ use crate::backend::{Kernel, NormArgs, OpKernels};
 /// assert_eq!(tensor_ops::layer_norm(x, weight, bias, 1e-12)?.as_slice()?, [-1.0, 2.5]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails unless `weight` and `bias` are `[n]` and `epsilon` is finite and not negative.
 pub fn layer_norm<X: AsView<Elem: Float>>(
     x: X,
     weight: impl AsView<Elem = X::Elem>,
@@ -29,7 +31,10 @@ pub fn layer_norm<X: AsView<Elem: Float>>(
     Eager::new(&Norm { epsilon, centres: true }, &inputs).allocate()
 }
 
-/// [`layer_norm`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`layer_norm`] into `to`.
+///
+/// # Errors
+/// Fails as [`layer_norm`] does, or if `to` has another shape than the result.
 pub fn layer_norm_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     weight: impl AsView<Elem = D::Elem>,
@@ -41,7 +46,7 @@ pub fn layer_norm_into<D: Destination<Elem: Float>>(
     Eager::new(&Norm { epsilon, centres: true }, &inputs).write(to)
 }
 
-/// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. Fails as [`layer_norm`] does.
+/// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -49,6 +54,9 @@ pub fn layer_norm_into<D: Destination<Elem: Float>>(
 /// assert_eq!(tensor_ops::rms_norm(x, weight, 1e-12)?.as_slice()?, [1.0, -3.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as [`layer_norm`] does.
 pub fn rms_norm<X: AsView<Elem: Float>>(
     x: X,
     weight: impl AsView<Elem = X::Elem>,
@@ -57,7 +65,10 @@ pub fn rms_norm<X: AsView<Elem: Float>>(
     Eager::new(&Norm { epsilon, centres: false }, &[Input::of(&x), Input::of(&weight)]).allocate()
 }
 
-/// [`rms_norm`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`rms_norm`] into `to`.
+///
+/// # Errors
+/// Fails as [`rms_norm`] does, or if `to` has another shape than the result.
 pub fn rms_norm_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     weight: impl AsView<Elem = D::Elem>,
@@ -70,6 +81,7 @@ pub fn rms_norm_into<D: Destination<Elem: Float>>(
 /// The op behind [`layer_norm`] and [`rms_norm`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Norm {
+    /// What is added to the variance.
     pub epsilon: f64,
     /// Whether it is a layer norm, which subtracts the mean and takes a bias.
     pub centres: bool,

@@ -13,6 +13,7 @@ macro_rules! reductions {
         $(
             $(#[$doc])+
             ///
+            /// # Errors
             /// Fails if an axis is out of range or repeated, or [as any op can](crate#errors).
             pub fn $op<T: $bound>(x: impl AsView<Elem = T>, axes: impl Axes) -> Result<Tensor<$result>> {
                 let x = Input::of(&x);
@@ -20,6 +21,7 @@ macro_rules! reductions {
             }
 
             #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+            /// # Errors
             /// Fails as that does, or if `to` has another shape than the result.
             pub fn $into<T: $bound, D: Destination<Elem = $result>>(
                 x: impl AsView<Elem = T>,
@@ -82,6 +84,7 @@ reductions! {
 /// The op behind every reduction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reduce {
+    /// How the elements are combined.
     pub reduction: Reduction,
     /// Bit `i` is set if axis `i` is reduced. The result lacks those axes.
     pub axes: u8,

@@ -26,9 +26,9 @@ pub enum Pairing {
 
 /// Turns each pair `(a, b)` of the last axis into `(a cos - b sin, a sin + b cos)`.
 ///
-/// `x` is `[.., d]`. The tables are `[.., pairs]`, and their leading axes broadcast to those of `x`.
-/// They may have another float type than `x`, such as f32 for halves, which are computed in f32.
-/// Elements past `2 pairs` are copied. Fails if the tables do not fit `x` or each other.
+/// `x` is `[.., d]`. The tables are `[.., pairs]`, and their leading axes broadcast to those of
+/// `x`. They may have another float type than `x`, such as f32 for halves, which are computed in
+/// f32. Elements past `2 pairs` are copied.
 ///
 /// ```
 /// use tensor_core::{Device, View};
@@ -40,6 +40,9 @@ pub enum Pairing {
 /// assert_eq!(y.as_slice()?, [1.0, 0.0, 7.0, 0.5403023, 0.84147096, 7.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if the tables do not fit `x` or each other.
 pub fn rotary<X: AsView<Elem: Float>, C: Float>(
     x: X,
     cos: impl AsView<Elem = C>,
@@ -50,7 +53,10 @@ pub fn rotary<X: AsView<Elem: Float>, C: Float>(
     Eager::new(&op, &[Input::of(&x), Input::of(&cos), Input::of(&sin)]).allocate()
 }
 
-/// [`rotary`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`rotary`] into `to`.
+///
+/// # Errors
+/// Fails as [`rotary`] does, or if `to` has another shape than the result.
 pub fn rotary_into<D: Destination<Elem: Float>, C: Float>(
     x: impl AsView<Elem = D::Elem>,
     cos: impl AsView<Elem = C>,
@@ -64,7 +70,10 @@ pub fn rotary_into<D: Destination<Elem: Float>, C: Float>(
 
 /// The cosines and sines for [`rotary`], each `[positions, pairs]`. The angle of pair `i` is
 /// `position * base^(-i / pairs)`. They are computed in f64 on the host, rounded once, and
-/// transferred if `device` is not a CPU. Fails unless `base` is finite and above 0.
+/// transferred if `device` is not a CPU.
+///
+/// # Errors
+/// Fails unless `base` is finite and above 0.
 pub fn rotary_tables<T: Float>(
     device: &Device,
     positions: Range<usize>,
@@ -92,6 +101,9 @@ pub struct Rotary {
 
 impl Rotary {
     /// The op for an `x` of `dtype`, and for `tables` of that type.
+    ///
+    /// # Errors
+    /// Fails only if its formula does not fit in a [`Formula`]. The shape rule checks the types.
     pub fn new(pairing: Pairing, dtype: DType, tables: DType) -> Result<Rotary> {
         Ok(Rotary { pairing, turn: Map(formula(dtype, tables)?) })
     }

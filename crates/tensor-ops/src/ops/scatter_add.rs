@@ -8,8 +8,8 @@ use super::gather::Gather;
 use crate::backend::{FIND_BYTES, Kernel, OpKernels, ScatterAddArgs};
 use crate::parts::copy;
 
-/// `x`, with each of `updates` added to the element that [`gather`](crate::gather) would have taken it from. Fails
-/// as `gather` does, for bool, and unless `updates` has the shape that `gather` would give.
+/// `x`, with each of `updates` added to the element that [`gather`](crate::gather) would have taken
+/// it from.
 ///
 /// An index may repeat: its updates are added in order, so the result is always the same. A half
 /// type is added in f32 and rounded once. Past 4,096 repeats the sum is compensated by Kahan's method,
@@ -22,6 +22,9 @@ use crate::parts::copy;
 /// assert_eq!(sums.as_slice()?, [21, 1, 41]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as `gather` does, for bool, and unless `updates` has the shape that `gather` would give.
 pub fn scatter_add<X: AsView>(
     x: X,
     axis: usize,
@@ -32,8 +35,10 @@ pub fn scatter_add<X: AsView>(
     Eager::new(&ScatterAdd { axis }, &inputs).allocate()
 }
 
-/// [`scatter_add`] into `to`, which a bad index leaves as it was. Fails as that does, or if `to`
-/// has another shape than the result.
+/// [`scatter_add`] into `to`, which a bad index leaves as it was.
+///
+/// # Errors
+/// Fails as [`scatter_add`] does, or if `to` has another shape than the result.
 pub fn scatter_add_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
@@ -45,7 +50,10 @@ pub fn scatter_add_into<D: Destination>(
     Eager::new(&ScatterAdd { axis }, &inputs).write(to)
 }
 
-/// [`scatter_add`] in place. A bad index leaves `x` as it was. Fails as that does.
+/// [`scatter_add`] in place. A bad index leaves `x` as it was.
+///
+/// # Errors
+/// Fails as [`scatter_add`] does.
 pub fn scatter_add_assign<'a, T: Element>(
     x: impl Into<ViewMut<'a, T>>,
     axis: usize,
@@ -61,6 +69,7 @@ pub fn scatter_add_assign<'a, T: Element>(
 /// The op behind [`scatter_add`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ScatterAdd {
+    /// The axis that the indices count along.
     pub axis: usize,
 }
 

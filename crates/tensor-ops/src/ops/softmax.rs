@@ -7,7 +7,7 @@ use tensor_core::{AsView, Destination, Float, Result, Tensor};
 use crate::backend::{Kernel, OpKernels, SoftmaxArgs};
 
 /// `exp(x) / sum(exp(x))` along `axis`, without overflow. A row that holds NaN or `inf`, or nothing
-/// but `-inf`, becomes NaN. Fails if there is no such axis.
+/// but `-inf`, becomes NaN.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -15,11 +15,17 @@ use crate::backend::{Kernel, OpKernels, SoftmaxArgs};
 /// assert_eq!(tensor_ops::softmax(x, 0)?.as_slice()?, [0.5, 0.0, 0.5]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails if there is no such axis.
 pub fn softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X::Elem>> {
     Eager::new(&Softmax { axis, log: false }, &[Input::of(&x)]).allocate()
 }
 
-/// [`softmax`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`softmax`] into `to`.
+///
+/// # Errors
+/// Fails as [`softmax`] does, or if `to` has another shape than the result.
 pub fn softmax_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
@@ -28,8 +34,7 @@ pub fn softmax_into<D: Destination<Elem: Float>>(
     Eager::new(&Softmax { axis, log: false }, &[Input::of(&x)]).write(to)
 }
 
-/// The logarithm of [`softmax`], which stays finite where that is too small to hold. Fails as
-/// [`softmax`] does.
+/// The logarithm of [`softmax`], which stays finite where that is too small to hold.
 ///
 /// ```
 /// # use tensor_core::View;
@@ -37,11 +42,17 @@ pub fn softmax_into<D: Destination<Elem: Float>>(
 /// assert_eq!(tensor_ops::log_softmax(x, 0)?.as_slice()?, [-1000.0, 0.0]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Fails as [`softmax`] does.
 pub fn log_softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X::Elem>> {
     Eager::new(&Softmax { axis, log: true }, &[Input::of(&x)]).allocate()
 }
 
-/// [`log_softmax`] into `to`. Fails as that does, or if `to` has another shape than the result.
+/// [`log_softmax`] into `to`.
+///
+/// # Errors
+/// Fails as [`log_softmax`] does, or if `to` has another shape than the result.
 pub fn log_softmax_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
     axis: usize,
@@ -53,7 +64,9 @@ pub fn log_softmax_into<D: Destination<Elem: Float>>(
 /// The op behind [`softmax`] and [`log_softmax`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Softmax {
+    /// The axis along which the results add up to 1.
     pub axis: usize,
+    /// Whether the result is the softmax's logarithm.
     pub log: bool,
 }
 

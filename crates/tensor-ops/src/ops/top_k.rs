@@ -40,7 +40,9 @@ pub fn top_k_into<V: Destination, I: Destination<Elem = i64>>(
 /// The op behind [`top_k`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TopK {
+    /// The axis that is searched.
     pub axis: usize,
+    /// The most elements that are kept along it.
     pub k: usize,
 }
 

@@ -7,17 +7,17 @@ use tensor_core::op::{Call, InPlace, Op, Results};
 use tensor_core::{
     AnyTensor, AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, Tensor, with_element,
 };
+use tensor_ops::__private::attention::ScaledDotProduct;
+use tensor_ops::__private::concat::Concat;
+use tensor_ops::__private::gather::Gather;
+use tensor_ops::__private::map::Map;
+use tensor_ops::__private::norm::Norm;
+use tensor_ops::__private::reduce::Reduce;
+use tensor_ops::__private::rotary::Rotary;
+use tensor_ops::__private::scatter_add::ScatterAdd;
+use tensor_ops::__private::softmax::Softmax;
 use tensor_ops::Pairing::{Halves, Interleaved};
 use tensor_ops::backend::{Formula, Pointwise, Reduction};
-use tensor_ops::ops::attention::ScaledDotProduct;
-use tensor_ops::ops::concat::Concat;
-use tensor_ops::ops::gather::Gather;
-use tensor_ops::ops::map::Map;
-use tensor_ops::ops::norm::Norm;
-use tensor_ops::ops::reduce::Reduce;
-use tensor_ops::ops::rotary::Rotary;
-use tensor_ops::ops::scatter_add::ScatterAdd;
-use tensor_ops::ops::softmax::Softmax;
 use tensor_testkit::{TestDevice, fails};
 
 type Rng = rand::rngs::Xoshiro256PlusPlus;

@@ -8,9 +8,11 @@ use crate::philox::BLOCKS;
 use crate::{Distribution, Generator};
 
 impl Generator {
-    /// Draws every element of `to`, on its device, and moves past the words that they used. Fails if
-    /// the distribution does not suit the type or shape, or the device has no kernel. A refused call
-    /// changes neither `to` nor the generator.
+    /// Draws every element of `to`, on its device, and moves past the words that they used.
+    ///
+    /// # Errors
+    /// Fails if the distribution does not suit the type or shape, or the device has no kernel. A
+    /// refused call changes neither `to` nor the generator.
     pub fn fill<D: Destination>(
         &mut self,
         to: D,
@@ -23,8 +25,10 @@ impl Generator {
         unsafe { to.write_with(|out| self.draw(recipe, out)) }
     }
 
-    /// A new tensor on `device`, drawn as [`Generator::fill`] does. Fails as that does, or if the
-    /// tensor cannot be allocated.
+    /// A new tensor on `device`, drawn as [`Generator::fill`] does.
+    ///
+    /// # Errors
+    /// Fails as [`Generator::fill`] does, or if the tensor cannot be allocated.
     pub fn tensor<T: Element>(
         &mut self,
         device: &Device,

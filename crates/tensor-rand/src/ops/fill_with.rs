@@ -11,12 +11,14 @@ use crate::Generator;
 const GRAIN: usize = 1 << 10;
 
 impl Generator {
-    /// Draws every element of `to` from a distribution of `rand` or `rand_distr`. Fails unless `to`
-    /// is on a CPU device: fill a tensor there, and transfer it.
+    /// Draws every element of `to` from a distribution of `rand` or `rand_distr`.
     ///
     /// Each element has a generator of its own, as if from one [`Generator::split`] each in row-major
     /// order, so strides and threads do not matter. How those words become a value is the
     /// distribution's business: the bits can change with its version and the platform's maths.
+    ///
+    /// # Errors
+    /// Fails unless `to` is on a CPU device: fill a tensor there, and transfer it.
     pub fn fill_with<D: Destination>(
         &mut self,
         to: D,
@@ -48,8 +50,10 @@ impl Generator {
         unsafe { to.write_with(write) }
     }
 
-    /// A new tensor on `device`, drawn as [`Generator::fill_with`] does. Fails as that does, or if
-    /// the tensor cannot be allocated.
+    /// A new tensor on `device`, drawn as [`Generator::fill_with`] does.
+    ///
+    /// # Errors
+    /// Fails as [`Generator::fill_with`] does, or if the tensor cannot be allocated.
     pub fn tensor_with<T: Element>(
         &mut self,
         device: &Device,

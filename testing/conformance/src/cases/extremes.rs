@@ -6,11 +6,11 @@ use libm::scalbn;
 use rand::RngExt;
 use tensor_core::op::Op;
 use tensor_core::{DType, Result};
+use tensor_ops::__private::attention::ScaledDotProduct;
+use tensor_ops::__private::norm::Norm;
+use tensor_ops::__private::reduce::Reduce;
+use tensor_ops::__private::scatter_add::ScatterAdd;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
-use tensor_ops::ops::attention::ScaledDotProduct;
-use tensor_ops::ops::norm::Norm;
-use tensor_ops::ops::reduce::Reduce;
-use tensor_ops::ops::scatter_add::ScatterAdd;
 
 use crate::Target;
 use crate::compare::{FLOATS, Near, assert_near, rounded, total, working_epsilon};

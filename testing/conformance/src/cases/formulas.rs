@@ -3,8 +3,8 @@
 use rand::RngExt;
 use tensor_core::op::Shape;
 use tensor_core::{DType, Result};
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::{Formula, Pointwise};
-use tensor_ops::ops::map::Map;
 
 use super::functions::{edge, taking};
 use crate::Target;

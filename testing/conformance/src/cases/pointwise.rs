@@ -5,9 +5,9 @@ use tensor_core::{
     DType, Device, Element, Result, Tensor, f16, match_dtype, with_element, with_float,
 };
 use tensor_graph::{Function, Value};
+use tensor_ops::__private::map::Map;
 use tensor_ops::backend::Formula;
 use tensor_ops::backend::Pointwise::{self, *};
-use tensor_ops::ops::map::Map;
 use tensor_ops::{self as ops, Eval};
 
 use super::functions::{ROUNDED, edge, reference, samples, taking};

@@ -3,8 +3,8 @@
 use rand::RngExt;
 use tensor_core::{DType, Result, with_float};
 use tensor_graph::{Function, Value};
+use tensor_ops::__private::{norm, softmax};
 use tensor_ops::backend::Reduction::Mean;
-use tensor_ops::ops::{norm, softmax};
 use tensor_ops::{self as ops, Pairing};
 
 use super::reductions::Reduce;

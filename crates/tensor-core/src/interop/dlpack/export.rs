@@ -31,6 +31,7 @@ impl Export {
     /// Takes a [`Tensor`](crate::Tensor) or an [`AnyTensor`], and waits for its device, so that the
     /// consumer can read it on any stream.
     ///
+    /// # Errors
     /// Fails if the device does, or if it is neither a CPU nor a CUDA card, which
     /// `DLDevice::try_from` tells beforehand.
     pub fn new(tensor: impl Into<AnyTensor>) -> Result<Export> {

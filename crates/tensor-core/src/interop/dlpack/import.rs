@@ -39,6 +39,7 @@ impl Import {
     /// Takes over `managed`, whose elements are in the memory of `device`. Its deleter is called
     /// exactly once: before this returns an error, or else when the import is dropped.
     ///
+    /// # Errors
     /// Fails if `managed` is null or its major version is not 1; if the elements are on another
     /// device, of a type that tensors cannot hold, or not aligned; or if the shape has more than 8
     /// axes, a negative size, or strides that leave the address space.
@@ -66,8 +67,11 @@ impl Import {
         }
     }
 
-    /// As [`Import::from_raw`], and fails where that does, for a producer from before DLPack 1.0.
-    /// Such a tensor cannot say whether it may be written, so the import is read-only.
+    /// As [`Import::from_raw`], for a producer from before DLPack 1.0. Such a tensor cannot say
+    /// whether it may be written, so the import is read-only.
+    ///
+    /// # Errors
+    /// Fails as [`Import::from_raw`] does.
     ///
     /// # Safety
     /// As for [`Import::from_raw`].
@@ -112,9 +116,12 @@ impl Import {
         self.read_only
     }
 
-    /// A view of all of it. Fails if the elements are not `T`, or are bools with a byte other than
-    /// 0 or 1. The producer may have changed those, so each call reads them: from a GPU, by a
-    /// transfer, which can fail too.
+    /// A view of all of it.
+    ///
+    /// # Errors
+    /// Fails if the elements are not `T`, or are bools with a byte other than 0 or 1. The producer
+    /// may have changed those, so each call reads them: from a GPU, by a transfer, which can fail
+    /// too.
     pub fn view<T: Element>(&self) -> Result<View<'_, T>> {
         if self.dtype != T::DTYPE {
             bail!(DType, "dlpack: the tensor holds {}, not {}", self.dtype, T::DTYPE);
@@ -131,8 +138,11 @@ impl Import {
         Ok(unsafe { View::new(self.ptr.cast(), self.layout, &self.device) })
     }
 
-    /// An exclusive view of all of it. Fails as [`Import::view`] does, if the tensor is read-only,
-    /// or if its strides may reach an element twice, as those of a broadcast do.
+    /// An exclusive view of all of it.
+    ///
+    /// # Errors
+    /// Fails as [`Import::view`] does, if the tensor is read-only, or if its strides may reach an
+    /// element twice, as those of a broadcast do.
     pub fn view_mut<T: Element>(&mut self) -> Result<ViewMut<'_, T>> {
         if self.read_only {
             bail!(InvalidArgument, "dlpack: the tensor is read-only");
@@ -143,8 +153,11 @@ impl Import {
         Ok(unsafe { ViewMut::new(ptr, layout, device) })
     }
 
-    /// A packed copy on `device`, whatever the element type. Fails as [`Import::view`] does for
-    /// bools, if `device` is out of memory, or if the transfer fails.
+    /// A packed copy on `device`, whatever the element type.
+    ///
+    /// # Errors
+    /// Fails as [`Import::view`] does for bools, if `device` is out of memory, or if the transfer
+    /// fails.
     pub fn to_device(&self, device: &Device) -> Result<AnyTensor> {
         with_element!(self.dtype, T => self.view::<T>()?.to_device(device).map(AnyTensor::from))
     }

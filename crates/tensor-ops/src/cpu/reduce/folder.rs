@@ -71,7 +71,7 @@ impl Folder {
         folder
     }
 
-    /// The slow sum of floats that cannot overflow, since it takes each term times [`SHRINK`].
+    /// The slow sum of floats that cannot overflow, since it takes each term times `SHRINK`.
     pub(super) fn shrunken_sum(across: bool) -> Folder {
         Folder::plain::<ShrunkenTotal>(DType::F64, across)
     }

@@ -356,3 +356,15 @@ fn symbols_with_one_name_are_told_apart_in_errors() -> Result<()> {
     fails(context.run("f"), OutOfBounds, message);
     Ok(())
 }
+
+#[test]
+fn top_k_with_no_limit_keeps_a_computed_axis_whole() -> Result<()> {
+    let (mut module, len) = (Module::new(), Dim::symbol("len", 6)?);
+    let f = module.function("f")?;
+    for (name, size) in [("half", (len + 1) / 2), ("rest", len - 2)] {
+        let (values, _) = f.top_k(f.placeholder::<f32>(name, [size])?, 0, usize::MAX)?;
+        assert_eq!(f.shape(values)?, [size]);
+        assert_eq!(Dim::from(usize::MAX).min(size), size);
+    }
+    Ok(())
+}

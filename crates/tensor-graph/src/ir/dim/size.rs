@@ -102,7 +102,12 @@ impl Dim {
 
     /// The smaller of the two sizes in each run.
     pub fn min(self, other: impl Into<Dim>) -> Dim {
-        self.combine(other.into(), |a, b| minimum(vec![a, b]))
+        // Ranges that lie apart decide it. Subtracting from a limit such as `usize::MAX` could overflow.
+        match other.into() {
+            other if self.is_below(other) => self,
+            other if other.is_below(self) => other,
+            other => self.combine(other, |a, b| minimum(vec![a, b])),
+        }
     }
 
     /// The larger of the two sizes in each run.
@@ -191,6 +196,11 @@ impl Dim {
     #[inline]
     fn expression(&self) -> Option<&Expression> {
         if let Repr::Symbolic(expression) = &self.0 { Some(expression) } else { None }
+    }
+
+    /// Whether both sizes are valid, and every value of this one is less than every value of `other`.
+    fn is_below(self, other: Dim) -> bool {
+        self.is_valid() && other.is_valid() && self.range().1 < other.range().0
     }
 
     fn flaw(&self) -> Option<Flaw> {

@@ -19,7 +19,8 @@ pub trait Gradient {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>>;
 
     /// Whether the first of those gradients includes [`Backprop::so_far`], and so takes its place. An op
-    /// that reads only a part of its operand saves memory that way.
+    /// that reads only a part of its operand saves memory that way. That gradient must then have the
+    /// operand's own shape.
     fn accumulates(&self) -> bool {
         false
     }

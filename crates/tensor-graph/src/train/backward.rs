@@ -3,6 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tensor_core::op::Shape;
 use tensor_core::{DType, Result, bail};
 
 use crate::build::{Backprop, Function, rule_of};
@@ -141,10 +142,16 @@ impl<'a, 'm> Backward<'a, 'm> {
             _ => bail!(Unsupported, "it has no rule"),
         };
         for (number, (&input, gradient)) in backprop.inputs.iter().zip(gradients).enumerate() {
-            match gradient.filter(|_| self.wanted[input.edge]) {
-                Some(sum) if accumulates && number == 0 => _ = self.sums.insert(input.edge, sum),
-                Some(term) => self.add_term(input, term)?,
-                None => {}
+            let Some(gradient) = gradient.filter(|_| self.wanted[input.edge]) else { continue };
+            let is_sum = accumulates && number == 0;
+            let (shape, given) = (f.shape(input)?, f.shape(gradient)?);
+            if given != shape && (is_sum || !Shape::broadcasts_to(&shape, &given)) {
+                bail!(Shape, "its rule gave {given:?} for operand {number}, which is {shape:?}");
+            }
+            if is_sum {
+                self.sums.insert(input.edge, gradient);
+            } else {
+                self.add_term(input, gradient)?;
             }
         }
         Ok(())

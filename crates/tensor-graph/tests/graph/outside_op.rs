@@ -163,3 +163,52 @@ fn a_gradient_flows_through_either_result() -> Result<()> {
     assert_eq!(y, [2.0, 0.0, 0.0, 0.0, 4.0, 6.0, 2.0, -4.0, -6.0]);
     Ok(())
 }
+
+#[test]
+#[cfg(feature = "train")]
+fn a_rule_that_gives_a_gradient_of_another_shape_is_refused() -> Result<()> {
+    use tensor_graph::Type;
+    use tensor_graph::op::{Launch, Operation};
+
+    /// An op that is never run, and whose rule gives ones of this shape.
+    #[derive(Debug, PartialEq)]
+    struct Careless {
+        shape: &'static [usize],
+        accumulates: bool,
+    }
+
+    // SAFETY: no run succeeds.
+    unsafe impl Operation for Careless {
+        fn name(&self) -> &str {
+            "careless"
+        }
+
+        fn results(&self, _: &[&Type], results: &mut Results<Dim>) -> Result<()> {
+            results.push(DType::F32, &[])
+        }
+
+        unsafe fn run(&self, _: &Launch<'_>) -> Result<()> {
+            bail!(Unsupported, "it is never run")
+        }
+    }
+
+    impl Gradient for Careless {
+        fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+            Ok(vec![Some(node.f.full(self.shape, DType::F32, 1.0)?)])
+        }
+
+        fn accumulates(&self) -> bool {
+            self.accumulates
+        }
+    }
+
+    let mut module = Module::new();
+    let f = module.function("f")?;
+    let x = f.placeholder::<f32>("x", [3])?;
+    for (shape, accumulates) in [(&[][..], false), (&[2], false), (&[2, 3], true)] {
+        let y = f.apply(Careless { shape, accumulates }, &[x])?[0];
+        let problem = format!("its rule gave {shape:?} for operand 0, which is [3]");
+        fails(f.gradients(y, &[x]), Shape, &format!("gradients: node {y:?} (careless): {problem}"));
+    }
+    Ok(())
+}

@@ -8,7 +8,7 @@ use crate::backend::{Kernel, OpKernels, TopKArgs};
 
 /// The `k` greatest elements along `axis`, from the greatest down, and their indices along that axis. An
 /// axis of fewer than `k` elements gives them all. NaN counts as the greatest, and of equal elements the
-/// first comes first.
+/// one with the lower index comes first.
 ///
 /// ```
 /// # use tensor_core::View;

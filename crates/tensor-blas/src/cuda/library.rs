@@ -148,11 +148,11 @@ impl Library {
         let operation = operation(gemm, tf32)?;
         let [a, b, c, d] = sides(gemm).map(|side| layout(&side, gemm.batch[0]));
         let layouts = [a?, b?, c?, d?];
-        let wishes = Owned(result::create_matmul_pref()?, sys::cublasLtMatmulPreferenceDestroy);
+        let preference = Owned(result::create_matmul_pref()?, sys::cublasLtMatmulPreferenceDestroy);
         let set = sys::cublasLtMatmulPreferenceSetAttribute;
         set_attribute(
             set,
-            &wishes,
+            &preference,
             Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
             workspace as u64,
         )?;
@@ -160,7 +160,7 @@ impl Library {
         let scheme = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
         set_attribute(
             set,
-            &wishes,
+            &preference,
             Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
             scheme,
         )?;
@@ -171,12 +171,12 @@ impl Library {
             Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
         ];
         for (which, side) in alignments.into_iter().zip(sides(gemm)) {
-            set_attribute(set, &wishes, which, side.alignment())?;
+            set_attribute(set, &preference, which, side.alignment())?;
         }
         let [a, b, c, d] = layouts.each_ref().map(|layout| layout.0);
         // SAFETY: each handle is held by an `Owned` that outlives the call.
         let best = unsafe {
-            result::get_matmul_algo_heuristic(self.handle.0, operation.0, a, b, c, d, wishes.0)
+            result::get_matmul_algo_heuristic(self.handle.0, operation.0, a, b, c, d, preference.0)
         };
         match best {
             Err(error) if is_refusal(error) => Ok(None),

@@ -169,7 +169,11 @@ impl Layout {
             bail!(OutOfBounds, "slice: {start}..{end} is not a range in axis {axis} of {shape:?}");
         }
         if step == 0 {
-            bail!(InvalidArgument, "slice: the step is 0 on axis {axis} of {:?}", self.shape());
+            bail!(
+                InvalidArgument,
+                "slice_step: the step is 0 on axis {axis} of {:?}",
+                self.shape()
+            );
         }
         Ok(self.narrow(axis, start as usize, end as usize, step))
     }

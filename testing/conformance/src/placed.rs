@@ -3,7 +3,7 @@
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::op::{Call, Op};
+use tensor_core::op::{Op, RawCall};
 use tensor_core::{
     AnyTensor, AsView, DType, Device, Element, Result, Tensor, View, ViewMut, with_element,
 };
@@ -328,7 +328,7 @@ impl Placed {
 pub fn run(op: impl Op, inputs: &[&Placed], outputs: &[&Placed]) -> Result<()> {
     let [inputs, outputs] =
         [inputs, outputs].map(|all| Vec::from_iter(all.iter().map(|x| x.raw())));
-    let call = Call::new(&op, &inputs);
+    let call = RawCall::new(&op, &inputs);
     let (device, bytes) = (outputs[0].device(), call.work_bytes(&outputs)?);
     let memory = full(device, [bytes], u8::MAX)?;
     // SAFETY: each `Placed` is written, and has a buffer of its own, of which no view is held. So

@@ -43,7 +43,7 @@ unsafe extern "C" fn bridge_export(
     legacy: bool,
     address: &mut usize,
 ) -> *mut c_void {
-    // SAFETY: the caller's promise.
+    // SAFETY: `shape` points to `rank` sizes, which Python keeps alive for the call.
     let shape = unsafe { slice::from_raw_parts(shape, rank) };
     let export = reported(|| {
         let counting = (0..100).cycle().take(shape.iter().product());
@@ -65,7 +65,7 @@ unsafe extern "C" fn bridge_export(
 /// As for [`Import::from_raw`].
 #[unsafe(no_mangle)]
 unsafe extern "C" fn bridge_import(managed: *mut c_void, legacy: bool) -> Option<Box<Import>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `managed` is an export of the kind that `legacy` names, whose ownership passes here.
     let import = reported(|| unsafe {
         match legacy {
             true => Import::from_raw_legacy(&DEVICE, managed.cast()),

@@ -41,7 +41,7 @@ impl Relay {
         out: RawView<'_>,
         kernel: impl FnOnce(&Cpu) -> Result<R>,
     ) -> Result<R> {
-        // SAFETY: the caller's promise.
+        // SAFETY: starting a kernel may overwrite `out`, which is writable and exclusive.
         unsafe { self.memory.start_kernel(Some(out)) }?;
         let result = kernel(self.memory.cpu());
         self.work.trim();

@@ -96,7 +96,7 @@ impl Memory {
     unsafe fn cross(&self, call: Call, from: *const u8, to: *mut u8, bytes: usize) -> Result<()> {
         assert_ne!(bytes, 0, "{call:?}: asked for no bytes");
         let outcome = self.probe.admit(call);
-        // SAFETY: the caller's promise.
+        // SAFETY: either arm touches only the first `bytes` of the two, which the host can reach.
         unsafe {
             match outcome {
                 Ok(()) => to.copy_from(from, bytes),
@@ -122,7 +122,7 @@ unsafe impl Backend for Memory {
 
     unsafe fn free(&self, memory: NonNull<u8>, bytes: usize) {
         let local = NonNull::new(self.reach(memory.as_ptr(), bytes)).expect("it is in the heap");
-        // SAFETY: the same contract.
+        // SAFETY: `local` is the address that the heap gave for these bytes, and nothing uses them again.
         unsafe { self.probe.heap().free(self.cpu(), local, bytes) }
     }
 

@@ -175,7 +175,7 @@ unsafe fn by_matrixmultiply<T: Element>(gemm: Strided<T>, product: Product) -> K
     let (one, zero) = (1.cast(), 0.cast());
     Box::new(move || {
         for (a, b, c) in (0..product.case.batch).map(|index| product.matrices(index)) {
-            // SAFETY: the caller's promise.
+            // SAFETY: each of the three matrices has these sizes and strides, and holds `T`s.
             unsafe { gemm(m, k, n, one, a, k as _, 1, b, down, across, zero, c, n as _, 1) };
         }
     })

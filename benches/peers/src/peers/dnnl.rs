@@ -249,7 +249,8 @@ impl Dnnl {
     /// # Safety
     /// The objects are what their names say, and the arguments are those of the primitive.
     unsafe fn run(&self, primitive: &Object, stream: &Object, with: &[Argument]) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: each object is a live handle of the kind that its call takes, and `with` is what the
+        // primitive reads and writes.
         unsafe {
             let count = with.len() as c_int;
             check("a primitive", (self.execute)(primitive.0, stream.0, count, with.as_ptr()))?;

@@ -27,13 +27,13 @@ impl Library {
         let path = folder.join(file);
         // Every symbol is bound now, before another peer can offer one of the same name.
         #[cfg(unix)]
-        // SAFETY: the caller's promise.
+        // SAFETY: loading runs only the library's initialisers, which are sound.
         let library = unsafe {
             use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
             Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL)?.into()
         };
         #[cfg(not(unix))]
-        // SAFETY: the caller's promise.
+        // SAFETY: loading runs only the library's initialisers, which are sound.
         let library = unsafe { libloading::Library::new(&path)? };
         Ok(Library(Box::leak(Box::new(library))))
     }
@@ -41,7 +41,7 @@ impl Library {
     /// # Safety
     /// `F` is the type of the function `name`.
     pub unsafe fn function<F: Copy>(self, name: &str) -> Result<F> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the symbol is a function of the type `F`, and the library is never unloaded.
         Ok(*unsafe { self.0.get::<F>(name) }.with_context(|| format!("it has no {name}"))?)
     }
 }
@@ -49,6 +49,6 @@ impl Library {
 /// # Safety
 /// `text` is a C string.
 pub unsafe fn string(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
+    // SAFETY: `text` points to bytes that end in a zero, and they are copied before this returns.
     unsafe { CStr::from_ptr(text) }.to_string_lossy().trim().into()
 }

@@ -57,7 +57,7 @@ impl Peer for Dnnl {
         };
         Ok(Some(Box::new(move || {
             let _owned = &blocks;
-            // SAFETY: the caller's promise.
+            // SAFETY: the operands outlive the kernel, and the kernel owns the primitive's other memory.
             unsafe { matmul.run(&stream) }.expect("oneDNN runs a primitive that it has made");
         })))
     }

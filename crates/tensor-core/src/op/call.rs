@@ -1,6 +1,6 @@
 //! Checking and running an op on raw views. Eager calls and graphs both come through here.
 
-use super::definition::{KernelSet, Op};
+use super::definition::{FindKernels, Op};
 use super::results::Results;
 use super::shape::same_shape;
 use crate::backend::{RawView, Work};
@@ -8,23 +8,23 @@ use crate::{Device, Result, bail};
 
 /// An op with its operands. It runs on the device of its destinations.
 #[derive(Debug)]
-pub struct Call<'a, O> {
+pub struct RawCall<'a, O> {
     op: &'a O,
     name: &'static str,
     inputs: &'a [RawView<'a>],
 }
 
-impl<'a, O: Op> Call<'a, O> {
+impl<'a, O: Op> RawCall<'a, O> {
     /// `op` on `inputs`. Nothing is checked yet.
     #[inline]
     pub fn new(op: &'a O, inputs: &'a [RawView<'a>]) -> Self {
-        Call::named(op.name(), op, inputs)
+        RawCall::named(op.name(), op, inputs)
     }
 
-    /// As [`Call::new`], with errors that call the op `name`.
+    /// As [`RawCall::new`], with errors that call the op `name`.
     #[inline]
     pub fn named(name: &'static str, op: &'a O, inputs: &'a [RawView<'a>]) -> Self {
-        Call { op, name, inputs }
+        RawCall { op, name, inputs }
     }
 
     /// The operands.
@@ -58,7 +58,7 @@ impl<'a, O: Op> Call<'a, O> {
     /// # Safety
     /// The inputs are written, and stay unchanged for the call.
     pub unsafe fn check(&self, outputs: &[RawView<'_>], work: Work<'_>) -> Result<()> {
-        let Call { op, name, inputs } = *self;
+        let RawCall { op, name, inputs } = *self;
         let mut results = Results::default();
         self.results(&mut results)?;
         if let count = results.iter().count()

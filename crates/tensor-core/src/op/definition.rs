@@ -17,7 +17,7 @@ use crate::{Device, Result};
 /// work memory, and is right in every overlap that [`in_place`](Self::in_place) allows.
 pub unsafe trait Op {
     /// The kernels that it needs of a device, such as `dyn OpKernels`. [`Device`] stands for none.
-    type Kernels: KernelSet + ?Sized;
+    type Kernels: FindKernels + ?Sized;
 
     /// What errors and listings call it.
     fn name(&self) -> &'static str;
@@ -114,7 +114,7 @@ pub enum InPlace {
 }
 
 /// An op crate's trait of kernels, which can be looked up on a device.
-pub trait KernelSet {
+pub trait FindKernels {
     /// The kernels of `device`.
     ///
     /// # Errors
@@ -123,7 +123,7 @@ pub trait KernelSet {
 }
 
 /// An op that only copies needs nothing more than the device.
-impl KernelSet for Device {
+impl FindKernels for Device {
     fn of<'a>(_: &str, device: &'a Device) -> Result<&'a Device> {
         Ok(device)
     }

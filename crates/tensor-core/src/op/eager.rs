@@ -1,6 +1,6 @@
 //! The safe way from borrowed tensors to an op: check, then write a destination.
 
-use super::call::Call;
+use super::call::RawCall;
 use super::definition::{InPlace, Op};
 use super::results::Results;
 use crate::backend::{RawView, Work};
@@ -37,7 +37,7 @@ impl<'a> Input<'a> {
 /// One eager use of an op. A call that is refused leaves its destinations as they were.
 #[derive(Debug)]
 pub struct Eager<'a, O> {
-    call: Call<'a, O>,
+    call: RawCall<'a, O>,
     op: &'a O,
     device: Option<&'a Device>,
 }
@@ -54,7 +54,7 @@ impl<'a, O: Op> Eager<'a, O> {
     pub fn named(name: &'static str, op: &'a O, inputs: &'a [Input<'a>]) -> Self {
         // SAFETY: an `Input` is a transparent wrapper of a `RawView`.
         let inputs = unsafe { std::slice::from_raw_parts(inputs.as_ptr().cast(), inputs.len()) };
-        Eager { call: Call::named(name, op, inputs), op, device: None }
+        Eager { call: RawCall::named(name, op, inputs), op, device: None }
     }
 
     /// Allocates results on `device`, if there is one. The default is the first operand's device.
@@ -89,7 +89,7 @@ impl<'a, O: Op> Eager<'a, O> {
     /// Runs an op of one result into `to`.
     ///
     /// # Errors
-    /// Fails as [`Call::check`] and [`Call::run`] do.
+    /// Fails as [`RawCall::check`] and [`RawCall::run`] do.
     pub fn write<D: Destination>(self, to: D) -> Result<D::Output> {
         self.check(&[to.target()])?;
         // SAFETY: the check has passed, a destination is exclusive, and `run` writes all of it.

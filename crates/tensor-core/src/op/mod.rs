@@ -2,7 +2,7 @@
 //!
 //! An op is a struct that holds its settings and implements [`Op`]. Its shape rule is generic over
 //! [`Size`], so the same code checks an eager call, whose sizes are numbers, and a graph's node, whose
-//! sizes may be symbolic. [`Eager`] runs an op on borrowed tensors, and [`Call`] runs it on memory that
+//! sizes may be symbolic. [`Eager`] runs an op on borrowed tensors, and [`RawCall`] runs it on memory that
 //! a planner owns.
 
 mod call;
@@ -13,8 +13,8 @@ mod results;
 mod shape;
 mod size;
 
-pub use call::Call;
-pub use definition::{InPlace, KernelSet, Op};
+pub use call::RawCall;
+pub use definition::{FindKernels, InPlace, Op};
 pub use eager::{Eager, Input};
 pub use operands::{Typed, floats, numbers, operands, operands_and_optional, same_type};
 pub use results::{Condition, MAX_RESULTS, Results};

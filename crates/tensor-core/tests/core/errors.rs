@@ -42,7 +42,7 @@ fn an_index_or_range_out_of_bounds_is_named() {
 #[test]
 fn a_step_size_or_thread_count_of_zero_is_refused() {
     let a = matrix();
-    fails(a.slice_step(1, .., 0), InvalidArgument, "slice: the step is 0 on axis 1 of [2, 3]");
+    fails(a.slice_step(1, .., 0), InvalidArgument, "slice_step: the step is 0 on axis 1 of [2, 3]");
     fails(a.chunks(1, 0), InvalidArgument, "chunks: the size is 0 on axis 1 of [2, 3]");
     for threads in [0, 4097] {
         let message = format!("cpu: {threads} threads: it takes from 1 to 4096");

@@ -12,6 +12,7 @@ mod indexing;
 mod matmul;
 mod normalize;
 mod reduce;
+mod replace;
 mod rotary;
 mod slices;
 mod views;

@@ -41,7 +41,7 @@ impl Function<'_> {
         step: isize,
     ) -> Result<Value> {
         if step == 0 {
-            bail!(InvalidArgument, "slice: the step is 0 on axis {axis} of {x:?}");
+            bail!(InvalidArgument, "slice_step: the step is 0 on axis {axis} of {x:?}");
         }
         let (start, end) = range_ends(range);
         self.composite("slice_step", &[x], &|| {

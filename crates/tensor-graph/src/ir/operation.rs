@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use tensor_core::Result;
-use tensor_core::op::{Call, InPlace, Op, Results};
+use tensor_core::op::{InPlace, Op, RawCall, Results};
 
 use super::dim::Dim;
 use super::launch::{Launch, Operands};
@@ -134,7 +134,7 @@ impl<T: PartialEq + Any> Comparable for T {
     }
 }
 
-// SAFETY: `Op` has the same duties, and `Call` makes its checks again with each run's sizes.
+// SAFETY: `Op` has the same duties, and `RawCall` makes its checks again with each run's sizes.
 unsafe impl<O: Op + PartialEq + fmt::Debug + Send + Sync + 'static> Operation for O {
     fn name(&self) -> &str {
         Op::name(self)
@@ -157,17 +157,17 @@ unsafe impl<O: Op + PartialEq + fmt::Debug + Send + Sync + 'static> Operation fo
     }
 
     fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
-        Call::new(self, operands.inputs).work_bytes(operands.outputs)
+        RawCall::new(self, operands.inputs).work_bytes(operands.outputs)
     }
 
     unsafe fn check(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: a launch's inputs are written, and nothing changes them during the step.
-        unsafe { Call::new(self, launch.inputs).check(launch.outputs, launch.work) }
+        unsafe { RawCall::new(self, launch.inputs).check(launch.outputs, launch.work) }
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: `check` has passed, and the views overlap only where the op's `in_place` allows.
-        unsafe { Call::new(self, launch.inputs).run(launch.outputs, launch.work) }
+        unsafe { RawCall::new(self, launch.inputs).run(launch.outputs, launch.work) }
     }
 
     fn describe(&self, operands: &[String]) -> String {

@@ -109,7 +109,11 @@ fn a_shape_error_names_the_node_and_both_shapes_and_adds_nothing() -> Result<()>
         tensor_core::ErrorKind::DType,
         r#"node %6 (not) of "f", on f32 [2, 3]: the elements are f32, and must be bool"#,
     );
-    fails(f.slice_step(a, 0, 0..2, 0), InvalidArgument, "slice: the step is 0 on axis 0 of %0");
+    fails(
+        f.slice_step(a, 0, 0..2, 0),
+        InvalidArgument,
+        "slice_step: the step is 0 on axis 0 of %0",
+    );
     fails(
         f.select(a, 0, 2),
         OutOfBounds,

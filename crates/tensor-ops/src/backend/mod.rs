@@ -11,7 +11,7 @@ mod pointwise;
 mod walks;
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::KernelSet;
+use tensor_core::op::FindKernels;
 use tensor_core::{Device, Result};
 
 pub use formula::{Formula, Term, spell_number};
@@ -80,7 +80,7 @@ pub enum Fault {
     Zero,
 }
 
-impl KernelSet for dyn OpKernels {
+impl FindKernels for dyn OpKernels {
     #[inline]
     fn of<'a>(op: &str, device: &'a Device) -> Result<&'a Self> {
         #[cfg(feature = "cuda")]

@@ -3,7 +3,7 @@
 use rand::{RngExt, SeedableRng};
 use tensor_core::ErrorKind::{self, InvalidArgument, OutOfBounds};
 use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::op::{Call, InPlace, Op, Results};
+use tensor_core::op::{InPlace, Op, RawCall, Results};
 use tensor_core::{
     AnyTensor, AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, Tensor, with_element,
 };
@@ -28,7 +28,7 @@ trait Erased: std::fmt::Debug {
     fn work_bytes(&self, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<usize>;
     fn works_in_place(&self) -> bool;
     /// # Safety
-    /// As for [`Call::check`] and [`Call::run`].
+    /// As for [`RawCall::check`] and [`RawCall::run`].
     unsafe fn run(
         &self,
         inputs: &[RawView<'_>],
@@ -40,13 +40,13 @@ trait Erased: std::fmt::Debug {
 impl<O: Op + std::fmt::Debug> Erased for O {
     fn result(&self, inputs: &[RawView<'_>]) -> Result<(DType, Layout)> {
         let mut results = Results::default();
-        Call::new(self, inputs).results(&mut results)?;
+        RawCall::new(self, inputs).results(&mut results)?;
         let (dtype, shape) = results.iter().next().expect("the op has a result");
         Ok((dtype, Layout::contiguous(shape)?))
     }
 
     fn work_bytes(&self, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<usize> {
-        Call::new(self, inputs).work_bytes(&[out])
+        RawCall::new(self, inputs).work_bytes(&[out])
     }
 
     fn works_in_place(&self) -> bool {
@@ -59,7 +59,7 @@ impl<O: Op + std::fmt::Debug> Erased for O {
         outputs: &[RawView<'_>],
         work: Work<'_>,
     ) -> Result<()> {
-        let call = Call::new(self, inputs);
+        let call = RawCall::new(self, inputs);
         // SAFETY: the inputs are written, and the run comes only after the check has passed.
         unsafe { call.check(outputs, work).and_then(|()| call.run(outputs, work)) }
     }

@@ -52,7 +52,7 @@ fn give<T>(out: Out<T>, value: T) -> Outcome {
 /// `start` is null or points to `size` bytes.
 unsafe fn value<'a>(attribute: u32, start: *const u8, size: usize) -> Outcome<Value<'a>> {
     require!(!start.is_null(), INVALID_VALUE, "the value of attribute {attribute} is null");
-    // SAFETY: the caller's promise.
+    // SAFETY: `start` is not null, so it points to `size` bytes.
     Ok(Value { attribute, bytes: unsafe { std::slice::from_raw_parts(start, size) } })
 }
 

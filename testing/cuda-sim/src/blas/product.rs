@@ -28,7 +28,7 @@ impl Type {
     /// # Safety
     /// `address` is readable and aligned.
     pub unsafe fn read(self, address: usize) -> f64 {
-        // SAFETY: the caller's promise.
+        // SAFETY: `address` is readable and aligned, and each arm reads one element of this type.
         unsafe {
             match self {
                 Self::F16 => (*(address as *const f16)).to_f32_const().into(),
@@ -42,7 +42,7 @@ impl Type {
     /// # Safety
     /// `address` is writable and aligned.
     unsafe fn write(self, address: usize, value: f64) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `address` is writable and aligned, and each arm writes one element of this type.
         unsafe {
             match self {
                 Self::F16 => *(address as *mut f16) = f16::from_f32(value as f32),

@@ -32,7 +32,7 @@ enum Status {
 /// # Safety
 /// `fiber` is the running fiber's yielder.
 pub unsafe extern "C" fn ask(fiber: usize, request: &Request) -> u64 {
-    // SAFETY: the caller's promise.
+    // SAFETY: `fiber` is the address of the yielder, which lives as long as its fiber runs.
     unsafe { &*(fiber as *const Yielder<u64, Request>) }.suspend(*request)
 }
 

@@ -34,7 +34,7 @@ fn with<T>(program: Handle, action: impl FnOnce(&mut Program) -> T) -> Outcome<T
 /// # Safety
 /// `list` is null or holds `count` strings.
 unsafe fn strings(list: *const Text, count: i32) -> Outcome<Vec<String>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: a list that is not null holds `count` strings, and `i` is below that.
     let string = |i| unsafe { list.as_ref().and_then(|_| (*list.add(i)).read()) };
     let strings = usize::try_from(count).ok().and_then(|count| (0..count).map(string).collect());
     let Some(strings) = strings else { refuse!(INVALID_INPUT, "expected {count} strings") };
@@ -72,7 +72,7 @@ extern "C" fn nvrtcGetNumSupportedArchs(out: Out<i32>) -> u32 {
 /// `out` is null or has room for `values`.
 unsafe fn give_all<T>(out: *mut T, values: &[T]) -> Outcome {
     require!(!out.is_null(), INVALID_INPUT, "the pointer for the result is null");
-    // SAFETY: the caller's promise.
+    // SAFETY: `out` is not null, so it has room for `values`.
     unsafe { out.copy_from(values.as_ptr(), values.len()) };
     Ok(())
 }

@@ -50,29 +50,29 @@ impl Interval {
 
 /// An interval for each symbol of a polynomial.
 #[derive(Clone)]
-pub(super) struct Region {
+pub(super) struct Domain {
     pub sides: Vec<(Symbol, Interval)>,
 }
 
-impl Region {
+impl Domain {
     /// Each symbol of `polynomial` from zero to its bound.
-    pub fn whole(polynomial: &Polynomial) -> Region {
+    pub fn whole(polynomial: &Polynomial) -> Domain {
         let mut symbols = polynomial.mentions();
         symbols.sort_unstable();
         symbols.dedup();
         let side =
             |(name, most)| (Symbol { name, bound: most as usize }, Interval { least: 0, most });
-        Region { sides: symbols.into_iter().map(side).collect() }
+        Domain { sides: symbols.into_iter().map(side).collect() }
     }
 
     /// A copy in which the symbol at `index` has another interval.
-    pub fn with_side(&self, index: usize, least: i64, most: i64) -> Region {
-        let mut region = self.clone();
-        region.sides[index].1 = Interval { least, most };
-        region
+    pub fn with_side(&self, index: usize, least: i64, most: i64) -> Domain {
+        let mut domain = self.clone();
+        domain.sides[index].1 = Interval { least, most };
+        domain
     }
 
-    /// An interval that holds every value of `polynomial` in the region. It is exact where the region is
+    /// An interval that holds every value of `polynomial` in the domain. It is exact where the domain is
     /// one point. `None` means that a partial product or sum, taken in order, could overflow.
     pub fn enclose(&self, polynomial: &Polynomial) -> Option<Interval> {
         polynomial.terms.iter().try_fold(Interval::ZERO, |sum, term| {

@@ -9,6 +9,7 @@ mod names;
 mod polynomial;
 mod print;
 mod range;
+mod rules;
 mod shape;
 mod simplify;
 mod size;

@@ -2,12 +2,12 @@
 //!
 //! The answer depends on the polynomial alone, so sizes that are equal have equal bounds.
 
-use super::interval::{Interval, Region};
+use super::interval::{Domain, Interval};
 use super::polynomial::{Atom, Exact, Polynomial};
 use super::trend::Trend;
 
 /// How many mentions of symbols one search may look at. It then settles for interval arithmetic on the
-/// regions that are left, which keeps each operation on a `Dim` to milliseconds.
+/// domains that are left, which keeps each operation on a `Dim` to milliseconds.
 const EFFORT: usize = 1 << 17;
 /// How many choices of minima `hoist_minima` may multiply out.
 const HOISTED_CHOICES: usize = 32;
@@ -15,7 +15,7 @@ const HOISTED_CHOICES: usize = 32;
 /// An interval that holds every value of `polynomial`, and whose ends are reached unless the search
 /// runs out of effort. `None` means that evaluating the polynomial could overflow.
 pub(super) fn range(polynomial: &Polynomial) -> Option<Interval> {
-    let whole = Region::whole(polynomial);
+    let whole = Domain::whole(polynomial);
     let loose = whole.enclose(polynomial)?;
     let is_rising = polynomial.terms.iter().all(|term| term.factor > 0 || term.atoms.is_empty());
     if is_rising && polynomial.atoms().all(|atom| matches!(atom, Atom::Symbol { .. })) {
@@ -39,7 +39,7 @@ pub(super) fn range(polynomial: &Polynomial) -> Option<Interval> {
 
 /// The same values with each minimum moved outwards, so that what its choices share with the terms
 /// around it cancels: `len - min(len, k)` becomes `-min(0, k - len)`. The result is not in normal form.
-fn hoist_minima(polynomial: &Polynomial, whole: &Region, room: &mut usize) -> Exact<Polynomial> {
+fn hoist_minima(polynomial: &Polynomial, whole: &Domain, room: &mut usize) -> Exact<Polynomial> {
     for atom in polynomial.atoms() {
         let Atom::Min(choices) = atom else { continue };
         let Some(left) = room.checked_sub(choices.len()) else { continue };
@@ -80,35 +80,35 @@ impl<'a> Search<'a> {
     }
 
     /// The greatest value, or the negative of the least.
-    fn run(&mut self, whole: Region) -> Option<i128> {
+    fn run(&mut self, whole: Domain) -> Option<i128> {
         let (mut best, mut pending) = (i128::MIN, vec![whole]);
-        while let Some(region) = pending.pop() {
-            let values = region.enclose(self.polynomial)?;
+        while let Some(domain) = pending.pop() {
+            let values = domain.enclose(self.polynomial)?;
             let promise =
                 if self.end == End::Most { values.most.into() } else { -i128::from(values.least) };
             if values.is_point() || self.effort == 0 {
                 best = best.max(promise);
             } else if promise > best {
-                self.narrow(region, &mut pending);
+                self.narrow(domain, &mut pending);
             }
         }
         Some(best)
     }
 
-    /// Adds smaller regions to `pending`, one of which holds the extreme of `region`.
-    fn narrow(&mut self, mut region: Region, pending: &mut Vec<Region>) {
+    /// Adds smaller domains to `pending`, one of which holds the extreme of `domain`.
+    fn narrow(&mut self, mut domain: Domain, pending: &mut Vec<Domain>) {
         let (mut free, mut is_smaller) = (Vec::new(), false);
-        for index in 0..region.sides.len() {
-            let (_, side) = region.sides[index];
+        for index in 0..domain.sides.len() {
+            let (_, side) = domain.sides[index];
             if side.is_point() {
                 continue;
             }
             // A monotone size has its extremes at the ends of a side.
-            let Trend { slope, period } = self.trend(&region, index);
+            let Trend { slope, period } = self.trend(&domain, index);
             if slope.least >= 0 || slope.most <= 0 {
                 let is_high = (slope.least >= 0) == (self.end == End::Most);
                 let end = if is_high { side.most } else { side.least };
-                (region.sides[index].1, is_smaller) = (Interval::point(end), true);
+                (domain.sides[index].1, is_smaller) = (Interval::point(end), true);
             } else {
                 free.push((index, side, period));
             }
@@ -117,25 +117,25 @@ impl<'a> Search<'a> {
         let repeats = free.iter().find(|(_, side, period)| (side.most - side.least) / 2 >= *period);
         let narrowest = free.iter().min_by_key(|(_, side, _)| side.most - side.least);
         let Some(&(index, side, period)) = repeats.or(narrowest).filter(|_| !is_smaller) else {
-            return pending.push(region);
+            return pending.push(domain);
         };
         let (low_end, high_start) = if repeats.is_some() {
             (side.least + period - 1, side.most - period + 1)
         } else {
-            let cut = self.cut(&region, index, period);
+            let cut = self.cut(&domain, index, period);
             (cut, cut + 1)
         };
-        let low = region.with_side(index, side.least, low_end);
-        let high = region.with_side(index, high_start, side.most);
+        let low = domain.with_side(index, side.least, low_end);
+        let high = domain.with_side(index, high_start, side.most);
         pending.extend(if self.end == End::Most { [low, high] } else { [high, low] });
     }
 
     /// Where the first part of a side should end: before the jump of a quotient or the kink of a minimum
     /// that makes its period as long as `period`, or else in the middle.
-    fn cut(&mut self, region: &Region, index: usize, period: i64) -> i64 {
-        let (_, side) = region.sides[index];
+    fn cut(&mut self, domain: &Domain, index: usize, period: i64) -> i64 {
+        let (_, side) = domain.sides[index];
         let mut is_simpler =
-            |end| self.trend(&region.with_side(index, side.least, end), index).period < period;
+            |end| self.trend(&domain.with_side(index, side.least, end), index).period < period;
         let (mut simpler, mut same) = (side.least + 1, side.most);
         if simpler >= same || !is_simpler(simpler) {
             return side.least.midpoint(side.most);
@@ -147,9 +147,9 @@ impl<'a> Search<'a> {
         simpler
     }
 
-    fn trend(&mut self, region: &Region, index: usize) -> Trend {
+    fn trend(&mut self, domain: &Domain, index: usize) -> Trend {
         self.effort = self.effort.saturating_sub(self.cost);
-        let (symbol, _) = region.sides[index];
-        Trend::of(self.polynomial, symbol, region)
+        let (symbol, _) = domain.sides[index];
+        Trend::of(self.polynomial, symbol, domain)
     }
 }

@@ -1,12 +1,12 @@
 //! How a size changes as one of its symbols grows.
 
-use super::interval::{Interval, Region};
+use super::interval::{Domain, Interval};
 use super::polynomial::{Atom, Polynomial, Symbol, gcd};
 
 /// The period of a size that has none.
 const APERIODIC: i64 = i64::MAX;
 
-/// What holds within a region while one symbol moves and the others stay fixed.
+/// What holds within a domain while one symbol moves and the others stay fixed.
 #[derive(Clone, Copy)]
 pub(super) struct Trend {
     /// What the size gains when the symbol gains 1.
@@ -21,8 +21,8 @@ impl Trend {
     const UNKNOWN: Trend = Trend::aperiodic(Interval { least: i64::MIN, most: i64::MAX });
 
     /// The trend of `polynomial` along `symbol`.
-    pub fn of(polynomial: &Polynomial, symbol: Symbol, region: &Region) -> Trend {
-        Direction { symbol, region }.polynomial(polynomial).unwrap_or(Trend::UNKNOWN)
+    pub fn of(polynomial: &Polynomial, symbol: Symbol, domain: &Domain) -> Trend {
+        Direction { symbol, domain }.polynomial(polynomial).unwrap_or(Trend::UNKNOWN)
     }
 
     const fn aperiodic(slope: Interval) -> Trend {
@@ -39,10 +39,10 @@ impl Trend {
     }
 }
 
-/// The symbol that moves, and the region that it moves in. Each method gives `None` if it overflows.
+/// The symbol that moves, and the domain that it moves in. Each method gives `None` if it overflows.
 struct Direction<'a> {
     symbol: Symbol,
-    region: &'a Region,
+    domain: &'a Domain,
 }
 
 impl Direction<'_> {
@@ -58,7 +58,7 @@ impl Direction<'_> {
     fn product(&self, factor: i64, atoms: &[Atom]) -> Option<Trend> {
         let (mut product, mut trend) = (Interval::point(factor), Trend::FLAT);
         for atom in atoms {
-            let value = self.region.enclose_atom(atom)?;
+            let value = self.domain.enclose_atom(atom)?;
             let next = if value.is_point() { Trend::FLAT } else { self.atom(atom, value)? };
             let slope = trend.slope.times(value)?.plus(product.times(next.slope)?)?;
             trend = match trend.is_flat() || next.is_flat() {
@@ -87,14 +87,14 @@ impl Direction<'_> {
         if !below.is_flat() {
             // Only the direction is known, and only if the dividend is not negative.
             let width = value.most.checked_sub(value.least)?;
-            let is_natural = self.region.enclose(dividend)?.least >= 0;
+            let is_natural = self.domain.enclose(dividend)?.least >= 0;
             let rises = is_natural && above.slope.least >= 0 && below.slope.most <= 0;
             let falls = is_natural && above.slope.most <= 0 && below.slope.least >= 0;
             let (least, most) = (if rises { 0 } else { -width }, if falls { 0 } else { width });
             return Some(Trend::aperiodic(Interval { least, most }));
         }
         // The slope lies between the dividend's own over the divisor, rounded down and rounded up.
-        let (divisor, minus) = (self.region.enclose_divisor(by)?, Interval::point(-1));
+        let (divisor, minus) = (self.domain.enclose_divisor(by)?, Interval::point(-1));
         let rounded_up = above.slope.times(minus)?.over(divisor)?.times(minus)?;
         let period = match divisor.is_point() {
             true if above.slope.is_point() => divisor.most / gcd(divisor.most, above.slope.most),
@@ -106,7 +106,7 @@ impl Direction<'_> {
 
     /// A minimum moves as one of the choices that can be the least.
     fn minimum(&self, choices: &[Polynomial], value: Interval) -> Option<Trend> {
-        let ranges = choices.iter().map(|x| self.region.enclose(x)).collect::<Option<Vec<_>>>()?;
+        let ranges = choices.iter().map(|x| self.domain.enclose(x)).collect::<Option<Vec<_>>>()?;
         let lowest = ranges.iter().position(|range| range.most == value.most)?;
         let mut trend = self.polynomial(&choices[lowest])?;
         for rival in (0..choices.len()).filter(|&i| i != lowest && ranges[i].least < value.most) {

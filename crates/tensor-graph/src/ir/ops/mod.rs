@@ -1,11 +1,15 @@
 //! The ops that only a graph has. Those of `tensor-ops` need no code here.
 
 mod copy;
+mod literal;
 mod matmul;
-mod scalars;
+mod positions;
+mod size_value;
 mod write_slice;
 
 pub(crate) use copy::Materialize;
+pub(crate) use literal::Literal;
 pub(crate) use matmul::Matmul;
-pub(crate) use scalars::{Literal, Positions, SizeValue};
+pub(crate) use positions::Positions;
+pub(crate) use size_value::SizeValue;
 pub(crate) use write_slice::WriteSlice;

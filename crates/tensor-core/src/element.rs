@@ -66,6 +66,10 @@ pub enum Scalar {
 }
 
 /// A type that tensors hold: f32, f64, [`f16`](struct@f16), [`bf16`], i32, i64, u8, u32 or bool.
+#[diagnostic::on_unimplemented(
+    message = "a tensor cannot hold `{Self}`",
+    note = "the element types are f32, f64, f16, bf16, i32, i64, u8, u32 and bool"
+)]
 pub trait Element:
     Sealed + Copy + Default + PartialOrd + fmt::Debug + fmt::Display + Send + Sync + 'static
 {
@@ -89,8 +93,42 @@ pub trait Element:
     }
 }
 
+/// An element that has arithmetic, which is any but bool.
+#[diagnostic::on_unimplemented(
+    message = "this op takes numbers, and the elements are `{Self}`",
+    note = "for bools, use `and`, `or` and `not`, or convert first, as in `x.convert::<i32>()?`",
+    note = "in generic code, write the bound `T: tensor_core::Numeric`"
+)]
+pub trait Numeric: Element {}
+
+impl Numeric for f32 {}
+impl Numeric for f64 {}
+impl Numeric for f16 {}
+impl Numeric for bf16 {}
+impl Numeric for i32 {}
+impl Numeric for i64 {}
+impl Numeric for u8 {}
+impl Numeric for u32 {}
+
+/// An element that can be an index: u32, i32 or i64.
+#[diagnostic::on_unimplemented(
+    message = "indices are u32, i32 or i64, and these are `{Self}`",
+    note = "convert them first, as in `indices.convert::<i64>()?`",
+    note = "in generic code, write the bound `I: tensor_core::IndexElement`"
+)]
+pub trait IndexElement: Numeric {}
+
+impl IndexElement for u32 {}
+impl IndexElement for i32 {}
+impl IndexElement for i64 {}
+
 /// A floating-point element: f32, f64, [`f16`](struct@f16) or [`bf16`].
-pub trait Float: Element<Total = Self> {}
+#[diagnostic::on_unimplemented(
+    message = "this op takes floats, and the elements are `{Self}`",
+    note = "convert them first, as in `x.convert::<f32>()?`",
+    note = "in generic code, write the bound `T: tensor_core::Float`"
+)]
+pub trait Float: Numeric + Element<Total = Self> {}
 
 impl Float for f32 {}
 impl Float for f64 {}
@@ -163,6 +201,16 @@ macro_rules! with_element {
     ($dtype:expr, $t:ident => $body:expr) => {
         $crate::match_dtype!($dtype, $t => $body; F32 f32, F64 f64, F16 $crate::f16,
             Bf16 $crate::bf16, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
+    };
+}
+
+/// [`with_element!`] for a type that is known not to be bool.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! with_numeric {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        $crate::match_dtype!($dtype, $t => $body; F32 f32, F64 f64, F16 $crate::f16,
+            Bf16 $crate::bf16, I32 i32, I64 i64, U8 u8, U32 u32)
     };
 }
 

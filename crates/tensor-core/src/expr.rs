@@ -12,6 +12,10 @@ use crate::{AsView, Element, Tensor, View, ViewMut, bf16, f16};
 ///
 /// A scalar is a `T`. For the half types it may also be an `f64`, which arithmetic does not round
 /// to `T`: only the result is. Generic code passes its own scalars with the bound `T: Element + Operand<T>`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an operand beside elements of `{T}`",
+    note = "element types never mix: convert a tensor with `.convert::<{T}>()?`, and write a scalar as a `{T}`"
+)]
 pub trait Operand<T: Element>: Tree {}
 
 /// Arithmetic that has not been done yet, from `+`, `-`, `*` and `/` on a `&Tensor`, a view or another

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::{Bound, RangeBounds};
 
+use crate::axis::{axis_among, axis_of};
 use crate::{DType, Result, bail};
 
 /// The most axes that a tensor can have.
@@ -138,6 +139,13 @@ impl Layout {
         }
     }
 
+    /// The place of `axis` counted from the front, or an error that names `op` if there is no such axis.
+    #[doc(hidden)]
+    #[inline]
+    pub fn axis(&self, op: &str, axis: i128) -> Result<usize> {
+        axis_of(op, axis, self.shape())
+    }
+
     #[inline]
     fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> {
         self.shape().iter().copied().zip(self.strides().iter().copied())
@@ -238,10 +246,10 @@ impl Layout {
         Ok(self.without(axis))
     }
 
-    pub(crate) fn unsqueeze(&self, axis: usize) -> Result<Layout> {
-        if axis > self.rank {
+    pub(crate) fn unsqueeze(&self, axis: i128) -> Result<Layout> {
+        let Some(axis) = axis_among(axis, self.rank + 1) else {
             bail!(OutOfBounds, "unsqueeze: cannot put axis {axis} into {:?}", self.shape());
-        }
+        };
         if self.rank == MAX_RANK {
             bail!(Shape, "unsqueeze: {:?} has {MAX_RANK} axes, which is the most", self.shape());
         }

@@ -30,6 +30,7 @@
 //! | `serde` | `Serialize` and `Deserialize`, in a form that every later release reads |
 
 mod any;
+mod axis;
 pub mod backend;
 mod buffer;
 mod construct;
@@ -44,6 +45,7 @@ mod fork;
 mod interop;
 mod iter;
 mod layout;
+mod lists;
 mod methods;
 pub mod op;
 mod scratch;
@@ -57,10 +59,11 @@ mod walk;
 mod work;
 
 pub use any::AnyTensor;
+pub use axis::Axis;
 pub use cpu::{Cpu, CpuBuilder};
 pub use destination::{Destination, Uninit, UninitView};
 pub use device::{Device, Stats};
-pub use element::{DType, Element, Float};
+pub use element::{DType, Element, Float, IndexElement, Numeric};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, Operand};
 pub use half::{bf16, f16};
@@ -68,6 +71,7 @@ pub use half::{bf16, f16};
 pub use interop::dlpack;
 pub use iter::{Iter, IterMut};
 pub use layout::MAX_RANK;
+pub use lists::{AxisList, NewShape};
 pub use scratch::{Scratch, Windows};
 pub use shared::{SharedTensor, WriteOnly};
 pub use tensor::Tensor;
@@ -78,6 +82,7 @@ pub use view_mut::ViewMut;
 /// What the sibling crates need. They pin this crate's exact version; it may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::axis::{axis_among, axis_of};
     pub use crate::cpu::{Team, release_free_pages};
     pub use crate::destination::Witness;
     pub use crate::element::Scalar;
@@ -85,6 +90,7 @@ pub mod __private {
     pub use crate::expr::{Node, Operator, Tree};
     pub use crate::fork::{Lock, OnceBox, Process};
     pub use crate::layout::range_ends;
+    pub use crate::lists::{Entry, List, NewSize, infer_size, permutation};
     pub use crate::send_ptr::SendPtr;
     pub use crate::walk::{Run, Runs, Walk};
     pub use crate::work::{Lease, TeamLease};

@@ -10,7 +10,9 @@ use crate::error::or_panic;
 use crate::fork::{Lock, Process};
 use crate::sealed::Sealed;
 use crate::transfer::copy_elements;
-use crate::{AnyTensor, Destination, Device, Element, Result, Tensor, View, ViewMut, bail};
+use crate::{
+    AnyTensor, Destination, Device, Element, NewShape, Result, Tensor, View, ViewMut, bail,
+};
 
 /// A value that several devices use. Each memory space gets a copy when it first asks, and the
 /// tensor tracks which copies are current, so data moves only when it has to.
@@ -79,8 +81,8 @@ impl<T: Element> SharedTensor<T> {
     ///
     /// # Errors
     /// Fails if it has another number of them.
-    pub fn set_shape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
-        self.layout = self.layout.reshape(shape.as_ref())?;
+    pub fn set_shape(&mut self, shape: impl NewShape) -> Result<()> {
+        self.layout = self.layout.reshape_as_written(&shape.entries())?;
         Ok(())
     }
 

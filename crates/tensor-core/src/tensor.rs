@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::backend::RawView;
 use crate::sealed::Sealed;
-use crate::{AnyTensor, AsView, Element, Result, View, ViewMut};
+use crate::{AnyTensor, AsView, Element, NewShape, Result, View, ViewMut};
 
 /// The sole owner of packed, row-major elements on one device.
 ///
@@ -35,8 +35,8 @@ impl<T: Element> Tensor<T> {
     ///
     /// # Errors
     /// Fails if it has another number of elements.
-    pub fn set_shape(&mut self, shape: impl AsRef<[usize]>) -> Result<()> {
-        self.any.layout = self.any.layout.reshape(shape.as_ref())?;
+    pub fn set_shape(&mut self, shape: impl NewShape) -> Result<()> {
+        self.any.layout = self.any.layout.reshape_as_written(&shape.entries())?;
         Ok(())
     }
 

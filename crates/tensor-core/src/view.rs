@@ -130,6 +130,10 @@ impl<'a, T: Element> View<'a, T> {
 
 /// Anything that an op can read: a [`Tensor`](crate::Tensor), a [`View`], a
 /// [`ViewMut`](crate::ViewMut), or a reference, `Box`, `Rc` or `Arc` of one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tensor or a view that an op can read",
+    note = "a `Result` needs its `?`, and an expression such as `&a * &b` needs `.eval()?` from `tensor_ops::Eval`"
+)]
 pub trait AsView: Sealed {
     /// The element type.
     type Elem: Element;

@@ -12,7 +12,7 @@
 //! let x = module.placeholder::<f32>("x", (Dim::symbol("rows", 64)?, 2))?;
 //! let w = module.constant("w", Tensor::from_slice(&cpu, [2, 2], &[1.0f32, -1.0, 0.0, 2.0])?)?;
 //! let f = module.function("forward")?;
-//! f.output("y", f.relu(f.add(f.matmul(x, w)?, 0.5)?)?)?;
+//! f.output("y", (f.trace(x).matmul(w)? + 0.5)?.relu()?)?;
 //!
 //! let program = module.compile(&cpu)?;
 //! let mut context = program.context()?;
@@ -37,13 +37,13 @@ mod inspect;
 #[cfg(feature = "train")]
 mod train;
 
-pub use build::{Attention, Call, CustomOp, Function, Operand};
+pub use build::{Attention, Call, CustomOp, Function, Operand, Traced};
 pub use compile::{Compiler, Program};
 pub use inspect::Profile;
 pub use ir::{Dim, IntoShape, Module, Type, Value};
 pub use passes::Pass;
 pub use runtime::{Context, Outputs};
-pub use tensor_ops::Pairing;
+pub use tensor_ops::{Keep, Pairing};
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]
 pub use train::{

@@ -2,20 +2,21 @@
 //!
 //! Operands are tensors or views of any strides. Each `op` allocates its result on the first
 //! operand's device, and `op_into` writes a [`Destination`](tensor_core::Destination) and runs on
-//! that one's device.
+//! that one's device. [`TensorOps`] has the allocating ops as methods. An axis may be negative, and then
+//! counts from the end.
 //!
 //! Elementwise ops broadcast by NumPy's rules, and after their first operand they also take scalars
 //! and [expressions](Eval). Their integer arithmetic wraps.
 //!
 //! ```
 //! use tensor_core::{Device, Tensor};
-//! use tensor_ops::{Eval, gather, mean};
+//! use tensor_ops::{Eval, TensorOps, gather};
 //!
 //! let cpu = Device::cpu();
 //! let table = Tensor::from_slice(&cpu, [3, 2], &[0.0f32, 1.0, 2.0, 3.0, 4.0, 5.0])?;
 //! let rows = gather(&table, 0, Tensor::from_slice(&cpu, [2], &[2u32, 1])?)?;
 //! let shifted = (&rows + table.select(0, 0)? * 2.0).eval()?;
-//! assert_eq!(mean(&shifted, 0)?.as_slice()?, [3.0, 6.0]);
+//! assert_eq!(shifted.mean(0)?.as_slice()?, [3.0, 6.0]);
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 //!
@@ -28,6 +29,7 @@
 mod axes;
 pub mod backend;
 mod expression;
+mod methods;
 mod parts;
 
 /// The ops, one to a file.
@@ -89,8 +91,9 @@ mod cuda {
     mod top_k;
 }
 
-pub use axes::Axes;
+pub use axes::{Axes, Keep};
 pub use expression::Eval;
+pub use methods::TensorOps;
 pub use ops::attention::Attention;
 pub use ops::concat::{concat, concat_into};
 pub use ops::cumsum::{cumsum, cumsum_into};
@@ -110,5 +113,6 @@ pub use ops::top_k::{top_k, top_k_into};
 /// lints on docs skip whatever is defined in a hidden module.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::axes::Selection;
     pub use crate::ops::*;
 }

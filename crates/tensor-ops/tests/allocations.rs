@@ -24,6 +24,8 @@ fn a_repeated_op_allocates_nothing() -> Result<()> {
             softmax_into(x, 1, &mut out)?;
             mean_into(x, 0, out.view_mut().select(0, 0)?)?;
             (1.0 - x * row / 3.0).eval_into(&mut out)?;
+            softmax_into(x.permute([-1, 0])?, -1, &mut out)?;
+            max_into(x, Keep([-1]), out.view_mut().reshape((-1, 40))?.slice(-1, ..1)?)?;
             clamp_into(x, 0.0, row, &mut out)?;
             sum_into(x, .., out.view_mut().select(0, 0)?.select(0, 0)?)?;
             log_softmax_into(x, 0, &mut out)?;

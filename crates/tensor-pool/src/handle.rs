@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
 use tensor_core::backend::Layout;
-use tensor_core::{Element, Result, bail};
+use tensor_core::{Axis, AxisList, Element, NewShape, Result, bail};
 
 /// Names a tensor of a pool, or a view of one. It holds no memory, and a [`Step`](crate::Step) turns
 /// it into a view.
@@ -51,7 +51,7 @@ impl<T: Element> Handle<T> {
     ///
     /// # Errors
     /// Fails if an argument is out of bounds.
-    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub fn slice(self, axis: impl Axis, range: impl RangeBounds<usize>) -> Result<Self> {
         self.slice_step(axis, range, 1)
     }
 
@@ -61,10 +61,11 @@ impl<T: Element> Handle<T> {
     /// Fails as [`Handle::slice`] does, or if the step is zero.
     pub fn slice_step(
         self,
-        axis: usize,
+        axis: impl Axis,
         range: impl RangeBounds<usize>,
         step: isize,
     ) -> Result<Self> {
+        let axis = self.window.layout.axis("slice", axis.number())?;
         Ok(self.moved(self.window.layout.slice(axis, range, step)?))
     }
 
@@ -72,7 +73,8 @@ impl<T: Element> Handle<T> {
     ///
     /// # Errors
     /// Fails if an argument is out of bounds.
-    pub fn select(self, axis: usize, index: usize) -> Result<Self> {
+    pub fn select(self, axis: impl Axis, index: usize) -> Result<Self> {
+        let axis = self.window.layout.axis("select", axis.number())?;
         Ok(self.moved(self.window.layout.select(axis, index)?))
     }
 
@@ -80,8 +82,8 @@ impl<T: Element> Handle<T> {
     ///
     /// # Errors
     /// Fails unless each axis is named once.
-    pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
-        Ok(self.moved((self.window.layout.permute(axes.as_ref())?, 0)))
+    pub fn permute(self, axes: impl AxisList) -> Result<Self> {
+        Ok(self.moved((self.window.layout.permute_as_written(&axes.numbers())?, 0)))
     }
 
     /// The last two axes swapped.
@@ -93,8 +95,8 @@ impl<T: Element> Handle<T> {
     ///
     /// # Errors
     /// Fails if the number of elements differs, or if that would take a copy.
-    pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Ok(self.moved((self.window.layout.reshape(shape.as_ref())?, 0)))
+    pub fn reshape(self, shape: impl NewShape) -> Result<Self> {
+        Ok(self.moved((self.window.layout.reshape_as_written(&shape.entries())?, 0)))
     }
 
     /// Repeated to fill `shape`. If that repeats anything, the view cannot be written.

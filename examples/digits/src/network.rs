@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tensor_core::Device;
 use tensor_graph::{
-    AdamW, Compiler, Dim, Function, Module, Offload, Parameters, Trainer, Training, Value,
+    AdamW, Compiler, Dim, Function, Module, Offload, Parameters, Traced, Trainer, Training, Value,
 };
 use tensor_rand::Uniform;
 
@@ -47,7 +47,7 @@ impl Network {
         let f = module.function(PREDICT)?;
         f.output(LOGITS, logits(&f, &store, pixels)?)?;
         let f = module.function("train")?;
-        let loss = f.cross_entropy(logits(&f, &store, pixels)?, labels)?;
+        let loss = logits(&f, &store, pixels)?.cross_entropy(labels)?.value();
 
         let adam = AdamW::new(LEARNING_RATE).weight_decay(0.0);
         let compiler = budget.into_iter().fold(Compiler::new(), Compiler::budget);
@@ -83,11 +83,15 @@ fn parameters(device: &Device, seed: u64) -> Result<Parameters> {
     Ok(store)
 }
 
-fn logits(f: &Function<'_>, store: &Parameters, pixels: Value) -> Result<Value> {
-    let layer = |x: Value, number: usize| {
+fn logits<'f, 'm>(
+    f: &'f Function<'m>,
+    store: &Parameters,
+    pixels: Value,
+) -> Result<Traced<'f, 'm>> {
+    let layer = |x: Traced<'f, 'm>, number: usize| {
         let parameter = |name: &str| f.parameter(store, &format!("layer{number}.{name}"));
-        f.linear(x, parameter("weight")?, parameter("bias")?)
+        x.linear(parameter("weight")?, parameter("bias")?)
     };
-    let hidden = f.relu(layer(f.relu(layer(pixels, 0)?)?, 1)?)?;
+    let hidden = layer(layer(f.trace(pixels), 0)?.relu()?, 1)?.relu()?;
     Ok(layer(hidden, 2)?)
 }

@@ -69,11 +69,11 @@ impl Bert<'_> {
             anyhow::Ok(f.concat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
         };
         let qkv = f.linear(x, joined("weight", &[hidden, hidden])?, joined("bias", &[hidden])?)?;
-        let qkv = f.name(qkv, &format!("{layer}.attention.self"))?;
-        let qkv = f.permute(f.reshape(qkv, (tokens, 3, heads, hidden / heads))?, [1, 2, 0, 3])?;
-        let [q, k, v] = [0, 1, 2].map(|part| f.select(qkv, 0, part));
-        let by_head = f.attention(q?, k?, v?, Attention::new())?;
-        let merged = f.reshape(f.permute(by_head, [1, 0, 2])?, (tokens, hidden))?;
+        let qkv = f.trace(qkv).name(&format!("{layer}.attention.self"))?;
+        let qkv = qkv.reshape((tokens, 3, heads, -1))?.permute([1, 2, 0, 3])?;
+        let [q, k, v] = [0, 1, 2].map(|part| qkv.select(0, part));
+        let by_head = q?.attention(k?, v?, Attention::new())?;
+        let merged = by_head.permute([1, 0, 2])?.reshape((tokens, -1))?.value();
 
         let output = format!("{layer}.attention.output");
         self.norm(f.add(self.dense(merged, &output, hidden, hidden)?, x)?, &output)
@@ -94,27 +94,26 @@ impl Bert<'_> {
 
     /// One row made of the tokens' rows. `index` is the mode's place among those that are joined.
     fn pool(&self, x: Value, mode: Pooling, index: usize, device: &Device) -> Result<Value> {
-        let (f, tokens) = (&self.f, self.tokens);
+        let (f, x, tokens) = (&self.f, self.f.trace(x), self.tokens);
         // A column of 1, 2, 3 and so on, whose last element is the number of tokens.
         let ranks = || {
             let most = tokens.bound();
             let all = Vec::from_iter((1..=most).map(|rank| rank as f32));
             let all = Tensor::from_slice(device, [most, 1], &all)?;
-            f.slice(f.constant(&format!("pooling.{index}.ranks"), all)?, 0, 0, tokens)
+            f.trace(f.constant(&format!("pooling.{index}.ranks"), all)?).slice(0, 0, tokens)
         };
-        Ok(match mode {
-            Pooling::Cls => f.select(x, 0, 0),
-            Pooling::Max => f.max(x, 0),
-            Pooling::Mean => f.mean(x, 0),
-            Pooling::MeanSqrtLen => {
-                f.div(f.sum(x, 0)?, f.sqrt(f.select(ranks()?, 0, tokens - 1)?)?)
-            }
+        let pooled = match mode {
+            Pooling::Cls => x.select(0, 0),
+            Pooling::Max => x.max(0),
+            Pooling::Mean => x.mean(0),
+            Pooling::MeanSqrtLen => x.sum(0)? / ranks()?.select(0, tokens - 1)?.sqrt()?,
             Pooling::WeightedMean => {
                 let ranks = ranks()?;
-                f.div(f.sum(f.mul(x, ranks)?, 0)?, f.sum(ranks, 0)?)
+                (x * ranks)?.sum(0)? / ranks.sum(0)?
             }
-            Pooling::LastToken => f.select(x, 0, tokens - 1),
-        }?)
+            Pooling::LastToken => x.select(0, tokens - 1),
+        };
+        Ok(pooled?.value())
     }
 
     fn dense(&self, x: Value, part: &str, inputs: usize, outputs: usize) -> Result<Value> {

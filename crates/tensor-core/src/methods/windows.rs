@@ -2,7 +2,7 @@
 
 use std::ops::RangeBounds;
 
-use crate::{Element, Result, Tensor, View, ViewMut};
+use crate::{Axis, AxisList, Element, NewShape, Result, Tensor, View, ViewMut};
 
 macro_rules! windows {
     ($life:lifetime) => {
@@ -10,7 +10,11 @@ macro_rules! windows {
         ///
         /// # Errors
         /// Fails if an argument is out of bounds.
-        pub fn slice(&self, axis: usize, range: impl RangeBounds<usize>) -> Result<View<$life, T>> {
+        pub fn slice(
+            &self,
+            axis: impl Axis,
+            range: impl RangeBounds<usize>,
+        ) -> Result<View<$life, T>> {
             self.slice_step(axis, range, 1)
         }
 
@@ -21,11 +25,12 @@ macro_rules! windows {
         /// Fails if the step is zero.
         pub fn slice_step(
             &self,
-            axis: usize,
+            axis: impl Axis,
             range: impl RangeBounds<usize>,
             step: isize,
         ) -> Result<View<$life, T>> {
             let view = self.view();
+            let axis = view.layout.axis("slice", axis.number())?;
             Ok(view.moved(view.layout.slice(axis, range, step)?))
         }
 
@@ -33,8 +38,9 @@ macro_rules! windows {
         ///
         /// # Errors
         /// Fails if there is no such axis.
-        pub fn flip(&self, axis: usize) -> Result<View<$life, T>> {
+        pub fn flip(&self, axis: impl Axis) -> Result<View<$life, T>> {
             let view = self.view();
+            let axis = view.layout.axis("flip", axis.number())?;
             Ok(view.moved(view.layout.flip(axis)?))
         }
 
@@ -42,8 +48,9 @@ macro_rules! windows {
         ///
         /// # Errors
         /// Fails if an argument is out of bounds.
-        pub fn select(&self, axis: usize, index: usize) -> Result<View<$life, T>> {
+        pub fn select(&self, axis: impl Axis, index: usize) -> Result<View<$life, T>> {
             let view = self.view();
+            let axis = view.layout.axis("select", axis.number())?;
             Ok(view.moved(view.layout.select(axis, index)?))
         }
 
@@ -51,9 +58,9 @@ macro_rules! windows {
         ///
         /// # Errors
         /// Fails unless each axis is named once.
-        pub fn permute(&self, axes: impl AsRef<[usize]>) -> Result<View<$life, T>> {
+        pub fn permute(&self, axes: impl AxisList) -> Result<View<$life, T>> {
             let view = self.view();
-            Ok(view.with(view.layout.permute(axes.as_ref())?))
+            Ok(view.with(view.layout.permute_as_written(&axes.numbers())?))
         }
 
         /// Swaps the last two axes. With fewer than two, it changes nothing.
@@ -72,32 +79,34 @@ macro_rules! windows {
             Ok(view.with(view.layout.broadcast_to("broadcast_to", shape.as_ref())?))
         }
 
-        /// The same elements in row-major order, with another shape.
+        /// The same elements in row-major order, with another shape, in which one size may be -1
+        /// to have it inferred.
         ///
         /// # Errors
         /// Fails if the number of elements differs, or if it would take a copy, which
         /// [`to_tensor`](Self::to_tensor) makes.
-        pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<View<$life, T>> {
+        pub fn reshape(&self, shape: impl NewShape) -> Result<View<$life, T>> {
             let view = self.view();
-            Ok(view.with(view.layout.reshape(shape.as_ref())?))
+            Ok(view.with(view.layout.reshape_as_written(&shape.entries())?))
         }
 
         /// Removes `axis`.
         ///
         /// # Errors
         /// Fails unless its size is 1.
-        pub fn squeeze(&self, axis: usize) -> Result<View<$life, T>> {
+        pub fn squeeze(&self, axis: impl Axis) -> Result<View<$life, T>> {
             let view = self.view();
+            let axis = view.layout.axis("squeeze", axis.number())?;
             Ok(view.with(view.layout.squeeze(axis)?))
         }
 
-        /// Inserts an axis of size 1 at `axis`.
+        /// Inserts an axis of size 1, which is `axis` of the result. So -1 puts it last.
         ///
         /// # Errors
-        /// Fails if `axis` is past the rank, or the rank is 8.
-        pub fn unsqueeze(&self, axis: usize) -> Result<View<$life, T>> {
+        /// Fails if the result would have no such axis, or the rank is 8.
+        pub fn unsqueeze(&self, axis: impl Axis) -> Result<View<$life, T>> {
             let view = self.view();
-            Ok(view.with(view.layout.unsqueeze(axis)?))
+            Ok(view.with(view.layout.unsqueeze(axis.number())?))
         }
 
         /// The parts before `index` along `axis`, and from it on.
@@ -106,10 +115,11 @@ macro_rules! windows {
         /// Fails if an argument is out of bounds.
         pub fn split_at(
             &self,
-            axis: usize,
+            axis: impl Axis,
             index: usize,
         ) -> Result<(View<$life, T>, View<$life, T>)> {
             let view = self.view();
+            let axis = view.layout.axis("split_at", axis.number())?;
             Ok(view.layout.split_at(axis, index)?.map(|part| view.moved(part)).into())
         }
 
@@ -117,12 +127,13 @@ macro_rules! windows {
         ///
         /// # Errors
         /// Fails if there is no such axis or `size` is zero.
-        pub fn chunks(
+        pub fn chunks<A: Axis>(
             &self,
-            axis: usize,
+            axis: A,
             size: usize,
-        ) -> Result<impl ExactSizeIterator<Item = View<$life, T>> + use<$life, T>> {
+        ) -> Result<impl ExactSizeIterator<Item = View<$life, T>> + use<$life, T, A>> {
             let view = self.view();
+            let axis = view.layout.axis("chunks", axis.number())?;
             Ok(view.layout.chunks(axis, size)?.map(move |part| view.moved(part)))
         }
     };
@@ -142,7 +153,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::slice`] does.
-    pub fn slice(self, axis: usize, range: impl RangeBounds<usize>) -> Result<Self> {
+    pub fn slice(self, axis: impl Axis, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(axis, range).map(ViewMut)
     }
 
@@ -152,7 +163,7 @@ impl<T: Element> ViewMut<'_, T> {
     /// Fails as [`View::slice_step`] does.
     pub fn slice_step(
         self,
-        axis: usize,
+        axis: impl Axis,
         range: impl RangeBounds<usize>,
         step: isize,
     ) -> Result<Self> {
@@ -163,7 +174,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::flip`] does.
-    pub fn flip(self, axis: usize) -> Result<Self> {
+    pub fn flip(self, axis: impl Axis) -> Result<Self> {
         self.0.flip(axis).map(ViewMut)
     }
 
@@ -171,7 +182,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::select`] does.
-    pub fn select(self, axis: usize, index: usize) -> Result<Self> {
+    pub fn select(self, axis: impl Axis, index: usize) -> Result<Self> {
         self.0.select(axis, index).map(ViewMut)
     }
 
@@ -179,7 +190,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::permute`] does.
-    pub fn permute(self, axes: impl AsRef<[usize]>) -> Result<Self> {
+    pub fn permute(self, axes: impl AxisList) -> Result<Self> {
         self.0.permute(axes).map(ViewMut)
     }
 
@@ -193,7 +204,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::reshape`] does.
-    pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Self> {
+    pub fn reshape(self, shape: impl NewShape) -> Result<Self> {
         self.0.reshape(shape).map(ViewMut)
     }
 
@@ -201,7 +212,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::squeeze`] does.
-    pub fn squeeze(self, axis: usize) -> Result<Self> {
+    pub fn squeeze(self, axis: impl Axis) -> Result<Self> {
         self.0.squeeze(axis).map(ViewMut)
     }
 
@@ -209,7 +220,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::unsqueeze`] does.
-    pub fn unsqueeze(self, axis: usize) -> Result<Self> {
+    pub fn unsqueeze(self, axis: impl Axis) -> Result<Self> {
         self.0.unsqueeze(axis).map(ViewMut)
     }
 
@@ -217,7 +228,7 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::split_at`] does.
-    pub fn split_at(self, axis: usize, index: usize) -> Result<(Self, Self)> {
+    pub fn split_at(self, axis: impl Axis, index: usize) -> Result<(Self, Self)> {
         self.0.split_at(axis, index).map(|(front, back)| (ViewMut(front), ViewMut(back)))
     }
 
@@ -225,7 +236,11 @@ impl<T: Element> ViewMut<'_, T> {
     ///
     /// # Errors
     /// Fails as [`View::chunks`] does.
-    pub fn chunks(self, axis: usize, size: usize) -> Result<impl ExactSizeIterator<Item = Self>> {
+    pub fn chunks(
+        self,
+        axis: impl Axis,
+        size: usize,
+    ) -> Result<impl ExactSizeIterator<Item = Self>> {
         Ok(self.0.chunks(axis, size)?.map(ViewMut))
     }
 }

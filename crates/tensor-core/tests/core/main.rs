@@ -1,5 +1,6 @@
 //! Tests of `tensor-core`, in one binary so that it links once.
 
+mod axes;
 mod convert;
 mod copy;
 mod display;

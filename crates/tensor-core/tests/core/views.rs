@@ -300,7 +300,7 @@ fn every_form_of_range_and_the_largest_steps_work() -> Result<()> {
 fn views_reach_past_four_billion_elements() -> Result<()> {
     let wide = View::from_slice([3], &[7u8, 8, 9])?.broadcast_to([1 << 40, 3])?;
     assert_eq!((wide.len(), wide.iter()?.len()), (3 << 40, 3 << 40));
-    assert_eq!(wide.reshape([1 << 5, 1 << 35, 3])?.get([31, 1 << 34, 2])?, 9);
+    assert_eq!(wide.reshape([1 << 5, 1usize << 35, 3])?.get([31, 1 << 34, 2])?, 9);
     assert_eq!(wide.slice_step(0, 1.., -(1 << 39))?.to_vec()?, [7, 8, 9, 7, 8, 9]);
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::fmt;
 
+use tensor_core::__private::axis_of;
 use tensor_core::op::Results;
 use tensor_core::{AnyTensor, DType, Element, Result, bail};
 
@@ -122,7 +123,8 @@ impl<'m> Function<'m> {
     ///
     /// # Errors
     /// Fails if `x` is from an unrelated module.
-    pub fn output(&self, name: &str, x: Value) -> Result<()> {
+    pub fn output(&self, name: &str, x: impl Into<Value>) -> Result<()> {
+        let x = x.into();
         self.ty("output", x)?;
         self.module.borrow_mut().functions[self.index].output(name, x.edge);
         Ok(())
@@ -133,7 +135,8 @@ impl<'m> Function<'m> {
     ///
     /// # Errors
     /// Fails unless `x` has the state's type and shape.
-    pub fn assign(&self, state: Value, x: Value) -> Result<()> {
+    pub fn assign(&self, state: impl Into<Value>, x: impl Into<Value>) -> Result<()> {
+        let (state, x) = (state.into(), x.into());
         if let node = self.module.borrow().node("assign", state)?
             && !matches!(node.kind, Kind::State)
         {
@@ -155,6 +158,12 @@ impl<'m> Function<'m> {
     pub(crate) fn check_alike(&self, op: &str, expected: Value, given: Value) -> Result<()> {
         let module = self.module.borrow();
         module.node(op, expected)?.check_type(op, expected.edge.result, &*self.ty(op, given)?)
+    }
+
+    /// The place of `axis` in the first of `inputs`, counted from the front. The error for a missing axis is
+    /// that of a node `op` on those inputs.
+    pub(super) fn axis(&self, op: &str, inputs: &[Value], axis: i128) -> Result<usize> {
+        self.explained(op, inputs, &|| axis_of(op, axis, &self.ty(op, inputs[0])?.shape))
     }
 
     /// Adds a node that runs `op`, and returns its results.

@@ -1,6 +1,6 @@
 //! Ops that choose elements by index.
 
-use tensor_core::Result;
+use tensor_core::{Axis, Result};
 use tensor_ops::__private::gather::Gather;
 use tensor_ops::__private::scatter_add::ScatterAdd;
 use tensor_ops::__private::top_k::TopK;
@@ -16,7 +16,8 @@ impl Function<'_> {
     /// # Errors
     /// Fails if there is no such axis, or if the indices are not integers. A run fails for an index
     /// that is out of bounds.
-    pub fn gather(&self, x: Value, axis: usize, indices: Value) -> Result<Value> {
+    pub fn gather(&self, x: Value, axis: impl Axis, indices: Value) -> Result<Value> {
+        let axis = self.axis("gather", &[x, indices], axis.number())?;
         self.apply_one(Gather::along(axis), &[x, indices])
     }
 
@@ -28,10 +29,11 @@ impl Function<'_> {
     pub fn scatter_add(
         &self,
         x: Value,
-        axis: usize,
+        axis: impl Axis,
         indices: Value,
         updates: Value,
     ) -> Result<Value> {
+        let axis = self.axis("scatter_add", &[x, indices, updates], axis.number())?;
         self.apply_one(ScatterAdd { axis }, &[x, indices, updates])
     }
 
@@ -40,7 +42,8 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if there is no such axis.
-    pub fn top_k(&self, x: Value, axis: usize, k: usize) -> Result<(Value, Value)> {
+    pub fn top_k(&self, x: Value, axis: impl Axis, k: usize) -> Result<(Value, Value)> {
+        let axis = self.axis("top_k", &[x], axis.number())?;
         let results = self.apply(TopK { axis, k }, &[x])?;
         Ok((results[0], results[1]))
     }

@@ -15,6 +15,7 @@ mod reduce;
 mod replace;
 mod rotary;
 mod slices;
+mod traced;
 mod views;
 
 pub use attention::Attention;
@@ -28,3 +29,4 @@ pub use function::Function;
 pub use gradient::Gradient;
 #[cfg(feature = "train")]
 pub(crate) use gradient::rule_of;
+pub use traced::Traced;

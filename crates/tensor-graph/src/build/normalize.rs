@@ -1,6 +1,6 @@
 //! Softmax and the norms, which rescale each row by what they find in it.
 
-use tensor_core::{DType, Result};
+use tensor_core::{Axis, DType, Result};
 use tensor_ops::__private::norm::Norm;
 use tensor_ops::__private::softmax::Softmax;
 use tensor_ops::backend::Reduction::{Mean, Sum};
@@ -15,7 +15,8 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails unless `x` holds floats and has the axis.
-    pub fn softmax(&self, x: Value, axis: usize) -> Result<Value> {
+    pub fn softmax(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = self.axis("softmax", &[x], axis.number())?;
         self.apply_one(Softmax { axis, log: false }, &[x])
     }
 
@@ -23,7 +24,8 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails as [`Function::softmax`] does.
-    pub fn log_softmax(&self, x: Value, axis: usize) -> Result<Value> {
+    pub fn log_softmax(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = self.axis("log_softmax", &[x], axis.number())?;
         self.apply_one(Softmax { axis, log: true }, &[x])
     }
 

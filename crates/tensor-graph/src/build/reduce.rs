@@ -1,6 +1,7 @@
 //! Reductions and running totals.
 
-use tensor_core::{DType, Result, bail};
+use tensor_core::{Axis, DType, Result, bail};
+use tensor_ops::__private::Selection;
 use tensor_ops::__private::cumsum::Cumsum;
 use tensor_ops::__private::reduce::Reduce;
 use tensor_ops::Axes;
@@ -18,15 +19,15 @@ macro_rules! reductions {
         /// # Errors
         /// Fails if an axis is missing or repeated, or if the op does not take the element type.
         pub fn $name(&self, x: Value, axes: impl Axes) -> Result<Value> {
-            self.reduce(Reduction::$reduction, x, &axes)
+            self.reduce(Reduction::$reduction, x, &axes.selection())
         }
     )+};
 }
 
 impl Function<'_> {
     reductions! {
-        /// The sum over some axes, which are removed: one, an array of them, or `..` for all.
-        /// Integers and bools give an i64.
+        /// The sum over some axes: one, an array of them, or `..` for all. Like every reduction it removes
+        /// them, unless they are wrapped in [`Keep`](crate::Keep). Integers and bools give an i64.
         sum Sum;
         /// The product over some axes. Integers and bools give an i64.
         product Product;
@@ -46,14 +47,16 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if there is no such axis.
-    pub fn cumsum(&self, x: Value, axis: usize) -> Result<Value> {
+    pub fn cumsum(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = self.axis("cumsum", &[x], axis.number())?;
         self.apply_one(Cumsum { axis }, &[x])
     }
 
-    fn reduce(&self, reduction: Reduction, x: Value, axes: &dyn Axes) -> Result<Value> {
+    fn reduce(&self, reduction: Reduction, x: Value, axes: &Selection) -> Result<Value> {
         self.composite(reduction.name(), &[x], &|| {
             let shape = self.shape(x)?;
-            self.apply_one(Reduce { reduction, axes: axes.mask(shape.len(), &shape)? }, &[x])
+            let mask = axes.mask(shape.len(), &shape)?;
+            self.apply_one(Reduce { reduction, axes: mask, keep: axes.keep }, &[x])
         })
     }
 
@@ -71,10 +74,7 @@ impl Function<'_> {
 
     /// A reduction that leaves its axes, with size 1.
     pub(super) fn reduce_keeping(&self, reduction: Reduction, x: Value, axes: u8) -> Result<Value> {
-        self.reshape(
-            self.apply_one(Reduce { reduction, axes }, &[x])?,
-            kept_shape(&self.shape(x)?, axes),
-        )
+        self.apply_one(Reduce { reduction, axes, keep: true }, &[x])
     }
 
     /// As [`Function::reduce_keeping`], over the last axis.

@@ -4,7 +4,7 @@ use std::ops::RangeBounds;
 
 use tensor_core::__private::range_ends;
 use tensor_core::op::{Typed, operands};
-use tensor_core::{Result, bail};
+use tensor_core::{Axis, Result, bail};
 use tensor_ops::__private::concat::Concat;
 
 use super::backprop::Backprop;
@@ -21,10 +21,11 @@ impl Function<'_> {
     pub fn slice(
         &self,
         x: Value,
-        axis: usize,
+        axis: impl Axis,
         start: impl Into<Dim>,
         end: impl Into<Dim>,
     ) -> Result<Value> {
+        let axis = self.axis("slice", &[x], axis.number())?;
         let first = start.into();
         self.take_slice(x, Slice { axis, first, step: 1 }, end.into() - first)
     }
@@ -36,10 +37,11 @@ impl Function<'_> {
     pub fn slice_step(
         &self,
         x: Value,
-        axis: usize,
+        axis: impl Axis,
         range: impl RangeBounds<usize>,
         step: isize,
     ) -> Result<Value> {
+        let axis = self.axis("slice_step", &[x], axis.number())?;
         if step == 0 {
             bail!(InvalidArgument, "slice_step: the step is 0 on axis {axis} of {x:?}");
         }
@@ -62,7 +64,8 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails as [`Function::slice`] does.
-    pub fn select(&self, x: Value, axis: usize, index: impl Into<Dim>) -> Result<Value> {
+    pub fn select(&self, x: Value, axis: impl Axis, index: impl Into<Dim>) -> Result<Value> {
+        let axis = self.axis("select", &[x], axis.number())?;
         let index = index.into();
         self.composite("select", &[x], &|| {
             self.squeeze(self.slice(x, axis, index, index + 1)?, axis)
@@ -73,7 +76,8 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if there is no such axis.
-    pub fn flip(&self, x: Value, axis: usize) -> Result<Value> {
+    pub fn flip(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = self.axis("flip", &[x], axis.number())?;
         self.composite("flip", &[x], &|| {
             let size = self.size(x, axis)?;
             self.take_slice(x, Slice { axis, first: size - 1, step: -1 }, size)
@@ -88,10 +92,11 @@ impl Function<'_> {
     pub fn write_slice(
         &self,
         x: Value,
-        axis: usize,
+        axis: impl Axis,
         start: impl Into<Dim>,
         part: Value,
     ) -> Result<Value> {
+        let axis = self.axis("write_slice", &[x, part], axis.number())?;
         self.put_slice(x, Slice { axis, first: start.into(), step: 1 }, part)
     }
 
@@ -99,7 +104,12 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if there are none, or if they differ in type or along another axis.
-    pub fn concat(&self, parts: &[Value], axis: usize) -> Result<Value> {
+    pub fn concat(&self, parts: &[Value], axis: impl Axis) -> Result<Value> {
+        let axis = match &parts[..parts.len().min(MAX_INPUTS)] {
+            // The shape rule refuses a call with no parts.
+            [] => 0,
+            first => self.axis("concat", first, axis.number())?,
+        };
         if parts.len() <= MAX_INPUTS {
             return self.apply_one(Concat { axis }, parts);
         }

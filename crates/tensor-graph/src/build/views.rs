@@ -1,7 +1,8 @@
 //! Ops that change a value's shape or the order of its axes. Most cost nothing in a program.
 
+use tensor_core::__private::{Entry, axis_among, infer_size, permutation};
 use tensor_core::op::{Shape, Typed};
-use tensor_core::{Result, bail};
+use tensor_core::{Axis, AxisList, NewShape, Result, bail};
 
 use super::function::Function;
 use crate::ir::{Dim, IntoShape, Kind, Type, Value, View};
@@ -23,13 +24,18 @@ impl Function<'_> {
         self.view(View::Detached, x, |ty| Ok(ty.shape.clone()))
     }
 
-    /// The same elements in another shape. Unlike a view's, it copies them if it must.
+    /// The same elements in another shape, in which one size may be -1 to have it inferred. Unlike a view's
+    /// `reshape`, this one copies the elements if it must.
     ///
     /// # Errors
     /// Fails unless the two shapes have the same product, whatever the symbols are.
-    pub fn reshape(&self, x: Value, shape: impl IntoShape) -> Result<Value> {
-        let shape = shape.into_shape();
+    pub fn reshape(&self, x: Value, shape: impl NewShape<Dim>) -> Result<Value> {
+        self.reshape_as_written(x, &shape.entries())
+    }
+
+    fn reshape_as_written(&self, x: Value, shape: &[Entry<Dim>]) -> Result<Value> {
         self.view(View::Reshape, x, |ty| {
+            let shape = infer_size(&ty.shape, shape, |count, rest| count / rest)?.to_vec();
             let (old, new) = (Dim::product(&ty.shape), Dim::product(&shape));
             for count in [old, new] {
                 count.check_length(format_args!("the number of elements in {shape:?}"))?;
@@ -37,17 +43,18 @@ impl Function<'_> {
             if old != new {
                 bail!(Shape, "{:?} has {old} elements and {shape:?} has {new}", ty.shape);
             }
-            Ok(shape.clone())
+            Ok(shape)
         })
     }
 
-    /// `x` with a new axis of size 1.
+    /// `x` with a new axis of size 1, which is `axis` of the result. So -1 puts it last.
     ///
     /// # Errors
-    /// Fails if `axis` is past the rank, or the rank is 8.
-    pub fn unsqueeze(&self, x: Value, axis: usize) -> Result<Value> {
-        let shape = |ty: &Type| match ty.shape.split_at_checked(axis) {
-            Some((before, after)) => Ok([before, &[Dim::ONE], after].concat()),
+    /// Fails if the result would have no such axis, or the rank is 8.
+    pub fn unsqueeze(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = axis.number();
+        let shape = |ty: &Type| match axis_among(axis, ty.shape.len() + 1) {
+            Some(axis) => Ok([&ty.shape[..axis], &[Dim::ONE], &ty.shape[axis..]].concat()),
             None => bail!(OutOfBounds, "cannot put axis {axis} into {:?}", ty.shape),
         };
         self.composite("unsqueeze", &[x], &|| self.view(View::Reshape, x, shape))
@@ -57,7 +64,8 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if it has another size, or is missing.
-    pub fn squeeze(&self, x: Value, axis: usize) -> Result<Value> {
+    pub fn squeeze(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = self.axis("squeeze", &[x], axis.number())?;
         let shape = |ty: &Type| match ty.size(axis)? {
             size if size == Dim::ONE => Ok([&ty.shape[..axis], &ty.shape[axis + 1..]].concat()),
             _ => bail!(Shape, "axis {axis} of {:?} does not have size 1", ty.shape),
@@ -69,13 +77,13 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails unless each axis is named once.
-    pub fn permute(&self, x: Value, axes: impl AsRef<[usize]>) -> Result<Value> {
-        let axes = axes.as_ref();
-        self.view(View::Permute(axes.into()), x, |ty| {
-            if axes.len() != ty.shape.len() || (0..axes.len()).any(|axis| !axes.contains(&axis)) {
-                bail!(Shape, "{axes:?} does not name each axis once");
-            }
-            Ok(axes.iter().map(|&axis| ty.shape[axis]).collect())
+    pub fn permute(&self, x: Value, axes: impl AxisList) -> Result<Value> {
+        let axes = &*axes.numbers();
+        let places = permutation(axes, self.ty("permute", x)?.shape.len());
+        let places = places.as_deref();
+        self.view(View::Permute(places.unwrap_or_default().into()), x, |ty| match places {
+            Some(places) => Ok(places.iter().map(|&axis| ty.shape[axis]).collect()),
+            None => bail!(Shape, "{axes:?} does not name each axis once"),
         })
     }
 

@@ -1,5 +1,6 @@
 //! Modules, programs and contexts, through the public API.
 
+mod axes;
 mod computed_sizes;
 mod custom;
 mod errors;
@@ -14,6 +15,7 @@ mod random;
 mod sharing;
 mod sizes;
 mod states;
+mod traced;
 
 use tensor_core::{Cpu, Device, Result, Tensor, View};
 use tensor_graph::{Context, Function, Module, Value};

@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Results, Size, Typed, operands, same_type};
-use tensor_core::{AsView, Destination, Result, Tensor, bail};
+use tensor_core::{AsView, Axis, Destination, Result, Tensor, bail};
 
 use crate::backend::OpKernels;
 use crate::parts::{copy, part};
@@ -18,8 +18,8 @@ use crate::parts::{copy, part};
 ///
 /// # Errors
 /// Fails if there are none, if there is no such axis, or if they differ in another.
-pub fn concat<X: AsView>(parts: &[X], axis: usize) -> Result<Tensor<X::Elem>> {
-    with_call(parts, axis, |call| call.allocate())
+pub fn concat<X: AsView>(parts: &[X], axis: impl Axis) -> Result<Tensor<X::Elem>> {
+    with_call(parts, axis.number(), |call| call.allocate())
 }
 
 /// [`concat()`] into `to`.
@@ -28,17 +28,17 @@ pub fn concat<X: AsView>(parts: &[X], axis: usize) -> Result<Tensor<X::Elem>> {
 /// Fails as [`concat()`] does, or if `to` has another shape than the result.
 pub fn concat_into<D: Destination>(
     parts: &[impl AsView<Elem = D::Elem>],
-    axis: usize,
+    axis: impl Axis,
     to: D,
 ) -> Result<D::Output> {
-    with_call(parts, axis, |call| call.write(to))
+    with_call(parts, axis.number(), |call| call.write(to))
 }
 
 fn with_call<R>(
     parts: &[impl AsView],
-    axis: usize,
-    finish: impl FnOnce(Eager<'_, Concat>) -> R,
-) -> R {
+    axis: i128,
+    finish: impl FnOnce(Eager<'_, Concat>) -> Result<R>,
+) -> Result<R> {
     /// The most parts that are listed without the heap.
     const FEW: usize = 16;
     let (few, many): ([_; FEW], Vec<_>);
@@ -49,6 +49,8 @@ fn with_call<R>(
         many = parts.iter().map(Input::of).collect();
         &many
     };
+    // The shape rule refuses a call with no parts.
+    let axis = inputs.first().map_or(Ok(0), |first| first.raw().layout().axis("concat", axis))?;
     finish(Eager::new(&Concat { axis }, inputs))
 }
 

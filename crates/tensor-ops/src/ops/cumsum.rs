@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, operands};
-use tensor_core::{AsView, DType, Destination, Element, Result, Tensor};
+use tensor_core::{AsView, Axis, DType, Destination, Element, Result, Tensor};
 
 use crate::backend::{CumsumArgs, Kernel, OpKernels};
 
@@ -19,7 +19,8 @@ use crate::backend::{CumsumArgs, Kernel, OpKernels};
 ///
 /// # Errors
 /// Fails if there is no such axis, or [as any op can](crate#errors).
-pub fn cumsum<T: Element>(x: impl AsView<Elem = T>, axis: usize) -> Result<Tensor<T::Total>> {
+pub fn cumsum<T: Element>(x: impl AsView<Elem = T>, axis: impl Axis) -> Result<Tensor<T::Total>> {
+    let axis = x.as_raw().layout().axis("cumsum", axis.number())?;
     Eager::new(&Cumsum { axis }, &[Input::of(&x)]).allocate()
 }
 
@@ -29,9 +30,10 @@ pub fn cumsum<T: Element>(x: impl AsView<Elem = T>, axis: usize) -> Result<Tenso
 /// Fails as that does, or if `to` has another shape than the result.
 pub fn cumsum_into<T: Element, D: Destination<Elem = T::Total>>(
     x: impl AsView<Elem = T>,
-    axis: usize,
+    axis: impl Axis,
     to: D,
 ) -> Result<D::Output> {
+    let axis = x.as_raw().layout().axis("cumsum", axis.number())?;
     Eager::new(&Cumsum { axis }, &[Input::of(&x)]).write(to)
 }
 

@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Results, Shape, Typed, operands};
-use tensor_core::{AsView, DType, Destination, Result, Tensor, bail};
+use tensor_core::{AsView, Axis, DType, Destination, Result, Tensor, bail};
 
 use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
 
@@ -20,7 +20,8 @@ use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
 /// # Errors
 /// Fails if there is no such axis, if an index is out of bounds, or unless the indices are u32, i32
 /// or i64.
-pub fn gather<X: AsView>(x: X, axis: usize, indices: impl AsView) -> Result<Tensor<X::Elem>> {
+pub fn gather<X: AsView>(x: X, axis: impl Axis, indices: impl AsView) -> Result<Tensor<X::Elem>> {
+    let axis = x.as_raw().layout().axis("gather", axis.number())?;
     let inputs = [Input::of(&x), Input::of(&indices)];
     Eager::new(&Gather::along(axis), &inputs).allocate()
 }
@@ -31,10 +32,11 @@ pub fn gather<X: AsView>(x: X, axis: usize, indices: impl AsView) -> Result<Tens
 /// Fails as [`gather`] does, or if `to` has another shape than the result.
 pub fn gather_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
-    axis: usize,
+    axis: impl Axis,
     indices: impl AsView,
     to: D,
 ) -> Result<D::Output> {
+    let axis = x.as_raw().layout().axis("gather", axis.number())?;
     let inputs = [Input::of(&x), Input::of(&indices)];
     Eager::new(&Gather::along(axis), &inputs).write(to)
 }

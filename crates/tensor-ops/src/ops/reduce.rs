@@ -4,7 +4,7 @@ use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Results, Shape, Size, Typed, floats, operands};
 use tensor_core::{AsView, DType, Destination, Element, Float, MAX_RANK, Result, Tensor, bail};
 
-use crate::axes::{Axes, has};
+use crate::axes::{Axes, Selection, has};
 use crate::backend::{Kernel, OpKernels, ReduceArgs, Reduction};
 
 /// Each op's two forms, its reduction, the bound on its elements `T`, and the type of its result.
@@ -13,11 +13,13 @@ macro_rules! reductions {
         $(
             $(#[$doc])+
             ///
+            /// The result lacks those axes, unless they are wrapped in [`Keep`](crate::Keep).
+            ///
             /// # Errors
             /// Fails if an axis is out of range or repeated, or [as any op can](crate#errors).
             pub fn $op<T: $bound>(x: impl AsView<Elem = T>, axes: impl Axes) -> Result<Tensor<$result>> {
                 let x = Input::of(&x);
-                Eager::new(&Reduce::new(Reduction::$reduction, x, &axes)?, &[x]).allocate()
+                Eager::new(&Reduce::new(Reduction::$reduction, x, &axes.selection())?, &[x]).allocate()
             }
 
             #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
@@ -29,14 +31,14 @@ macro_rules! reductions {
                 to: D,
             ) -> Result<D::Output> {
                 let x = Input::of(&x);
-                Eager::new(&Reduce::new(Reduction::$reduction, x, &axes)?, &[x]).write(to)
+                Eager::new(&Reduce::new(Reduction::$reduction, x, &axes.selection())?, &[x]).write(to)
             }
         )+
     };
 }
 
 reductions! {
-    /// The sum over `axes`, which are removed. Its error does not grow with their size, and it is
+    /// The sum over `axes`. Its error does not grow with their size, and it is
     /// finite if the exact sum fits. Integers are added as i64, and bools are counted. The sum of
     /// nothing is 0.
     ///
@@ -48,10 +50,10 @@ reductions! {
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
     sum, sum_into: Sum for Element -> T::Total;
-    /// The product over `axes`, which are removed. No partial product of floats overflows or
+    /// The product over `axes`. No partial product of floats overflows or
     /// underflows. Integers and bools are multiplied as i64. The product of nothing is 1.
     product, product_into: Product for Element -> T::Total;
-    /// The mean over `axes`, which are removed. Its error does not grow with their size, and the mean
+    /// The mean over `axes`. Its error does not grow with their size, and the mean
     /// of finite values is finite. The mean of nothing is NaN.
     ///
     /// ```
@@ -61,7 +63,7 @@ reductions! {
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
     mean, mean_into: Mean for Float -> T;
-    /// The greatest element over `axes`, which are removed, or NaN if there is one. For bool, whether
+    /// The greatest element over `axes`, or NaN if there is one. For bool, whether
     /// any is true. Fails if one of the axes is empty and the result is not.
     max, max_into: Max for Element -> T;
     /// As [`max`], for the least element. For bool, whether all are true.
@@ -86,16 +88,18 @@ reductions! {
 pub struct Reduce {
     /// How the elements are combined.
     pub reduction: Reduction,
-    /// Bit `i` is set if axis `i` is reduced. The result lacks those axes.
+    /// Bit `i` is set if axis `i` is reduced.
     pub axes: u8,
+    /// Whether the result has the reduced axes with size 1. Otherwise it lacks them.
+    pub keep: bool,
 }
 
 impl Reduce {
-    fn new(reduction: Reduction, x: Input<'_>, axes: &dyn Axes) -> Result<Reduce> {
+    fn new(reduction: Reduction, x: Input<'_>, axes: &Selection) -> Result<Reduce> {
         let shape = x.raw().shape();
-        let axes =
+        let mask =
             axes.mask(shape.len(), &shape).map_err(|error| error.within(reduction.name()))?;
-        Ok(Reduce { reduction, axes })
+        Ok(Reduce { reduction, axes: mask, keep: axes.keep })
     }
 
     /// Whether the result is one of the elements, or its position, so that no elements have none.
@@ -110,12 +114,14 @@ impl Reduce {
         outputs: &[RawView<'_>],
         then: impl FnOnce(&Kernel<'_>) -> Result<R>,
     ) -> Result<R> {
-        let ([x], [out], Reduce { reduction, axes }) =
+        let ([x], [out], Reduce { reduction, axes, keep }) =
             (operands(inputs)?, operands(outputs)?, *self);
         let (mut shape, mut strides, rank) = ([1; MAX_RANK], [0; MAX_RANK], x.shape().len());
-        let kept = (0..rank).filter(|&axis| !has(axes, axis));
-        for (axis, (&size, &stride)) in kept.zip(out.shape().iter().zip(out.strides())) {
-            (shape[axis], strides[axis]) = (size, stride);
+        let in_result = (0..rank).filter(|&axis| keep || !has(axes, axis));
+        for (axis, (&size, &stride)) in in_result.zip(out.shape().iter().zip(out.strides())) {
+            if !has(axes, axis) {
+                (shape[axis], strides[axis]) = (size, stride);
+            }
         }
         let layout = Layout::strided(&shape[..rank], &strides[..rank])?;
         then(&Kernel::Reduce(ReduceArgs { x, reduction, axes, out: out.with_layout(&layout) }))
@@ -147,7 +153,14 @@ unsafe impl Op for Reduce {
         if let Some(last) = self.axes.checked_ilog2() {
             x.size(last as usize)?;
         }
-        let kept = Shape::join(&[x.shape()])?.retain(|axis| !has(self.axes, axis));
+        let mut kept = Shape::join(&[x.shape()])?;
+        if self.keep {
+            (0..kept.len())
+                .filter(|&axis| has(self.axes, axis))
+                .for_each(|axis| kept[axis] = 1.into());
+        } else {
+            kept = kept.retain(|axis| !has(self.axes, axis));
+        }
         if self.chooses()
             && !kept.iter().any(|size| size.is(0))
             && let Some(axis) = x.shape().iter().position(|size| size.is(0))
@@ -183,9 +196,7 @@ unsafe impl Op for Reduce {
     }
 
     fn settings(&self) -> Vec<String> {
-        vec![format!(
-            "axes {:?}",
-            Vec::from_iter((0..MAX_RANK).filter(|&axis| has(self.axes, axis)))
-        )]
+        let axes = Vec::from_iter((0..MAX_RANK).filter(|&axis| has(self.axes, axis)));
+        vec![format!("{}axes {axes:?}", if self.keep { "kept " } else { "" })]
     }
 }

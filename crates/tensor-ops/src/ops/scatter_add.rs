@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, numbers, operands, same_type};
-use tensor_core::{AsView, Destination, Element, Result, Tensor, ViewMut, bail};
+use tensor_core::{AsView, Axis, Destination, Element, Result, Tensor, ViewMut, bail};
 
 use super::gather::Gather;
 use crate::backend::{FIND_BYTES, Kernel, OpKernels, ScatterAddArgs};
@@ -27,10 +27,11 @@ use crate::parts::copy;
 /// Fails as `gather` does, for bool, and unless `updates` has the shape that `gather` would give.
 pub fn scatter_add<X: AsView>(
     x: X,
-    axis: usize,
+    axis: impl Axis,
     indices: impl AsView,
     updates: impl AsView<Elem = X::Elem>,
 ) -> Result<Tensor<X::Elem>> {
+    let axis = x.as_raw().layout().axis("scatter_add", axis.number())?;
     let inputs = [Input::of(&x), Input::of(&indices), Input::of(&updates)];
     Eager::new(&ScatterAdd { axis }, &inputs).allocate()
 }
@@ -41,11 +42,12 @@ pub fn scatter_add<X: AsView>(
 /// Fails as [`scatter_add`] does, or if `to` has another shape than the result.
 pub fn scatter_add_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
-    axis: usize,
+    axis: impl Axis,
     indices: impl AsView,
     updates: impl AsView<Elem = D::Elem>,
     to: D,
 ) -> Result<D::Output> {
+    let axis = x.as_raw().layout().axis("scatter_add", axis.number())?;
     let inputs = [Input::of(&x), Input::of(&indices), Input::of(&updates)];
     Eager::new(&ScatterAdd { axis }, &inputs).write(to)
 }
@@ -56,11 +58,12 @@ pub fn scatter_add_into<D: Destination>(
 /// Fails as [`scatter_add`] does.
 pub fn scatter_add_assign<'a, T: Element>(
     x: impl Into<ViewMut<'a, T>>,
-    axis: usize,
+    axis: impl Axis,
     indices: impl AsView,
     updates: impl AsView<Elem = T>,
 ) -> Result<()> {
     let x = x.into();
+    let axis = x.as_raw().layout().axis("scatter_add_assign", axis.number())?;
     let inputs = [Input::of(&x), Input::of(&indices), Input::of(&updates)];
     // SAFETY: the first input is `x`, and the others cannot borrow what that borrows exclusively.
     unsafe { Eager::named("scatter_add_assign", &ScatterAdd { axis }, &inputs).update(&x) }

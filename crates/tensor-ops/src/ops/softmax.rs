@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, floats, operands};
-use tensor_core::{AsView, Destination, Float, Result, Tensor};
+use tensor_core::{AsView, Axis, Destination, Float, Result, Tensor};
 
 use crate::backend::{Kernel, OpKernels, SoftmaxArgs};
 
@@ -18,7 +18,8 @@ use crate::backend::{Kernel, OpKernels, SoftmaxArgs};
 ///
 /// # Errors
 /// Fails if there is no such axis.
-pub fn softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X::Elem>> {
+pub fn softmax<X: AsView<Elem: Float>>(x: X, axis: impl Axis) -> Result<Tensor<X::Elem>> {
+    let axis = x.as_raw().layout().axis("softmax", axis.number())?;
     Eager::new(&Softmax { axis, log: false }, &[Input::of(&x)]).allocate()
 }
 
@@ -28,9 +29,10 @@ pub fn softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X::El
 /// Fails as [`softmax`] does, or if `to` has another shape than the result.
 pub fn softmax_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
-    axis: usize,
+    axis: impl Axis,
     to: D,
 ) -> Result<D::Output> {
+    let axis = x.as_raw().layout().axis("softmax", axis.number())?;
     Eager::new(&Softmax { axis, log: false }, &[Input::of(&x)]).write(to)
 }
 
@@ -45,7 +47,8 @@ pub fn softmax_into<D: Destination<Elem: Float>>(
 ///
 /// # Errors
 /// Fails as [`softmax`] does.
-pub fn log_softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X::Elem>> {
+pub fn log_softmax<X: AsView<Elem: Float>>(x: X, axis: impl Axis) -> Result<Tensor<X::Elem>> {
+    let axis = x.as_raw().layout().axis("log_softmax", axis.number())?;
     Eager::new(&Softmax { axis, log: true }, &[Input::of(&x)]).allocate()
 }
 
@@ -55,9 +58,10 @@ pub fn log_softmax<X: AsView<Elem: Float>>(x: X, axis: usize) -> Result<Tensor<X
 /// Fails as [`log_softmax`] does, or if `to` has another shape than the result.
 pub fn log_softmax_into<D: Destination<Elem: Float>>(
     x: impl AsView<Elem = D::Elem>,
-    axis: usize,
+    axis: impl Axis,
     to: D,
 ) -> Result<D::Output> {
+    let axis = x.as_raw().layout().axis("log_softmax", axis.number())?;
     Eager::new(&Softmax { axis, log: true }, &[Input::of(&x)]).write(to)
 }
 

@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Results, Size, Typed, operands};
-use tensor_core::{AsView, DType, Destination, Result, Tensor};
+use tensor_core::{AsView, Axis, DType, Destination, Result, Tensor};
 
 use crate::backend::{Kernel, OpKernels, TopKArgs};
 
@@ -19,7 +19,8 @@ use crate::backend::{Kernel, OpKernels, TopKArgs};
 ///
 /// # Errors
 /// Fails if there is no such axis, or [as any op can](crate#errors).
-pub fn top_k<X: AsView>(x: X, axis: usize, k: usize) -> Result<(Tensor<X::Elem>, Tensor<i64>)> {
+pub fn top_k<X: AsView>(x: X, axis: impl Axis, k: usize) -> Result<(Tensor<X::Elem>, Tensor<i64>)> {
+    let axis = x.as_raw().layout().axis("top_k", axis.number())?;
     Eager::new(&TopK { axis, k }, &[Input::of(&x)]).allocate_pair()
 }
 
@@ -29,11 +30,12 @@ pub fn top_k<X: AsView>(x: X, axis: usize, k: usize) -> Result<(Tensor<X::Elem>,
 /// Fails as that does, or if either has another shape than the results.
 pub fn top_k_into<V: Destination, I: Destination<Elem = i64>>(
     x: impl AsView<Elem = V::Elem>,
-    axis: usize,
+    axis: impl Axis,
     k: usize,
     values: V,
     indices: I,
 ) -> Result<(V::Output, I::Output)> {
+    let axis = x.as_raw().layout().axis("top_k", axis.number())?;
     Eager::new(&TopK { axis, k }, &[Input::of(&x)]).write_pair(values, indices)
 }
 

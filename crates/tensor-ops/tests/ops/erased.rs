@@ -92,7 +92,9 @@ fn cases(float: DType, [a, b, c]: [usize; 3]) -> Result<Vec<Case>> {
     }
     for reduction in [Reduction::Mean, Reduction::Product, Reduction::Argmax] {
         for axes in [1, 2, 4, 5, 7] {
-            all.push((Box::new(Reduce { reduction, axes }), vec![cube()]));
+            for keep in [false, true] {
+                all.push((Box::new(Reduce { reduction, axes, keep }), vec![cube()]));
+            }
         }
     }
     Ok(all)
@@ -205,8 +207,8 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
     let add = Map(Formula::of(Pointwise::Add, &[DType::F32; 2])?);
     let (softmax, attention) =
         (Softmax { axis: 0, log: false }, ScaledDotProduct { causal: false, scale: None });
-    let sum = Reduce { reduction: Reduction::Sum, axes: 5 };
-    let mean = Reduce { reduction: Reduction::Mean, axes: 1 };
+    let sum = Reduce { reduction: Reduction::Sum, axes: 5, keep: false };
+    let mean = Reduce { reduction: Reduction::Mean, axes: 1, keep: false };
     let rotary = |dtype| Rotary::new(Halves, dtype, dtype);
     // SAFETY: the inputs are borrowed tensors, and each of these calls is refused before it writes.
     let check = |op: &dyn Erased, inputs: &[_], outputs: &[_]| unsafe {

@@ -69,7 +69,7 @@ fn check_rows(
 ) -> Result<()> {
     [Form::Rows, Form::Columns].into_iter().try_for_each(|form| {
         let x = matrix(placer, rows, form)?;
-        check(placer, Reduce { reduction, axes: 0b10 }, &[&x], &[rows.len()], want)
+        check(placer, Reduce { reduction, axes: 0b10, keep: false }, &[&x], &[rows.len()], want)
     })
 }
 
@@ -103,7 +103,7 @@ fn sums_and_means_do_not_overflow_on_the_way(target: Target, dtype: DType) -> Re
         check_rows(&mut placer, Mean, &rows, &means)?;
         // The slack of the largest float reaches past it.
         let (x, to) = (matrix(&mut placer, &rows[1..2], Form::Rows)?, placer.any_destination(&[])?);
-        run(Reduce { reduction: Mean, axes: 0b11 }, &[&x], &[&to])?;
+        run(Reduce { reduction: Mean, axes: 0b11, keep: false }, &[&x], &[&to])?;
         assert!(to.result("a mean")?[0].is_finite(), "the mean of {len} times {most:e}");
     }
     Ok(())

@@ -1,5 +1,8 @@
 //! The lists of sizes that a caller can give as a shape.
 
+use tensor_core::__private::{Entry, List, NewSize};
+use tensor_core::NewShape;
+
 use super::size::Dim;
 
 /// A list of sizes: an array, a slice or a `Vec` of numbers or of [`Dim`]s, or a tuple that mixes them,
@@ -56,3 +59,15 @@ macro_rules! tuples {
 }
 
 tuples!(A B C D E F G H);
+
+impl NewSize<Dim> for Dim {
+    fn entry(self) -> Entry<Dim> {
+        Entry::Size(self)
+    }
+}
+
+impl<const N: usize> NewShape<Dim> for [Dim; N] {
+    fn entries(&self) -> List<Entry<Dim>> {
+        self[..].entries()
+    }
+}

@@ -1,0 +1,108 @@
+//! The ops as methods of tensors and views.
+
+use tensor_blas::Weights;
+use tensor_core::{AsView, Axis, Element, Float, IndexElement, Numeric, Operand, Result, Tensor};
+
+use crate::axes::Axes;
+use crate::ops::{cumsum, elementwise, gather, norm, reduce, scatter_add, softmax, top_k};
+
+/// Methods that call the function of their name in `$module`. Each group has one signature: the bound on
+/// the elements `T`, the arguments after `self`, and the result.
+macro_rules! methods {
+    ($($module:ident for $bound:ident, $arguments:tt -> $result:ty: $($op:ident)+;)+) => {
+        $($(methods!(@one $module $op $bound $arguments $result);)+)+
+    };
+    (@one $module:ident $op:ident $bound:ident ($($argument:ident: $type:ty),*) $result:ty) => {
+        #[doc = concat!("Calls [`", stringify!($op), "`](", stringify!($module), "::", stringify!($op), "()) with `self` as its first operand.")]
+        ///
+        /// # Errors
+        /// Fails as that function does.
+        fn $op(&self, $($argument: $type),*) -> Result<$result>
+        where
+            T: $bound,
+        {
+            $module::$op(self, $($argument),*)
+        }
+    };
+}
+
+/// The ops as methods of a tensor or a view. Each method allocates its result, as the function of its name
+/// does.
+///
+/// ```
+/// use tensor_core::View;
+/// use tensor_ops::{Keep, TensorOps};
+///
+/// let x = View::from_slice([2, 2], &[-1.0f32, 3.0, 2.0, 6.0])?;
+/// assert_eq!(x.relu()?.sum(-1)?.as_slice()?, [3.0, 8.0]);
+/// assert_eq!(x.sub(x.mean(Keep(-1))?)?.as_slice()?, [-2.0, 2.0, -2.0, 2.0]);
+/// assert_eq!(x.gt(0.0)?.sum(..)?.get([])?, 3);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+///
+/// [`eq`](elementwise::eq) and [`ne`](elementwise::ne) are only functions, since `a.eq(&b)` is the method of
+/// `PartialEq` that compares whole tensors.
+pub trait TensorOps<T: Element>: AsView<Elem = T> + Sized {
+    methods! {
+        elementwise for Numeric, () -> Tensor<T>: neg abs sign relu;
+        elementwise for Float, () -> Tensor<T>:
+            floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid gelu gelu_tanh silu;
+        elementwise for Numeric, (b: impl Operand<T>) -> Tensor<T>: add sub mul div minimum maximum;
+        elementwise for Float, (b: impl Operand<T>) -> Tensor<T>: pow;
+        elementwise for Element, (b: impl Operand<T>) -> Tensor<bool>: lt le gt ge;
+        elementwise for Numeric, (low: impl Operand<T>, high: impl Operand<T>) -> Tensor<T>: clamp;
+
+        reduce for Element, (axes: impl Axes) -> Tensor<T::Total>: sum product;
+        reduce for Float, (axes: impl Axes) -> Tensor<T>: mean;
+        reduce for Element, (axes: impl Axes) -> Tensor<T>: max min;
+        reduce for Element, (axes: impl Axes) -> Tensor<i64>: argmax argmin;
+
+        softmax for Float, (axis: impl Axis) -> Tensor<T>: softmax log_softmax;
+        cumsum for Element, (axis: impl Axis) -> Tensor<T::Total>: cumsum;
+        top_k for Element, (axis: impl Axis, k: usize) -> (Tensor<T>, Tensor<i64>): top_k;
+        norm for Float, (weight: impl AsView<Elem = T>, epsilon: f64) -> Tensor<T>: rms_norm;
+        norm for Float, (weight: impl AsView<Elem = T>, bias: impl AsView<Elem = T>, epsilon: f64)
+            -> Tensor<T>: layer_norm;
+        gather for Element, (axis: impl Axis, indices: impl AsView<Elem: IndexElement>)
+            -> Tensor<T>: gather;
+        scatter_add for Numeric,
+            (axis: impl Axis, indices: impl AsView<Elem: IndexElement>, updates: impl AsView<Elem = T>)
+            -> Tensor<T>: scatter_add;
+        tensor_blas for Float, (b: impl Weights) -> Tensor<T>: matmul;
+    }
+
+    /// Calls [`not`](elementwise::not) on `self`.
+    ///
+    /// # Errors
+    /// Fails as that function does.
+    fn not(&self) -> Result<Tensor<bool>>
+    where
+        for<'a> &'a Self: AsView<Elem = bool>,
+    {
+        elementwise::not(self)
+    }
+
+    /// Calls [`and`](elementwise::and) with `self` as its first operand.
+    ///
+    /// # Errors
+    /// Fails as that function does.
+    fn and(&self, b: impl Operand<bool>) -> Result<Tensor<bool>>
+    where
+        for<'a> &'a Self: AsView<Elem = bool>,
+    {
+        elementwise::and(self, b)
+    }
+
+    /// Calls [`or`](elementwise::or) with `self` as its first operand.
+    ///
+    /// # Errors
+    /// Fails as that function does.
+    fn or(&self, b: impl Operand<bool>) -> Result<Tensor<bool>>
+    where
+        for<'a> &'a Self: AsView<Elem = bool>,
+    {
+        elementwise::or(self, b)
+    }
+}
+
+impl<A: AsView> TensorOps<A::Elem> for A {}

@@ -110,6 +110,33 @@ impl Numeric for i64 {}
 impl Numeric for u8 {}
 impl Numeric for u32 {}
 
+/// An integer element: i32, i64, u8 or u32.
+#[diagnostic::on_unimplemented(
+    message = "this op takes integers, and the elements are `{Self}`",
+    note = "convert them first, as in `x.convert::<i32>()?`",
+    note = "in generic code, write the bound `T: tensor_core::Integer`"
+)]
+pub trait Integer: Numeric + Bitwise {}
+
+impl Integer for i32 {}
+impl Integer for i64 {}
+impl Integer for u8 {}
+impl Integer for u32 {}
+
+/// An element that has bitwise ops: an integer or bool.
+#[diagnostic::on_unimplemented(
+    message = "this op takes integers or bools, and the elements are `{Self}`",
+    note = "convert them first, as in `x.convert::<i32>()?`",
+    note = "in generic code, write the bound `T: tensor_core::Bitwise`"
+)]
+pub trait Bitwise: Element {}
+
+impl Bitwise for i32 {}
+impl Bitwise for i64 {}
+impl Bitwise for u8 {}
+impl Bitwise for u32 {}
+impl Bitwise for bool {}
+
 /// An element that can be an index: u32, i32 or i64.
 #[diagnostic::on_unimplemented(
     message = "indices are u32, i32 or i64, and these are `{Self}`",

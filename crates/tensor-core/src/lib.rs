@@ -63,7 +63,7 @@ pub use axis::Axis;
 pub use cpu::{Cpu, CpuBuilder};
 pub use destination::{Destination, Uninit, UninitView};
 pub use device::{Device, Stats};
-pub use element::{DType, Element, Float, IndexElement, Numeric};
+pub use element::{Bitwise, DType, Element, Float, IndexElement, Integer, Numeric};
 pub use error::{Error, ErrorKind, Result};
 pub use expr::{Expr, Operand};
 pub use half::{bf16, f16};

@@ -54,6 +54,7 @@ mod cpu {
     mod attention;
     mod cumsum;
     mod dispatch;
+    mod division;
     mod find;
     mod function;
     mod gather;

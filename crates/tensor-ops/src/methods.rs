@@ -1,7 +1,9 @@
 //! The ops as methods of tensors and views.
 
 use tensor_blas::Weights;
-use tensor_core::{AsView, Axis, Element, Float, IndexElement, Numeric, Operand, Result, Tensor};
+use tensor_core::{
+    AsView, Axis, Bitwise, Element, Float, IndexElement, Integer, Numeric, Operand, Result, Tensor,
+};
 
 use crate::axes::Axes;
 use crate::ops::{cumsum, elementwise, gather, norm, reduce, scatter_add, softmax, top_k};
@@ -46,9 +48,15 @@ pub trait TensorOps<T: Element>: AsView<Elem = T> + Sized {
     methods! {
         elementwise for Numeric, () -> Tensor<T>: neg abs sign relu;
         elementwise for Float, () -> Tensor<T>:
-            floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid gelu gelu_tanh silu;
+            floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid gelu gelu_tanh silu
+            log1p expm1 tan softplus hard_sigmoid hard_swish;
+        elementwise for Float, () -> Tensor<bool>: is_nan is_inf is_finite;
+        elementwise for Bitwise, () -> Tensor<T>: bitwise_not;
         elementwise for Numeric, (b: impl Operand<T>) -> Tensor<T>: add sub mul div minimum maximum;
-        elementwise for Float, (b: impl Operand<T>) -> Tensor<T>: pow;
+        elementwise for Float, (b: impl Operand<T>) -> Tensor<T>: pow atan2 leaky_relu elu;
+        elementwise for Numeric, (b: impl Operand<T>) -> Tensor<T>: floor_div remainder;
+        elementwise for Bitwise, (b: impl Operand<T>) -> Tensor<T>: bitwise_and bitwise_or bitwise_xor;
+        elementwise for Integer, (b: impl Operand<T>) -> Tensor<T>: shift_left shift_right;
         elementwise for Element, (b: impl Operand<T>) -> Tensor<bool>: lt le gt ge;
         elementwise for Numeric, (low: impl Operand<T>, high: impl Operand<T>) -> Tensor<T>: clamp;
 

@@ -64,6 +64,10 @@ impl Vector for F32 {
         Self(detected!(_mm256_blendv_ps(y.0, x.0, _mm256_cmp_ps::<_CMP_LT_OQ>(self.0, b.0))))
     }
     #[inline(always)]
+    fn all_lt(self, b: Self) -> bool {
+        detected!(_mm256_movemask_ps(_mm256_cmp_ps::<_CMP_LT_OQ>(self.0, b.0))) == 0xff
+    }
+    #[inline(always)]
     fn max(self, b: Self) -> Self {
         Self(detected!(_mm256_max_ps(self.0, b.0)))
     }
@@ -130,6 +134,10 @@ impl Vector for F64 {
     #[inline(always)]
     fn select_lt(self, b: Self, x: Self, y: Self) -> Self {
         Self(detected!(_mm256_blendv_pd(y.0, x.0, _mm256_cmp_pd::<_CMP_LT_OQ>(self.0, b.0))))
+    }
+    #[inline(always)]
+    fn all_lt(self, b: Self) -> bool {
+        detected!(_mm256_movemask_pd(_mm256_cmp_pd::<_CMP_LT_OQ>(self.0, b.0))) == 0xf
     }
     #[inline(always)]
     fn max(self, b: Self) -> Self {

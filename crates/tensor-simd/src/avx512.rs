@@ -92,6 +92,10 @@ impl Vector for F32 {
         )))
     }
     #[inline(always)]
+    fn all_lt(self, b: Self) -> bool {
+        detected!(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(self.0, b.0)) == u16::MAX
+    }
+    #[inline(always)]
     fn max(self, b: Self) -> Self {
         Self(detected!(_mm512_max_ps(self.0, b.0)))
     }
@@ -165,6 +169,10 @@ impl Vector for F64 {
             y.0,
             x.0
         )))
+    }
+    #[inline(always)]
+    fn all_lt(self, b: Self) -> bool {
+        detected!(_mm512_cmp_pd_mask::<_CMP_LT_OQ>(self.0, b.0)) == u8::MAX
     }
     #[inline(always)]
     fn max(self, b: Self) -> Self {

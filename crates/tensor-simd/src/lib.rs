@@ -18,6 +18,7 @@ mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod saturate;
 mod vector;
 
 pub use isa::Isa;
@@ -26,8 +27,9 @@ pub use {
     hints::{opaque, prefetch, prefetch_l2, stream_fence},
     isa::l2_cache_bytes,
     lanes::Lanes,
-    math::Math,
+    math::{Math, Scalars},
     portable::{Portable, Portable512},
+    saturate::{Saturate, saturate},
     vector::{MAX_LANES, Real, Simd, Vector, VectorF32, VectorU32},
 };
 

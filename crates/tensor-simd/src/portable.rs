@@ -18,6 +18,7 @@ pub struct Arrays<const SINGLES: usize, const DOUBLES: usize, const REGISTERS: u
 
 impl<const S: usize, const D: usize, const N: usize> Simd for Arrays<S, D, N> {
     const REGISTERS: usize = N;
+    const FUSED: bool = false;
     type F32 = Floats<f32, S>;
     type F64 = Floats<f64, D>;
     type U32 = U32<S>;

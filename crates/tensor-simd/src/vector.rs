@@ -15,6 +15,8 @@ pub const MAX_LANES: usize = 16;
 pub trait Simd: Copy + Send + Sync + 'static {
     /// The number of vector registers.
     const REGISTERS: usize;
+    /// Whether [`Vector::mul_add`] rounds once.
+    const FUSED: bool = true;
     /// A vector of f32.
     type F32: VectorF32<Bits = Self::U32>;
     /// A vector of f64.
@@ -154,6 +156,16 @@ pub trait Vector:
     fn from_array(lanes: [Self::Elem; MAX_LANES]) -> Self {
         // SAFETY: the array covers a vector.
         unsafe { Self::load(lanes.as_ptr()) }
+    }
+
+    /// Whether `self < b` in every lane.
+    #[inline(always)]
+    fn all_lt(self, b: Self) -> bool {
+        let (a, b, mut all) = (self.to_array(), b.to_array(), true);
+        for i in 0..Self::LANES {
+            all &= a[i] < b[i];
+        }
+        all
     }
 
     /// The first `n` lanes of `self`, then those of `rest`.

@@ -1,9 +1,9 @@
 //! Copying one run of elements, with or without a change of type.
 
 use half::{bf16, f16};
-use tensor_simd::{Lanes, Simd, Vector, dispatch};
+use tensor_simd::{Lanes, Saturate, Simd, Vector, dispatch, saturate};
 
-use crate::{DType, Element, Isa, with_element};
+use crate::{DType, Element, Isa, match_dtype, with_element};
 
 /// `len` elements to copy, `steps` apart in the destination and in the source.
 #[derive(Clone, Copy)]
@@ -30,6 +30,10 @@ pub(super) fn copier(from: DType, to: DType) -> CopySpan {
         (DType::F32, DType::Bf16) => through_f32::<f32, bf16>,
         (DType::F16, DType::F32) => through_f32::<f16, f32>,
         (DType::Bf16, DType::F32) => through_f32::<bf16, f32>,
+        (DType::F32 | DType::F64, DType::I32 | DType::I64 | DType::U8 | DType::U32) => {
+            match_dtype!(from, A =>
+                match_dtype!(to, B => to_integers::<A, B>; I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)
+        }
         _ => with_element!(from, A => with_element!(to, B => cast::<A, B>)),
     }
 }
@@ -57,6 +61,17 @@ unsafe fn same<T: Copy>(_: Isa, span: Span) {
 unsafe fn cast<A: Element, B: Element>(_: Isa, span: Span) {
     // SAFETY: `copier` chose `A` and `B` as the types of the span's two sides.
     unsafe { map(span, A::cast::<B>) }
+}
+
+unsafe fn to_integers<A: Element + Saturate<B>, B: Element>(isa: Isa, span: Span) {
+    // SAFETY: `copier` chose `A` and `B` as the types of the two sides, which are disjoint, and `saturate`
+    // gets only steps of 1.
+    unsafe {
+        if span.steps != [1, 1] {
+            return cast::<A, B>(isa, span);
+        }
+        dispatch!(isa, S => saturate::<S, A, B>(span.from.cast(), span.to.cast(), span.len))
+    }
 }
 
 unsafe fn through_f32<A: Lanes<Real = f32>, B: Lanes<Real = f32>>(isa: Isa, span: Span) {

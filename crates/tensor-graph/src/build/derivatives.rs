@@ -29,11 +29,13 @@ impl Backprop<'_, '_> {
         let used = |share: Value| self.if_used(g, share);
         let shares = match function {
             Pointwise::Sign | Pointwise::Floor | Pointwise::Ceil | Pointwise::Round => vec![],
+            Pointwise::FloorDiv => vec![],
             Pointwise::Cast(_) => vec![g],
             Pointwise::Neg => vec![f.neg(g)?],
             // From the result, so that the operand need not be kept, and can be fused away.
             Pointwise::Relu => vec![f.if_else(f.gt(y, 0.0)?, g, 0.0)?],
             Pointwise::Log => vec![used(f.div(g, a)?)?],
+            Pointwise::Log1p => vec![used(f.div(g, f.add(a, 1.0)?)?)?],
             Pointwise::Add => vec![g, g],
             Pointwise::Sub => vec![g, f.neg(g)?],
             Pointwise::Mul => {
@@ -59,6 +61,28 @@ impl Backprop<'_, '_> {
                 }
                 let for_power = f.mul(f.mul(g, f.log(base)?)?, f.if_else(is_zero, 0.0, y)?)?;
                 vec![used(for_base)?, used(for_power)?]
+            }
+            Pointwise::Remainder => vec![g, used(f.neg(f.mul(g, f.floor_div(a, b)?)?)?)?],
+            Pointwise::Atan2 => {
+                // The point is scaled to a size of 1, so that its squares neither overflow nor vanish.
+                let size = f.maximum(f.abs(a)?, f.abs(b)?)?;
+                let (rise, run) = (f.div(a, size)?, f.div(b, size)?);
+                let squares = f.add(f.mul(rise, rise)?, f.mul(run, run)?)?;
+                let is_flat = f.or(f.eq(size, 0.0)?, f.is_inf(size)?)?;
+                let share = |side: Value| {
+                    used(f.if_else(is_flat, 0.0, self.quotient(g, f.div(side, squares)?, size)?)?)
+                };
+                vec![share(run)?, share(f.neg(rise)?)?]
+            }
+            Pointwise::LeakyRelu | Pointwise::Elu => {
+                // At and below zero, the result is `b` times a curve of `a`.
+                let (curve, slope) = match function {
+                    Pointwise::Elu => (f.expm1(a)?, f.mul(b, f.exp(a)?)?),
+                    _ => (a, b),
+                };
+                let above = f.gt(a, 0.0)?;
+                let for_x = f.if_else(above, g, used(f.mul(g, slope)?)?)?;
+                vec![for_x, f.if_else(above, 0.0, used(f.mul(g, curve)?)?)?]
             }
             Pointwise::Minimum | Pointwise::Maximum => {
                 // A tie is shared equally.
@@ -100,6 +124,15 @@ impl Backprop<'_, '_> {
             Pointwise::Abs => f.sign(x),
             Pointwise::Sqrt => f.div(0.5, y),
             Pointwise::Exp => Ok(y),
+            // One more than the result would have no digits far below zero.
+            Pointwise::Expm1 => f.exp(x),
+            Pointwise::Tan => f.add(f.mul(y, y)?, 1.0),
+            Pointwise::Softplus => f.if_else(f.gt(x, 20.0)?, 1.0, f.sigmoid(x)?),
+            Pointwise::HardSigmoid => f.mul(f.cast(f.lt(f.abs(x)?, 3.0)?, f.dtype(x)?)?, 1.0 / 6.0),
+            Pointwise::HardSwish => {
+                let between = f.add(f.div(x, 3.0)?, 0.5)?;
+                f.if_else(f.le(x, -3.0)?, 0.0, f.if_else(f.ge(x, 3.0)?, 1.0, between)?)
+            }
             Pointwise::Sin => f.cos(x),
             Pointwise::Cos => f.neg(f.sin(x)?),
             Pointwise::Tanh => f.sub(1.0, f.mul(y, y)?),

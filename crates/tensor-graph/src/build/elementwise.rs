@@ -108,6 +108,26 @@ impl Function<'_> {
         silu Silu;
         /// The opposite of a bool.
         not Not;
+        /// `log(1 + x)`, which keeps the digits of a small `x`.
+        log1p Log1p;
+        /// `exp(x) - 1`, which keeps the digits of a small `x`.
+        expm1 Expm1;
+        /// The tangent of `x` radians.
+        tan Tan;
+        /// `log(1 + exp(x))`, but `x` itself above 20, as in PyTorch.
+        softplus Softplus;
+        /// `clamp((x + 3) / 6, 0, 1)`.
+        hard_sigmoid HardSigmoid;
+        /// `x hard_sigmoid(x)`.
+        hard_swish HardSwish;
+        /// Whether `x` is NaN.
+        is_nan IsNan;
+        /// Whether `x` is `inf` or `-inf`.
+        is_inf IsInf;
+        /// Whether `x` is neither infinite nor NaN.
+        is_finite IsFinite;
+        /// Flips each bit of an integer, or gives the opposite of a bool.
+        bitwise_not BitwiseNot;
     }
 
     binary! {
@@ -141,6 +161,27 @@ impl Function<'_> {
         and And;
         /// Whether either bool is true.
         or Or;
+        /// `a / b` rounded down, as NumPy's `floor_divide`. A run fails if an integer is divided by zero.
+        floor_div FloorDiv;
+        /// What `floor_div` leaves, which has the sign of `b`. A run fails if an integer is divided by zero.
+        remainder Remainder;
+        /// The angle from `-pi` to `pi` of the point whose y is `a` and whose x is `b`, as C's `atan2`.
+        atan2 Atan2;
+        /// `a` above zero, and elsewhere `a` times the slope `b`. PyTorch's default slope is 0.01.
+        leaky_relu LeakyRelu;
+        /// `a` above zero, and elsewhere `b expm1(a)`. PyTorch calls `b` alpha, and its default is 1.
+        elu Elu;
+        /// `a & b`, for integers or bools.
+        bitwise_and BitwiseAnd;
+        /// `a | b`, for integers or bools.
+        bitwise_or BitwiseOr;
+        /// `a ^ b`, for integers or bools.
+        bitwise_xor BitwiseXor;
+        /// `a << b`, for integers. A count that is negative or not below the type's width gives 0.
+        shift_left ShiftLeft;
+        /// `a >> b`, for integers. A count that is negative or not below the type's width gives -1 for a
+        /// negative `a`, and otherwise 0.
+        shift_right ShiftRight;
     }
 
     /// `x`, but no less than `low` and no more than `high`.

@@ -88,8 +88,9 @@ impl Traced<'_, '_> {
 
     methods! {
         (): neg abs sign relu floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid gelu gelu_tanh
-            silu not;
-        (b: impl Into<Operand>): add sub mul div pow minimum maximum eq ne lt le gt ge and or;
+            silu not log1p expm1 tan softplus hard_sigmoid hard_swish is_nan is_inf is_finite bitwise_not;
+        (b: impl Into<Operand>): add sub mul div pow minimum maximum eq ne lt le gt ge and or
+            floor_div remainder atan2 leaky_relu elu bitwise_and bitwise_or bitwise_xor shift_left shift_right;
         (low: impl Into<Operand>, high: impl Into<Operand>): clamp;
         (a: impl Into<Operand>, b: impl Into<Operand>): if_else;
         (dtype: DType): cast;

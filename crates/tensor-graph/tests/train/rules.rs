@@ -27,11 +27,12 @@ macro_rules! methods {
 
 #[test]
 fn functions_of_one_operand() -> Result<()> {
-    let anywhere = methods!([0]: neg abs sign relu floor ceil round exp sin cos tanh erf sigmoid gelu gelu_tanh silu copy);
+    let anywhere = methods!([0]: neg abs sign relu floor ceil round exp sin cos tanh erf sigmoid gelu gelu_tanh silu copy
+        expm1 softplus hard_sigmoid hard_swish);
     for (name, function) in anywhere {
         check(name, &[&[N, 4]], function)?;
     }
-    for (name, function) in methods!([0]: sqrt rsqrt log) {
+    for (name, function) in methods!([0]: sqrt rsqrt log log1p) {
         check(name, &[&[N, 4]], &|f, x| function(f, &[f.abs(x[0])?]))?;
     }
     check("cast", &[&[5]], &|f, x| f.cast(x[0], DType::F64))?;
@@ -45,7 +46,7 @@ fn functions_of_two_operands_with_broadcasting() -> Result<()> {
     let shapes: [[&[usize]; 2]; _] =
         [[&[2, 3], &[2, 3]], [&[N, 1, 2], &[M, 1]], [&[], &[1, 3]], [&[2, N], &[]]];
     let power: Expression<'_> = &|f, x| f.pow(f.abs(x[0])?, f.mul(x[1], 0.5)?);
-    let all = methods!([0, 1]: add sub mul div minimum maximum);
+    let all = methods!([0, 1]: add sub mul div minimum maximum atan2 leaky_relu elu);
     for (name, function) in all.into_iter().chain([("pow", power)]) {
         for shapes in shapes {
             check(&format!("{name} of {shapes:?}"), &shapes, function)?;
@@ -96,6 +97,17 @@ fn ties_share_the_gradient_and_zeros_give_no_nan() -> Result<()> {
     for (name, function) in methods!([0]: gelu gelu_tanh silu) {
         check_exactly(name, &[&[-1e4, 0.0, 1e4]], function, &[high])?;
     }
+    let far: &[f64] = &[-1e4, -3.0, 0.0, 3.0, 1e4];
+    check_exactly("hard_swish", &[far], &|f, x| f.hard_swish(x[0]), &[&[0.0, 0.0, 0.5, 1.0, 1.0]])?;
+    check_at("hard_sigmoid", &[Operand::new(&[3], [-4.0, 2.5, 4.0])], &|f, x| {
+        f.hard_sigmoid(x[0])
+    })?;
+    check_exactly("softplus", &[&[-1e4, 0.0, 1e4]], &|f, x| f.softplus(x[0]), &[high])?;
+    check_exactly("leaky_relu", &[signs], &|f, x| f.leaky_relu(x[0], 0.25), &[&[0.25, 0.25, 1.0]])?;
+    check_exactly("elu", &[&[-1e4, 0.0, 1e4]], &|f, x| f.elu(x[0], 0.5), &[high])?;
+    let points: [&[f64]; 2] = [&[0.0, 2.0, 1.0], &[0.0, 2.0, f64::INFINITY]];
+    let slopes: [&[f64]; 2] = [&[0.0, 0.25, 0.0], &[0.0, -0.25, 0.0]];
+    check_exactly("atan2", &points, &|f, x| f.atan2(x[0], x[1]), &slopes)?;
     let rows = [[2.0, 3.0, -0.5], [2.0, 0.0, -0.5], [0.0, 1.5, 0.0], [0.0; 3]];
     let rows = [Operand::new(&[4, 3], rows.concat())];
     check_at("a product with zeros", &rows, &|f, x| f.product(x[0], 1))

@@ -111,13 +111,14 @@ impl Formula {
             (places[i], dtypes[i]) = (place, self.dtype(place));
         }
         let dtype = function.result(&dtypes[..operands.len()])?;
-        if function == Pointwise::Div && !dtype.is_float() {
+        if function.divides() && !dtype.is_float() {
+            let op = function.name();
             match self.terms[usize::from(places[1])].0 {
                 Term::Constant([0, 0, 0, 0, 0, 0, 0, 0]) => {
-                    bail!(InvalidArgument, "div: integer division by zero")
+                    bail!(InvalidArgument, "{op}: integer division by zero")
                 }
                 Term::Apply(..) => {
-                    bail!(Unsupported, "div: an integer divisor must be computed first")
+                    bail!(Unsupported, "{op}: an integer divisor must be computed first")
                 }
                 _ => {}
             }
@@ -135,7 +136,7 @@ impl Formula {
     /// The inputs that integers are divided by.
     pub fn divisors(&self) -> impl Iterator<Item = usize> {
         self.terms().iter().filter_map(|&(term, dtype)| match term {
-            Term::Apply(Pointwise::Div, [_, by, _]) if !dtype.is_float() => {
+            Term::Apply(function, [_, by, _]) if function.divides() && !dtype.is_float() => {
                 match self.terms[usize::from(by)].0 {
                     Term::Input(index) => Some(index.into()),
                     _ => None,

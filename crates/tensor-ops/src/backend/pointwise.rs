@@ -27,6 +27,16 @@ pub enum Pointwise {
     GeluTanh,
     Silu,
     Not,
+    Log1p,
+    Expm1,
+    Tan,
+    Softplus,
+    HardSigmoid,
+    HardSwish,
+    IsNan,
+    IsInf,
+    IsFinite,
+    BitwiseNot,
     Add,
     Sub,
     Mul,
@@ -42,6 +52,16 @@ pub enum Pointwise {
     Ge,
     And,
     Or,
+    FloorDiv,
+    Remainder,
+    Atan2,
+    LeakyRelu,
+    Elu,
+    BitwiseAnd,
+    BitwiseOr,
+    BitwiseXor,
+    ShiftLeft,
+    ShiftRight,
     /// The second operand where the first is true, and elsewhere the third.
     IfElse,
     /// As [`Element::cast`].
@@ -52,7 +72,10 @@ pub enum Pointwise {
 #[derive(Clone, Copy, PartialEq)]
 enum Takes {
     Floats,
+    Integers,
     Numbers,
+    /// Integers and bools.
+    Bits,
     Bools,
     Anything,
 }
@@ -81,6 +104,16 @@ impl Pointwise {
             Self::GeluTanh => ("gelu_tanh", 1, Floats),
             Self::Silu => ("silu", 1, Floats),
             Self::Not => ("not", 1, Bools),
+            Self::Log1p => ("log1p", 1, Floats),
+            Self::Expm1 => ("expm1", 1, Floats),
+            Self::Tan => ("tan", 1, Floats),
+            Self::Softplus => ("softplus", 1, Floats),
+            Self::HardSigmoid => ("hard_sigmoid", 1, Floats),
+            Self::HardSwish => ("hard_swish", 1, Floats),
+            Self::IsNan => ("is_nan", 1, Floats),
+            Self::IsInf => ("is_inf", 1, Floats),
+            Self::IsFinite => ("is_finite", 1, Floats),
+            Self::BitwiseNot => ("bitwise_not", 1, Bits),
             Self::Add => ("add", 2, Numbers),
             Self::Sub => ("sub", 2, Numbers),
             Self::Mul => ("mul", 2, Numbers),
@@ -96,6 +129,16 @@ impl Pointwise {
             Self::Ge => ("ge", 2, Anything),
             Self::And => ("and", 2, Bools),
             Self::Or => ("or", 2, Bools),
+            Self::FloorDiv => ("floor_div", 2, Numbers),
+            Self::Remainder => ("remainder", 2, Numbers),
+            Self::Atan2 => ("atan2", 2, Floats),
+            Self::LeakyRelu => ("leaky_relu", 2, Floats),
+            Self::Elu => ("elu", 2, Floats),
+            Self::BitwiseAnd => ("bitwise_and", 2, Bits),
+            Self::BitwiseOr => ("bitwise_or", 2, Bits),
+            Self::BitwiseXor => ("bitwise_xor", 2, Bits),
+            Self::ShiftLeft => ("shift_left", 2, Integers),
+            Self::ShiftRight => ("shift_right", 2, Integers),
             Self::IfElse => ("if_else", 3, Anything),
             Self::Cast(_) => ("cast", 1, Anything),
         }
@@ -138,6 +181,12 @@ impl Pointwise {
             Takes::Numbers if dtype == DType::Bool => {
                 bail!(DType, "{op}: the elements are bool, and must be numbers")
             }
+            Takes::Integers if dtype.is_float() || dtype == DType::Bool => {
+                bail!(DType, "{op}: the elements are {dtype}, and must be integers")
+            }
+            Takes::Bits if dtype.is_float() => {
+                bail!(DType, "{op}: the elements are {dtype}, and must be integers or bool")
+            }
             Takes::Bools if dtype != DType::Bool => {
                 bail!(DType, "{op}: the elements are {dtype}, and must be bool")
             }
@@ -146,6 +195,7 @@ impl Pointwise {
         Ok(match self {
             Self::Cast(to) => to,
             Self::Eq | Self::Ne | Self::Lt | Self::Le | Self::Gt | Self::Ge => DType::Bool,
+            Self::IsNan | Self::IsInf | Self::IsFinite => DType::Bool,
             _ => dtype,
         })
     }
@@ -153,6 +203,11 @@ impl Pointwise {
 
 #[doc(hidden)]
 impl Pointwise {
+    /// Whether its second operand is a divisor, which for integers must not be zero.
+    pub fn divides(self) -> bool {
+        matches!(self, Self::Div | Self::FloorDiv | Self::Remainder)
+    }
+
     /// The type in which it combines elements of `dtype` with `scalar`. If that is a wider type, the
     /// elements are cast to it, and a result that is not a bool is cast back.
     ///
@@ -162,7 +217,9 @@ impl Pointwise {
     pub fn type_with_scalar(self, dtype: DType, scalar: f64) -> DType {
         use Pointwise::*;
         let compares = matches!(self, Eq | Ne | Lt | Le | Gt | Ge);
-        if !dtype.is_float() || !(compares || matches!(self, Add | Sub | Mul | Div | Pow)) {
+        let computes =
+            self.divides() || matches!(self, Add | Sub | Mul | Pow | Atan2 | LeakyRelu | Elu);
+        if !dtype.is_float() || !(compares || computes) {
             return dtype;
         }
         let rounded: f64 = with_float!(dtype, T => scalar.cast::<T>().cast());

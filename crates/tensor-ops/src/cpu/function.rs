@@ -1,13 +1,14 @@
 //! The loop of each [`Pointwise`] function.
 //!
-//! f32 has a loop for each instruction set. Halves mostly widen to those, and the other types mostly
+//! f32 and f64 have a loop for each instruction set. Halves mostly widen to f32, and integers mostly
 //! have one loop for all processors, which keeps builds quick.
 
 use tensor_core::{DType, Element, Isa, bf16, f16, match_dtype};
-use tensor_simd::{Lanes, Math, Portable, Simd, Vector, dispatch};
+use tensor_simd::{Lanes, Math, Portable, Saturate, Scalars, Simd, Vector, dispatch, saturate};
 
+use super::division::division;
 use super::line::{STAGED, Stage};
-use super::loops::{GROUP, Io, Loop, by_element, by_group, by_vector};
+use super::loops::{GROUP, Io, Loop, by_element, by_group, by_one_vector, by_vector};
 use super::vectors::splat;
 use crate::backend::Pointwise::{self, *};
 
@@ -49,8 +50,34 @@ macro_rules! vectors {
     };
 }
 
+/// The [`Loop`] of the function of [`Math`] with this name and these operands, in the least code.
+macro_rules! compact {
+    ($simd:ty, $t:ty, $name:ident(a)) => {
+        looped!(
+            by_one_vector::<$simd, $t, 1>,
+            #[inline(always)]
+            |a, _| <$t as Math>::$name::<$simd>(a)
+        )
+    };
+    ($simd:ty, $t:ty, $name:ident(a, b)) => {
+        looped!(
+            by_one_vector::<$simd, $t, 2>,
+            #[inline(always)]
+            |a, b| <$t as Math>::$name::<$simd>(a, b)
+        )
+    };
+}
+
+/// As [`compact`], with several vectors in each turn of the loop.
+macro_rules! unrolled {
+    ($simd:ty, $t:ty, $name:ident(a)) => {
+        vectors!($simd, $t, |a| <$t as Math>::$name::<$simd>(a))
+    };
+}
+
+/// `$common` is [`unrolled`] or [`compact`], for the long functions that models use most.
 macro_rules! floats {
-    ($function:expr, $simd:ty, $t:ty) => {
+    ($function:expr, $simd:ty, $t:ty, $common:ident) => {
         match $function {
             Neg => scalars!($simd, $t, |a| -a),
             Abs => scalars!($simd, $t, |a| a.abs()),
@@ -65,28 +92,55 @@ macro_rules! floats {
             Round => scalars!($simd, $t, |a| a.round_ties_even()),
             Minimum => scalars!($simd, $t, |a, b| if (a < b) | a.is_nan() { a } else { b }),
             Maximum => scalars!($simd, $t, |a, b| if (a > b) | a.is_nan() { a } else { b }),
-            Sin => looped!(by_element, <$t>::sin),
-            Cos => looped!(by_element, <$t>::cos),
-            Pow => scalars!(Portable, $t, |a, b| a.powf(b)),
+            IsNan => scalars!($simd, $t, |a| a.is_nan()),
+            IsInf => scalars!($simd, $t, |a| a.is_infinite()),
+            IsFinite => scalars!($simd, $t, |a| a.is_finite()),
             Div => vectors!($simd, $t, |a, b| a / b),
             Sqrt => vectors!($simd, $t, |a| a.sqrt()),
             Rsqrt => vectors!($simd, $t, |a| reciprocal(a.sqrt())),
-            Relu => vectors!($simd, $t, |a| <$t as Math>::relu::<$simd>(a)),
-            Exp => vectors!($simd, $t, |a| <$t as Math>::exp::<$simd>(a)),
-            Log => vectors!($simd, $t, |a| <$t as Math>::log::<$simd>(a)),
-            Tanh => vectors!($simd, $t, |a| <$t as Math>::tanh::<$simd>(a)),
-            Erf => vectors!($simd, $t, |a| <$t as Math>::erf::<$simd>(a)),
-            Sigmoid => vectors!($simd, $t, |a| <$t as Math>::sigmoid::<$simd>(a)),
-            Gelu => vectors!($simd, $t, |a| <$t as Math>::gelu::<$simd>(a)),
-            GeluTanh => vectors!($simd, $t, |a| <$t as Math>::gelu_tanh::<$simd>(a)),
-            Silu => vectors!($simd, $t, |a| <$t as Math>::silu::<$simd>(a)),
+            Relu => unrolled!($simd, $t, relu(a)),
+            HardSigmoid => unrolled!($simd, $t, hard_sigmoid(a)),
+            HardSwish => unrolled!($simd, $t, hard_swish(a)),
+            LeakyRelu => vectors!($simd, $t, |a, b| <$t as Math>::leaky_relu::<$simd>(a, b)),
+            Exp => $common!($simd, $t, exp(a)),
+            Log => $common!($simd, $t, log(a)),
+            Tanh => $common!($simd, $t, tanh(a)),
+            Erf => $common!($simd, $t, erf(a)),
+            Sigmoid => $common!($simd, $t, sigmoid(a)),
+            Gelu => $common!($simd, $t, gelu(a)),
+            GeluTanh => $common!($simd, $t, gelu_tanh(a)),
+            Silu => $common!($simd, $t, silu(a)),
+            Sin => compact!($simd, $t, sin(a)),
+            Cos => compact!($simd, $t, cos(a)),
+            Tan => compact!($simd, $t, tan(a)),
+            Log1p => compact!($simd, $t, log1p(a)),
+            Expm1 => compact!($simd, $t, expm1(a)),
+            Softplus => compact!($simd, $t, softplus(a)),
+            Atan2 => compact!($simd, $t, atan2(a, b)),
+            Elu => compact!($simd, $t, elu(a, b)),
+            FloorDiv => compact!($simd, $t, floor_div(a, b)),
+            Remainder => compact!($simd, $t, remainder(a, b)),
+            Pow => |io: &Io| {
+                // SAFETY: an operand that repeats has a group of its elements to read.
+                let exponent = io.repeats[1].then(|| unsafe { io.from[1].cast::<$t>().read() });
+                let run: Loop = match exponent {
+                    Some(-1.0) => scalars!($simd, $t, |a| a.power(-1.0)),
+                    Some(0.0) => scalars!(Portable, $t, |a| a.power(0.0)),
+                    Some(0.5) => scalars!($simd, $t, |a| a.power(0.5)),
+                    Some(1.0) => copy::<{ size_of::<$t>() }>,
+                    Some(2.0) => scalars!($simd, $t, |a| a.power(2.0)),
+                    _ => compact!($simd, $t, pow(a, b)),
+                };
+                // SAFETY: each of these loops takes and gives the type of this one.
+                unsafe { run(io) }
+            },
             other => comparison::<$simd, $t>(other),
         }
     };
 }
 
 macro_rules! integers {
-    ($function:expr, $t:ty) => {{
+    ($function:expr, $isa:expr, $t:ty) => {{
         const ZERO: $t = 0;
         match $function {
             Neg => scalars!(Portable, $t, |a| a.wrapping_neg()),
@@ -97,9 +151,21 @@ macro_rules! integers {
             Add => scalars!(Portable, $t, |a, b| a.wrapping_add(b)),
             Sub => scalars!(Portable, $t, |a, b| a.wrapping_sub(b)),
             Mul => scalars!(Portable, $t, |a, b| a.wrapping_mul(b)),
-            Div => scalars!(Portable, $t, |a, b| a.wrapping_div(b)),
-            Minimum | And => scalars!(Portable, $t, |a, b| a.min(b)),
-            Maximum | Or => scalars!(Portable, $t, |a, b| a.max(b)),
+            Minimum => scalars!(Portable, $t, |a, b| a.min(b)),
+            Maximum => scalars!(Portable, $t, |a, b| a.max(b)),
+            BitwiseNot => scalars!(Portable, $t, |a| !a),
+            BitwiseAnd | And => scalars!(Portable, $t, |a, b| a & b),
+            BitwiseOr | Or => scalars!(Portable, $t, |a, b| a | b),
+            BitwiseXor => scalars!(Portable, $t, |a, b| a ^ b),
+            // A negative count is past the width too, as a u64. The oldest x86-64 vectors cannot shift each
+            // lane by a count of its own.
+            ShiftLeft => dispatch!($isa, S => scalars!(S, $t, |a, b| {
+                if (b as u64) < <$t>::BITS.into() { a.wrapping_shl(b as u32) } else { 0 }
+            })),
+            ShiftRight => dispatch!($isa, S => scalars!(S, $t, |a, b| {
+                let sign = a >> (<$t>::BITS - 1) >> 1;
+                if (b as u64) < <$t>::BITS.into() { a.wrapping_shr(b as u32) } else { sign }
+            })),
             other => comparison::<Portable, $t>(other),
         }
     }};
@@ -141,26 +207,28 @@ impl Function {
             // f32 holds these exactly, so they are still rounded once.
             (Cast(F16 | Bf16), U8 | Bool) => {
                 narrow = Some(narrowing(isa, to));
-                cast(from, F32)
+                cast(isa, from, F32)
             }
             (Cast(_), F16 | Bf16) => {
                 widen = Some(widening(isa, from));
                 Function::new(isa, function, F32, to).run
             }
-            (Cast(_), _) => cast(from, to),
+            (Cast(_), _) => cast(isa, from, to),
             (Add | Sub | Mul, F32 | F64 | F16 | Bf16) => dispatch!(isa, S =>
                 tensor_core::with_float!(from, T => arithmetic::<S, T>(function))),
-            (_, F32) => dispatch!(isa, S => floats!(function, S, f32)),
+            (_, F32) => dispatch!(isa, S => floats!(function, S, f32, unrolled)),
             (_, F16 | Bf16) => {
                 widen = Some(widening(isa, from));
                 narrow = (to == from).then(|| narrowing(isa, to));
                 Function::new(isa, function, F32, if to == from { F32 } else { to }).run
             }
-            (_, F64) => floats!(function, Portable, f64),
-            (_, I32) => integers!(function, i32),
-            (_, I64) => integers!(function, i64),
-            (_, U32) => integers!(function, u32),
-            _ => integers!(function, u8),
+            (_, F64) => dispatch!(isa, S => floats!(function, S, f64, compact)),
+            (Div | FloorDiv | Remainder, _) => division(isa, function, from),
+            (BitwiseNot, Bool) => Function::new(isa, Not, from, to).run,
+            (_, I32) => integers!(function, isa, i32),
+            (_, I64) => integers!(function, isa, i64),
+            (_, U32) => integers!(function, isa, u32),
+            _ => integers!(function, isa, u8),
         };
         let sizes = [from.size() as u8, to.size() as u8];
         Function { run, widen, narrow, arity: function.arity() as u8, sizes }
@@ -318,25 +386,18 @@ fn narrowing(isa: Isa, to: DType) -> Loop {
 }
 
 /// From any type but a half.
-fn cast(from: DType, to: DType) -> Loop {
-    // The compiler makes no vectors of a saturating `as`.
-    macro_rules! saturating {
-        ($t:ty, $below_max:expr) => {
-            looped!(by_element, |x: f32| {
-                let inside = if x > <$t>::MIN as f32 { x } else { <$t>::MIN as f32 };
-                let inside = if inside < $below_max { inside } else { $below_max };
-                let inside = if x.is_nan() { 0.0 } else { inside };
-                // `inside` is a number in the range of i32.
-                let whole = inside.to_int_unchecked::<i32>() as $t;
-                if x > $below_max { <$t>::MAX } else { whole }
-            })
-        };
-    }
+fn cast(isa: Isa, from: DType, to: DType) -> Loop {
+    use DType::*;
     match (from, to) {
-        (DType::F32, DType::I32) => saturating!(i32, (i32::MAX as f32).next_down()),
-        (DType::F32, DType::Bool) => scalars!(Portable, f32, |a| a != 0.0),
-        (DType::F32, DType::U8) => saturating!(u8, 255.0),
+        (F32 | F64, I32 | I64 | U8 | U32) => dispatch!(isa, S => match_dtype!(from, A =>
+            match_dtype!(to, B => saturating::<S, A, B>; I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)),
+        (F32, Bool) => scalars!(Portable, f32, |a| a != 0.0),
         _ => match_dtype!(from, A => tensor_core::with_element!(to, B =>
             looped!(by_element, A::cast::<B>)); F32 f32, F64 f64, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool),
     }
+}
+
+unsafe fn saturating<S: Simd, A: Saturate<B>, B>(io: &Io) {
+    // SAFETY: `cast` chose `A` and `B` as the types of the operand and of the result.
+    unsafe { saturate::<S, A, B>(io.from[0].cast(), io.to.cast(), io.len) }
 }

@@ -72,6 +72,41 @@ pub(super) unsafe fn by_vector<S: Simd, A: Lanes, B: Lanes<Real = A::Real>, cons
     )
 }
 
+/// As [`by_vector`] for a long function, of which it makes only one copy. That keeps builds quick.
+///
+/// # Safety
+/// `io` is as a [`Loop`] requires, for the types of `function`.
+#[inline(always)]
+pub(super) unsafe fn by_one_vector<S: Simd, T: Lanes, const N: usize>(
+    io: &Io,
+    function: impl Fn(Wide<T, S>, Wide<T, S>) -> Wide<T, S>,
+) {
+    S::vectorize(
+        // SAFETY: each turn takes at most the `left` elements that each pointer of a `Loop` still has. An
+        // operand that repeats stays on its one group, which is at least a vector.
+        #[inline(always)]
+        move || unsafe {
+            let (mut a, mut b) = (io.from[0].cast::<T>(), io.from[N - 1].cast::<T>());
+            let (mut to, mut left, lanes) = (io.to.cast::<T>(), io.len, Wide::<T, S>::LANES);
+            let steps =
+                if N == 1 { [lanes; 2] } else { [io.step(0).min(lanes), io.step(1).min(lanes)] };
+            loop {
+                let (first, second) = match left < lanes {
+                    false => (T::load::<S>(a), T::load::<S>(b)),
+                    true if left == 0 => return,
+                    true => (T::load_n::<S>(a, left), T::load_n::<S>(b, left)),
+                };
+                let y = function(first, second);
+                if left < lanes {
+                    return T::store_n::<S>(y, to, left);
+                }
+                T::store::<S>(y, to);
+                (a, b, to, left) = (a.add(steps[0]), b.add(steps[1]), to.add(lanes), left - lanes);
+            }
+        },
+    )
+}
+
 /// A [`Loop`] of a function of scalars that the compiler turns into vectors, even in place, since a
 /// group is read before any of it is written. An operand that the function lacks has the type `()`.
 ///

@@ -8,10 +8,63 @@ use crate::backend::{Formula, Term};
 const MAX_TERMS: usize = Formula::MAX_TERMS;
 
 /// Mirrors `Function` in `pointwise.cuh`, but for the cast that ends it.
-const FUNCTIONS: [Pointwise; 36] = [
-    Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Rsqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid,
-    Gelu, GeluTanh, Silu, Not, Add, Sub, Mul, Div, Pow, Minimum, Maximum, Eq, Ne, Lt, Le, Gt, Ge,
-    And, Or, IfElse,
+const FUNCTIONS: [Pointwise; 56] = [
+    Neg,
+    Abs,
+    Sign,
+    Relu,
+    Floor,
+    Ceil,
+    Round,
+    Sqrt,
+    Rsqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Sigmoid,
+    Gelu,
+    GeluTanh,
+    Silu,
+    Not,
+    Log1p,
+    Expm1,
+    Tan,
+    Softplus,
+    HardSigmoid,
+    HardSwish,
+    IsNan,
+    IsInf,
+    IsFinite,
+    BitwiseNot,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    Minimum,
+    Maximum,
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+    And,
+    Or,
+    FloorDiv,
+    Remainder,
+    Atan2,
+    LeakyRelu,
+    Elu,
+    BitwiseAnd,
+    BitwiseOr,
+    BitwiseXor,
+    ShiftLeft,
+    ShiftRight,
+    IfElse,
 ];
 
 // These two mirror the structs of their names in `map.cuh`.
@@ -66,6 +119,9 @@ pub(super) fn steps(formula: &Formula) -> (Steps, [u8; MAX_TERMS]) {
                 let result = taken.trailing_ones() as u8;
                 taken |= u128::from(last_use[place] > place) << result;
                 let (from, to) = (formula.dtype(places[0]) as u8, dtype as u8);
+                // The kernel computes a bool as an integer, of which only the lowest bit may flip.
+                let function =
+                    if (function, dtype) == (BitwiseNot, DType::Bool) { Not } else { function };
                 all.steps[all.count as usize] =
                     Step { function: code(function), from, to, result, operands };
                 all.count += 1;

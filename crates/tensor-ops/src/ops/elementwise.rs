@@ -2,7 +2,10 @@
 
 use tensor_core::__private::Tree;
 use tensor_core::op::numbers;
-use tensor_core::{AsView, Destination, Element, Float, Operand, Result, Tensor, ViewMut, bail};
+use tensor_core::{
+    AsView, Bitwise, Destination, Element, Float, Integer, Numeric, Operand, Result, Tensor,
+    ViewMut, bail,
+};
 
 use crate::backend::Pointwise;
 use crate::expression::{Chain, assign};
@@ -76,6 +79,52 @@ unary! {
     gelu_tanh, gelu_tanh_into: GeluTanh for Float;
     /// `x sigmoid(x)`.
     silu, silu_into: Silu for Float;
+    /// `log(1 + x)`, which keeps the digits of a small `x`.
+    log1p, log1p_into: Log1p for Float;
+    /// `exp(x) - 1`, which keeps the digits of a small `x`.
+    expm1, expm1_into: Expm1 for Float;
+    /// The tangent of `x` radians.
+    tan, tan_into: Tan for Float;
+    /// `log(1 + exp(x))`, but `x` itself above 20, as in PyTorch.
+    softplus, softplus_into: Softplus for Float;
+    /// `clamp((x + 3) / 6, 0, 1)`.
+    hard_sigmoid, hard_sigmoid_into: HardSigmoid for Float;
+    /// `x hard_sigmoid(x)`.
+    hard_swish, hard_swish_into: HardSwish for Float;
+    /// Flips each bit of an integer, or gives the opposite of a bool.
+    bitwise_not, bitwise_not_into: BitwiseNot for Bitwise;
+}
+
+/// As [`unary`], for a question about each float.
+macro_rules! predicates {
+    ($($(#[$doc:meta])+ $op:ident, $into:ident: $function:ident;)+) => {$(
+        $(#[$doc])+
+        ///
+        /// # Errors
+        /// It can fail [as any op can](crate#errors).
+        pub fn $op<T: Float>(x: impl AsView<Elem = T>) -> Result<Tensor<bool>> {
+            Chain::of(&Pointwise::$function, &[&x]).allocate::<T, _>()
+        }
+
+        #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
+        /// # Errors
+        /// Fails as that does, or if `to` has another shape than the result.
+        pub fn $into<T: Float, D: Destination<Elem = bool>>(
+            x: impl AsView<Elem = T>,
+            to: D,
+        ) -> Result<D::Output> {
+            Chain::of(&Pointwise::$function, &[&x]).write::<T, D>(to)
+        }
+    )+};
+}
+
+predicates! {
+    /// Whether `x` is NaN.
+    is_nan, is_nan_into: IsNan;
+    /// Whether `x` is `inf` or `-inf`.
+    is_inf, is_inf_into: IsInf;
+    /// Whether `x` is neither infinite nor NaN.
+    is_finite, is_finite_into: IsFinite;
 }
 
 /// `!x`.
@@ -160,6 +209,35 @@ binary! {
     and, and_into: And for bool -> bool;
     /// `a || b`.
     or, or_into: Or for bool -> bool;
+    /// `a / b` rounded down, as NumPy's `floor_divide`. A zero among integer divisors is an error.
+    floor_div, floor_div_into: FloorDiv for T: Numeric -> T;
+    /// What [`floor_div`] leaves, which has the sign of `b`. A zero among integer divisors is an error.
+    ///
+    /// ```
+    /// # use tensor_core::View;
+    /// let x = View::from_slice([2], &[7, -7])?;
+    /// assert_eq!(tensor_ops::floor_div(x, 3)?.as_slice()?, [2, -3]);
+    /// assert_eq!(tensor_ops::remainder(x, 3)?.as_slice()?, [1, 2]);
+    /// # Ok::<(), tensor_core::Error>(())
+    /// ```
+    remainder, remainder_into: Remainder for T: Numeric -> T;
+    /// The angle from `-pi` to `pi` of the point whose y is `a` and whose x is `b`, as C's `atan2`.
+    atan2, atan2_into: Atan2 for T: Float -> T;
+    /// `a` above zero, and elsewhere `a` times the slope `b`. PyTorch's default slope is 0.01.
+    leaky_relu, leaky_relu_into: LeakyRelu for T: Float -> T;
+    /// `a` above zero, and elsewhere `b expm1(a)`. PyTorch calls `b` alpha, and its default is 1.
+    elu, elu_into: Elu for T: Float -> T;
+    /// `a & b`, for integers or bools.
+    bitwise_and, bitwise_and_into: BitwiseAnd for T: Bitwise -> T;
+    /// `a | b`, for integers or bools.
+    bitwise_or, bitwise_or_into: BitwiseOr for T: Bitwise -> T;
+    /// `a ^ b`, for integers or bools.
+    bitwise_xor, bitwise_xor_into: BitwiseXor for T: Bitwise -> T;
+    /// `a << b`, for integers. A count that is negative or not below the type's width gives 0.
+    shift_left, shift_left_into: ShiftLeft for T: Integer -> T;
+    /// `a >> b`, for integers. A count that is negative or not below the type's width gives -1 for a
+    /// negative `a`, and otherwise 0.
+    shift_right, shift_right_into: ShiftRight for T: Integer -> T;
 }
 
 macro_rules! in_place {

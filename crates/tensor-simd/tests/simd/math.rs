@@ -2,7 +2,7 @@ use std::f64::consts::{PI, SQRT_2};
 
 use tensor_simd::{Math, Real, Simd, Vector};
 
-use crate::{assert_lanes, on_every_set, scattered, vector};
+use crate::{assert_lanes, on_every_set, same, scattered, vector};
 
 const INF: f64 = f64::INFINITY;
 
@@ -11,7 +11,9 @@ fn inputs() -> impl Iterator<Item = f64> {
     let grid = |limit: f64| (-20_000..=20_000).map(move |i| f64::from(i) * limit / 20_000.0);
     let anywhere = (0..20_000).map(|i| f64::from(f32::from_bits((scattered(i) >> 32) as u32)));
     let special = [0.0, -0.0, INF, -INF, f64::NAN, f32::MAX.into(), f32::MIN.into(), 1e-45, -712.0];
-    special.into_iter().chain(grid(7.0)).chain(grid(130.0)).chain(anywhere)
+    let right_angles = (0..20_000).map(|i| f64::from(i * (i % 40)) * PI / 2.0);
+    let grids = [7.0, 130.0, 750.0].into_iter().flat_map(grid);
+    special.into_iter().chain(grids).chain(anywhere).chain(right_angles)
 }
 
 /// Checks `function` against `exact` on the inputs that `accept` takes. The error allowed is
@@ -80,6 +82,80 @@ fn log_is_within_two_epsilons_from_the_denormals_up() {
 #[test]
 fn tanh_is_within_two_epsilons() {
     check!(tanh, Claim { exact: f64::tanh, allowed: |_, y| 2.0 * y.abs(), ..ANY });
+}
+
+#[test]
+fn expm1_and_log1p_are_within_two_epsilons() {
+    check!(expm1, Claim { exact: f64::exp_m1, allowed: |_, y| 2.0 * y.abs(), ..ANY });
+    check!(log1p, Claim { exact: f64::ln_1p, allowed: |_, y| 2.0 * y.abs(), ..ANY });
+}
+
+#[test]
+fn sin_and_cos_are_within_two_epsilons_and_tan_within_three() {
+    check!(sin, Claim { exact: f64::sin, allowed: |_, y| 2.0 * y.abs(), ..ANY });
+    check!(cos, Claim { exact: f64::cos, allowed: |_, y| 2.0 * y.abs(), ..ANY });
+    check!(tan, Claim { exact: f64::tan, allowed: |_, y| 3.0 * y.abs(), ..ANY });
+}
+
+#[test]
+fn sin_and_cos_are_exactly_one_at_their_crests() {
+    fn check<T: Math, S: Simd>() {
+        for turns in -20..20 {
+            let [angle, later] = [0.0, 0.5].map(|more| T::nearest((f64::from(turns) + more) * PI));
+            let crest = |_| T::nearest(if turns % 2 == 0 { 1.0 } else { -1.0 });
+            assert_lanes("cos", T::cos::<S>(Vector::splat(angle)), crest);
+            assert_lanes("sin", T::sin::<S>(Vector::splat(later)), crest);
+        }
+    }
+    on_every_set!(S => {
+        check::<f32, S>();
+        check::<f64, S>();
+    });
+}
+
+#[test]
+fn softplus_is_within_three_epsilons() {
+    let exact = |x: f64| if x > 20.0 { x } else { x.exp().ln_1p() };
+    check!(softplus, Claim { exact, allowed: |_, y| 3.0 * y, ..ANY });
+}
+
+#[test]
+fn pow_is_within_two_epsilons_up_to_both_ends_of_the_range() {
+    fn check<T: Math, S: Simd>(epsilon: f64, least: f64) {
+        for i in 0..100_000 {
+            // The logarithm of the result is anywhere in the type's range, and a little past it.
+            let unit = |k: usize| (scattered(i * k) >> 11) as f64 / (1u64 << 52) as f64 - 1.0;
+            let x = T::nearest((unit(1) * [1e-3, 0.4, 5.0, -1.1 * least.ln()][i % 4]).exp());
+            let y = T::nearest(1.2 * least.ln() * unit(i) / x.into().ln());
+            let got: f64 = T::pow::<S>(Vector::splat(x), Vector::splat(y)).to_array()[0].into();
+            let want = x.into().powf(y.into());
+            let fits =
+                same(got, T::nearest(want)) || (got - want).abs() <= epsilon * (2.0 * want + least);
+            assert!(fits, "{x:?} to {y:?}: {got:e}, not {want:e}");
+        }
+    }
+    on_every_set!(S => {
+        check::<f32, S>(f32::EPSILON.into(), f32::MIN_POSITIVE.into());
+        check::<f64, S>(f64::EPSILON, f64::MIN_POSITIVE);
+    });
+}
+
+#[test]
+fn a_whole_power_that_the_type_holds_is_exact() {
+    fn check<T: Math, S: Simd>(limit: i64) {
+        for base in (-3000..3000i64).filter(|base| base.abs() > 1) {
+            let powers =
+                (0..).map_while(|n| Some((n, base.checked_pow(n).filter(|x| x.abs() <= limit)?)));
+            for (n, want) in powers {
+                let [x, y] = [base as f64, n.into()].map(|x| Vector::splat(T::nearest(x)));
+                assert_eq!(T::pow::<S>(x, y).to_array()[0].into(), want as f64, "{base} to {n}");
+            }
+        }
+    }
+    on_every_set!(S => {
+        check::<f32, S>(1 << 24);
+        check::<f64, S>(1 << 53);
+    });
 }
 
 #[test]

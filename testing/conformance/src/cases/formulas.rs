@@ -135,7 +135,7 @@ fn random_ones_give_the_bits_of_one_function_at_a_time(
             };
             let places: Option<Vec<u8>> = operands.iter().map(any_term).collect();
             let allowed = types.contains(&function.result(&operands)?)
-                && (function != Pointwise::Div || dtype.is_float());
+                && (!function.divides() || dtype.is_float());
             match (places, twin.placer.rng.random_range(0..8)) {
                 (Some(places), 2..) if allowed => twin.apply(function, &places)?,
                 (_, kind) if count > 0 && kind == 0 || twin.inputs.len() == Formula::MAX_INPUTS => {

@@ -11,12 +11,33 @@ use crate::placed::{Rng, Values, pick};
 use crate::spec::{Kernels, Want};
 
 /// What IEEE 754 or integer arithmetic leaves no choice about, casts aside.
-const EXACT: [Pointwise; 24] = [
+const EXACT: [Pointwise; 36] = [
     Neg, Abs, Sign, Relu, Floor, Ceil, Round, Sqrt, Not, Add, Sub, Mul, Div, Minimum, Maximum, Eq,
-    Ne, Lt, Le, Gt, Ge, And, Or, IfElse,
+    Ne, Lt, Le, Gt, Ge, And, Or, IfElse, IsNan, IsInf, IsFinite, FloorDiv, Remainder, LeakyRelu,
+    BitwiseNot, BitwiseAnd, BitwiseOr, BitwiseXor, ShiftLeft, ShiftRight,
 ];
-pub const ROUNDED: [Pointwise; 12] =
-    [Rsqrt, Exp, Log, Sin, Cos, Tanh, Erf, Sigmoid, Gelu, GeluTanh, Silu, Pow];
+pub const ROUNDED: [Pointwise; 20] = [
+    Rsqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Erf,
+    Sigmoid,
+    Gelu,
+    GeluTanh,
+    Silu,
+    Pow,
+    Log1p,
+    Expm1,
+    Tan,
+    Atan2,
+    Softplus,
+    Elu,
+    HardSigmoid,
+    HardSwish,
+];
 
 /// Every function that takes `dtype`, with the types of its operands.
 pub fn taking(dtype: DType) -> impl Iterator<Item = (Pointwise, Vec<DType>)> {
@@ -66,11 +87,16 @@ pub fn samples(rng: &mut Rng) -> Vec<f64> {
 /// What `function` must give for one element's operands of `dtype`. Those that it lacks are zeros.
 pub fn reference(function: Pointwise, dtype: DType, x: [f64; 3], kernels: Kernels) -> Want {
     if !dtype.is_float() {
+        let function = if (function, dtype) == (BitwiseNot, DType::Bool) { Not } else { function };
         return Want::Integer(of_integers(function, x.map(|x| (x as i64).into())) as i64);
     }
     let value = of_floats(function, x);
     match function {
-        Add | Sub | Mul | Div | IfElse => Want::Exact(value),
+        // A quotient with nearly all the type's digits may be rounded to a whole number beside it.
+        FloorDiv if value.abs() * working_epsilon(dtype) >= 0.25 => {
+            Want::near(value, 4.0 * working_epsilon(dtype) * value.abs())
+        }
+        Add | Sub | Mul | Div | FloorDiv | Remainder | LeakyRelu | IfElse => Want::Exact(value),
         Cast(to) if !to.is_float() => Want::Exact(rounded(to, value)),
         _ if ROUNDED.contains(&function) => {
             Want::near(value, slack(function, dtype, x[0], value, kernels))
@@ -94,9 +120,20 @@ fn gate(function: Pointwise, x: f64) -> f64 {
     if function == Silu { x } else { 2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x) }
 }
 
+/// The exact quotient, rounded down. As in NumPy, an infinite `x` has none unless `y` is zero.
+fn floored_quotient(x: f64, y: f64) -> f64 {
+    let below = (x / y).floor();
+    if x.is_infinite() && y != 0.0 {
+        return f64::NAN;
+    }
+    // The division may have rounded up to a whole number, which the sign of the exact rest shows.
+    let rest = if below == 0.0 { x } else { (-below).mul_add(y, x) };
+    if rest * y.signum() < 0.0 { below - 1.0 } else { below }
+}
+
 fn of_floats(function: Pointwise, [x, y, z]: [f64; 3]) -> f64 {
     match function {
-        Gelu | GeluTanh | Silu if x == f64::NEG_INFINITY => 0.0,
+        Gelu | GeluTanh | Silu | HardSwish if x == f64::NEG_INFINITY => 0.0,
         Minimum | Maximum | Sign | Relu if x.is_nan() || y.is_nan() => f64::NAN,
         Neg => -x,
         Abs => x.abs(),
@@ -120,6 +157,24 @@ fn of_floats(function: Pointwise, [x, y, z]: [f64; 3]) -> f64 {
             gate if gate < -40.0 => x * (gate / 2.0).exp() * (gate / 2.0).exp(),
             gate => x * sigmoid(gate),
         },
+        Log1p => x.ln_1p(),
+        Expm1 => x.exp_m1(),
+        Tan => x.tan(),
+        Atan2 => x.atan2(y),
+        Softplus if x > 20.0 => x,
+        Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+        LeakyRelu | Elu if x > 0.0 => x,
+        LeakyRelu if x.is_infinite() && y == 0.0 => -y,
+        LeakyRelu => x * y,
+        Elu => y * x.exp_m1(),
+        HardSigmoid => ((x + 3.0) / 6.0).clamp(0.0, 1.0),
+        HardSwish => x * ((x + 3.0) / 6.0).clamp(0.0, 1.0),
+        IsNan => x.is_nan().into(),
+        IsInf => x.is_infinite().into(),
+        IsFinite => x.is_finite().into(),
+        FloorDiv => floored_quotient(x, y),
+        Remainder if x % y == 0.0 => 0f64.copysign(y),
+        Remainder => x % y + if (x < 0.0) == (y < 0.0) { 0.0 } else { y },
         Add => x + y,
         Sub => x - y,
         Mul => x * y,
@@ -149,13 +204,14 @@ fn slack(function: Pointwise, dtype: DType, x: f64, value: f64, kernels: Kernels
         Gelu => (2.0, if x < 0.0 { x.abs().min(7.0) } else { x }),
         // Rounding the gate costs more the further it is below zero.
         GeluTanh | Silu => (3.0, value.abs() * (1.0 - gate(function, x).clamp(-1e3, 0.0))),
-        Tanh | Erf | Sigmoid => (3.0, value.abs()),
+        Tanh | Erf | Sigmoid | Tan | Softplus | Elu => (3.0, value.abs()),
         _ => (2.0, value.abs()),
     };
     kernels.allow(anywhere, units * epsilon * magnitude.max(least))
 }
 
-fn of_integers(function: Pointwise, [x, y, z]: [i128; 3]) -> i128 {
+/// The exact result, of which an integer type keeps the low bits.
+pub fn of_integers(function: Pointwise, [x, y, z]: [i128; 3]) -> i128 {
     match function {
         Neg => -x,
         Abs => x.abs(),
@@ -166,6 +222,17 @@ fn of_integers(function: Pointwise, [x, y, z]: [i128; 3]) -> i128 {
         Sub => x - y,
         Mul | And => x * y,
         Div => x / y,
+        FloorDiv => (x * y.signum()).div_euclid(y.abs()),
+        Remainder => (x * y.signum()).rem_euclid(y.abs()) * y.signum(),
+        BitwiseNot => !x,
+        BitwiseAnd => x & y,
+        BitwiseOr => x | y,
+        BitwiseXor => x ^ y,
+        ShiftLeft | ShiftRight if !(0..64).contains(&y) => {
+            -i128::from(function == ShiftRight && x < 0)
+        }
+        ShiftLeft => x << y,
+        ShiftRight => x >> y,
         Minimum => x.min(y),
         Maximum | Or => x.max(y),
         IfElse => [z, y][x as usize],

@@ -1,8 +1,10 @@
 //! The elementwise ops, with tensors and scalars as operands, and in place.
 
+use rand::RngExt;
 use tensor_core::op::Shape;
 use tensor_core::{
-    DType, Device, Element, Result, Tensor, f16, match_dtype, with_element, with_float,
+    DType, Device, Element, ErrorKind, Result, Tensor, f16, match_dtype, with_element, with_float,
+    with_numeric,
 };
 use tensor_graph::{Function, Value};
 use tensor_ops::__private::map::Map;
@@ -10,10 +12,10 @@ use tensor_ops::backend::Formula;
 use tensor_ops::backend::Pointwise::{self, *};
 use tensor_ops::{self as ops, Eval};
 
-use super::functions::{ROUNDED, edge, reference, samples, taking};
+use super::functions::{ROUNDED, edge, of_integers, reference, samples, taking};
 use crate::Target;
 use crate::checker::Checker;
-use crate::compare::{FLOATS, NUMBERS, TYPES, assert_same, rounded};
+use crate::compare::{FLOATS, NUMBERS, TYPES, assert_same, bits, fails_saying, rounded};
 use crate::placed::{Form, Placed, Placer, Rng, any_shape, large, narrowed, pick, run};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec};
 
@@ -23,6 +25,10 @@ cases! {
         functions_of_one_float_are_accurate_at_any_magnitude for FLOATS,
         an_operand_can_be_a_scalar_or_the_destination for TYPES,
         an_expression_gives_what_its_ops_give_one_by_one for NUMBERS,
+        a_scalar_divides_integers_as_wide_arithmetic_does for INTEGERS,
+        an_integer_divisor_of_zero_is_refused_before_the_destination_is_touched,
+        a_scalar_exponent_gives_the_bits_of_a_tensor_of_it for FLOATS,
+        shifts_take_any_count for INTEGERS,
         integer_addition_wraps,
         if_else_keeps_a_signalling_nan,
     ];
@@ -30,10 +36,24 @@ cases! {
 }
 
 const BOOL: [DType; 1] = [DType::Bool];
+const INTEGERS: [DType; 4] = [DType::I32, DType::I64, DType::U8, DType::U32];
+const BITS: [DType; 5] = [DType::I32, DType::I64, DType::U8, DType::U32, DType::Bool];
 
 macro_rules! with_bool {
     ($dtype:expr, $t:ident => $body:expr) => {
         match_dtype!($dtype, $t => $body; Bool bool)
+    };
+}
+
+macro_rules! with_integer {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        match_dtype!($dtype, $t => $body; I32 i32, I64 i64, U8 u8, U32 u32)
+    };
+}
+
+macro_rules! with_bitwise {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        match_dtype!($dtype, $t => $body; I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
     };
 }
 
@@ -123,6 +143,16 @@ functions! {
         GeluTanh gelu_tanh gelu_tanh_into FLOATS with_float;
         Silu silu silu_into FLOATS with_float;
         Not not not_into BOOL with_bool;
+        Log1p log1p log1p_into FLOATS with_float;
+        Expm1 expm1 expm1_into FLOATS with_float;
+        Tan tan tan_into FLOATS with_float;
+        Softplus softplus softplus_into FLOATS with_float;
+        HardSigmoid hard_sigmoid hard_sigmoid_into FLOATS with_float;
+        HardSwish hard_swish hard_swish_into FLOATS with_float;
+        IsNan is_nan is_nan_into FLOATS with_float;
+        IsInf is_inf is_inf_into FLOATS with_float;
+        IsFinite is_finite is_finite_into FLOATS with_float;
+        BitwiseNot bitwise_not bitwise_not_into BITS with_bitwise;
     }
     binary {
         Add add add_into NUMBERS with_element;
@@ -140,6 +170,16 @@ functions! {
         Ge ge ge_into TYPES with_element;
         And and and_into BOOL with_bool;
         Or or or_into BOOL with_bool;
+        FloorDiv floor_div floor_div_into NUMBERS with_numeric;
+        Remainder remainder remainder_into NUMBERS with_numeric;
+        Atan2 atan2 atan2_into FLOATS with_float;
+        LeakyRelu leaky_relu leaky_relu_into FLOATS with_float;
+        Elu elu elu_into FLOATS with_float;
+        BitwiseAnd bitwise_and bitwise_and_into BITS with_bitwise;
+        BitwiseOr bitwise_or bitwise_or_into BITS with_bitwise;
+        BitwiseXor bitwise_xor bitwise_xor_into BITS with_bitwise;
+        ShiftLeft shift_left shift_left_into INTEGERS with_integer;
+        ShiftRight shift_right shift_right_into INTEGERS with_integer;
     }
 }
 
@@ -155,7 +195,7 @@ impl Elementwise {
     /// Edge values for the operand with this index. An integer divisor is never zero.
     fn operand(self, placer: &mut Placer, index: usize, shape: &[usize]) -> Result<Placed> {
         let dtype = if self.function == IfElse && index == 0 { DType::Bool } else { placer.dtype };
-        let divides = self.function == Div && index == 1 && !dtype.is_float();
+        let divides = self.function.divides() && index == 1 && !dtype.is_float();
         let form = Form::any(&mut placer.rng);
         placer.operand(dtype, shape, form, &|rng: &mut Rng, _| match edge(dtype, rng) {
             x if divides && rounded(dtype, x) == 0.0 => 3.0,
@@ -227,7 +267,7 @@ impl Spec for Elementwise {
     fn reference(&self, x: &[&Placed], kernels: Kernels) -> Result<Vec<Expected>> {
         let (dtype, (shape, elements)) = (x[x.len() - 1].dtype(), broadcast(x)?);
         let result = match self.function {
-            Eq | Ne | Lt | Le | Gt | Ge => DType::Bool,
+            Eq | Ne | Lt | Le | Gt | Ge | IsNan | IsInf | IsFinite => DType::Bool,
             Cast(to) => to,
             _ => dtype,
         };
@@ -364,6 +404,101 @@ fn an_expression_gives_what_its_ops_give_one_by_one(target: Target, dtype: DType
         });
         let case = &format!("{operands:?} to {fused:?}");
         assert_same(&fused.result_bits(case)?, &stepwise.result_bits(case)?, case);
+    }
+    Ok(())
+}
+
+/// The powers of two in an integer type, their neighbours and their negatives, which include its ends.
+fn near_powers_of_two<T: Element>() -> Vec<T> {
+    let powers = (0..8 * size_of::<T>()).map(|bit| 1i64 << bit);
+    let near = powers.flat_map(|x| [x.wrapping_sub(1), x, x.wrapping_add(1)]);
+    near.flat_map(|x| [x.cast(), x.wrapping_neg().cast()]).collect()
+}
+
+/// An eager op of a tensor and a scalar.
+type WithScalar<T> = fn(&Tensor<T>, T) -> Result<Tensor<T>>;
+
+/// Checks each op on `x` and each of `scalars`, whose digits a [`Placed`] of i64 would not keep.
+fn check_integers<T: Element>(
+    target: Target,
+    ops: &[(Pointwise, WithScalar<T>)],
+    x: &[T],
+    scalars: &[T],
+) -> Result<()> {
+    let tensor = Tensor::from_slice(&target.open()?, [x.len()], x)?;
+    let wide = |x: T| i128::from(x.cast::<i64>());
+    for &(function, op) in ops {
+        for &scalar in scalars {
+            let exact = |&x| (of_integers(function, [wide(x), wide(scalar), 0]) as i64).cast();
+            let want: Vec<T> = x.iter().map(exact).collect();
+            assert_same(
+                &op(&tensor, scalar)?.to_vec()?,
+                &want,
+                &format!("{function:?} by {scalar}"),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn a_scalar_divides_integers_as_wide_arithmetic_does(target: Target, dtype: DType) -> Result<()> {
+    let rng = &mut Placer::new(target.open()?, dtype).rng;
+    with_integer!(dtype, T => {
+        let mut x = near_powers_of_two::<T>();
+        x.extend((0..101).map(|i| (rng.random::<i64>() >> (i % 60)).cast::<T>()));
+        let divisors = Vec::from_iter(x.iter().copied().filter(|&x| x != T::default()));
+        let ops: [(_, WithScalar<T>); _] = [
+            (Div, |x, by| ops::div(x, by)),
+            (FloorDiv, |x, by| ops::floor_div(x, by)),
+            (Remainder, |x, by| ops::remainder(x, by)),
+        ];
+        check_integers(target, &ops, &x, &divisors)
+    })
+}
+
+fn shifts_take_any_count(target: Target, dtype: DType) -> Result<()> {
+    with_integer!(dtype, T => {
+        let counts = (-2..67).chain([255, 256, 1 << 31, 1 << 32, i64::MIN]).map(Element::cast::<T>);
+        let ops: [(_, WithScalar<T>); _] = [
+            (ShiftLeft, |x, by| ops::shift_left(x, by)),
+            (ShiftRight, |x, by| ops::shift_right(x, by)),
+        ];
+        check_integers(target, &ops, &near_powers_of_two(), &Vec::from_iter(counts))
+    })
+}
+
+fn an_integer_divisor_of_zero_is_refused_before_the_destination_is_touched(
+    target: Target,
+) -> Result<()> {
+    let device = target.open()?;
+    let x = Tensor::from_slice(&device, [3], &[5, 0, 7])?;
+    let mut to = Tensor::from_slice(&device, [3], &[9; 3])?;
+    for (name, result) in [
+        ("floor_div: ", ops::floor_div_into(&x, &x, &mut to)),
+        ("floor_div: ", ops::floor_div_into(&x, 0, &mut to)),
+        ("remainder: ", ops::remainder_into(&x, &x, &mut to)),
+        ("remainder: ", ops::remainder_into(&x, &x * 2, &mut to)),
+        ("remainder: ", ops::remainder_into(&x, 0, &mut to)),
+    ] {
+        fails_saying(result, ErrorKind::InvalidArgument, &[name, "integer division by zero"]);
+    }
+    assert_eq!(to.to_vec()?, [9; 3]);
+    Ok(())
+}
+
+/// The CPU has loops of their own for some scalar exponents.
+fn a_scalar_exponent_gives_the_bits_of_a_tensor_of_it(target: Target, dtype: DType) -> Result<()> {
+    let (mut checker, pow) = (Checker::new(target, dtype)?, Elementwise::of(Pow));
+    let x = pow.operand(&mut checker, 0, &[803])?;
+    for exponent in [-1.0, -0.5, -0.0, 0.0, 0.5, 1.0, 2.0, 3.0] {
+        let one = checker.operand(dtype, &[], Form::Rows, &|_, _| exponent)?;
+        let each = checker.operand(dtype, &x.shape, Form::Rows, &|_, _| exponent)?;
+        checker.check(&Elementwise { scalar: true, ..pow }, &[&x, &one])?;
+        with_float!(dtype, T => {
+            let with_scalar = bits(ops::pow(x.view::<T>(), scalar::<T>(&one))?)?;
+            let with_tensor = bits(ops::pow(x.view::<T>(), each.view::<T>())?)?;
+            assert_same(&with_scalar, &with_tensor, &format!("the power {exponent}"));
+        });
     }
     Ok(())
 }

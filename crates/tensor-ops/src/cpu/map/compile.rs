@@ -223,7 +223,9 @@ fn last_uses(formula: &Formula) -> [u8; TERMS] {
 fn cost(function: Pointwise) -> usize {
     use Pointwise::*;
     match function {
-        Sin | Cos | Pow => 32,
+        Pow => 16,
+        Sin | Cos | Tan | Atan2 | Softplus => 8,
+        Log1p | Expm1 | Elu | FloorDiv | Remainder => 4,
         Exp | Log | Tanh | Erf | Sigmoid | Gelu | GeluTanh | Silu => 4,
         Div | Sqrt | Rsqrt => 2,
         _ => 1,

@@ -1,21 +1,66 @@
 //! Elementary functions and activations on vectors. NaN in gives NaN out.
 
-use crate::vector::{Real, Simd, Vector, VectorF32, VectorU32};
+mod exponential;
+mod format;
+mod periodic;
+mod steps;
 
-/// The functions of a [`Real`] type. f32 uses polynomials; f64 calls `libm` on each lane.
-pub trait Math: Real {
-    /// `e^x`.
-    fn exp<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+use crate::vector::{Simd, Vector, VectorF32, VectorU32};
+use format::Format;
+pub use format::Scalars;
+use steps::{On, constant, each_lane};
 
-    /// `2^x` for `x <= 0`, at half the cost of [`Math::exp`]. A result that is not a normal number
-    /// may come out as zero.
-    fn exp2_nonpositive<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+/// Methods of [`Math`] that are the generic functions of their names.
+macro_rules! generic {
+    ($($(#[$doc:meta])+ fn $name:ident($($x:ident),+);)+) => {$(
+        $(#[$doc])+
+        #[inline(always)]
+        fn $name<S: Simd>($($x: Self::Vector<S>),+) -> Self::Vector<S> {
+            On::<S, _>::$name($($x),+)
+        }
+    )+};
+}
 
-    /// The natural logarithm.
-    fn log<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+/// The functions of a float type. Most are written once for both types, and f32 has shorter forms of those
+/// that models use most. Only `erf` and `gelu` of f64 call `libm` on each lane.
+pub trait Math: Format {
+    generic! {
+        /// `e^x`.
+        fn exp(x);
+        /// `2^x` for `x <= 0`, at less cost than [`Math::exp`]. A result that is not a normal number
+        /// may come out as zero.
+        fn exp2_nonpositive(x);
+        /// `e^x - 1`.
+        fn expm1(x);
+        /// The natural logarithm.
+        fn log(x);
+        /// `log(1 + x)`.
+        fn log1p(x);
+        /// C's `pow`, with the bits of [`Scalars::power`] for the exponents that it lists.
+        fn pow(x, y);
+        /// The hyperbolic tangent.
+        fn tanh(x);
+        /// The sine.
+        fn sin(x);
+        /// The cosine.
+        fn cos(x);
+        /// The tangent.
+        fn tan(x);
+        /// C's `atan2`.
+        fn atan2(y, x);
+    }
 
-    /// The hyperbolic tangent.
-    fn tanh<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
+    /// [`Scalars::floored_remainder`] of each lane.
+    #[inline(always)]
+    fn remainder<S: Simd>(x: Self::Vector<S>, y: Self::Vector<S>) -> Self::Vector<S> {
+        On::<S, _>::floored::<true>(x, y)
+    }
+
+    /// [`Scalars::floored_quotient`] of each lane.
+    #[inline(always)]
+    fn floor_div<S: Simd>(x: Self::Vector<S>, y: Self::Vector<S>) -> Self::Vector<S> {
+        On::<S, _>::floored::<false>(x, y)
+    }
 
     /// The error function.
     fn erf<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S>;
@@ -53,11 +98,40 @@ pub trait Math: Real {
     fn relu<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
         Self::Vector::<S>::zero().max(x)
     }
-}
 
-#[inline(always)]
-fn constant<V: Vector>(x: f64) -> V {
-    V::splat(V::Elem::nearest(x))
+    /// `x` above zero, and elsewhere `slope * x`, which for a slope of zero is zero even at `-inf`.
+    #[inline(always)]
+    fn leaky_relu<S: Simd>(x: Self::Vector<S>, slope: Self::Vector<S>) -> Self::Vector<S> {
+        let zero = Self::Vector::<S>::zero();
+        let factor = zero.select_lt(On::<S, _>::abs(slope), x, above_minus_infinity(x));
+        zero.select_lt(x, x, factor * slope)
+    }
+
+    /// `x` above zero, and elsewhere `alpha (e^x - 1)`.
+    #[inline(always)]
+    fn elu<S: Simd>(x: Self::Vector<S>, alpha: Self::Vector<S>) -> Self::Vector<S> {
+        Self::Vector::<S>::zero().select_lt(x, x, alpha * Self::expm1::<S>(x))
+    }
+
+    /// `log(1 + e^x)`, but `x` above 20, as in PyTorch.
+    #[inline(always)]
+    fn softplus<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
+        let threshold: Self::Vector<S> = constant(20.0);
+        threshold.select_lt(x, x, Self::log1p::<S>(Self::exp::<S>(threshold.min(x))))
+    }
+
+    /// `(x + 3) / 6`, kept from 0 to 1.
+    #[inline(always)]
+    fn hard_sigmoid<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
+        let top: Self::Vector<S> = constant(6.0);
+        top.min(Self::relu::<S>(x + constant(3.0))) * constant(1.0 / 6.0)
+    }
+
+    /// `x * hard_sigmoid(x)`.
+    #[inline(always)]
+    fn hard_swish<S: Simd>(x: Self::Vector<S>) -> Self::Vector<S> {
+        above_minus_infinity(x) * Self::hard_sigmoid::<S>(x)
+    }
 }
 
 /// Raises `x` to at least `f32::MIN`. An activation multiplies `x` by a factor that is zero long before
@@ -232,39 +306,10 @@ impl Math for f32 {
     }
 }
 
-#[inline(always)]
-fn each_lane<V: Vector>(x: V, f: fn(V::Elem) -> V::Elem) -> V {
-    let mut lanes = x.to_array();
-    for lane in &mut lanes[..V::LANES] {
-        *lane = f(*lane);
-    }
-    V::from_array(lanes)
-}
-
 impl Math for f64 {
     #[inline(always)]
-    fn exp<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(x, libm::exp)
-    }
-
-    #[inline(always)]
-    fn exp2_nonpositive<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(x, libm::exp2)
-    }
-
-    #[inline(always)]
-    fn log<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(x, libm::log)
-    }
-
-    #[inline(always)]
-    fn tanh<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(x, libm::tanh)
-    }
-
-    #[inline(always)]
     fn erf<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(x, libm::erf)
+        each_lane(x, x, |x, _| libm::erf(x))
     }
 
     #[inline(always)]
@@ -272,14 +317,15 @@ impl Math for f64 {
         const SHIFT: f64 = 64.0;
         /// `e^-SHIFT`.
         const UNIT: f64 = 1.603_810_890_548_638e-28;
-        let if_far = |far, near| S::F64::splat(700.0).select_lt(t, constant(far), constant(near));
-        let unit = if_far(UNIT, 1.0);
-        above_minus_infinity(x) * unit / (each_lane(t - if_far(SHIFT, 0.0), libm::exp) + unit)
+        let far = S::F64::splat(700.0);
+        let unit = far.select_lt(t, constant(UNIT), constant(1.0));
+        above_minus_infinity(x) * unit
+            / (<f64 as Math>::exp::<S>(far.select_lt(t, t - constant(SHIFT), t)) + unit)
     }
 
     #[inline(always)]
     fn gelu<S: Simd>(x: S::F64) -> S::F64 {
-        each_lane(above_minus_infinity(x), |x| {
+        each_lane(above_minus_infinity(x), x, |x, _| {
             0.5 * x * libm::erfc(-x * std::f64::consts::FRAC_1_SQRT_2)
         })
     }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use tensor_core::{AsView, Destination, Device, Result, Scratch, Tensor, Uninit, View, ViewMut};
+use tensor_core::{
+    AsView, Destination, Device, Float, Result, Scratch, Tensor, Uninit, View, ViewMut,
+};
 
 use crate::call::{Call, Options};
 use crate::{Activation, Plan, Weights};
@@ -16,7 +18,7 @@ use crate::{Activation, Plan, Weights};
 ///
 /// # Errors
 /// Fails if the shapes, element types or devices do not fit, or if memory runs out.
-pub fn matmul<A: AsView>(a: A, b: impl Weights) -> Result<Tensor<A::Elem>> {
+pub fn matmul<A: AsView<Elem: Float>>(a: A, b: impl Weights) -> Result<Tensor<A::Elem>> {
     let (b, packing) = b.parts();
     allocate_and_run(&Call { a: a.as_raw(), b, packing, options: &Options::NONE }, None)
 }
@@ -27,7 +29,7 @@ pub fn matmul<A: AsView>(a: A, b: impl Weights) -> Result<Tensor<A::Elem>> {
 /// # Errors
 /// Fails as `matmul` does, or if `to` has another shape than the result.
 #[inline]
-pub fn matmul_into<A: AsView, D: Destination<Elem = A::Elem>>(
+pub fn matmul_into<A: AsView<Elem: Float>, D: Destination<Elem = A::Elem>>(
     a: A,
     b: impl Weights,
     to: D,
@@ -61,7 +63,10 @@ pub struct Matmul<'a, A: AsView, B: Weights> {
 impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
     /// The plain product of `a` and `b`. Nothing is checked until it is run or planned.
     #[inline]
-    pub fn new(a: A, b: B) -> Self {
+    pub fn new(a: A, b: B) -> Self
+    where
+        A::Elem: Float,
+    {
         let (bias, activation, residual, device, scratch, plan) = Default::default();
         Matmul { a, b, scale: 1.0, tf32: false, bias, activation, residual, device, scratch, plan }
     }
@@ -182,7 +187,7 @@ impl<'a, A: AsView, B: Weights> Matmul<'a, A, B> {
 impl Plan {
     /// A [`Matmul`] with the plan's scale, activation, precision and device. Give it the bias and residual
     /// that the plan has, and the scratch. Running it fails if anything differs from the plan.
-    pub fn bind<A: AsView, B: Weights>(&self, a: A, b: B) -> Matmul<'_, A, B> {
+    pub fn bind<A: AsView<Elem: Float>, B: Weights>(&self, a: A, b: B) -> Matmul<'_, A, B> {
         let Options { scale, activation, tf32, device, .. } = self.options();
         Matmul { scale, activation, tf32, device, plan: Some(self), ..Matmul::new(a, b) }
     }

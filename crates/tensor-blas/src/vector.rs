@@ -1,7 +1,7 @@
 //! Dot products and scaled additions.
 
 use tensor_core::backend::RawView;
-use tensor_core::{AsView, Destination, Element, Result, Uninit, ViewMut, bail};
+use tensor_core::{AsView, Destination, Float, Result, Uninit, ViewMut, bail};
 
 use crate::dispatch::kernels;
 
@@ -19,8 +19,8 @@ use crate::dispatch::kernels;
 /// ```
 ///
 /// # Errors
-/// Fails if the shapes, the element type or the devices do not fit.
-pub fn dot<A: AsView>(a: A, b: impl AsView<Elem = A::Elem>) -> Result<A::Elem> {
+/// Fails if the shapes or the devices do not fit.
+pub fn dot<A: AsView<Elem: Float>>(a: A, b: impl AsView<Elem = A::Elem>) -> Result<A::Elem> {
     let device = a.as_raw().device();
     if device.as_cpu().is_none() {
         return dot_into(&a, b, Uninit::new(device, [])?)?.get([]);
@@ -34,7 +34,7 @@ pub fn dot<A: AsView>(a: A, b: impl AsView<Elem = A::Elem>) -> Result<A::Elem> {
 ///
 /// # Errors
 /// Fails as [`dot`] does, or if `to` has an axis.
-pub fn dot_into<A: AsView, D: Destination<Elem = A::Elem>>(
+pub fn dot_into<A: AsView<Elem: Float>, D: Destination<Elem = A::Elem>>(
     a: A,
     b: impl AsView<Elem = A::Elem>,
     to: D,
@@ -59,14 +59,7 @@ fn check_dot(a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {
     }
     out.device().check_operand("dot", "the left operand", a.device())?;
     out.device().check_operand("dot", "the right operand", b.device())?;
-    check_floats("dot", out)
-}
-
-fn check_floats(op: &str, out: RawView<'_>) -> Result<()> {
-    if !out.dtype().is_float() {
-        bail!(DType, "{op}: it takes floats, not {}", out.dtype());
-    }
-    kernels(op, out.device()).map(drop)
+    kernels("dot", out.device()).map(drop)
 }
 
 /// `y += scale * x`, on `y`'s device. Both are floats of any strides, and `x` is broadcast to `y`'s
@@ -81,26 +74,26 @@ fn check_floats(op: &str, out: RawView<'_>) -> Result<()> {
 /// ```
 ///
 /// # Errors
-/// Fails, leaving `y` as it was, if the shapes, the element type or the devices do not fit.
-pub fn axpy<'a, T: Element>(
+/// Fails, leaving `y` as it was, if the shapes or the devices do not fit.
+pub fn axpy<'a, T: Float>(
     scale: f64,
     x: impl AsView<Elem = T>,
     y: impl Into<ViewMut<'a, T>>,
 ) -> Result<()> {
-    // SAFETY: both are views of `T`, so they are written, and a `ViewMut` is exclusive.
+    // SAFETY: both are views of the float type `T`, so they are written, and a `ViewMut` is exclusive.
     unsafe { add_scaled(scale, x.as_raw(), y.into().as_raw()) }
 }
 
 /// # Safety
-/// Both are written and of one type, and `y` is exclusive.
+/// Both are written and of one float type, and `y` is exclusive.
 unsafe fn add_scaled(scale: f64, x: RawView<'_>, y: RawView<'_>) -> Result<()> {
     let wide = x.layout().broadcast_to("axpy", y.shape())?;
     y.device().check_operand("axpy", "x", x.device())?;
-    check_floats("axpy", y)?;
+    let kernels = kernels("axpy", y.device())?;
     if wide.is_empty() {
         return Ok(());
     }
-    // SAFETY: the checks above leave floats of one shape, not empty, in this device's memory. `y` is
+    // SAFETY: the checks above leave operands of one shape, not empty, in this device's memory. `y` is
     // exclusive, so `x` cannot overlap it.
-    unsafe { kernels("axpy", y.device())?.axpy(scale, x.with_layout(&wide), y) }
+    unsafe { kernels.axpy(scale, x.with_layout(&wide), y) }
 }

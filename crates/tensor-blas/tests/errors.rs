@@ -53,14 +53,14 @@ fn a_refused_product_leaves_its_destination() {
 
 #[test]
 fn element_types_that_do_not_fit_are_named() {
-    fn check<A: Element, B: Element>(types: &str) {
+    fn check<A: tensor_core::Float, B: Element>(types: &str) {
         let cpu = Device::cpu();
         let message = format!(
             "matmul: cannot multiply {types}: it takes one float type, or f32 by f16 or bf16"
         );
         refused(matmul(ones::<A>(&cpu, &[1]), ones::<B>(&cpu, &[1])), ErrorKind::DType, &message);
     }
-    check::<i32, i32>("i32 [1] by i32 [1]");
+    check::<f32, i32>("f32 [1] by i32 [1]");
     check::<f32, f64>("f32 [1] by f64 [1]");
     check::<f16, f32>("f16 [1] by f32 [1]");
     check::<f16, bf16>("f16 [1] by bf16 [1]");
@@ -143,7 +143,4 @@ fn dot_and_axpy_name_what_does_not_fit() {
     refused(dot(&three, &four), ErrorKind::Shape, message);
     refused(axpy(2.0, &three, &mut four), ErrorKind::Shape, "axpy: cannot broadcast [3] to [4]");
     assert_eq!(four.as_slice().unwrap(), [1.0; 4]);
-    let (x, mut y) = (ones::<i32>(&cpu, &[2]), ones::<i32>(&cpu, &[2]));
-    refused(dot(&x, &y), ErrorKind::DType, "dot: it takes floats, not i32");
-    refused(axpy(2.0, &x, &mut y), ErrorKind::DType, "axpy: it takes floats, not i32");
 }

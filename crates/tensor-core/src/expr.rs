@@ -6,12 +6,12 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use crate::backend::RawView;
 use crate::element::Scalar;
 use crate::sealed::Sealed;
-use crate::{AsView, Element, Tensor, View, ViewMut, bf16, f16};
+use crate::{AsView, Element, Numeric, Tensor, View, ViewMut, bf16, f16};
 
 /// What an elementwise op on `T`s can read: anything that is [`AsView`], an [`Expr`], or a scalar.
 ///
 /// A scalar is a `T`. For the half types it may also be an `f64`, which arithmetic does not round
-/// to `T`: only the result is. Generic code passes its own scalars with the bound `T: Element + Operand<T>`.
+/// to `T`: only the result is. Generic code passes its own scalars with the bound `T: Numeric + Operand<T>`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an operand beside elements of `{T}`",
     note = "element types never mix: convert a tensor with `.convert::<{T}>()?`, and write a scalar as a `{T}`"
@@ -87,7 +87,7 @@ macro_rules! binary {
         binary!(Div div [$($generics)*] $left, $right);
     };
     ($operator:ident $method:ident [$($generics:tt)*] $left:ty, $right:ty) => {
-        impl<$($generics)* T: Element> $operator<$right> for $left
+        impl<$($generics)* T: Numeric> $operator<$right> for $left
         where
             $left: Operand<T>,
             $right: Operand<T>,
@@ -107,7 +107,7 @@ macro_rules! operators {
         binary!([$($generics)* B,] $type, B);
         operators! { [$($generics)*] $type; f32, f64, f16, bf16, i32, i64, u8, u32 }
 
-        impl<$($generics)* T: Element> Neg for $type {
+        impl<$($generics)* T: Numeric> Neg for $type {
             type Output = Expr<T, (Self,)>;
 
             fn neg(self) -> Self::Output {

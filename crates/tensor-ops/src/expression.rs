@@ -31,7 +31,7 @@ pub trait Eval<T: Element>: Operand<T> + Sized {
     /// Allocates the result on the device of the first tensor.
     ///
     /// # Errors
-    /// Fails if the operands do not broadcast or are bool, on an integer division by zero, or [as
+    /// Fails if the operands do not broadcast, on an integer division by zero, or [as
     /// any op can](crate#errors).
     fn eval(&self) -> Result<Tensor<T>> {
         evaluate(self, None)

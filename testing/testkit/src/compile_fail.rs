@@ -49,6 +49,41 @@ cases! {
         right: "let x = tensor_ops::gt(&a, 0.0)?;",
         then: "tensor_ops::not(&x)?;",
     }
+    an_operator_on_bools: E0369 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "let y = &x * &x;",
+    }
+    a_mean_of_integers: E0277 {
+        wrong: "let mut x = zeros::<i32>(&cpu, [2])?;",
+        right: "let mut x = zeros::<f32>(&cpu, [2])?;",
+        then: "tensor_ops::TensorOps::mean(&x, 0)?;",
+    }
+    a_product_of_integer_matrices: E0277 {
+        wrong: "let mut x = zeros::<i32>(&cpu, [2])?;",
+        right: "let mut x = zeros::<f32>(&cpu, [2])?;",
+        then: "tensor_blas::matmul(&x, &x)?;",
+    }
+    a_dot_product_of_integers: E0277 {
+        wrong: "let mut x = zeros::<i32>(&cpu, [2])?;",
+        right: "let mut x = zeros::<f32>(&cpu, [2])?;",
+        then: "tensor_blas::dot(&x, &x)?;",
+    }
+    an_axpy_of_integers: E0277 {
+        wrong: "let mut x = zeros::<i32>(&cpu, [2])?;",
+        right: "let mut x = zeros::<f32>(&cpu, [2])?;",
+        then: "tensor_blas::axpy(2.0, x.clone(), &mut x)?;",
+    }
+    floats_as_indices: E0277 {
+        wrong: "let mut x = zeros::<f32>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u32>(&cpu, [2])?;",
+        then: "tensor_ops::gather(&a, 0, &x)?;",
+    }
+    a_scatter_add_of_bools: E0277 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "tensor_ops::scatter_add(&x, 0, zeros::<u32>(&cpu, [2])?, &x)?;",
+    }
     an_uninit_as_an_operand: E0277 {
         wrong: "let x = Uninit::<f32>::new(&cpu, [2])?;",
         right: "let x = fill(Uninit::<f32>::new(&cpu, [2])?, 1.0)?;",

@@ -2,13 +2,17 @@
 
 use std::fmt;
 
-use tensor_core::{Destination, Device, Element, Result, Tensor, Uninit, bail, bf16, f16};
+use tensor_core::{Destination, Device, Element, Numeric, Result, Tensor, Uninit, bail, bf16, f16};
 
 use crate::backend::{ArangeArgs, Steps};
 use crate::launch::launch;
 
 /// An element type that [`arange`] can count in: any but bool.
-pub trait Number: Element {
+#[diagnostic::on_unimplemented(
+    message = "`arange` counts in numbers, and cannot make elements of `{Self}`",
+    note = "name a number type, as in `arange::<i64>`; in generic code, write the bound `T: tensor_fill::Number`"
+)]
+pub trait Number: Numeric {
     /// The type of the bounds and the step: f64 for floats and i64 for integers.
     type Bound: Bound;
 }

@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Results, Shape, Typed, operands};
-use tensor_core::{AsView, Axis, DType, Destination, Result, Tensor, bail};
+use tensor_core::{AsView, Axis, DType, Destination, IndexElement, Result, Tensor, bail};
 
 use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
 
@@ -18,9 +18,12 @@ use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
 /// ```
 ///
 /// # Errors
-/// Fails if there is no such axis, if an index is out of bounds, or unless the indices are u32, i32
-/// or i64.
-pub fn gather<X: AsView>(x: X, axis: impl Axis, indices: impl AsView) -> Result<Tensor<X::Elem>> {
+/// Fails if there is no such axis, or if an index is out of bounds.
+pub fn gather<X: AsView>(
+    x: X,
+    axis: impl Axis,
+    indices: impl AsView<Elem: IndexElement>,
+) -> Result<Tensor<X::Elem>> {
     let axis = x.as_raw().layout().axis("gather", axis.number())?;
     let inputs = [Input::of(&x), Input::of(&indices)];
     Eager::new(&Gather::along(axis), &inputs).allocate()
@@ -33,7 +36,7 @@ pub fn gather<X: AsView>(x: X, axis: impl Axis, indices: impl AsView) -> Result<
 pub fn gather_into<D: Destination>(
     x: impl AsView<Elem = D::Elem>,
     axis: impl Axis,
-    indices: impl AsView,
+    indices: impl AsView<Elem: IndexElement>,
     to: D,
 ) -> Result<D::Output> {
     let axis = x.as_raw().layout().axis("gather", axis.number())?;

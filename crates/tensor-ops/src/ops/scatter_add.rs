@@ -2,7 +2,9 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, numbers, operands, same_type};
-use tensor_core::{AsView, Axis, Destination, Element, Result, Tensor, ViewMut, bail};
+use tensor_core::{
+    AsView, Axis, Destination, IndexElement, Numeric, Result, Tensor, ViewMut, bail,
+};
 
 use super::gather::Gather;
 use crate::backend::{FIND_BYTES, Kernel, OpKernels, ScatterAddArgs};
@@ -24,11 +26,11 @@ use crate::parts::copy;
 /// ```
 ///
 /// # Errors
-/// Fails as `gather` does, for bool, and unless `updates` has the shape that `gather` would give.
-pub fn scatter_add<X: AsView>(
+/// Fails as `gather` does, or unless `updates` has the shape that `gather` would give.
+pub fn scatter_add<X: AsView<Elem: Numeric>>(
     x: X,
     axis: impl Axis,
-    indices: impl AsView,
+    indices: impl AsView<Elem: IndexElement>,
     updates: impl AsView<Elem = X::Elem>,
 ) -> Result<Tensor<X::Elem>> {
     let axis = x.as_raw().layout().axis("scatter_add", axis.number())?;
@@ -40,10 +42,10 @@ pub fn scatter_add<X: AsView>(
 ///
 /// # Errors
 /// Fails as [`scatter_add`] does, or if `to` has another shape than the result.
-pub fn scatter_add_into<D: Destination>(
+pub fn scatter_add_into<D: Destination<Elem: Numeric>>(
     x: impl AsView<Elem = D::Elem>,
     axis: impl Axis,
-    indices: impl AsView,
+    indices: impl AsView<Elem: IndexElement>,
     updates: impl AsView<Elem = D::Elem>,
     to: D,
 ) -> Result<D::Output> {
@@ -56,10 +58,10 @@ pub fn scatter_add_into<D: Destination>(
 ///
 /// # Errors
 /// Fails as [`scatter_add`] does.
-pub fn scatter_add_assign<'a, T: Element>(
+pub fn scatter_add_assign<'a, T: Numeric>(
     x: impl Into<ViewMut<'a, T>>,
     axis: impl Axis,
-    indices: impl AsView,
+    indices: impl AsView<Elem: IndexElement>,
     updates: impl AsView<Elem = T>,
 ) -> Result<()> {
     let x = x.into();

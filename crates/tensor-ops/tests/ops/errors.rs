@@ -63,7 +63,6 @@ fn an_axis_must_exist() {
 #[test]
 fn gather_refuses_other_index_types_and_too_many_axes() {
     let x = floats(&[2; 5]);
-    fails(gather(&x, 0, &x), DType, "gather: the indices are f32, and must be u32, i32 or i64");
     let message = "gather: the result [1, 1, 1, 1, 1, 2, 2, 2, 2] has 9 axes, and the most is 8";
     fails(gather(&x, 0, filled::<i32>(&[1; 5])), Shape, message);
 }
@@ -132,8 +131,6 @@ fn an_op_names_the_element_types_that_it_takes() {
         (neg(flags).map(drop), "neg"),
         (clamp(flags, false, true).map(drop), "clamp"),
         (mul_assign(&mut flags.clone(), true), "mul_assign"),
-        ((flags * flags).eval().map(drop), "mul"),
-        (scatter_add(flags, 0, filled::<u32>(&[2]), flags).map(drop), "scatter_add"),
     ] {
         fails(result, DType, &format!("{op}: the elements are bool, and must be numbers"));
     }

@@ -30,6 +30,8 @@ fn a_later_use_or_a_views_use_extends_validity() -> Result<()> {
     requests.read(requests.find::<u8>("x")?, 2)?;
     assert_eq!((requests.validity(x)?, requests.plan(&Greedy)?.bytes()), (0..3, 64));
     let view = x.reshape([2, 4, 8])?.permute([2, 0, 1])?.select(0, 1)?;
+    let from_the_end = x.reshape([2, -1, 8])?.permute([-1, 0, 1])?.select(-3, 1)?.slice(-1, 1..)?;
+    assert_eq!(from_the_end.shape(), [2, 3]);
     requests.read(view, 3)?;
     assert_eq!((requests.validity(x)?, requests.plan(&Greedy)?.bytes()), (0..4, 128));
     assert_eq!((requests.validity(view)?, before.requests().validity(x)?), (0..4, 0..1));

@@ -2,7 +2,9 @@
 
 use rand::RngExt;
 use tensor_core::ErrorKind::OutOfBounds;
-use tensor_core::{DType, Device, Element, Result, Tensor, Uninit, bf16, f16, with_element};
+use tensor_core::{
+    DType, Device, Element, IndexElement, Result, Tensor, Uninit, bf16, f16, with_element,
+};
 use tensor_ops::{cast_into, gather, gather_into};
 use tensor_testkit::fails;
 
@@ -156,7 +158,7 @@ fn a_bad_index_leaves_the_destination_alone(target: Target) -> Result<()> {
 }
 
 /// Puts the first of `bad` at `place`, and the second, which is not the one to report, at the end.
-fn refuse<I: Element>(device: &Device, len: usize, place: usize, bad: [I; 2]) -> Result<()> {
+fn refuse<I: IndexElement>(device: &Device, len: usize, place: usize, bad: [I; 2]) -> Result<()> {
     let mut indices = vec![4.cast::<I>(); len];
     (indices[len - 1], indices[place]) = (bad[1], bad[0]);
     let x = tensor_fill::ones::<u8>(device, [5])?;

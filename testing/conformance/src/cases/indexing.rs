@@ -1,7 +1,7 @@
 //! Gather, scatter-add, top-k and concat, and the checks of indices and divisors.
 
 use rand::RngExt;
-use tensor_core::{DType, Result, match_dtype, with_element};
+use tensor_core::{DType, Result, match_dtype, with_element, with_numeric};
 use tensor_graph::{Function, Value};
 use tensor_ops as ops;
 
@@ -134,7 +134,7 @@ fn scatter_operands(
 
 impl Spec for ScatterAdd {
     fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
-        with_element!(x[0].dtype(), T => with_index!(x[1].dtype(), I => {
+        with_numeric!(x[0].dtype(), T => with_index!(x[1].dtype(), I => {
             let (start, indices, updates) = (x[0].view::<T>(), x[1].view::<I>(), x[2].view::<T>());
             if self.in_place {
                 start.copy_into(to[0].view_mut())?;

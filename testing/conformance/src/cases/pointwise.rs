@@ -396,7 +396,7 @@ fn an_expression_gives_what_its_ops_give_one_by_one(target: Target, dtype: DType
         let operands = Elementwise::of(Add).example(placer, &shape)?.operands;
         let [mut fused, mut stepwise] =
             [placer.any_destination(&shape)?, placer.any_destination(&shape)?];
-        with_element!(dtype, T => {
+        tensor_core::with_numeric!(dtype, T => {
             let (a, b, three) = (operands[0].view::<T>(), operands[1].view::<T>(), 3.cast::<T>());
             (-(a + b * three) * a - b / three).eval_into(fused.view_mut::<T>())?;
             let left = ops::mul(ops::neg(ops::add(a, ops::mul(b, three)?)?)?, a)?;

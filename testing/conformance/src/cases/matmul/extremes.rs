@@ -3,7 +3,7 @@
 use rand::RngExt;
 use tensor_blas::{Matmul, axpy, dot, matmul};
 use tensor_core::DType::{Bf16, F32, F64};
-use tensor_core::{DType, Device, Element, Result, Tensor, View, bf16, with_float};
+use tensor_core::{DType, Device, Element, Float, Result, Tensor, View, bf16, with_float};
 use tensor_fill::full;
 
 use super::product::Pair;
@@ -97,7 +97,7 @@ fn a_row_of_bf16_is_the_same_among_any_number_of_rows(target: Target) -> Result<
 fn large_terms_that_cancel_leave_the_exact_answer(target: Target, dtype: DType) -> Result<()> {
     /// Every result of products whose rows hold the terms `x` and whose columns hold `y`, with zeros
     /// between them.
-    fn results<T: Element>(
+    fn results<T: Float>(
         device: &Device,
         [x, y]: [[f64; 3]; 2],
         [m, k, n]: [usize; 3],

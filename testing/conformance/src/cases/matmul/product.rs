@@ -8,7 +8,7 @@ use tensor_blas::{Activation, Matmul, PackedWeights, Weights};
 use tensor_core::DType::{Bf16, F16, F32, F64};
 use tensor_core::op::Shape;
 use tensor_core::{
-    AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, View, bf16, f16, with_float,
+    AsView, Cpu, DType, Device, Element, Float, Isa, Result, Scratch, View, bf16, f16, with_float,
 };
 
 use crate::cases::functions::gelu_of;
@@ -188,7 +188,7 @@ impl Product {
         device.trim();
     }
 
-    fn pack_and_run<A: Element, B: Element>(
+    fn pack_and_run<A: Float, B: Element>(
         &self,
         device: &Device,
         x: &Operands,
@@ -203,7 +203,7 @@ impl Product {
         self.run::<A>(device, x, &packed, c)
     }
 
-    fn run<A: Element>(
+    fn run<A: Float>(
         &self,
         device: &Device,
         x: &Operands,

@@ -2,9 +2,9 @@
 
 use tensor_core::__private::{Node, Operator, Scalar, Tree};
 use tensor_core::backend::RawView;
-use tensor_core::op::{Eager, Input, numbers, same_shape};
+use tensor_core::op::{Eager, Input, same_shape};
 use tensor_core::{
-    DType, Destination, Device, Element, ErrorKind, Expr, Operand, Result, Tensor, ViewMut,
+    DType, Destination, Device, Element, ErrorKind, Expr, Numeric, Operand, Result, Tensor, ViewMut,
 };
 
 use crate::backend::{Formula, Pointwise};
@@ -139,13 +139,12 @@ impl<'a> Chain<'a> {
 }
 
 /// `a = function(a, b)`.
-pub(crate) fn assign<T: Element>(
+pub(crate) fn assign<T: Numeric>(
     name: &'static str,
     function: Pointwise,
     a: ViewMut<'_, T>,
     b: &dyn Tree,
 ) -> Result<()> {
-    numbers(T::DTYPE).map_err(|error| error.within(name))?;
     let operands = [&a as &dyn Tree, b];
     let chain = Chain { name, ..Chain::of(&function, &operands) };
     chain.with_call::<T, _>(Some(a.device()), |call| {

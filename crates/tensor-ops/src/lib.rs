@@ -23,8 +23,8 @@
 //! # Errors
 //!
 //! Besides what it lists, an op fails if the destination has another shape than the result, if an
-//! operand is in another memory space, or if the device has no kernel or is out of memory. Elementwise
-//! arithmetic on bool is an error.
+//! operand is in another memory space, or if the device has no kernel or is out of memory. An op on
+//! an element type that it does not take fails to compile.
 
 mod axes;
 pub mod backend;

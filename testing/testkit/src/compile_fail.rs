@@ -49,6 +49,36 @@ cases! {
         right: "let x = tensor_ops::gt(&a, 0.0)?;",
         then: "tensor_ops::not(&x)?;",
     }
+    adding_bools: E0277 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "tensor_ops::add(&x, &x)?;",
+    }
+    negating_bools: E0277 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "tensor_ops::neg(&x)?;",
+    }
+    clamping_bools: E0277 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "tensor_ops::clamp(&x, &x, &x)?;",
+    }
+    multiplying_bools_in_place: E0277 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "tensor_ops::mul_assign(&mut x.clone(), &x)?;",
+    }
+    a_bitwise_op_on_floats: E0277 {
+        wrong: "let mut x = zeros::<f32>(&cpu, [2])?;",
+        right: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        then: "tensor_ops::bitwise_xor(&x, &x)?;",
+    }
+    shifting_bools: E0277 {
+        wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
+        right: "let mut x = zeros::<u8>(&cpu, [2])?;",
+        then: "tensor_ops::shift_left(&x, &x)?;",
+    }
     an_operator_on_bools: E0369 {
         wrong: "let mut x = zeros::<bool>(&cpu, [2])?;",
         right: "let mut x = zeros::<u8>(&cpu, [2])?;",

@@ -442,3 +442,19 @@ fn an_op_on_constants_that_fails_is_found_when_compiling() -> Result<()> {
     );
     Ok(())
 }
+
+#[test]
+fn arithmetic_on_bools_is_refused_when_it_is_added() -> Result<()> {
+    let mut module = Module::new();
+    let f = module.function("f")?;
+    let (x, indices) = (f.placeholder::<bool>("x", [2])?, f.placeholder::<u32>("indices", [2])?);
+    for (result, op, others) in [
+        (f.neg(x), "neg", ""),
+        (f.add(x, x), "add", " and bool [2]"),
+        (f.scatter_add(x, 0, indices, x), "scatter_add", " and u32 [2] and bool [2]"),
+    ] {
+        let problem = "the elements are bool, and must be numbers";
+        fails(result, DType, &format!(r#"node %2 ({op}) of "f", on bool [2]{others}: {problem}"#));
+    }
+    Ok(())
+}

@@ -1,7 +1,6 @@
 //! The ops that compute each element by itself.
 
 use tensor_core::__private::Tree;
-use tensor_core::op::numbers;
 use tensor_core::{
     AsView, Bitwise, Destination, Element, Float, Integer, Numeric, Operand, Result, Tensor,
     ViewMut, bail,
@@ -35,13 +34,13 @@ macro_rules! unary {
 
 unary! {
     /// `-x`.
-    neg, neg_into: Neg for Element;
+    neg, neg_into: Neg for Numeric;
     /// `|x|`. The least signed integer stays as it is.
-    abs, abs_into: Abs for Element;
+    abs, abs_into: Abs for Numeric;
     /// -1, 0 or 1. NaN stays NaN.
-    sign, sign_into: Sign for Element;
+    sign, sign_into: Sign for Numeric;
     /// `max(x, 0)`. NaN stays NaN.
-    relu, relu_into: Relu for Element;
+    relu, relu_into: Relu for Numeric;
     /// Rounds down to a whole number.
     floor, floor_into: Floor for Float;
     /// Rounds up to a whole number.
@@ -180,19 +179,19 @@ binary! {
     /// assert_eq!(tensor_ops::add(row, 5)?.as_slice()?, [6, 7]);
     /// # Ok::<(), tensor_core::Error>(())
     /// ```
-    add, add_into: Add for T: Element -> T;
+    add, add_into: Add for T: Numeric -> T;
     /// `a - b`.
-    sub, sub_into: Sub for T: Element -> T;
+    sub, sub_into: Sub for T: Numeric -> T;
     /// `a * b`.
-    mul, mul_into: Mul for T: Element -> T;
+    mul, mul_into: Mul for T: Numeric -> T;
     /// `a / b`. Integers round towards zero, and a zero among their divisors is an error.
-    div, div_into: Div for T: Element -> T;
+    div, div_into: Div for T: Numeric -> T;
     /// `a` to the power of `b`, with the special cases of C's `pow`.
     pow, pow_into: Pow for T: Float -> T;
     /// The lesser of `a` and `b`, or NaN if either is.
-    minimum, minimum_into: Minimum for T: Element -> T;
+    minimum, minimum_into: Minimum for T: Numeric -> T;
     /// The greater of `a` and `b`, or NaN if either is.
-    maximum, maximum_into: Maximum for T: Element -> T;
+    maximum, maximum_into: Maximum for T: Numeric -> T;
     /// `a == b`, which is false if either is NaN.
     eq, eq_into: Eq for T: Element -> bool;
     /// `a != b`, which is true if either is NaN.
@@ -243,7 +242,7 @@ binary! {
 macro_rules! in_place {
     ($($(#[$doc:meta])+ $op:ident: $function:ident;)+) => {$(
         $(#[$doc])+
-        pub fn $op<'a, T: Element>(a: impl Into<ViewMut<'a, T>>, b: impl Operand<T>) -> Result<()> {
+        pub fn $op<'a, T: Numeric>(a: impl Into<ViewMut<'a, T>>, b: impl Operand<T>) -> Result<()> {
             assign(stringify!($op), Pointwise::$function, a.into(), &b)
         }
     )+};
@@ -281,9 +280,8 @@ in_place! {
     div_assign: Div;
 }
 
-fn clamping<'a, T: Element>(operands: &'a [&'a dyn Tree; 3]) -> Result<Chain<'a>> {
-    numbers(T::DTYPE).map_err(|error| error.within("clamp"))?;
-    Ok(Chain { name: "clamp", functions: &[Pointwise::Maximum, Pointwise::Minimum], operands })
+fn clamping<'a>(operands: &'a [&'a dyn Tree; 3]) -> Chain<'a> {
+    Chain { name: "clamp", functions: &[Pointwise::Maximum, Pointwise::Minimum], operands }
 }
 
 /// `minimum(maximum(x, low), high)`: NaN if any of them is, and `high` if that is below `low`.
@@ -296,26 +294,26 @@ fn clamping<'a, T: Element>(operands: &'a [&'a dyn Tree; 3]) -> Result<Chain<'a>
 /// ```
 ///
 /// # Errors
-/// Fails if they do not broadcast, or are bool.
-pub fn clamp<T: Element>(
+/// Fails if they do not broadcast.
+pub fn clamp<T: Numeric>(
     x: impl AsView<Elem = T>,
     low: impl Operand<T>,
     high: impl Operand<T>,
 ) -> Result<Tensor<T>> {
-    clamping::<T>(&[&x, &low, &high])?.allocate::<T, T>()
+    clamping(&[&x, &low, &high]).allocate::<T, T>()
 }
 
 /// [`clamp`] into `to`.
 ///
 /// # Errors
 /// Fails as [`clamp`] does, or if `to` has another shape than the result.
-pub fn clamp_into<D: Destination>(
+pub fn clamp_into<D: Destination<Elem: Numeric>>(
     x: impl AsView<Elem = D::Elem>,
     low: impl Operand<D::Elem>,
     high: impl Operand<D::Elem>,
     to: D,
 ) -> Result<D::Output> {
-    clamping::<D::Elem>(&[&x, &low, &high])?.write::<D::Elem, D>(to)
+    clamping(&[&x, &low, &high]).write::<D::Elem, D>(to)
 }
 
 /// `a` where `condition` is true, and elsewhere `b`.

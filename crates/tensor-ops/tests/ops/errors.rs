@@ -15,10 +15,9 @@ fn floats(shape: &[usize]) -> Tensor<f32> {
 
 #[test]
 fn add_names_shapes_that_do_not_fit() {
-    let (a, flags) = (floats(&[2, 3]), filled::<bool>(&[2]));
+    let a = floats(&[2, 3]);
     fails(add(&a, floats(&[2])), Shape, "add: [2, 3] and [2] do not broadcast together");
     fails(add_assign(&mut floats(&[3]), &a), Shape, "add_assign: cannot broadcast [2, 3] to [3]");
-    fails(add(&flags, &flags), DType, "add: the elements are bool, and must be numbers");
 }
 
 #[test]
@@ -122,18 +121,6 @@ fn work_memory_that_cannot_be_had_is_an_error_that_writes_nothing() {
         assert_eq!(Attention::new(one, many, many).run_into(&mut out).unwrap_err().kind(), kind);
     }
     assert_eq!(out.as_slice().unwrap(), [7.0]);
-}
-
-#[test]
-fn an_op_names_the_element_types_that_it_takes() {
-    let flags = &filled::<bool>(&[2]);
-    for (result, op) in [
-        (neg(flags).map(drop), "neg"),
-        (clamp(flags, false, true).map(drop), "clamp"),
-        (mul_assign(&mut flags.clone(), true), "mul_assign"),
-    ] {
-        fails(result, DType, &format!("{op}: the elements are bool, and must be numbers"));
-    }
 }
 
 #[test]

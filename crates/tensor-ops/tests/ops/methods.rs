@@ -19,6 +19,14 @@ fn tensors_and_views_have_the_ops_as_methods() -> Result<()> {
 }
 
 #[test]
+fn integers_have_the_methods_of_their_own_ops() -> Result<()> {
+    let x = View::from_slice([2], &[-7, 6])?;
+    assert_eq!(x.floor_div(2)?.as_slice()?, [-4, 3]);
+    assert_eq!(x.shift_left(1)?.bitwise_and(6)?.as_slice()?, [2, 4]);
+    Ok(())
+}
+
+#[test]
 fn a_sum_of_comparisons_counts() -> Result<()> {
     let x = View::from_slice([4], &[-1, 3, 2, 6])?;
     assert_eq!(tensor_ops::sum(tensor_ops::gt(x, 0)?, ..)?.get([])?, 3i64);

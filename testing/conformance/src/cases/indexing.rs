@@ -291,7 +291,7 @@ fn a_zero_divisor_is_found_and_nothing_is_written(target: Target, dtype: DType) 
     let mut x = placer.destination(&[40, 30], Form::Rows, UNEVEN)?;
     let by = placer
         .operand(dtype, &x.shape, Form::Flipped, &|_, i| if i == 1199 { 0.0 } else { 2.0 })?;
-    let outcome = with_element!(dtype, T => ops::div_assign(x.view_mut::<T>(), by.view::<T>()));
+    let outcome = with_numeric!(dtype, T => ops::div_assign(x.view_mut::<T>(), by.view::<T>()));
     let message = outcome.expect_err("a divisor is zero").to_string();
     assert!(message.contains("by zero"), "{message}");
     assert_same(&x.result(&message)?, &x.values, &message);

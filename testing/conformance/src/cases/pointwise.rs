@@ -3,8 +3,8 @@
 use rand::RngExt;
 use tensor_core::op::Shape;
 use tensor_core::{
-    DType, Device, Element, ErrorKind, Result, Tensor, f16, match_dtype, with_element, with_float,
-    with_numeric,
+    DType, Device, Element, ErrorKind, Numeric, Result, Tensor, f16, match_dtype, with_element,
+    with_float, with_numeric,
 };
 use tensor_graph::{Function, Value};
 use tensor_ops::__private::map::Map;
@@ -39,12 +39,6 @@ const BOOL: [DType; 1] = [DType::Bool];
 const INTEGERS: [DType; 4] = [DType::I32, DType::I64, DType::U8, DType::U32];
 const BITS: [DType; 5] = [DType::I32, DType::I64, DType::U8, DType::U32, DType::Bool];
 
-macro_rules! with_bool {
-    ($dtype:expr, $t:ident => $body:expr) => {
-        match_dtype!($dtype, $t => $body; Bool bool)
-    };
-}
-
 macro_rules! with_integer {
     ($dtype:expr, $t:ident => $body:expr) => {
         match_dtype!($dtype, $t => $body; I32 i32, I64 i64, U8 u8, U32 u32)
@@ -54,6 +48,12 @@ macro_rules! with_integer {
 macro_rules! with_bitwise {
     ($dtype:expr, $t:ident => $body:expr) => {
         match_dtype!($dtype, $t => $body; I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
+    };
+}
+
+macro_rules! with_bool {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        match_dtype!($dtype, $t => $body; Bool bool)
     };
 }
 
@@ -123,10 +123,10 @@ macro_rules! functions {
 
 functions! {
     unary {
-        Neg neg neg_into NUMBERS with_element;
-        Abs abs abs_into NUMBERS with_element;
-        Sign sign sign_into NUMBERS with_element;
-        Relu relu relu_into NUMBERS with_element;
+        Neg neg neg_into NUMBERS with_numeric;
+        Abs abs abs_into NUMBERS with_numeric;
+        Sign sign sign_into NUMBERS with_numeric;
+        Relu relu relu_into NUMBERS with_numeric;
         Floor floor floor_into FLOATS with_float;
         Ceil ceil ceil_into FLOATS with_float;
         Round round round_into FLOATS with_float;
@@ -155,13 +155,13 @@ functions! {
         BitwiseNot bitwise_not bitwise_not_into BITS with_bitwise;
     }
     binary {
-        Add add add_into NUMBERS with_element;
-        Sub sub sub_into NUMBERS with_element;
-        Mul mul mul_into NUMBERS with_element;
-        Div div div_into NUMBERS with_element;
+        Add add add_into NUMBERS with_numeric;
+        Sub sub sub_into NUMBERS with_numeric;
+        Mul mul mul_into NUMBERS with_numeric;
+        Div div div_into NUMBERS with_numeric;
         Pow pow pow_into FLOATS with_float;
-        Minimum minimum minimum_into NUMBERS with_element;
-        Maximum maximum maximum_into NUMBERS with_element;
+        Minimum minimum minimum_into NUMBERS with_numeric;
+        Maximum maximum maximum_into NUMBERS with_numeric;
         Eq eq eq_into TYPES with_element;
         Ne ne ne_into TYPES with_element;
         Lt lt lt_into TYPES with_element;
@@ -212,7 +212,7 @@ impl Elementwise {
     fn update(self, x: &[&Placed], to: &mut Placed) -> Result<()> {
         macro_rules! assign {
             ($op:ident) => {
-                with_element!(to.dtype(), T => {
+                with_numeric!(to.dtype(), T => {
                     x[0].view::<T>().copy_into(to.view_mut())?;
                     match self.scalar {
                         false => ops::$op(to.view_mut::<T>(), x[1].view::<T>()),
@@ -306,7 +306,7 @@ impl Clamp {
 
 impl Spec for Clamp {
     fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
-        with_element!(x[0].dtype(), T => {
+        with_numeric!(x[0].dtype(), T => {
             let ([all, low, high], to) = ([0, 1, 2].map(|i| x[i].view::<T>()), to[0].view_mut::<T>());
             match self.scalar {
                 None => ops::clamp_into(all, low, high, to),
@@ -396,7 +396,7 @@ fn an_expression_gives_what_its_ops_give_one_by_one(target: Target, dtype: DType
         let operands = Elementwise::of(Add).example(placer, &shape)?.operands;
         let [mut fused, mut stepwise] =
             [placer.any_destination(&shape)?, placer.any_destination(&shape)?];
-        tensor_core::with_numeric!(dtype, T => {
+        with_numeric!(dtype, T => {
             let (a, b, three) = (operands[0].view::<T>(), operands[1].view::<T>(), 3.cast::<T>());
             (-(a + b * three) * a - b / three).eval_into(fused.view_mut::<T>())?;
             let left = ops::mul(ops::neg(ops::add(a, ops::mul(b, three)?)?)?, a)?;
@@ -504,7 +504,7 @@ fn a_scalar_exponent_gives_the_bits_of_a_tensor_of_it(target: Target, dtype: DTy
 }
 
 fn integer_addition_wraps(target: Target) -> Result<()> {
-    fn sum<T: Element>(device: &Device, a: [T; 2], b: T) -> Result<Vec<T>> {
+    fn sum<T: Numeric>(device: &Device, a: [T; 2], b: T) -> Result<Vec<T>> {
         ops::add(Tensor::from_slice(device, [2], &a)?, Tensor::from_slice(device, [], &[b])?)?
             .to_vec()
     }

@@ -1,7 +1,9 @@
-//! The table of cases.
+//! The listed cases, and those that a seed or the command line gives.
 
 use std::fmt;
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use tensor_core::DType::{self, Bf16, F16, F32, F64};
 
 /// How B is given.
@@ -29,6 +31,7 @@ pub struct Case {
     pub against_sgemv: bool,
 }
 
+const EVERY_FORM: [Form; 3] = [Form::Stored, Form::Transposed, Form::Packed];
 const LARGE: [usize; 3] = [1024, 1024, 1024];
 const ONE_ROW: [usize; 3] = [1, 4096, 4096];
 const F32_SIZES: [[usize; 3]; 11] = [
@@ -56,23 +59,50 @@ pub fn all() -> Vec<Case> {
             }
         }
     };
-    let every_form = &[Form::Stored, Form::Transposed, Form::Packed];
     for sizes in F32_SIZES {
-        add([F32, F32], 1, sizes, every_form);
+        add([F32, F32], 1, sizes, &EVERY_FORM);
     }
     // Packed weights are one matrix.
     add([F32, F32], 12, [128, 32, 128], &[Form::Stored, Form::Transposed]);
-    add([F64, F64], 1, LARGE, every_form);
+    add([F64, F64], 1, LARGE, &EVERY_FORM);
     for half in [F16, Bf16] {
         for sizes in [LARGE, ONE_ROW] {
-            add([half, half], 1, sizes, every_form);
+            add([half, half], 1, sizes, &EVERY_FORM);
             add([F32, half], 1, sizes, &[Form::Packed]);
         }
     }
     cases
 }
 
+/// The largest size in a random shape.
+const LARGEST_RANDOM: f64 = 2048.0;
+
+/// A hundred f32 products whose sizes are uniform on a log scale. B is stored and transposed in turn.
+pub fn random(seed: u64) -> Vec<Case> {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let forms = [Form::Stored, Form::Transposed].into_iter().cycle().take(100);
+    let mut size = || (LARGEST_RANDOM + 1.0).powf(rng.random()) as usize;
+    forms.map(|form| Case::of_f32([size(), size(), size()], form)).collect()
+}
+
+/// The f32 product of each shape, with B in every form.
+pub fn of_shapes(shapes: &[[usize; 3]]) -> Vec<Case> {
+    let forms = |&sizes| EVERY_FORM.map(|form| Case::of_f32(sizes, form));
+    shapes.iter().flat_map(forms).collect()
+}
+
+/// Reads a shape such as `7x768x3072`.
+pub fn parse_shape(text: &str) -> Result<[usize; 3], &'static str> {
+    let sizes = text.split('x').map(|size| size.parse().ok().filter(|&size| size > 0));
+    let sizes = sizes.collect::<Option<Vec<usize>>>().and_then(|all| all.try_into().ok());
+    sizes.ok_or("a shape is three sizes above zero, such as 7x768x3072")
+}
+
 impl Case {
+    fn of_f32(sizes: [usize; 3], form: Form) -> Case {
+        Case { activations: F32, weights: F32, batch: 1, sizes, form, against_sgemv: false }
+    }
+
     pub fn operations(&self) -> f64 {
         2.0 * (self.batch * self.sizes.iter().product::<usize>()) as f64
     }
@@ -114,5 +144,29 @@ impl fmt::Display for Case {
             write!(f, ", against sgemv")?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_fixes_a_hundred_shapes_on_a_log_scale() {
+        assert_eq!((random(1).len(), random(1)), (100, random(1)));
+        assert_ne!(random(1), random(2));
+        let mut sizes = Vec::from_iter((0..50).flat_map(random).flat_map(|case| case.sizes));
+        sizes.sort_unstable();
+        let [least, median, most] = [0, sizes.len() / 2, sizes.len() - 1].map(|i| sizes[i]);
+        assert_eq!(least, 1);
+        assert!((40..51).contains(&median) && (2000..=2048).contains(&most), "{median}, {most}");
+    }
+
+    #[test]
+    fn a_shape_has_three_sizes_above_zero() {
+        assert_eq!(parse_shape("7x768x3072"), Ok([7, 768, 3072]));
+        for text in ["", "7x768", "7x0x3", "1x2x3x4", "7xAx3"] {
+            assert!(parse_shape(text).is_err(), "{text}");
+        }
     }
 }

@@ -280,9 +280,15 @@ impl VectorU32 for U32 {
     }
     #[inline(always)]
     fn mul_wide(self, b: u32) -> [Self; 2] {
-        let [front, back] = self.zip(self);
         let b = Self::splat(b).0;
-        detected!(Self(_mm512_mul_epu32(front.0, b)).unzip(Self(_mm512_mul_epu32(back.0, b))))
+        detected!({
+            let even = _mm512_mul_epu32(self.0, b);
+            let odd = _mm512_mul_epu32(_mm512_srli_epi64::<32>(self.0), b);
+            // The compiler would turn a shuffle with a mask that it knows into a slower permutation.
+            let odd_lanes = crate::opaque(0xaaaa) as u16;
+            let low = _mm512_mask_shuffle_epi32::<0xa0>(even, odd_lanes, odd);
+            [Self(low), Self(_mm512_mask_shuffle_epi32::<0xf5>(odd, !odd_lanes, even))]
+        })
     }
     #[inline(always)]
     fn unzip(self, b: Self) -> [Self; 2] {

@@ -310,11 +310,12 @@ impl Bound {
             let step = b.row_stride.least.unsigned_abs().max(b.row_stride.most.unsigned_abs());
             let b_bytes = k.most.saturating_mul(step).saturating_mul(b.dtype.size());
             if !packed && strategy::is_long(kernels, n.most, b_bytes) {
-                cover(Path::Streams, least_rows, tile_rows);
+                cover(Path::Streams, least_rows, strategy::most_stream_rows(kernels));
             }
-            cover(Path::FewRows, least_rows, tile_rows);
+            let few_rows = strategy::most_few_rows(kernels, b.dtype, packed);
+            cover(Path::FewRows, least_rows, few_rows);
             if b.column_stride.is(1) {
-                least_rows = least_rows.max(tile_rows + 1);
+                least_rows = least_rows.max(few_rows + 1);
             }
         }
         if a.dtype == DType::Bf16 && kernels.pairs.is_some() {

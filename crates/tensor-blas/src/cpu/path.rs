@@ -16,9 +16,9 @@ pub(super) enum Path {
     Panels,
     /// As `Panels`, on pairs of bf16 with the processor's dot product.
     Pairs,
-    /// `a` has one tile of rows at most, and `b` is read once, where it lies, in several streams.
+    /// `a` has a few tiles of rows at most, and `b` is read where it lies.
     FewRows,
-    /// As `FewRows`, where `b`'s rows are long: a few of them are read at a time, from end to end.
+    /// `a` has one tile of rows at most, and `b`'s long rows are read a few at a time, from end to end.
     Streams,
     /// `b`'s columns are packed in memory and `a` has few rows: sums of products of whole vectors.
     Dots,

@@ -6,22 +6,29 @@ use tensor_core::backend::RawView;
 use tensor_core::{DType, Device, Result};
 
 use super::extremes::{self, scale_fits};
-use super::kernels::{KernelSet, Kernels, Tile};
-use super::product::{Matrix, Output, Part, Product};
-use super::strategy::{L1_SHARE, threads_for};
+use super::kernels::{DOT_COLUMNS, KernelSet, Kernels, Moves, Tile};
+use super::product::{FEW_COLUMNS, Matrix, Output, Part, Product, TRANSPOSING_DEPTH};
+use super::strategy::{L1_SHARE, STACK_BYTES, threads_for};
 use crate::call::Call;
 
-/// Proof that a call is valid, and can go straight to the tile kernels.
+/// Every size of a small product is below this power of two.
+const SIZE_LIMIT: usize = 2048;
+/// The most terms that a tile adds up in one run.
+const MOST_DEPTH: usize = 1024;
+
+/// Proof that a call is valid, and can go straight to the kernels.
 #[derive(Clone, Copy)]
 pub(crate) struct Small {
     kernels: &'static Kernels,
-    /// Whether `b` has rows of whole vectors. If not, its panels are copied.
+    /// Whether the dot kernels compute it, which read `b` by columns. The tiles read it by rows.
+    by_dots: bool,
+    /// Whether the kernels can read `b` where it lies. If not, it is copied to the stack.
     in_place: bool,
 }
 
 impl Small {
     /// Anything else, and anything wrong, is left to the general path.
-    #[inline]
+    #[inline(always)]
     pub fn new(call: &Call<'_>, c: RawView<'_>, device: &Device) -> Option<Small> {
         #[cfg(feature = "cblas")]
         if device.attachments().get::<crate::cblas::OnBlas>().is_some() {
@@ -40,25 +47,49 @@ impl Small {
             && options.residual.is_none()
             && scale_fits(options.scale, kernels.real);
         let on_host = [a, b, c].iter().all(|x| x.device().as_cpu().is_some());
-        let fits = (k, m, n) == (inner, rows, columns) && (m | k | n) < 256 && m > 0 && n > 4;
+        let fits =
+            (k, m, n) == (inner, rows, columns) && (m | k | n) < SIZE_LIMIT && m > 0 && n > 0;
         if !(plain && on_host && fits && a.strides()[1] == 1 && c.strides()[1] == 1) {
             return None;
         }
-        let (width, down) = (kernels.width(), b.strides()[0].unsigned_abs());
-        let (in_place, row_len) = match call.packing {
-            Some(packed) if packed == kernels.packed_width(n) => (true, n.max(width)),
-            Some(_) => return None,
-            None if b.strides()[1] == 1 && n & (kernels.lanes - 1) == 0 => {
-                (true, down.clamp(n, L1_SHARE))
+        // The order of summation is not the general path's, so the device's threads must not decide
+        // between the two. The exception below has the same order.
+        let fills_threads = |threads| threads_for(kernels, 1, [m, k, n], threads) > 1;
+        let (lanes, width, &[down, across]) =
+            (kernels.lanes, kernels.width(), b.strides().first_chunk()?);
+        if call.packing.is_none() && m.min(n) <= kernels.dots.len() && k > 0 {
+            let is_narrow = n <= FEW_COLUMNS.min(kernels.dots.len());
+            let is_short = m <= kernels.dots.len();
+            let by_dots = match down {
+                1 if is_narrow => k >= lanes || is_short || n == 1 && k > 2,
+                1 => is_short && k >= lanes,
+                _ => is_narrow && k >= TRANSPOSING_DEPTH,
+            };
+            if by_dots {
+                let has_room =
+                    down == 1 || n * k.next_multiple_of(lanes) * kernels.size <= STACK_BYTES;
+                let small = Small { kernels, by_dots, in_place: down == 1 };
+                return (has_room && !fills_threads(2)).then_some(small);
             }
-            None if m > 4 => (false, width),
-            None => return None,
+        }
+        let (in_place, row_len) = match call.packing {
+            Some(packed) if packed == kernels.packed_width(n) => (true, n.max(packed)),
+            Some(_) => return None,
+            None if across == 1 && (kernels.masks || n & (lanes - 1) == 0) => {
+                (true, down.unsigned_abs().min(STACK_BYTES).max(n))
+            }
+            None => (false, n.next_multiple_of(lanes).min(width)),
         };
-        // With `b` in place the general path sums in the same order, so only then may the number
-        // of threads decide between the two.
-        let alone =
-            threads_for(kernels, 1, [m, k, n], if in_place { cpu.threads() } else { 2 }) == 1;
-        (alone && k * row_len * kernels.size <= L1_SHARE).then_some(Small { kernels, in_place })
+        let b_bytes = k * row_len * kernels.size;
+        let has_same_order =
+            in_place && n > FEW_COLUMNS && (m | k | n) < 256 && b_bytes <= L1_SHARE;
+        let stays_near = b_bytes <= STACK_BYTES || in_place && m <= kernels.direct.len();
+        let alone = !fills_threads(if has_same_order { cpu.threads() } else { 2 });
+        (alone && stays_near && k <= MOST_DEPTH).then_some(Small {
+            kernels,
+            by_dots: false,
+            in_place,
+        })
     }
 
     /// # Safety
@@ -68,59 +99,122 @@ impl Small {
         #[inline(never)]
         unsafe fn with_copies(small: Small, call: &Call<'_>, c: RawView<'_>) {
             #[repr(align(64))]
-            struct Panel(MaybeUninit<[u8; L1_SHARE]>);
-            // SAFETY: `new` accepted this call, having checked that a panel of `b` fits in `L1_SHARE`.
-            unsafe {
-                small.panels(call, c, Some(Panel(MaybeUninit::uninit()).0.as_mut_ptr().cast()))
-            }
+            struct Room(MaybeUninit<[u8; STACK_BYTES]>);
+            let mut room = Room(MaybeUninit::uninit());
+            // SAFETY: `new` accepted this call, having checked that its copy fits in `STACK_BYTES`.
+            unsafe { small.multiply(call, c, Some(room.0.as_mut_ptr().cast())) }
         }
-        // SAFETY: `new` accepted this call, and `in_place` says whether its panels need room.
+        // SAFETY: `new` accepted this call, and `in_place` says whether `b` needs room.
         unsafe {
-            if self.in_place { self.panels(call, c, None) } else { with_copies(self, call, c) }
+            if self.in_place { self.multiply(call, c, None) } else { with_copies(self, call, c) }
         };
         Ok(())
     }
 
     /// # Safety
-    /// As for [`Small::run`]. Unless `b` is read in place, `room` is aligned to 64 and holds a panel.
+    /// As for [`Small::run`]. Unless `b` is read in place, `room` is aligned to 64 and has `STACK_BYTES`.
     #[inline(always)]
-    unsafe fn panels(self, call: &Call<'_>, c: RawView<'_>, room: Option<*mut u8>) {
-        let (a, b, kernels) = (call.a, call.b, self.kernels);
-        let (m, k, n, width) = (a.shape()[0], a.shape()[1], b.shape()[1], kernels.width());
-        let bytes = |stride: isize| stride.wrapping_mul(kernels.size as isize);
-        let strides = call
-            .packing
-            .map_or([b.strides()[0], b.strides()[1]], |packed| [packed as isize, k as isize]);
+    unsafe fn multiply(self, call: &Call<'_>, c: RawView<'_>, room: Option<*mut u8>) {
         let mut tile = Tile {
-            depth: k,
-            a_step: bytes(a.strides()[0]),
-            b_step: bytes(if room.is_some() { width as isize } else { strides[0] }),
-            c_step: bytes(c.strides()[0]),
+            depth: call.a.shape()[1],
+            a: call.a.ptr(),
+            a_step: self.bytes(call.a.strides()[0]),
+            c: c.ptr(),
+            c_step: self.bytes(c.strides()[0]),
             scale: call.options.scale,
             add: call.options.accumulate,
             watch: !call.options.accumulate,
             ..Tile::EMPTY
         };
+        // SAFETY: the tile describes this call's `a` and `c`, and `new` chose the kernels. Once they
+        // have run, `c` holds the finished sums.
+        unsafe {
+            match self.by_dots {
+                true => self.dots(call, &mut tile, room),
+                false => self.panels(call, &mut tile, room),
+            }
+            if tile.probe.is_raised() {
+                mend(call, c);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(self, stride: isize) -> isize {
+        stride.wrapping_mul(self.kernels.size as isize)
+    }
+
+    /// Runs the tiles down each panel of `b`.
+    ///
+    /// # Safety
+    /// As for [`Small::multiply`], which made `tile`.
+    #[inline(always)]
+    unsafe fn panels(self, call: &Call<'_>, tile: &mut Tile, room: Option<*mut u8>) {
+        let (b, kernels, (a, c)) = (call.b, self.kernels, (tile.a, tile.c));
+        let (m, k, n, width) = (call.a.shape()[0], tile.depth, b.shape()[1], kernels.width());
+        let strides = call
+            .packing
+            .map_or([b.strides()[0], b.strides()[1]], |packed| [packed as isize, k as isize]);
+        let copy = room.map(|room| Matrix::rows(room, kernels.real, kernels.packed_width(n)));
+        tile.b_step = self.bytes(copy.map_or(strides[0], |copy| copy.strides[0]));
         let mut column = 0;
+        if let (None, Some(kernel), true) = (room, kernels.direct.get(m - 1), n >= 2 * width) {
+            let next = |stride: isize| self.bytes(stride).wrapping_mul(width as isize);
+            (tile.b, tile.last, tile.repeat) = (b.ptr(), kernels.lanes, n >> width.ilog2());
+            tile.moves = Moves { a: 0, b: next(strides[1]), c: next(1) };
+            column = tile.repeat * width;
+            // SAFETY: the kernel is as tall as `a`, and its repeats cover the whole panels of `b`.
+            unsafe { kernel(tile) };
+        }
         while column < n {
             let columns = width.min(n - column);
-            let tiles = kernels.tiles_for(columns, &mut tile);
-            let ptr = b.ptr().wrapping_offset(bytes(strides[1]).wrapping_mul(column as isize));
-            (tile.a, tile.b) = (a.ptr(), room.unwrap_or(ptr));
-            tile.c = c.ptr().wrapping_add(column * kernels.size);
-            // SAFETY: `new` checked the shapes, and that `b` has whole vectors unless it is copied.
+            let tiles = kernels.tiles_for(columns, tile);
+            let ptr = b.ptr().wrapping_offset(self.bytes(strides[1]).wrapping_mul(column as isize));
+            (tile.a, tile.b) = (a, room.unwrap_or(ptr));
+            tile.c = c.wrapping_add(column * kernels.size);
+            // SAFETY: `new` checked the shapes, and that `b` is copied unless the tiles can read it.
             unsafe {
-                if let Some(room) = room {
-                    let to = Matrix::rows(room, kernels.real, width);
+                if let Some(to) = copy {
                     (kernels.widen)(Matrix { ptr, strides, ..to }, [k, columns], to);
                 }
                 tile.run_down(tiles, m);
             }
             column += width;
         }
-        if tile.probe.is_raised() {
-            // SAFETY: `c` holds the finished sums.
-            unsafe { mend(call, c) };
+    }
+
+    /// Runs one dot kernel, as tall as the shorter side of the result, along the longer side.
+    ///
+    /// # Safety
+    /// As for [`Small::multiply`], which made `tile`.
+    #[inline(always)]
+    unsafe fn dots(self, call: &Call<'_>, tile: &mut Tile, room: Option<*mut u8>) {
+        let (b, kernels) = (call.b, self.kernels);
+        let (mut few, k, mut many) = (call.a.shape()[0], tile.depth, b.shape()[1]);
+        let strides = [b.strides()[1], b.strides()[0]];
+        let mut columns = Matrix { ptr: b.ptr(), dtype: kernels.real, strides };
+        if let Some(room) = room {
+            let to = Matrix::rows(room, kernels.real, k.next_multiple_of(kernels.lanes));
+            // SAFETY: `new` checked that the room holds each column of `b` in whole vectors.
+            unsafe { (kernels.widen)(columns, [many, k], to) };
+            columns = to;
+        }
+        (tile.b, tile.b_step, tile.c_column) =
+            (columns.ptr, self.bytes(columns.strides[0]), self.bytes(1));
+        if few > many {
+            (few, many) = (many, few);
+            (tile.a, tile.a_step, tile.b, tile.b_step) = (tile.b, tile.b_step, tile.a, tile.a_step);
+            (tile.c_step, tile.c_column) = (tile.c_column, tile.c_step);
+        }
+        let across = |step: isize| step.wrapping_mul(DOT_COLUMNS as isize);
+        tile.moves = Moves { a: 0, b: across(tile.b_step), c: across(tile.c_column) };
+        for (last, repeat) in [(DOT_COLUMNS, many / DOT_COLUMNS), (many % DOT_COLUMNS, 1)] {
+            if last > 0 && repeat > 0 {
+                (tile.last, tile.repeat) = (last, repeat);
+                // SAFETY: both operands are adjacent along the depth, the repeats add up to `many`
+                // columns, and each call leaves the pointers at the next one.
+                unsafe { kernels.dots[few - 1](tile) };
+            }
         }
     }
 }

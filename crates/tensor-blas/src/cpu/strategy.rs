@@ -7,7 +7,7 @@ use tensor_core::DType;
 use tensor_simd::l2_cache_bytes;
 
 use super::extremes::scale_fits;
-use super::kernels::{KernelSet, Kernels, Pack};
+use super::kernels::{KernelSet, Kernels, Pack, TileKernel};
 use super::path::Path;
 use super::product::Product;
 
@@ -49,6 +49,8 @@ pub(super) struct Strategy {
     pub copy_a: Option<CopyOfA>,
     /// Whether a panel of `b` that could be read in place is better copied.
     pub copy_b: bool,
+    /// The tiles, by rows, that read a whole panel of `b` where it lies.
+    pub direct: &'static [TileKernel],
     /// Whether all of `b` is read in place from the first-level cache.
     small_b: bool,
     /// The row stride of the sums, if they are in scratch and not in `c`.
@@ -84,6 +86,39 @@ pub(super) fn padded(len: usize, size: usize) -> usize {
 #[inline]
 pub(super) fn most_dot_rows(k: usize) -> usize {
     (k / 10).clamp(4, 32)
+}
+
+/// The most rows for which it is best to read `b`, of type `dtype`, where it lies. Each further tile of
+/// rows reads a panel again. That costs more if it must be widened, or if its rows are far apart and
+/// only a cache line wide, as they are without AVX-512.
+#[inline]
+pub(super) fn most_few_rows(kernels: &Kernels, dtype: DType, packed: bool) -> usize {
+    let tiles = match packed {
+        true if dtype == kernels.real => 4,
+        true => 2,
+        false if kernels.masks => 4,
+        false => 1,
+    };
+    tiles * kernels.direct.len()
+}
+
+/// The most rows for which streams beat panels. AVX-512's panels are wide enough to be read alone.
+#[inline]
+pub(super) fn most_stream_rows(kernels: &Kernels) -> usize {
+    if kernels.masks { 1 } else { kernels.direct.len() }
+}
+
+/// Whether the tiles for few rows should ask for the next panel. That doubles their speed on a `b` that
+/// comes from memory. With AVX-512 it slows them on one that is in cache, so there it waits for a
+/// `b` that is unlikely to be.
+fn fetches(kernels: &Kernels, product: &Product) -> bool {
+    let [m, k, n] = product.sizes;
+    let most_in_cache = match kernels.masks {
+        false => 512 << 10,
+        true if m > kernels.direct.len() && product.packing.is_none() => 8 << 20,
+        true => 16 << 20,
+    };
+    k.saturating_mul(n).saturating_mul(product.b.dtype.size()) > most_in_cache
 }
 
 /// Whether `b`, of `n` columns whose rows span `b_bytes`, is long enough to be read in streams.
@@ -128,8 +163,9 @@ impl Strategy {
 
         let path = if b_columns_packed && k >= kernels.lanes && m <= most_dot_rows(k) {
             Path::Dots
-        } else if b_rows_packed && m <= tile_rows {
-            let long = packing.is_none() && is_long(kernels, n, b_bytes);
+        } else if b_rows_packed && m <= most_few_rows(kernels, b.dtype, packing.is_some()) {
+            let long =
+                packing.is_none() && m <= most_stream_rows(kernels) && is_long(kernels, n, b_bytes);
             if long { Path::Streams } else { Path::FewRows }
         } else if a.dtype == DType::Bf16 && kernels.pairs.is_some() && m > 2 * tile_rows {
             Path::Pairs
@@ -184,6 +220,13 @@ impl Strategy {
             block: BlockSize { rows, depth, columns },
             copy_a: copies_a.then_some(CopyOfA { pack, dtype: a_dtype, row_stride: a_stride }),
             copy_b,
+            direct: match path == Path::FewRows
+                && m > kernels.wide.len()
+                && fetches(kernels, product)
+            {
+                true => kernels.fetching,
+                false => kernels.direct,
+            },
             small_b: b_rows_packed && b_bytes <= L1_SHARE,
             sums_stride,
             run,
@@ -235,7 +278,7 @@ impl Strategy {
 }
 
 /// The threads, up to `most`, that `count` products of these sizes can keep busy.
-#[inline]
+#[inline(always)]
 pub(super) fn threads_for(
     kernels: &Kernels,
     count: usize,

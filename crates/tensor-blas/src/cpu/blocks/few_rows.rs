@@ -1,4 +1,4 @@
-//! The path for one tile of rows at most, which reads `b` in place, several panels at a time.
+//! The path for a few tiles of rows at most, which reads `b` in place.
 
 use super::block::Block;
 use super::sweep::{across_whole_panels, finish_with_the_rest, whole_panels};
@@ -9,7 +9,7 @@ pub(super) fn multiply(block: &Block<'_>) {
     let (a, mut tile) = block.start(Path::FewRows);
     if whole_panels(block) > 0 {
         tile.a = a.ptr;
-        // SAFETY: the strategy takes this path only for one tile of rows and a `b` with adjacent columns.
+        // SAFETY: the strategy takes this path only for a `b` with adjacent columns.
         unsafe { across_whole_panels(block, &mut tile, block.b(block.columns.start)) };
     }
     // SAFETY: the sweep wrote the sums of the whole panels, and kept the settings that `start` made.

@@ -54,7 +54,7 @@ pub(super) unsafe fn multiply_strip(
         false => b.steps()[0].wrapping_mul(16),
     };
 
-    let in_vectors = has_whole_vectors(block, b, strip.len());
+    let in_vectors = kernels.masks && b.strides[1] == 1 || has_whole_vectors(block, b, strip.len());
     if in_vectors && !block.strategy.copy_b {
         // The tiles read the panel where it lies.
     } else if in_vectors
@@ -72,7 +72,8 @@ pub(super) unsafe fn multiply_strip(
         b = room;
     }
     (tile.b, tile.b_step) = (b.ptr, b.steps()[0]);
-    // SAFETY: `b` now has whole vectors of the sums' type, because `copy_b` is set for any other type.
+    // SAFETY: `b` now has the sums' type, because `copy_b` is set for any other type, and it has whole
+    // vectors unless the tiles mask the last.
     // The tile points at the first of the block's `rows` remaining rows.
     unsafe { tile.run_down(tiles, rows) };
 }

@@ -31,10 +31,10 @@ pub(super) fn whole_panels(block: &Block<'_>) -> usize {
     if in_panels { block.columns.len() >> width.ilog2() } else { 0 }
 }
 
-/// Runs one tile of all the block's rows across its [`whole_panels`], several at a time.
+/// Multiplies all the block's rows by its [`whole_panels`]. A single tile takes several at a time.
 ///
 /// # Safety
-/// The block has one tile of rows at most. `tile.a` is readable for them, and `b` for the tile's depth
+/// `tile.a` is readable for the block's rows, and `b` for the tile's depth
 /// in rows with adjacent columns, from the block's first column. If the tile adds, the sums are written.
 #[inline]
 pub(super) unsafe fn across_whole_panels(block: &Block<'_>, tile: &mut Tile, b: Matrix) {
@@ -44,12 +44,21 @@ pub(super) unsafe fn across_whole_panels(block: &Block<'_>, tile: &mut Tile, b: 
     (tile.b_step, tile.last) = (b.steps()[0], kernels.lanes);
     tile.b_panel =
         (width * b.dtype.size() * if packed { block.product.sizes[1] } else { 1 }) as isize;
+    let Some(&direct) = block.strategy.direct.get(rows - 1) else {
+        let a = tile.a;
+        for panel in 0..panels {
+            (tile.a, tile.b) = (a, b.ptr.wrapping_offset(tile.b_panel * panel as isize));
+            tile.c = block.sums(block.columns.start + panel * width).ptr;
+            // SAFETY: the panel is a whole one of the block's, and the tile is at the block's first row.
+            unsafe { tile.run_down(block.strategy.direct, rows) };
+        }
+        return;
+    };
     let widest = match rows == 1 && tile.depth == STREAMS && !packed {
         true => Some(WideTile { kernel: kernels.streams, panels: 1 }),
         false => kernels.wide.get(rows - 1).copied(),
     };
-    for wide in widest.into_iter().chain([WideTile { kernel: kernels.direct[rows - 1], panels: 1 }])
-    {
+    for wide in widest.into_iter().chain([WideTile { kernel: direct, panels: 1 }]) {
         tile.repeat = panels >> wide.panels.ilog2();
         let sums_bytes = wide.panels * width * kernels.size;
         tile.moves = Moves { a: 0, b: tile.b_panel * wide.panels as isize, c: sums_bytes as isize };

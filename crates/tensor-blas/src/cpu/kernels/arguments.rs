@@ -13,7 +13,8 @@ pub type TileKernel = unsafe fn(&mut Tile);
 /// Each element is summed over the depth in order, whatever the tile's shape.
 ///
 /// The caller promises, for each repeat, that `a` is readable for `R` x `depth`, that `b` is readable
-/// for `depth` rows of whole vectors, and that `c` is exclusive for `R` rows, and written if `add` is
+/// for `depth` rows of whole vectors (or of `last` lanes in the last one, where the tile
+/// [masks](super::tile::masks) it), and that `c` is exclusive for `R` rows, and written if `add` is
 /// set. `a` and `c` hold the type that sums are kept in.
 pub struct Tile {
     pub depth: usize,
@@ -23,7 +24,7 @@ pub struct Tile {
     pub b: *const u8,
     /// To the next row.
     pub b_step: isize,
-    /// To the next panel, in a tile that spans several. A copying kernel prefetches this far ahead.
+    /// To the next panel, in a tile that spans several. A fetching or copying kernel prefetches this far ahead.
     pub b_panel: isize,
     /// Where a copying kernel writes the panel, packed.
     pub copy: *mut u8,
@@ -123,7 +124,7 @@ impl Tile {
     ///
     /// # Safety
     /// These arguments suit the kernels, and `a` and `c` have that many rows.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run_down(&mut self, tiles: &[TileKernel], rows: usize) {
         // Division by a constant is several times quicker.
         let (mut whole, mut rest) = match tiles.len() {

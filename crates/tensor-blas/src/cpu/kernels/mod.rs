@@ -15,7 +15,7 @@ mod table;
 mod tile;
 
 pub(super) use ahead::Ahead;
-pub(super) use arguments::{Moves, Probe, Tile};
+pub(super) use arguments::{Moves, Probe, Tile, TileKernel};
 pub(super) use dots::DOT_COLUMNS;
 pub(super) use lanes::{Wide, gather, scatter};
 pub(super) use pack::Pack;

@@ -22,26 +22,41 @@ pub unsafe fn pack<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
         #[inline(always)]
         // SAFETY: every access is to a row and a vector of the block.
         move || unsafe {
-            let mut done = 0;
             if down == 1 && across != 1 {
-                done = rows - rows % lanes;
+                let whole = rows - rows % lanes;
                 for column in (0..columns).step_by(lanes) {
                     let (from, count) = (
                         from.wrapping_offset(column as isize * across),
                         lanes.min(columns - column),
                     );
-                    for row in (0..done).step_by(lanes) {
-                        let to = to.add(row * stride + column);
+                    let to = |row: usize| to.add(row * stride + column);
+                    for row in (0..whole).step_by(lanes) {
                         if count == lanes {
-                            square::<S, T, U>(from.add(row), across, lanes, to, stride);
+                            square::<S, T, U>(from.add(row), across, [lanes; 2], to(row), stride);
                         } else {
-                            square::<S, T, U>(from.add(row), across, count, to, stride);
+                            square::<S, T, U>(
+                                from.add(row),
+                                across,
+                                [lanes, count],
+                                to(row),
+                                stride,
+                            );
                         }
                     }
+                    if whole < rows {
+                        square::<S, T, U>(
+                            from.add(whole),
+                            across,
+                            [rows - whole, count],
+                            to(whole),
+                            stride,
+                        );
+                    }
                 }
+                return;
             }
             let whole = if across == 1 { columns - columns % lanes } else { 0 };
-            for row in done..rows {
+            for row in 0..rows {
                 let (from, to) = (from.wrapping_offset(row as isize * down), to.add(row * stride));
                 for column in (0..whole).step_by(lanes) {
                     U::store::<S>(T::load::<S>(from.add(column)), to.add(column));
@@ -56,27 +71,29 @@ pub unsafe fn pack<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
     );
 }
 
-/// Transposes `count` columns of a vector's length into as many rows as a vector has lanes.
+/// Transposes a block whose sides are no longer than a vector.
 #[inline(always)]
 unsafe fn square<S: Simd, T: Lanes, U: Lanes<Real = T::Real>>(
     from: *const T,
     across: isize,
-    count: usize,
+    [rows, columns]: [usize; 2],
     to: *mut U,
     stride: usize,
 ) {
     let mut square = [Wide::<T, S>::zero(); MAX_LANES];
-    // SAFETY: `pack` passes `count` columns that each have a vector of adjacent elements, and as many
+    // SAFETY: `pack` passes `columns` columns that each have `rows` adjacent elements, and as many
     // rows of `to`, which has room for whole vectors.
     unsafe {
         for i in 0..Wide::<T, S>::LANES {
-            if i < count {
-                square[i] = T::load::<S>(from.offset(i as isize * across));
+            if i < columns {
+                square[i] = gather::<S, T>(from.offset(i as isize * across), 1, rows);
             }
         }
         Vector::transpose(&mut square);
         for i in 0..Wide::<T, S>::LANES {
-            U::store::<S>(square[i], to.add(i * stride));
+            if i < rows {
+                U::store::<S>(square[i], to.add(i * stride));
+            }
         }
     }
 }

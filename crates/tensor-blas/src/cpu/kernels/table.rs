@@ -8,7 +8,7 @@ use super::dots::dots;
 use super::lanes::Wide;
 use super::pack::{self, Pack};
 use super::pairs::Pairs;
-use super::tile::{Feed, tile};
+use super::tile::{COPYING, FETCHING, Feed, READING, masks, tile};
 use super::{finish, streams};
 use crate::cpu::product::{Matrix, Output};
 
@@ -25,10 +25,14 @@ pub(in crate::cpu) struct Kernels {
     pub real: DType,
     pub size: usize,
     pub lanes: usize,
+    /// Whether the tiles can read a panel of the stored type that ends part way through a vector.
+    pub masks: bool,
     /// Tiles on a panel of `real`: `tiles[v][r]` has `v + 1` vectors and `r + 1` rows.
     tiles: &'static [&'static [TileKernel]],
     /// Tiles on a whole panel of the stored type, by rows.
     pub direct: &'static [TileKernel],
+    /// The same tiles, which also ask for the next panel.
+    pub fetching: &'static [TileKernel],
     /// Tiles on several whole panels of the stored type, by rows.
     pub wide: &'static [WideTile],
     /// The tallest of `direct`, which also copies the panel as `real`.
@@ -52,7 +56,10 @@ pub(in crate::cpu) struct KernelSet([Kernels; 4]);
 /// The tiles of these heights that span `$vectors` vectors, `$per_panel` in each panel.
 macro_rules! tiles {
     ($s:ty, $feed:ty, $vectors:literal / $per_panel:literal, $($rows:literal)+) => {
-        const { &[$(tile::<$s, $feed, $rows, $vectors, $per_panel, false> as TileKernel),+] }
+        tiles!($s, $feed, $vectors / $per_panel, $($rows)+; READING)
+    };
+    ($s:ty, $feed:ty, $vectors:literal / $per_panel:literal, $($rows:literal)+; $mode:ident) => {
+        const { &[$(tile::<$s, $feed, $rows, $vectors, $per_panel, $mode> as TileKernel),+] }
     };
 }
 
@@ -74,20 +81,27 @@ const fn all_tiles<S: Simd, F: Feed>() -> &'static [&'static [TileKernel]] {
 
 impl Kernels {
     const fn new<S: Simd, T: Lanes<Real: Element>>() -> Kernels {
+        // Half types have few cache lines to ask for, so their tiles always do, and are compiled once.
+        let is_half = size_of::<T>() == 2;
         let few = Kernels {
             real: T::Real::DTYPE,
             size: size_of::<T::Real>(),
             lanes: Wide::<T, S>::LANES,
+            masks: masks::<S, T>(),
             tiles: all_tiles::<S, T::Real>(),
-            direct: tiles!(S, T, 2 / 2, 1 2 3 4 5 6),
+            direct: match is_half {
+                true => tiles!(S, T, 2 / 2, 1 2 3 4 5 6; FETCHING),
+                false => tiles!(S, T, 2 / 2, 1 2 3 4 5 6),
+            },
+            fetching: tiles!(S, T, 2 / 2, 1 2 3 4 5 6; FETCHING),
             wide: const {
                 &[
-                    WideTile { kernel: tile::<S, T, 1, 8, 2, false>, panels: 4 },
-                    WideTile { kernel: tile::<S, T, 2, 4, 2, false>, panels: 2 },
-                    WideTile { kernel: tile::<S, T, 3, 4, 2, false>, panels: 2 },
+                    WideTile { kernel: tile::<S, T, 1, 8, 2, READING>, panels: 4 },
+                    WideTile { kernel: tile::<S, T, 2, 4, 2, READING>, panels: 2 },
+                    WideTile { kernel: tile::<S, T, 3, 4, 2, READING>, panels: 2 },
                 ]
             },
-            copying: tile::<S, T, 6, 2, 2, true>,
+            copying: tile::<S, T, 6, 2, 2, COPYING>,
             streams: streams::streams::<S, T, 2>,
             dots: const { &[dots::<S, T, 1> as TileKernel, dots::<S, T, 2>, dots::<S, T, 3>] },
             widen: pack::pack::<S, T, T::Real>,
@@ -99,15 +113,19 @@ impl Kernels {
             return few;
         }
         Kernels {
-            direct: tiles!(S, T, 4 / 4, 1 2 3 4 5 6),
+            direct: match is_half {
+                true => tiles!(S, T, 4 / 4, 1 2 3 4 5 6; FETCHING),
+                false => tiles!(S, T, 4 / 4, 1 2 3 4 5 6),
+            },
+            fetching: tiles!(S, T, 4 / 4, 1 2 3 4 5 6; FETCHING),
             wide: const {
                 &[
-                    WideTile { kernel: tile::<S, T, 1, 16, 4, false>, panels: 4 },
-                    WideTile { kernel: tile::<S, T, 2, 8, 4, false>, panels: 2 },
-                    WideTile { kernel: tile::<S, T, 3, 8, 4, false>, panels: 2 },
+                    WideTile { kernel: tile::<S, T, 1, 16, 4, READING>, panels: 4 },
+                    WideTile { kernel: tile::<S, T, 2, 8, 4, READING>, panels: 2 },
+                    WideTile { kernel: tile::<S, T, 3, 8, 4, READING>, panels: 2 },
                 ]
             },
-            copying: tile::<S, T, 6, 4, 4, true>,
+            copying: tile::<S, T, 6, 4, 4, COPYING>,
             streams: streams::streams::<S, T, 4>,
             dots: const {
                 &[dots::<S, T, 1> as TileKernel, dots::<S, T, 2>, dots::<S, T, 3>, dots::<S, T, 4>]

@@ -9,6 +9,13 @@ use super::lanes::Wide;
 /// The type that sums are kept in.
 type Sum<F> = <<F as Feed>::Stored as Lanes>::Real;
 
+/// A tile only reads its panel.
+pub const READING: u8 = 0;
+/// As a tile reads each row of its panel, it asks for the row that is [`Tile::b_panel`] further on.
+pub const FETCHING: u8 = 1;
+/// A tile fetches, and also writes its panel to [`Tile::copy`].
+pub const COPYING: u8 = 2;
+
 /// What a panel holds, and how it is multiplied.
 pub trait Feed {
     type Stored: Lanes;
@@ -37,6 +44,12 @@ impl<T: Lanes> Feed for T {
     }
 }
 
+/// Whether a tile on one panel of `T` reads only the `last` lanes of its last vector. That is free
+/// with AVX-512's mask registers, and lets the tile read a panel of any width where it lies.
+pub const fn masks<S: Simd, T>() -> bool {
+    size_of::<S::F32>() == 64 && size_of::<T>() > 2
+}
+
 /// A tile of `R` rows and `V` vectors, of which each panel has `P`.
 ///
 /// # Safety
@@ -47,7 +60,7 @@ pub unsafe fn tile<
     const R: usize,
     const V: usize,
     const P: usize,
-    const COPY: bool,
+    const MODE: u8,
 >(
     tile: &mut Tile,
 ) {
@@ -65,9 +78,9 @@ pub unsafe fn tile<
                 && size_of::<F::Stored>() > 2
         } && tile.depth.is_multiple_of(4)
         {
-            repeats::<S, F, R, V, P, COPY, true>(tile);
+            repeats::<S, F, R, V, P, MODE, true>(tile);
         } else {
-            repeats::<S, F, R, V, P, COPY, false>(tile);
+            repeats::<S, F, R, V, P, MODE, false>(tile);
         }
     }
 }
@@ -79,7 +92,7 @@ unsafe fn repeats<
     const R: usize,
     const V: usize,
     const P: usize,
-    const COPY: bool,
+    const MODE: u8,
     const BY_FOUR: bool,
 >(
     tile: &mut Tile,
@@ -91,7 +104,7 @@ unsafe fn repeats<
             #[inline(always)]
             move || {
                 loop {
-                    let sums = sum::<S, F, R, V, P, COPY, BY_FOUR>(tile);
+                    let sums = sum::<S, F, R, V, P, MODE, BY_FOUR>(tile);
                     store(sums, tile);
                     if !tile.advance() {
                         break;
@@ -109,7 +122,7 @@ unsafe fn sum<
     const R: usize,
     const V: usize,
     const P: usize,
-    const COPY: bool,
+    const MODE: u8,
     const BY_FOUR: bool,
 >(
     tile: &mut Tile,
@@ -126,7 +139,7 @@ unsafe fn sum<
         }
     }
     let mut sums = [[Wide::<F::Stored, S>::zero(); V]; R];
-    let (b_step, b_panel) = (tile.b_step, tile.b_panel);
+    let (b_step, b_panel, last) = (tile.b_step, tile.b_panel, tile.last);
     let mut rows = [tile.a.cast::<Sum<F>>(); R];
     for row in 1..R {
         rows[row] = rows[row - 1].wrapping_byte_offset(tile.a_step);
@@ -145,11 +158,14 @@ unsafe fn sum<
                     unsafe {
                         if row == 0 {
                             let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
-                            from_b[v] = F::Stored::load::<S>(panel.add(v % P * lanes));
-                            if COPY && (v * lanes * size_of::<F::Stored>()).is_multiple_of(64) {
+                            from_b[v] = match const { masks::<S, F::Stored>() } && v + 1 == V && V == P {
+                                true => F::Stored::load_n::<S>(panel.add(v * lanes), last),
+                                false => F::Stored::load::<S>(panel.add(v % P * lanes)),
+                            };
+                            if MODE != READING && (v * lanes * size_of::<F::Stored>()).is_multiple_of(64) {
                                 prefetch_l2(panel.add(v * lanes).wrapping_byte_offset(b_panel));
                             }
-                            if COPY {
+                            if MODE == COPYING {
                                 from_b[v].store(copy.add(v * lanes));
                             }
                         }

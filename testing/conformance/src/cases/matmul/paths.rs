@@ -51,7 +51,8 @@ fn every_tile_shape(target: Target, pair: Pair) -> Result<()> {
 }
 
 fn few_rows(target: Target, pair: Pair) -> Result<()> {
-    check(target, pair, 40, |rng| [rng.random_range(1..=7), size(rng, 70), size(rng, 1200)])
+    check(target, pair, 40, |rng| [rng.random_range(1..=7), size(rng, 70), size(rng, 1200)])?;
+    check(target, pair, 20, |rng| [rng.random_range(7..=25), size(rng, 70), size(rng, 600)])
 }
 
 fn few_columns(target: Target, pair: Pair) -> Result<()> {

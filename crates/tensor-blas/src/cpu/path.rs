@@ -50,10 +50,15 @@ impl Path {
     }
 
     /// The blocks of `k` whose sums are added up before they move to totals in f64. Streams add to
-    /// their sums every few rows, so theirs move soonest.
+    /// their sums every few rows, so theirs move soonest. `FewRows` stands in for streams with
+    /// AVX-512, so its runs are about as deep.
     #[inline]
     pub fn blocks_in_run(self) -> usize {
-        if self == Path::Streams { 32 } else { 1024 }
+        match self {
+            Path::Streams => 32,
+            Path::FewRows => 128,
+            Path::Panels | Path::Pairs | Path::Dots => 1024,
+        }
     }
 
     /// Whether a product of depth `k` takes several runs of blocks, and so keeps totals.

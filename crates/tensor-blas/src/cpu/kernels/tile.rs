@@ -20,6 +20,9 @@ pub const COPYING: u8 = 2;
 pub trait Feed {
     type Stored: Lanes;
 
+    /// Whether the panel may be `b` itself in the sums' type, and so may end part way through a vector.
+    const MAY_BE_RAGGED: bool = false;
+
     /// Calls `f` with the instructions that `multiply_add` needs.
     unsafe fn enter<S: Simd>(f: impl FnOnce());
 
@@ -33,6 +36,8 @@ pub trait Feed {
 impl<T: Lanes> Feed for T {
     type Stored = T;
 
+    const MAY_BE_RAGGED: bool = size_of::<T>() == size_of::<T::Real>();
+
     #[inline(always)]
     unsafe fn enter<S: Simd>(f: impl FnOnce()) {
         S::vectorize(f);
@@ -44,10 +49,10 @@ impl<T: Lanes> Feed for T {
     }
 }
 
-/// Whether a tile on one panel of `T` reads only the `last` lanes of its last vector. That is free
+/// Whether a tile on one panel reads only the `last` lanes of its last vector. That is free
 /// with AVX-512's mask registers, and lets the tile read a panel of any width where it lies.
-pub const fn masks<S: Simd, T>() -> bool {
-    size_of::<S::F32>() == 64 && size_of::<T>() > 2
+pub const fn masks<S: Simd, F: Feed>() -> bool {
+    size_of::<S::F32>() == 64 && F::MAY_BE_RAGGED
 }
 
 /// A tile of `R` rows and `V` vectors, of which each panel has `P`.
@@ -158,7 +163,7 @@ unsafe fn sum<
                     unsafe {
                         if row == 0 {
                             let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
-                            from_b[v] = match const { masks::<S, F::Stored>() } && v + 1 == V && V == P {
+                            from_b[v] = match const { masks::<S, F>() } && v + 1 == V && V == P {
                                 true => F::Stored::load_n::<S>(panel.add(v * lanes), last),
                                 false => F::Stored::load::<S>(panel.add(v % P * lanes)),
                             };

@@ -156,9 +156,13 @@ impl Small {
             .packing
             .map_or([b.strides()[0], b.strides()[1]], |packed| [packed as isize, k as isize]);
         let copy = room.map(|room| Matrix::rows(room, kernels.real, kernels.packed_width(n)));
-        tile.b_step = self.bytes(copy.map_or(strides[0], |copy| copy.strides[0]));
         let mut column = 0;
-        if let (None, Some(kernel), true) = (room, kernels.direct.get(m - 1), n >= 2 * width) {
+        // A single tile crosses all the whole panels in one call, even if the rest has to be copied.
+        if n >= 2 * width
+            && (room.is_none() || strides[1] == 1)
+            && let Some(kernel) = kernels.direct.get(m - 1)
+        {
+            tile.b_step = self.bytes(strides[0]);
             let next = |stride: isize| self.bytes(stride).wrapping_mul(width as isize);
             (tile.b, tile.last, tile.repeat) = (b.ptr(), kernels.lanes, n >> width.ilog2());
             tile.moves = Moves { a: 0, b: next(strides[1]), c: next(1) };
@@ -166,6 +170,7 @@ impl Small {
             // SAFETY: the kernel is as tall as `a`, and its repeats cover the whole panels of `b`.
             unsafe { kernel(tile) };
         }
+        tile.b_step = self.bytes(copy.map_or(strides[0], |copy| copy.strides[0]));
         while column < n {
             let columns = width.min(n - column);
             let tiles = kernels.tiles_for(columns, tile);

@@ -4,6 +4,7 @@ use std::arch::x86_64::*;
 
 use half::f16;
 
+use crate::hints::opaque;
 use crate::vector::{MAX_LANES, Simd, Vector, VectorF32, VectorU32, detected, register};
 
 /// 512-bit vectors on x86-64.
@@ -285,7 +286,7 @@ impl VectorU32 for U32 {
             let even = _mm512_mul_epu32(self.0, b);
             let odd = _mm512_mul_epu32(_mm512_srli_epi64::<32>(self.0), b);
             // The compiler would turn a shuffle with a mask that it knows into a slower permutation.
-            let odd_lanes = crate::opaque(0xaaaa) as u16;
+            let odd_lanes = opaque(0xaaaa) as u16;
             let low = _mm512_mask_shuffle_epi32::<0xa0>(even, odd_lanes, odd);
             [Self(low), Self(_mm512_mask_shuffle_epi32::<0xf5>(odd, !odd_lanes, even))]
         })

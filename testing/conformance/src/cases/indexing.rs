@@ -8,7 +8,7 @@ use tensor_ops as ops;
 use super::functions::edge;
 use crate::Target;
 use crate::checker::Checker;
-use crate::compare::{NUMBERS, TYPES, assert_same, rounded};
+use crate::compare::{NUMBERS, TYPES, assert_same, rounded, total, working_epsilon};
 use crate::placed::{Form, Placed, Placer, Rng, Values, any_shape, any_size, large, pick};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
@@ -132,6 +132,27 @@ fn scatter_operands(
     Ok([numbers(placer, shape)?, indices(placer, of_indices, shape[axis])?, updates])
 }
 
+/// An element and then its updates, one addition at a time. A half type's sums are kept in f32. Past
+/// `IN_ORDER` updates the sum is compensated, so only the errors of those first additions may remain.
+fn sum_of_repeats(dtype: DType, terms: &[f64]) -> Want {
+    const IN_ORDER: usize = 4096;
+    if !dtype.is_float() {
+        return Want::Integer(terms.iter().fold(0, |sum, &x| i64::wrapping_add(sum, x as i64)));
+    }
+    let of_sums = if dtype.size() == 2 { DType::F32 } else { dtype };
+    let (mut sum, mut partial_sums) = (terms[0], 0.0);
+    for update in terms[1..].iter().take(IN_ORDER) {
+        sum = rounded(of_sums, sum + update);
+        partial_sums += sum.abs();
+    }
+    if terms.len() <= 1 + IN_ORDER {
+        return Want::near(sum, 0.0);
+    }
+    let magnitude = total(terms.iter().map(|x| x.abs()));
+    let slack = working_epsilon(dtype) * (partial_sums / 2.0 + 4.0 * magnitude);
+    Want::near(total(terms.iter().copied()), slack)
+}
+
 impl Spec for ScatterAdd {
     fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
         with_numeric!(x[0].dtype(), T => with_index!(x[1].dtype(), I => {
@@ -145,20 +166,12 @@ impl Spec for ScatterAdd {
         }))
     }
 
-    /// One addition at a time. A half type's sums are kept in f32.
     fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
         let dtype = x[0].dtype();
-        let of_sums = if dtype.size() == 2 { DType::F32 } else { dtype };
-        let start =
-            |&x: &f64| if dtype.is_float() { Want::near(x, 0.0) } else { Want::Integer(x as i64) };
-        let mut want = Vec::from_iter(x[0].values.iter().map(start));
+        let mut terms = Vec::from_iter(x[0].values.iter().map(|&start| vec![start]));
         let (_, sources) = sources(&x[0].shape, self.axis, x[1]);
-        for (at, &update) in sources.into_iter().zip(&x[2].values) {
-            want[at] = match want[at] {
-                Want::Integer(sum) => Want::Integer(sum.wrapping_add(update as i64)),
-                sum => Want::near(rounded(of_sums, sum.value() + update), 0.0),
-            };
-        }
+        sources.into_iter().zip(&x[2].values).for_each(|(at, &update)| terms[at].push(update));
+        let want = terms.iter().map(|terms| sum_of_repeats(dtype, terms));
         Ok(vec![Expected::new(dtype, &x[0].shape, want)])
     }
 

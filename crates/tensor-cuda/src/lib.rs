@@ -40,7 +40,7 @@ pub use memory::DriverMemory;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::library::Library;
-    pub use crate::params::{Axes, Elements, Param, THREADS, blocks_for};
+    pub use crate::params::{Axes, Divisor, Elements, Param, THREADS, blocks_for};
     pub use crate::source::Source;
 
     /// This crate's kernels.

@@ -55,13 +55,42 @@ impl Elements {
     }
 }
 
+/// A number that kernels divide by with one multiplication and a shift.
+///
+/// With `shift = ceil(log2(d))`, the factor `ceil(2^(n + shift) / d)` fits `n + 1` bits, and gives the exact
+/// quotient of any number of `n` bits. `wide` is the factor for 63 bits, and `narrow` that for 31.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Divisor {
+    wide: u64,
+    narrow: u32,
+    shift: u32,
+}
+
+// SAFETY: the struct is `repr(C)` and holds only numbers.
+unsafe impl Param for Divisor {}
+
+impl Divisor {
+    const ONE: Divisor = Divisor { wide: 1 << 63, narrow: 1 << 31, shift: 0 };
+
+    /// Division by `size`, which is at most `isize::MAX`. Zero, by which no kernel divides, counts as one.
+    pub fn new(size: usize) -> Divisor {
+        let shift = size.next_power_of_two().ilog2();
+        let wide = (1u128 << (63 + shift)).div_ceil(size.max(1) as u128) as u64;
+        Divisor { wide, narrow: wide.div_ceil(1 << 32) as u32, shift }
+    }
+}
+
 /// A [`Walk`] for a kernel: it finds the place of an index in each of `N` operands.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Axes<const N: usize> {
     count: usize,
-    rank: usize,
+    rank: u32,
+    /// Whether every index and every offset fits 31 bits.
+    narrow: u32,
     sizes: [usize; MAX_RANK],
+    divisors: [Divisor; MAX_RANK],
     strides: [[isize; N]; MAX_RANK],
 }
 
@@ -71,13 +100,18 @@ unsafe impl<const N: usize> Param for Axes<N> {}
 impl<const N: usize> Axes<N> {
     /// Sizes and strides, the fastest axis first. With none, there is one element.
     pub fn new(axes: impl IntoIterator<Item = (usize, [isize; N])>) -> Self {
-        let mut all = Axes { count: 1, rank: 0, sizes: [1; MAX_RANK], strides: [[0; N]; MAX_RANK] };
-        for (size, strides) in axes {
-            (all.sizes[all.rank], all.strides[all.rank]) = (size, strides);
-            (all.count, all.rank) = (all.count * size, all.rank + 1);
+        let (mut sizes, mut divisors) = ([1; MAX_RANK], [Divisor::ONE; MAX_RANK]);
+        let (mut strides, mut spans) = ([[0; N]; MAX_RANK], [0usize; N]);
+        let (mut count, mut rank) = (1, 0);
+        for (size, steps) in axes {
+            (sizes[rank], divisors[rank], strides[rank]) = (size, Divisor::new(size), steps);
+            for (span, step) in spans.iter_mut().zip(steps) {
+                *span = span.saturating_add(size.saturating_mul(step.unsigned_abs()));
+            }
+            (count, rank) = (count * size, rank + 1);
         }
-        all.rank = all.rank.max(1);
-        all
+        let narrow = spans.into_iter().chain([count]).all(|reach| reach < 1 << 31).into();
+        Axes { count, rank: rank.max(1) as u32, narrow, sizes, divisors, strides }
     }
 
     /// The axes of `walk`, in its order.
@@ -94,6 +128,23 @@ impl<const N: usize> Axes<N> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn multiplying_gives_the_quotient_at_the_edges_of_every_size() {
+        let near_powers =
+            |bits| (0..=bits).flat_map(|bit| [-1, 0, 1, 7].map(|by| (1i128 << bit) + by));
+        for bits in [31, 63] {
+            let most = (1 << bits) - 1;
+            for size in near_powers(bits).chain(1..700).filter(|size| (1..=most).contains(size)) {
+                let Divisor { wide, narrow, shift } = Divisor::new(size as usize);
+                let factor = if bits == 31 { narrow.into() } else { u128::from(wide) };
+                for x in [0, size - 1, size, most / size * size - 1, most / size * size, most] {
+                    let quotient = (2 * x as u128 * factor) >> (bits + 1) >> shift;
+                    assert_eq!(quotient as i128, x / size, "{x} / {size} in {bits} bits");
+                }
+            }
+        }
+    }
 
     #[test]
     fn the_prelude_has_the_same_constants() {

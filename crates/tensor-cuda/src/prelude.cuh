@@ -31,30 +31,44 @@ enum Type { F32, F64, F16, BF16, I32, I64, U8, U32, BOOL };
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 DEVICE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
-// Half types, in integer and f32 arithmetic that any compiler runs alike.
-
-DEVICE float from_f16(u16 half) {
-    u32 sign = (u32)(half & 0x8000u) << 16, rest = (u32)(half & 0x7fffu) << 13;
-    // Scaling by 2^112 moves the exponent's bias, and normalises a subnormal.
-    u32 finite = __float_as_uint(__uint_as_float(rest) * __uint_as_float(0x77800000u));
-    return __uint_as_float(sign | (rest >= 0x0f800000u ? rest | 0x7f800000u : finite));
-}
-
-DEVICE u16 to_f16(float x) {
-    u32 sign = __float_as_uint(x) >> 16 & 0x8000u, bits = __float_as_uint(x) & 0x7fffffffu;
-    if (bits > 0x7f800000u) return (u16)(sign | 0x7e00u | (bits >> 13 & 0x3ffu));
-    if (bits >= 0x47800000u) return (u16)(sign | 0x7c00u);
-    // Adding a half leaves units of 2^-24, the spacing of subnormals, in the low bits.
-    if (bits < 0x38800000u) return (u16)(sign | (__float_as_uint(__uint_as_float(bits) + 0.5f) - 0x3f000000u));
-    return (u16)(sign | (bits - 0x38000000u + 0xfffu + (bits >> 13 & 1u)) >> 13);
-}
+// Conversions of half types, which round to the nearest. A pair has its first element in the low bits.
+// The simulator has its own model of each function that is written in PTX.
 
 DEVICE float from_bf16(u16 half) { return __uint_as_float((u32)half << 16); }
 
+#ifndef __SIMULATOR__
+DEVICE float from_f16(u16 half) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(half));
+    return x;
+}
+DEVICE u16 to_f16(float x) {
+    u16 half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(x));
+    return half;
+}
+#endif
+
+#if !defined(__SIMULATOR__) && __CUDA_ARCH__ >= 800
+DEVICE u32 to_f16_pair(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+DEVICE u32 to_bf16_pair(float first, float second) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    return pair;
+}
+DEVICE u16 to_bf16(float x) { return (u16)to_bf16_pair(x, 0); }
+#else
 DEVICE u16 to_bf16(float x) {
     u32 bits = __float_as_uint(x);
-    return (u16)(x != x ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+    return (u16)(x != x ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
 }
+DEVICE u32 to_f16_pair(float first, float second) { return to_f16(first) | (u32)to_f16(second) << 16; }
+DEVICE u32 to_bf16_pair(float first, float second) { return to_bf16(first) | (u32)to_bf16(second) << 16; }
+#endif
 
 // Truncates to f32 and sets the last bit if anything was lost. Rounding that to a half type gives
 // what rounding the exact value would.
@@ -132,6 +146,15 @@ struct Elements {
     }
 };
 
+// Divides by multiplying, as `Divisor` in `params.rs` explains. A dividend has a clear top bit.
+struct Divisor {
+    u64 wide;
+    u32 narrow, shift;
+
+    DEVICE u32 into(u32 x) const { return __umulhi(2 * x, narrow) >> shift; }
+    DEVICE u64 into(u64 x) const { return __umul64hi(2 * x, wide) >> shift; }
+};
+
 // Where one element lies in each of N operands.
 template <int N> struct Offsets {
     i64 of[N];
@@ -140,23 +163,33 @@ template <int N> struct Offsets {
 
 // A shape with the strides of N operands, the fastest axis first. There is at least one axis.
 template <int N> struct Axes {
-    i64 count, rank;
+    i64 count;
+    // `narrow` is set if every index and every offset fits 31 bits.
+    int rank, narrow;
     i64 sizes[MAX_RANK];
+    Divisor divisors[MAX_RANK];
     i64 strides[MAX_RANK][N];
+
+    // Unsigned arithmetic wraps, which gives the right sum for negative strides too.
+    template <class Unsigned, class Signed> DEVICE Offsets<N> offsets_in(Unsigned index) const {
+        Unsigned sums[N] = {};
+        int axis = 0;
+#pragma unroll 1
+        for (; axis + 1 < rank; axis++) {
+            Unsigned rest = divisors[axis].into(index), along = index - rest * (Unsigned)sizes[axis];
+#pragma unroll
+            for (int i = 0; i < N; i++) sums[i] += along * (Unsigned)strides[axis][i];
+            index = rest;
+        }
+        Offsets<N> at;
+#pragma unroll
+        for (int i = 0; i < N; i++) at.of[i] = (Signed)(sums[i] + index * (Unsigned)strides[axis][i]);
+        return at;
+    }
 
     // `index` is below `count`. One axis takes no division.
     DEVICE Offsets<N> offsets(i64 index) const {
-        Offsets<N> at = {};
-#pragma unroll
-        for (int axis = 0; axis < MAX_RANK; axis++) {
-            bool last = axis + 1 >= rank;
-            i64 rest = last ? 0 : (i64)((u64)index / (u64)sizes[axis]);
-#pragma unroll
-            for (int i = 0; i < N; i++) at.of[i] += (index - rest * sizes[axis]) * strides[axis][i];
-            if (last) break;
-            index = rest;
-        }
-        return at;
+        return narrow ? offsets_in<u32, int>((u32)index) : offsets_in<u64, i64>(index);
     }
 };
 

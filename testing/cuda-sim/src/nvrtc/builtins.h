@@ -128,6 +128,12 @@ __SIM_BITS(__float_as_uint, unsigned, float) __SIM_BITS(__uint_as_float, float, 
 __SIM_BITS(__float_as_int, int, float) __SIM_BITS(__int_as_float, float, int)
 __SIM_BITS(__double_as_longlong, long long, double) __SIM_BITS(__longlong_as_double, double, long long)
 
+// A kernel's source leaves out its functions in PTX where this is defined, and gets these models of them.
+#define __SIMULATOR__
+
+inline float from_f16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short to_f16(float x) { return x != x ? 0x7fff : __builtin_bit_cast(unsigned short, (_Float16)x); }
+
 // Maths, from the host's C library.
 
 #define __SIM_UNARY(name)                                          \

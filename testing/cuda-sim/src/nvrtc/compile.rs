@@ -64,7 +64,9 @@ fn run(folder: &Path, flags: &[&str], more: &str) -> Result<String> {
 pub fn compile(source: &Source, options: &[String]) -> Result<PathBuf> {
     let mut flags: Vec<_> = FLAGS.split(' ').chain(options.iter().map(String::as_str)).collect();
     #[cfg(target_arch = "x86_64")]
-    flags.extend(is_x86_feature_detected!("fma").then_some("-mfma"));
+    flags.extend(
+        is_x86_feature_detected!("fma").then_some(["-mfma", "-mf16c"]).into_iter().flatten(),
+    );
     #[cfg(not(target_arch = "x86_64"))]
     flags.push("-fsigned-char");
 

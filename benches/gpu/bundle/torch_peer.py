@@ -36,10 +36,25 @@ def product(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
     return lambda: torch.mm(a, b, out=c)
 
 
+def listed(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
+    """An op of the table in `ops.rs`, which gives the expression and describes its operands."""
+    a, b, c = (
+        torch.randn(shape, dtype=DTYPES[case["dtype"]], device=device)
+        for shape in (case["shapes"] + [[1], [1]])[:3]
+    )
+    i = torch.randint(len(a), [case["indices"]], device=device)
+    names = {"torch": torch, "F": torch.nn.functional, "a": a, "b": b, "c": c, "i": i, "m": a > 0}
+    torch.set_float32_matmul_precision("highest")
+    call: Callable[[], object] = eval("lambda: " + case["torch"], names)
+    return call
+
+
 def make_call(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
     op, host = case["op"], torch.device("cpu")
     if op == "matmul":
         return product(case, device)
+    if op == "table":
+        return listed(case, device)
 
     def tensor(where: torch.device) -> torch.Tensor:
         return torch.rand(case["len"], dtype=DTYPES[case["dtype"]], device=where)

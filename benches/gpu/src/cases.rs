@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::ops::{self, Description};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Type {
@@ -14,7 +16,18 @@ pub enum Type {
     Bf16,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+impl Type {
+    /// How far a result of about 1 may be from the reference.
+    pub fn tolerance(self) -> f64 {
+        match self {
+            Type::F32 => 1e-4,
+            Type::Tf32 | Type::F16 => 5e-3,
+            Type::Bf16 => 2e-2,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
 #[serde(tag = "op", rename_all = "snake_case")]
 pub enum Work {
     Fill {
@@ -49,9 +62,11 @@ pub enum Work {
         n: usize,
         layer: bool,
     },
+    /// A line of the [table of ops](ops).
+    Table(Description),
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Case {
     pub dtype: Type,
     #[serde(flatten)]
@@ -91,15 +106,19 @@ pub fn all(small: bool) -> Vec<Case> {
             cases.push((dtype, Work::Matmul { m, k, n, layer }));
         }
     }
+    for (op, _) in ops::all::<f32>(small) {
+        cases.extend([F32, F16, Bf16].map(|dtype| (dtype, Work::Table(op.clone()))));
+    }
     cases.into_iter().map(|(dtype, work)| Case { dtype, work }).collect()
 }
 
 impl Case {
-    /// The operations or bytes of one call, and the unit of 10^9 of them a second.
+    /// The operations or bytes of one call, which for an op are those of its first operand, and the unit of 10^9 of them a second.
     pub fn amount(&self) -> (f64, &'static str) {
         let size = if matches!(self.dtype, Type::F16 | Type::Bf16) { 2 } else { 4 };
         match self.work {
             Work::Matmul { m, k, n, .. } => (2.0 * (m * k * n) as f64, "GFLOP/s"),
+            Work::Table(ref op) => ((op.shapes[0].iter().product::<usize>() * size) as f64, "GB/s"),
             Work::Fill { len, .. }
             | Work::Uniform { len }
             | Work::Normal { len }
@@ -119,6 +138,7 @@ impl fmt::Display for Case {
                 let epilogue = if layer { " bias+GELU" } else { "" };
                 return write!(f, "matmul {dtype} {m}x{k}x{n}{epilogue}");
             }
+            Work::Table(ref op) => return write!(f, "{}, {dtype}", op.name),
             Work::Fill { len, value } => (&*format!("fill with {value}"), len),
             Work::Uniform { len } => ("random uniform", len),
             Work::Normal { len } => ("random normal", len),

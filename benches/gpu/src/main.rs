@@ -4,6 +4,7 @@
 
 mod cases;
 mod encoder;
+mod ops;
 mod ours;
 mod race;
 mod target;
@@ -39,8 +40,10 @@ enum Job {
     About,
     /// Run an encoder of MiniLM's size with seeded weights, against the CPU
     Encoder,
-    /// Time fill, random, transfer and matmul
+    /// Time fills, random numbers, transfers, products and ops
     Race {
+        /// Run only the cases whose name contains one of these
+        filters: Vec<String>,
         /// A Python with PyTorch [default: no peer]
         #[arg(long, requires = "script")]
         python: Option<PathBuf>,
@@ -69,10 +72,10 @@ fn run(Arguments { device, small, job }: Arguments) -> Result<()> {
             Ok(())
         }
         Job::Encoder => encoder::run(&target, small),
-        Job::Race { python, script } => {
+        Job::Race { filters, python, script } => {
             let start =
                 |(python, script): (PathBuf, PathBuf)| Torch::start(&python, &script, device);
-            race::run(&target, small, python.zip(script).map(start).transpose()?)
+            race::run(&target, small, &filters, python.zip(script).map(start).transpose()?)
         }
     }
 }

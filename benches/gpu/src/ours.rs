@@ -1,12 +1,13 @@
 //! Our side of each case: a call whose result has been checked.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tensor_blas::{Activation, Matmul};
-use tensor_core::{Device, Element, Float, Tensor, bf16, f16};
+use tensor_core::{Device, Element, Float, Operand, Tensor, bf16, f16};
 use tensor_fill::{fill, full};
 use tensor_rand::{Distribution, Generator, Normal, Uniform};
 
 use crate::cases::{Case, Type, Work};
+use crate::ops::{self, Description, Operands};
 
 /// Writes its result to the tensor.
 type Op<T> = Box<dyn FnMut(&mut Tensor<T>) -> tensor_core::Result<()>>;
@@ -14,7 +15,7 @@ type Op<T> = Box<dyn FnMut(&mut Tensor<T>) -> tensor_core::Result<()>>;
 pub type Call = Box<dyn FnMut() -> tensor_core::Result<()>>;
 
 /// Fails if the first call's result is wrong. `second` is another device on the same card.
-pub fn prepare(case: Case, device: &Device, second: &Device) -> Result<Call> {
+pub fn prepare(case: &Case, device: &Device, second: &Device) -> Result<Call> {
     match case.dtype {
         Type::F32 | Type::Tf32 => prepare_as::<f32>(case, device, second),
         Type::F16 => prepare_as::<f16>(case, device, second),
@@ -22,7 +23,11 @@ pub fn prepare(case: Case, device: &Device, second: &Device) -> Result<Call> {
     }
 }
 
-fn prepare_as<T: Float>(case: Case, device: &Device, second: &Device) -> Result<Call> {
+fn prepare_as<T: Float + Operand<T>>(
+    case: &Case,
+    device: &Device,
+    second: &Device,
+) -> Result<Call> {
     let cpu = &Device::cpu();
     match case.work {
         Work::Fill { len, value } => {
@@ -36,7 +41,25 @@ fn prepare_as<T: Float>(case: Case, device: &Device, second: &Device) -> Result<
         Work::Copy { len } => transfer::<T>(device, device, len),
         Work::Across { len } => transfer::<T>(second, device, len),
         Work::Matmul { m, k, n, layer } => product::<T>(device, [m, k, n], layer, case.dtype),
+        Work::Table(ref op) => listed::<T>(device, op, case.dtype),
     }
+}
+
+/// An op of the table, checked against the CPU's result.
+fn listed<T: Float + Operand<T>>(device: &Device, op: &Description, dtype: Type) -> Result<Call> {
+    let mut table = [false, true].into_iter().flat_map(ops::all::<T>);
+    let (_, run) = table.find(|(line, _)| line == op).context("the table has no such op")?;
+    let want = run(&Operands::new(&Device::cpu(), op)?)?.sample()?;
+    let operands = Operands::<T>::new(device, op)?;
+    let got = run(&operands)?.sample()?;
+    ensure!(got.len() == want.len(), "the result has another size than the CPU's");
+    for (got, want) in got.into_iter().zip(want) {
+        let close =
+            (got - want).abs() <= dtype.tolerance() * want.abs().max(1.0) && want.is_finite();
+        let same = got == want || got.is_nan() && want.is_nan();
+        ensure!(close || same, "an element is {got}, and the CPU gives {want}");
+    }
+    Ok(Box::new(move || run(&operands).map(drop)))
 }
 
 fn random<T: Float>(
@@ -80,11 +103,7 @@ fn product<T: Float>(
         let plain = Matmul::new(&there[0], &there[1]).tf32(dtype == Type::Tf32);
         if layer { plain.bias(&there[2]).activation(Activation::Gelu) } else { plain }.run_into(to)
     });
-    let tolerance = match dtype {
-        Type::F32 => 1e-4,
-        Type::Tf32 | Type::F16 => 5e-3,
-        Type::Bf16 => 2e-2,
-    };
+    let tolerance = dtype.tolerance();
     checked(device, &[m, n], op, |got| {
         let (got, a, b, bias) = (got.to_vec()?, a.as_slice()?, b.as_slice()?, bias.as_slice()?);
         let wide = |x: T| x.cast::<f64>();

@@ -11,9 +11,15 @@ use crate::torch::Torch;
 
 const ROUNDS: usize = 11;
 /// Long enough that the wait at its end adds little.
-const TURN_SECONDS: f64 = 0.02;
+const TURN_SECONDS: f64 = 0.004;
 
-pub fn run(target: &Target, small: bool, mut torch: Option<Torch>) -> Result<()> {
+/// With `filters`, only the cases whose name contains one of them are run.
+pub fn run(
+    target: &Target,
+    small: bool,
+    filters: &[String],
+    mut torch: Option<Torch>,
+) -> Result<()> {
     println!("Device: {}\n", target.name);
     if target.simulated {
         println!("This is the simulator: each result is checked, and nothing is timed.\n");
@@ -24,9 +30,13 @@ pub fn run(target: &Target, small: bool, mut torch: Option<Torch>) -> Result<()>
         println!("| Case | Ours, µs | PyTorch, µs | Ours | Ratio | Its quartiles |");
         println!("|---|--:|--:|--:|--:|--:|");
     }
-    let cases = cases::all(small);
+    let mut cases = cases::all(small);
+    cases.retain(|case| {
+        filters.is_empty() || filters.iter().any(|part| case.to_string().contains(part))
+    });
+    ensure!(!cases.is_empty(), "no case's name contains any of {filters:?}");
     let mut failed = 0;
-    for &case in &cases {
+    for case in &cases {
         match row(target, case, torch.as_mut()) {
             Ok(cells) => println!("| {case} | {cells} |"),
             Err(error) => {
@@ -39,7 +49,7 @@ pub fn run(target: &Target, small: bool, mut torch: Option<Torch>) -> Result<()>
     Ok(())
 }
 
-fn row(target: &Target, case: Case, torch: Option<&mut Torch>) -> Result<String> {
+fn row(target: &Target, case: &Case, torch: Option<&mut Torch>) -> Result<String> {
     let mut call = ours::prepare(case, &target.device, &target.second)?;
     if target.simulated {
         return Ok("correct".into());
@@ -95,7 +105,7 @@ pub fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
     [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
 }
 
-fn cells(case: Case, ours: &[f64], theirs: Option<&[f64]>) -> String {
+fn cells(case: &Case, ours: &[f64], theirs: Option<&[f64]>) -> String {
     let micros = |times: &[f64]| quartiles(times.iter().copied())[1] * 1e6;
     let ((amount, unit), time) = (case.amount(), micros(ours));
     let rate = format!("{:.1} {unit}", amount / time / 1e3);
@@ -131,7 +141,7 @@ mod tests {
     fn the_ratio_is_the_peers_time_over_ours() {
         let work = Work::Matmul { m: 100, k: 100, n: 100, layer: false };
         let (ours, theirs) = ([1e-3, 1e-3, 2e-3], [3e-3, 2e-3, 2e-3]);
-        let row = cells(Case { dtype: Type::F32, work }, &ours, Some(&theirs));
+        let row = cells(&Case { dtype: Type::F32, work }, &ours, Some(&theirs));
         assert_eq!(row, "1000.0 | 2000.0 | 2.0 GFLOP/s | 2.00 | 1.00 to 3.00");
     }
 }

@@ -32,7 +32,7 @@ impl Torch {
     }
 
     /// Makes the operands, in place of the last case's, and runs the case once.
-    pub fn prepare(&mut self, case: Case) -> Result<()> {
+    pub fn prepare(&mut self, case: &Case) -> Result<()> {
         self.ask(json!({"prepare": case})).map(drop)
     }
 

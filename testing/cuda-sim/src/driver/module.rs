@@ -62,8 +62,9 @@ unsafe extern "C" fn cuLaunchKernel(
     extra: usize,
 ) -> u32 {
     entry("cuLaunchKernel", |m| {
-        let stream = m.stream(stream)?;
+        let stream = m.stream_or_capture(stream)?;
         let module = m.functions.get(function, INVALID_HANDLE)?.module;
+        m.captures.entry(stream).and_modify(|capture| capture.graph.modules.push(module));
         let module = m.module(module)?;
         require!(extra == 0, NOT_SUPPORTED, "`extra` is not simulated");
         let fits = shared_bytes <= MAX_SHARED_BYTES;
@@ -73,7 +74,8 @@ unsafe extern "C" fn cuLaunchKernel(
         // SAFETY: the caller passes a pointer to each of the kernel's parameters.
         let launch = unsafe { Launch::new(module, function, grid, block, parameters) }?;
         calls::count(&function.name);
-        let work = Work::run(&format!("kernel {}", function.name), |access| launch.run(access));
+        let work =
+            Work::run(&format!("kernel {}", function.name), move |access| launch.run(access));
         m.enqueue(stream, work);
         Ok(())
     })

@@ -63,7 +63,7 @@ impl Launch {
         Ok(launch)
     }
 
-    pub fn run(self, access: &mut Access) -> Outcome {
+    pub fn run(&self, access: &mut Access) -> Outcome {
         let (state, constants, shared) = self.module.locate();
         let fresh = State {
             thread: [0; 3],

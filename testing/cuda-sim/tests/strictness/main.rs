@@ -7,5 +7,6 @@
 
 mod blas;
 mod driver;
+mod graphs;
 mod kernels;
 mod rig;

@@ -5,22 +5,27 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cudarc::driver::sys::CUstream;
-use cudarc::driver::{CudaModule, CudaStream, DriverError};
+use cudarc::driver::{CudaModule, DriverError};
 use tensor_core::{Device, Result, bail};
 
+use crate::context::InContext;
 use crate::memory::{DriverMemory, Memory};
 use crate::modules::Modules;
 use crate::queue::{Queue, check_healthy};
+use crate::stream::Stream;
 use crate::transfer::Staging;
 use crate::{Properties, compile, properties};
+
+/// The oldest architecture that the kernels compile for.
+const OLDEST_CARD: (u32, u32) = (7, 0);
 
 /// The process-wide device of a card, with no limit. For a limit, or for a stream and counters that
 /// nothing else uses, see [`Cuda::builder`].
 ///
 /// # Errors
-/// Fails if the driver is missing or older than CUDA 12, if there is no such card, after a sticky
-/// error, or in a child that was forked after CUDA was used. NVRTC and cuBLASLt are looked for by
-/// the first op that needs them.
+/// Fails if the driver is missing or older than CUDA 12, if there is no such card or it is older
+/// than `sm_70`, after a sticky error, or in a child that was forked after CUDA was used. NVRTC and
+/// cuBLASLt are looked for by the first op that needs them.
 pub fn device(ordinal: usize) -> Result<Device> {
     static OPEN: Mutex<BTreeMap<usize, Device>> = Mutex::new(BTreeMap::new());
     check_healthy("open")?;
@@ -38,10 +43,11 @@ pub fn device(ordinal: usize) -> Result<Device> {
 /// failure of a kernel may be reported by a later call.
 pub struct Cuda {
     pub(crate) properties: Properties,
-    pub(crate) modules: Modules,
+    pub(crate) modules: InContext<Modules>,
     pub(crate) staging: Staging,
     pub(crate) memory: Memory,
     pub(crate) queue: Queue,
+    stream: Stream,
 }
 
 /// Settings for a CUDA device, from [`Cuda::builder`].
@@ -70,10 +76,19 @@ impl CudaBuilder {
     /// Fails as [`device`] does.
     pub fn build(self) -> Result<Device> {
         let properties = properties(self.ordinal)?;
+        if properties.compute_capability < OLDEST_CARD {
+            let Properties { ordinal, name, compute_capability: (major, minor), .. } = properties;
+            let (least_major, least_minor) = OLDEST_CARD;
+            bail!(
+                Unsupported,
+                "cuda:{ordinal}: {name} is too old: it is sm_{major}{minor}, and sm_{least_major}{least_minor} or later is needed"
+            );
+        }
         let queue = Queue::new(self.ordinal)?;
         let memory = Memory::new(&queue, properties.memory_bytes, self.memory_limit)?;
-        let (modules, staging) = (Modules::new(&properties), Staging::default());
-        let cuda = Cuda { properties, modules, staging, memory, queue };
+        let (modules, staging) = (queue.in_context(Modules::new(&properties)), Staging::default());
+        let stream = Stream(queue.stream.clone());
+        let cuda = Cuda { properties, modules, staging, memory, queue, stream };
         Ok(Device::from_backend(cuda, self.memory_limit))
     }
 }
@@ -110,8 +125,8 @@ impl Cuda {
 
     /// The stream that orders all the device's work, allocation and freeing included. A kernel that
     /// is launched on it sees every earlier op's result, and its tensors can be dropped at once.
-    pub fn stream(&self) -> &Arc<CudaStream> {
-        &self.queue.stream
+    pub fn stream(&self) -> &Stream {
+        &self.stream
     }
 
     /// Compiles CUDA C++ for this card and loads it. Each call compiles, so keep the module. No
@@ -126,8 +141,8 @@ impl Cuda {
         self.modules.load(&self.queue, "compile", &image)
     }
 
-    /// Runs calls to cudarc with the device's context bound, and turns a failure into an error that
-    /// names `op`.
+    /// Runs calls to cudarc with the device's context current, and turns a failure into an error that
+    /// names `op`. Afterwards the thread has the context that it had before.
     ///
     /// # Errors
     /// It fails without running them after a sticky error.
@@ -143,6 +158,12 @@ impl Cuda {
         calls: impl FnOnce(CUstream) -> Result<R, DriverError>,
     ) -> Result<R> {
         self.queue.call(op, calls)
+    }
+
+    /// Wraps a value whose destructor needs the device's context to be current.
+    #[doc(hidden)]
+    pub fn in_context<T>(&self, value: T) -> InContext<T> {
+        self.queue.in_context(value)
     }
 }
 

@@ -22,6 +22,7 @@ static DRIVER: Library = Library::new(
     STEMS,
     "cuInit cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute cuDeviceTotalMem_v2 \
      cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxGetCurrent cuCtxSetCurrent \
+     cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 \
      cuCtxSynchronize cuMemGetInfo_v2 cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize \
      cuStreamWaitEvent cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventSynchronize \
      cuMemPoolCreate cuMemPoolDestroy cuMemPoolSetAttribute cuMemPoolGetAttribute cuMemPoolTrimTo \

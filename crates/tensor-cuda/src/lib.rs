@@ -18,6 +18,7 @@
 
 mod backend;
 mod compile;
+mod context;
 mod copy;
 mod device;
 mod discovery;
@@ -28,6 +29,7 @@ mod modules;
 mod params;
 mod queue;
 mod source;
+mod stream;
 mod transfer;
 
 /// The version that [`Cuda::stream`] and [`Cuda::compile`] use.
@@ -35,10 +37,12 @@ pub use cudarc;
 pub use device::{Cuda, CudaBuilder, device};
 pub use discovery::{Properties, device_count, properties};
 pub use memory::DriverMemory;
+pub use stream::Stream;
 
 /// What the sibling crates need. They pin this crate's exact version; it may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::context::InContext;
     pub use crate::library::Library;
     pub use crate::params::{Axes, Divisor, Elements, Param, THREADS, blocks_for};
     pub use crate::source::Source;

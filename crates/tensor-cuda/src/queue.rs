@@ -7,6 +7,8 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError};
 use tensor_core::__private::{OnceBox, Process};
 use tensor_core::{Error, ErrorKind, Result, bail};
 
+use crate::context::{self, Entered, InContext};
+
 /// The codes after which `cuda.h` says that the context is lost. They are numbers because cudarc
 /// names only those of the release that it was built for.
 const STICKY: [u32; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
@@ -53,14 +55,14 @@ pub(crate) fn driver_error(op: &str, device: &str, error: DriverError) -> Error 
 /// The stream on which one device orders all its work.
 #[derive(Clone, Debug)]
 pub(crate) struct Queue {
-    pub stream: Arc<CudaStream>,
+    pub stream: InContext<Arc<CudaStream>>,
     pub name: Arc<str>,
 }
 
 impl Queue {
     pub fn new(ordinal: usize) -> Result<Queue> {
         let name: Arc<str> = format!("cuda:{ordinal}").into();
-        let stream = CudaContext::new(ordinal).and_then(|context| context.new_stream());
+        let stream = context::open(ordinal, CudaContext::new_stream);
         Ok(Queue { stream: stream.map_err(|error| driver_error("open", &name, error))?, name })
     }
 
@@ -68,15 +70,21 @@ impl Queue {
         self.stream.context()
     }
 
-    /// Makes the device's context this thread's, and runs `work`. Any thread may call a device or
-    /// drop its tensors, so every entry does this.
+    /// Wraps a value that holds objects of cudarc's, so that dropping it leaves the thread's context.
+    pub fn in_context<T>(&self, value: T) -> InContext<T> {
+        InContext::new(self.context(), value)
+    }
+
+    /// Runs `work` with the device's context current, and then puts back the thread's own. Any thread
+    /// may call a device or drop its tensors, so every entry does this. A nested call costs less.
     pub fn call<R>(
         &self,
         op: &str,
         work: impl FnOnce(CUstream) -> Result<R, DriverError>,
     ) -> Result<R> {
         check_healthy(op)?;
-        let outcome = self.context().bind_to_thread().and_then(|()| work(self.stream.cu_stream()));
+        let outcome =
+            Entered::new(self.context()).and_then(|_entered| work(self.stream.cu_stream()));
         outcome.map_err(|error| driver_error(op, &self.name, error))
     }
 

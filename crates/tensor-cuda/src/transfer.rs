@@ -8,6 +8,7 @@ use cudarc::driver::{CudaEvent, DriverError, result};
 use tensor_core::__private::SendPtr;
 use tensor_core::{Device, ErrorKind, Result};
 
+use crate::context::InContext;
 use crate::queue::{Queue, check_process};
 
 /// The least transfer that goes through pinned memory.
@@ -22,7 +23,7 @@ pub(crate) struct Staging(Mutex<Option<[Pinned; 2]>>);
 struct Pinned {
     memory: NonNull<u8>,
     /// Recorded after the last copy that uses the memory.
-    idle: CudaEvent,
+    idle: InContext<CudaEvent>,
     queue: Queue,
 }
 
@@ -146,7 +147,7 @@ fn chunks(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
 impl Pinned {
     fn new(queue: &Queue) -> Result<Pinned> {
         queue.call("transfer", |_| {
-            let idle = queue.context().new_event(None)?;
+            let idle = queue.in_context(queue.context().new_event(None)?);
             // SAFETY: any size may be asked for. With no flags the memory is cached, and so quick to read.
             let memory = NonNull::new(unsafe { result::malloc_host(CHUNK, 0) }?.cast());
             let memory = memory.ok_or(DriverError(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY))?;
@@ -189,6 +190,6 @@ pub(crate) unsafe fn between(
 
 /// Makes the later work of `queue` wait for the earlier work of `leader`.
 fn follow(queue: &Queue, leader: &Queue) -> Result<()> {
-    let event = leader.call("transfer", |_| leader.stream.record_event(None))?;
+    let event = leader.in_context(leader.call("transfer", |_| leader.stream.record_event(None))?);
     queue.call("transfer", |_| queue.stream.wait(&event))
 }

@@ -1,6 +1,6 @@
 //! Stream capture: what a capturing stream keeps, and which calls ruin that.
 
-use crate::machine::{CURRENT, Handle, Machine};
+use crate::machine::{ContextStack, Handle, Machine};
 use crate::queue::Work;
 use crate::status::*;
 use std::thread::{self, ThreadId};
@@ -46,7 +46,7 @@ impl Machine {
     /// Fails, and invalidates them, if there are captures that forbid this thread the entry point `name`.
     pub fn check_captures(&mut self, name: &str) -> Outcome {
         let forbids = |capture: &Capture| match capture.mode {
-            _ if name == "cuCtxSynchronize" => CURRENT.get() == Some(capture.graph.device),
+            _ if name == "cuCtxSynchronize" => ContextStack::top() == Some(capture.graph.device),
             Mode::Global => UNSAFE_CALLS.contains(&name),
             Mode::ThreadLocal => {
                 UNSAFE_CALLS.contains(&name) && capture.thread == thread::current().id()

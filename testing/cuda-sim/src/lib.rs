@@ -46,7 +46,8 @@
 //!
 //! `uint64_t cudaSimCalls(const char *name)` gives the number of calls so far in this process to the
 //! entry point with that exact name, such as `cuMemcpyHtoDAsync_v2`. For a kernel's name, it gives
-//! the number of its launches, which leaves out those that a graph repeats.
+//! the number of its launches, which leaves out those that a graph repeats. For `split-K in the output
+//! type`, it gives the number of such algorithms that cuBLASLt has chosen.
 #![cfg(target_os = "linux")]
 
 mod blas;

@@ -82,8 +82,41 @@ pub struct Machine {
     pub clock: u64,
 }
 
+/// The devices whose contexts a thread has pushed. It has no destructor, so it serves a thread's last calls too.
+#[derive(Clone, Copy)]
+pub struct ContextStack {
+    devices: [usize; 16],
+    depth: usize,
+}
+
 thread_local! {
-    pub static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+    static STACK: Cell<ContextStack> = const { Cell::new(ContextStack { devices: [0; 16], depth: 0 }) };
+}
+
+impl ContextStack {
+    /// The device of this thread's current context.
+    pub fn top() -> Option<usize> {
+        let ContextStack { devices, depth } = STACK.get();
+        devices[..depth].last().copied()
+    }
+
+    pub fn push(device: usize) -> Outcome {
+        let ContextStack { mut devices, depth } = STACK.get();
+        require!(
+            depth < devices.len(),
+            INVALID_VALUE,
+            "{depth} contexts are pushed and not popped"
+        );
+        devices[depth] = device;
+        STACK.set(ContextStack { devices, depth: depth + 1 });
+        Ok(())
+    }
+
+    pub fn pop() -> Option<usize> {
+        let (top, stack) = (ContextStack::top()?, STACK.get());
+        STACK.set(ContextStack { depth: stack.depth - 1, ..stack });
+        Some(top)
+    }
 }
 
 /// Work runs under this lock too, so one kernel runs at a time.
@@ -125,7 +158,7 @@ impl Machine {
 
     /// The device of this thread's context, which must be alive and healthy.
     pub fn current(&self) -> Outcome<usize> {
-        let Some(device) = CURRENT.get() else {
+        let Some(device) = ContextStack::top() else {
             refuse!(INVALID_CONTEXT, "this thread has no current context")
         };
         let alive = self.contexts[device].retained > 0;

@@ -3,19 +3,20 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use tensor_core::{DType, Device, Error, ErrorKind, Result};
+use tensor_cuda::__private::InContext;
 use tensor_cuda::Cuda;
 use tensor_cuda::cudarc::cublaslt::result::{self, CublasError};
 use tensor_cuda::cudarc::cublaslt::sys::{
     self, cublasComputeType_t as Compute, cublasLtMatmulDescAttributes_t as Operation,
     cublasLtMatmulPreferenceAttributes_t as Preference, cublasLtMatrixLayoutAttribute_t as Shape,
-    cublasStatus_t as Status, cudaDataType,
+    cublasLtReductionScheme_t as Reduction, cublasStatus_t as Status, cudaDataType,
 };
-use tensor_cuda::cudarc::driver::CudaContext;
 
 use super::gemm::{Gemm, Side};
+use super::product::is_half;
 use crate::PlanCache;
 use crate::backend::Problem;
 
@@ -54,15 +55,7 @@ impl<T> Drop for Owned<T> {
 
 /// A device's handle.
 pub(super) struct Library {
-    handle: Owned<sys::cublasLtContext>,
-    context: Arc<CudaContext>,
-}
-
-impl Drop for Library {
-    fn drop(&mut self) {
-        // For destroying the handle. That frees host memory even if the context is lost.
-        _ = self.context.bind_to_thread();
-    }
+    handle: InContext<Owned<sys::cublasLtContext>>,
 }
 
 /// The descriptors of one call, and the algorithm that the heuristic chose for it.
@@ -82,7 +75,8 @@ impl Library {
             return Ok(library);
         }
         let handle = Owned(call(cuda, |_| result::create_handle())?, sys::cublasLtDestroy);
-        Ok(slot.get_or_init(|| Library { handle, context: cuda.stream().context().clone() }))
+        let library = Library { handle: cuda.in_context(handle) };
+        Ok(slot.get_or_init(|| library))
     }
 
     /// Queues the product. Returns `false`, having done nothing, if cuBLASLt has no algorithm for it.
@@ -156,8 +150,11 @@ impl Library {
             Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
             workspace as u64,
         )?;
-        // The other schemes round partial sums to the result's type.
-        let scheme = sys::cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE as u32;
+        // Every scheme adds partial sums in a fixed order. All but one keep them in the result's type.
+        let scheme = match is_half(gemm.d.matrix.dtype) {
+            true => Reduction::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+            false => Reduction::CUBLASLT_REDUCTION_SCHEME_MASK,
+        } as u32;
         set_attribute(
             set,
             &preference,

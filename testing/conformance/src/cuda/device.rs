@@ -38,7 +38,7 @@ fn properties_describe_the_card(target: Target) -> Result<()> {
         (ordinal, &card, target.to_string())
     );
     assert!(!card.name.is_empty() && card.multiprocessors > 0, "{card:?}");
-    assert!(card.compute_capability >= (5, 0) && card.driver_version >= (12, 0), "{card:?}");
+    assert!(card.compute_capability >= (7, 0) && card.driver_version >= (12, 0), "{card:?}");
     let memory = cuda.driver_memory()?;
     assert!(memory.free_bytes <= memory.total_bytes && memory.total_bytes <= card.memory_bytes);
 

@@ -1,5 +1,6 @@
 //! The cases that are about CUDA alone.
 
+mod context;
 mod device;
 mod huge;
 mod simulator;
@@ -10,7 +11,10 @@ use tensor_fill::full;
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    device::cases().into_iter().chain(huge::cases()).chain(simulator::cases()).collect()
+    [context::cases(), device::cases(), huge::cases(), simulator::cases()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// Checks a product that suits cuBLASLt as it is.

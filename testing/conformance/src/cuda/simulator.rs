@@ -2,7 +2,7 @@
 //! the first or count the second.
 
 use tensor_core::ErrorKind::{Backend, InvalidArgument, Unsupported};
-use tensor_core::{DType, Device, Element, Result, Tensor, f16};
+use tensor_core::{DType, Device, Element, Float, Result, Tensor, bf16, f16};
 use tensor_cuda::{Cuda, device_count};
 use tensor_fill::{fill, full, ones};
 
@@ -23,10 +23,12 @@ cases! {
     Simulator(Process::with("CUDA_SIM_POOLS", "0")) => [a_card_with_no_pools_works];
     Simulator(Process::with("CUDA_SIM_NO_ALGORITHM", "1")) => [a_product_that_cublaslt_refuses_runs];
     Simulator(Process::with("CUDA_SIM_ARCH", "990")) => [a_card_newer_than_nvrtc_runs_ptx];
-    Simulator(Process::with("CUDA_SIM_ARCH", "30")) => [a_card_older_than_nvrtc_is_an_error];
+    Simulator(Process::with("CUDA_SIM_ARCH", "70")) => [a_card_older_than_nvrtc_is_an_error];
+    Simulator(Process::with("CUDA_SIM_ARCH", "61")) => [a_card_that_is_too_old_is_refused_by_name];
     Simulator(Process::SAME) => [
         a_packed_fill_is_one_memset,
         a_plain_product_asks_cublaslt_for_heuristics_once,
+        only_wide_results_may_hold_partial_sums,
         a_source_is_compiled_once_for_two_devices,
     ];
 }
@@ -113,8 +115,15 @@ fn a_card_newer_than_nvrtc_runs_ptx(target: Target) -> Result<()> {
 }
 
 fn a_card_older_than_nvrtc_is_an_error(target: Target) -> Result<()> {
-    let parts = ["the card is sm_30", "compiles only for"];
+    let parts = ["the card is sm_70", "compiles only for"];
     fails_saying(transpose(&target.open()?), Unsupported, &parts);
+    Ok(())
+}
+
+fn a_card_that_is_too_old_is_refused_by_name(target: Target) -> Result<()> {
+    let parts = ["simulator (not a GPU) is too old: it is sm_61, and sm_70 or later is needed"];
+    fails_saying(target.open(), Unsupported, &parts);
+    assert_eq!(tensor_cuda::properties(ordinal(target))?.compute_capability, (6, 1));
     Ok(())
 }
 
@@ -152,6 +161,17 @@ fn a_plain_product_asks_cublaslt_for_heuristics_once(target: Target) -> Result<(
     let names = ["cublasLtMatmulAlgoGetHeuristic", "cublasLtMatmul", "cuLaunchKernel"];
     let thrice = || (1..=3).try_for_each(|value| plain_product(&device, value as f32));
     assert_eq!(calls(names, thrice)?, [1, 3, 0]);
+    Ok(())
+}
+
+fn only_wide_results_may_hold_partial_sums(target: Target) -> Result<()> {
+    fn splits<T: Float>(device: &Device) -> Result<[u64; 1]> {
+        let (a, b) = (ones::<T>(device, [4, 64])?, ones::<T>(device, [64, 8])?);
+        calls(["split-K in the output type"], || tensor_blas::matmul(a, b).map(drop))
+    }
+    let device = &target.open()?;
+    assert_eq!([splits::<f32>(device)?, splits::<f64>(device)?], [[1]; 2]);
+    assert_eq!([splits::<f16>(device)?, splits::<bf16>(device)?], [[0]; 2]);
     Ok(())
 }
 

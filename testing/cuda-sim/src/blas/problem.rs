@@ -2,6 +2,7 @@
 
 use super::descriptors::{Compute, Layout, Operation, Preference, Type};
 use super::{INVALID_VALUE, NOT_SUPPORTED};
+use crate::calls;
 use crate::settings::SETTINGS;
 use crate::status::{Outcome, require};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -121,6 +122,9 @@ impl Problem {
             preference.workspace.min(if SETTINGS.arch < 90 { 4 << 20 } else { 32 << 20 });
         let split = workspace > 0 && preference.reductions & ROUNDING_REDUCTIONS != 0;
         let splits = if split { self.k.min(16) as u64 } else { 1 };
+        if splits > 1 {
+            calls::count("split-K in the output type");
+        }
         let algorithm = Algorithm { family: self.family(), workspace, splits, alignments };
         (!SETTINGS.no_algorithm && (0..4).all(elements_aligned)).then_some(algorithm)
     }

@@ -3,7 +3,7 @@
 use super::{entry, give};
 use crate::calls::{self, Out};
 use crate::kernel::{MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, WARP};
-use crate::machine::{CURRENT, Handle, machine};
+use crate::machine::{ContextStack, Handle, machine};
 use crate::settings::SETTINGS;
 use crate::status::*;
 use std::ffi::c_char;
@@ -112,14 +112,30 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: i32) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetCurrent(out: Out<Handle>) -> u32 {
-    entry("cuCtxGetCurrent", |m| give(out, CURRENT.get().map_or(0, |d| m.contexts[d].handle)))
+    entry("cuCtxGetCurrent", |m| give(out, ContextStack::top().map_or(0, |d| m.contexts[d].handle)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxSetCurrent(context: Handle) -> u32 {
     entry("cuCtxSetCurrent", |m| {
-        CURRENT.set((context != 0).then(|| m.device_of(context)).transpose()?);
-        Ok(())
+        let device = (context != 0).then(|| m.device_of(context)).transpose()?;
+        ContextStack::pop();
+        device.map_or(Ok(()), ContextStack::push)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxPushCurrent_v2(context: Handle) -> u32 {
+    entry("cuCtxPushCurrent_v2", |m| ContextStack::push(m.device_of(context)?))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxPopCurrent_v2(out: Out<Handle>) -> u32 {
+    entry("cuCtxPopCurrent_v2", |m| {
+        let Some(device) = ContextStack::pop() else {
+            refuse!(INVALID_CONTEXT, "this thread has no current context")
+        };
+        give(out, m.contexts[device].handle)
     })
 }
 

@@ -4,6 +4,7 @@
 
 mod cases;
 mod encoder;
+mod offload;
 mod ops;
 mod ours;
 mod race;
@@ -40,6 +41,8 @@ enum Job {
     About,
     /// Run an encoder of MiniLM's size with seeded weights, against the CPU
     Encoder,
+    /// Time layers whose weights are offloaded, against their products and their transfers alone
+    Offload,
     /// Time fills, random numbers, transfers, products and ops
     Race {
         /// Run only the cases whose name contains one of these
@@ -72,6 +75,7 @@ fn run(Arguments { device, small, job }: Arguments) -> Result<()> {
             Ok(())
         }
         Job::Encoder => encoder::run(&target, small),
+        Job::Offload => offload::run(&target, small),
         Job::Race { filters, python, script } => {
             let start =
                 |(python, script): (PathBuf, PathBuf)| Torch::start(&python, &script, device);

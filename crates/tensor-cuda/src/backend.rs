@@ -2,9 +2,11 @@
 
 use std::ptr::NonNull;
 
+use tensor_core::__private::CopyStream;
 use tensor_core::backend::{Backend, DeviceKind, RawView};
 use tensor_core::{Device, Result};
 
+use crate::copy_stream::CudaCopyStream;
 use crate::{Cuda, copy, transfer};
 
 // SAFETY: the driver aligns allocations to 256 bytes. All work is ordered on one stream, so a later
@@ -64,6 +66,10 @@ unsafe impl Backend for Cuda {
 
     fn synchronize_all(&self) -> Result<()> {
         self.queue.call("synchronize", |_| self.queue.context().synchronize())
+    }
+
+    fn copy_stream(&self, marks: usize) -> Result<Option<Box<dyn CopyStream>>> {
+        Ok(Some(Box::new(CudaCopyStream::new(&self.queue, marks)?)))
     }
 
     fn trim(&self) {

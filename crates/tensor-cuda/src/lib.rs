@@ -20,6 +20,7 @@ mod backend;
 mod compile;
 mod context;
 mod copy;
+mod copy_stream;
 mod device;
 mod discovery;
 mod launch;

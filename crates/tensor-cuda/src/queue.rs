@@ -66,6 +66,12 @@ impl Queue {
         Ok(Queue { stream: stream.map_err(|error| driver_error("open", &name, error))?, name })
     }
 
+    /// A queue of the same device, with a stream of its own.
+    pub fn sibling(&self, op: &str) -> Result<Queue> {
+        let stream = self.call(op, |_| self.context().new_stream())?;
+        Ok(Queue { stream: self.in_context(stream), name: self.name.clone() })
+    }
+
     pub fn context(&self) -> &Arc<CudaContext> {
         self.stream.context()
     }

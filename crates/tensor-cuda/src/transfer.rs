@@ -16,7 +16,7 @@ const STAGED: usize = 1 << 20;
 /// The size of each of the two pinned buffers. The host works on one while the card has the other.
 const CHUNK: usize = 4 << 20;
 
-/// The pinned buffers of one device, from its first big transfer until it is trimmed.
+/// The pinned buffers of one stream, from its first big transfer until they are released or dropped.
 #[derive(Default)]
 pub(crate) struct Staging(Mutex<Option<[Pinned; 2]>>);
 
@@ -175,17 +175,31 @@ pub(crate) unsafe fn between(
     (target, to): (&Queue, CUdeviceptr),
     bytes: usize,
 ) -> Result<()> {
-    let [source_context, target_context] = [source, target].map(|queue| queue.context().cu_ctx());
     follow(target, source)?;
     // SAFETY: both addresses have `bytes`, and the stream now comes after the work that writes the source.
-    target.call("transfer", |stream| unsafe {
-        if source_context == target_context {
-            return sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream).result();
-        }
-        sys::cuMemcpyPeerAsync(to, target_context, from, source_context, bytes, stream).result()
-    })?;
+    unsafe { on_cards(target, (source, from), (target, to), bytes) }?;
     // The source may be overwritten or freed as soon as this returns.
     follow(source, target)
+}
+
+/// Queues on `queue` a copy between two devices, which may share a card.
+///
+/// # Safety
+/// Each address has `bytes` on its queue's card, and `queue` is ordered with all other work that uses them.
+pub(crate) unsafe fn on_cards(
+    queue: &Queue,
+    (source, from): (&Queue, CUdeviceptr),
+    (target, to): (&Queue, CUdeviceptr),
+    bytes: usize,
+) -> Result<()> {
+    let [source, target] = [source, target].map(|queue| queue.context().cu_ctx());
+    // SAFETY: each address is paired with the context that has its `bytes`.
+    queue.call("transfer", |stream| unsafe {
+        if source == target {
+            return sys::cuMemcpyDtoDAsync_v2(to, from, bytes, stream).result();
+        }
+        sys::cuMemcpyPeerAsync(to, target, from, source, bytes, stream).result()
+    })
 }
 
 /// Makes the later work of `queue` wait for the earlier work of `leader`.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use tensor_core::__private::SendPtr;
+use tensor_core::__private::{CopyStream, Crossing, SendPtr};
 use tensor_core::backend::Layout;
 use tensor_core::{Device, Error, Result, Scratch, UninitView, View, bail};
 
@@ -27,6 +27,7 @@ pub enum Offload {
 /// Moves `bytes` between `arena` and `offset` in the swap space.
 #[derive(Clone, Copy)]
 pub(crate) struct Transfer {
+    /// The tensor's number, which is also that of its mark in a copy stream.
     pub tensor: usize,
     pub saves: bool,
     pub arena: SendPtr<u8>,
@@ -45,7 +46,11 @@ impl SwapSpace {
             Offload::Device(other) if other == *device => {
                 bail!(InvalidArgument, "pool: cannot offload from {device} to itself")
             }
-            Offload::Device(other) => Scratch::new(&other, bytes).map(SwapSpace::Device),
+            Offload::Device(other) => {
+                let room = Scratch::new(&other, bytes)?;
+                // A copy stream is not ordered with the other device's work, such as this allocation.
+                other.synchronize().map(|()| SwapSpace::Device(room))
+            }
             Offload::Folder(folder) => {
                 let file = private_file(&folder).map_err(|error| {
                     let message = format!(
@@ -67,15 +72,28 @@ impl SwapSpace {
     /// # Safety
     /// The transfer's bytes in the arena are on `device`, and nothing else writes them during the call, or
     /// reads them unless it saves. What it reads has been written, and its offset is within this space.
-    pub unsafe fn run(&mut self, device: &Device, transfer: Transfer) -> Result<()> {
-        let Transfer { saves, offset, bytes, .. } = transfer;
-        let copy = |start: usize, other: *mut u8, there: &Device, len: usize| {
-            let mut ends = [(transfer.arena.get().wrapping_add(start), device), (other, there)];
+    /// `stream` is the device's, and only work before the transfer's mark still has to use those bytes.
+    pub unsafe fn run(
+        &mut self,
+        device: &Device,
+        stream: Option<&dyn CopyStream>,
+        transfer: Transfer,
+    ) -> Result<()> {
+        let Transfer { tensor: mark, saves, offset, bytes, .. } = transfer;
+        let copy = |start: usize, there: *mut u8, other: &Device, len: usize| {
+            let here = transfer.arena.get().wrapping_add(start);
+            let mut ends = [(here, device), (there, other)];
             ends.rotate_left(usize::from(!saves));
             let [(from, source), (to, target)] = ends;
+            let crossing = Crossing { here, there, other, bytes: len, outward: saves };
             // SAFETY: `len` bytes from `start` lie within the transfer's part of the arena, and the other end is in
             // the swap space or the relay, which are borrowed exclusively. The source is written.
+            // The swap space has no queued work, since `new` waited for its device and so does each copy.
             unsafe {
+                if stream.map_or(Ok(false), |stream| stream.copy(mark, crossing))? {
+                    Device::count_transfer(source, target, len);
+                    return Ok(());
+                }
                 let to = UninitView::new(to, Layout::contiguous(&[len])?, target);
                 View::from_raw_parts(source, from, &[len], &[1])?.transfer_into(to).map(drop)
             }

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use tensor_core::__private::Process;
+use tensor_core::__private::{CopyStream, Process};
 use tensor_core::{Device, Error, ErrorKind, Result, bail};
 
 use crate::swap_space::{Offload, SwapSpace, Transfer};
@@ -21,6 +21,8 @@ pub(crate) struct SwapThread {
 struct Shared {
     queue: Mutex<TransferQueue>,
     changed: Condvar,
+    /// A device that queues its ops would also queue a transfer behind them, unless it goes on this stream.
+    stream: Option<Box<dyn CopyStream>>,
 }
 
 struct TransferQueue {
@@ -34,10 +36,11 @@ impl SwapThread {
     /// Starts the thread for an arena on `device` with this many tensors, and a swap space of `bytes`.
     pub fn new(device: &Device, to: Offload, tensors: usize, bytes: usize) -> Result<SwapThread> {
         let mut space = SwapSpace::new(device, to, bytes)?;
+        let stream = device.copy_stream(tensors)?;
         let outcomes = std::iter::repeat_with(|| None).take(tensors).collect();
         let queue =
             TransferQueue { transfers: VecDeque::with_capacity(tensors), outcomes, closed: false };
-        let shared = Arc::new(Shared { queue: Mutex::new(queue), changed: Condvar::new() });
+        let shared = Arc::new(Shared { queue: Mutex::new(queue), changed: Condvar::new(), stream });
         let (theirs, device) = (shared.clone(), device.clone());
         let work = move || {
             let next = || {
@@ -48,8 +51,8 @@ impl SwapThread {
             while let Some(transfer) = next() {
                 // SAFETY: only `start` queues a transfer, and the pool leaves the transfer's bytes alone
                 // until it has the outcome.
-                let outcome =
-                    catch_unwind(AssertUnwindSafe(|| unsafe { space.run(&device, transfer) }));
+                let run = || unsafe { space.run(&device, theirs.stream.as_deref(), transfer) };
+                let outcome = catch_unwind(AssertUnwindSafe(run));
                 let panicked =
                     |_| Err(Error::new(ErrorKind::Backend, "the device's backend panicked"));
                 wait_until(&theirs, |_| true).outcomes[transfer.tensor] =
@@ -83,7 +86,13 @@ impl SwapThread {
     /// arena stay allocated, and nothing else writes them, or reads them unless the transfer saves.
     /// What the transfer reads has been written, and its offset is within the swap space.
     pub unsafe fn start(&self, transfer: Transfer) {
-        wait_until(&self.shared, |_| true).transfers.push_back(transfer);
+        let marked = self.shared.stream.as_ref().map(|stream| stream.mark(transfer.tensor));
+        let mut queue = wait_until(&self.shared, |_| true);
+        match marked {
+            Some(Err(error)) => queue.outcomes[transfer.tensor] = Some(Err(error)),
+            _ => queue.transfers.push_back(transfer),
+        }
+        drop(queue);
         self.shared.changed.notify_all();
     }
 

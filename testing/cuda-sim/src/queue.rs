@@ -112,6 +112,12 @@ impl Machine {
         stream.queue.push_back((self.clock, work));
     }
 
+    /// Whether some of the marked work has yet to run.
+    pub fn is_pending(&self, mark: Mark) -> bool {
+        let next = self.streams.0.get(&mark.stream).and_then(|stream| stream.queue.front());
+        next.is_some_and(|&(clock, _)| clock <= mark.clock)
+    }
+
     /// Runs the marked work and what it waits for, and nothing else.
     pub fn finish(&mut self, mark: Mark) {
         // A wait refers only to earlier work, so the marks' clocks fall towards the top.

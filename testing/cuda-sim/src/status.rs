@@ -58,6 +58,7 @@ pub const NO_BINARY_FOR_GPU: u32 = 209;
 pub const INVALID_HANDLE: u32 = 400;
 pub const ILLEGAL_STATE: u32 = 401;
 pub const NOT_FOUND: u32 = 500;
+pub const NOT_READY: u32 = 600;
 pub const ILLEGAL_ADDRESS: u32 = 700;
 pub const CONTEXT_IS_DESTROYED: u32 = 709;
 pub const MISALIGNED_ADDRESS: u32 = 716;
@@ -82,6 +83,7 @@ pub fn describe(code: u32) -> Outcome<(&'static CStr, &'static CStr)> {
         INVALID_HANDLE => (c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle"),
         ILLEGAL_STATE => (c"CUDA_ERROR_ILLEGAL_STATE", c"the resource is in another state"),
         NOT_FOUND => (c"CUDA_ERROR_NOT_FOUND", c"named symbol not found"),
+        NOT_READY => (c"CUDA_ERROR_NOT_READY", c"device not ready"),
         ILLEGAL_ADDRESS => (c"CUDA_ERROR_ILLEGAL_ADDRESS", c"an illegal memory access"),
         CONTEXT_IS_DESTROYED => (c"CUDA_ERROR_CONTEXT_IS_DESTROYED", c"the context is destroyed"),
         MISALIGNED_ADDRESS => (c"CUDA_ERROR_MISALIGNED_ADDRESS", c"misaligned address"),

@@ -140,6 +140,12 @@ impl Device {
         self.memory().synchronize()
     }
 
+    /// What [`Backend::copy_stream`] gives.
+    #[doc(hidden)]
+    pub fn copy_stream(&self, marks: usize) -> Result<Option<Box<dyn CopyStream>>> {
+        self.memory().copy_stream(marks)
+    }
+
     pub(crate) fn memory(&self) -> &dyn Backend {
         self.state.engine.backend()
     }
@@ -268,6 +274,13 @@ pub unsafe trait Backend: Any + Send + Sync {
         self.synchronize()
     }
 
+    /// A new stream with this many marks, if the device queues its work and can copy beside it.
+    #[doc(hidden)]
+    fn copy_stream(&self, marks: usize) -> Result<Option<Box<dyn CopyStream>>> {
+        let _ = marks;
+        Ok(None)
+    }
+
     /// Gives back to the system any freed memory that the backend holds on to.
     fn trim(&self) {}
 
@@ -275,6 +288,45 @@ pub unsafe trait Backend: Any + Send + Sync {
     fn kernels(&self, kernels: &mut Kernels) {
         let _ = kernels;
     }
+}
+
+/// Copies to and from a device's memory that wait for its earlier work alone, and hold up none.
+///
+/// # Safety
+/// A copy starts after the work before its mark, and is over when `copy` returns. One that returns
+/// `Ok(true)` has written all its bytes, and none writes any others.
+pub unsafe trait CopyStream: Send + Sync {
+    /// Sets one of the marks after all the work that the device has been given so far.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
+    fn mark(&self, mark: usize) -> Result<()>;
+
+    /// Copies, and counts nothing. Returns `false`, having done nothing, if it cannot reach the other device.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
+    ///
+    /// # Safety
+    /// Both ends are valid for `bytes`, which is not zero, and the source is written. No work that the
+    /// other device has queued uses `there`. Until this returns, no work after the mark writes `here`,
+    /// or reads it unless the copy is outward.
+    unsafe fn copy(&self, mark: usize, crossing: Crossing<'_>) -> Result<bool>;
+}
+
+/// One copy of a [`CopyStream`].
+#[derive(Clone, Copy, Debug)]
+pub struct Crossing<'a> {
+    /// The end on the stream's own device.
+    pub here: *mut u8,
+    /// The end on `other`.
+    pub there: *mut u8,
+    /// A device with another memory space.
+    pub other: &'a Device,
+    /// The size of each end.
+    pub bytes: usize,
+    /// Whether `here` is the source.
+    pub outward: bool,
 }
 
 /// The kind of memory that a [`Backend`] manages.

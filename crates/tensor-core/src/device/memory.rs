@@ -109,7 +109,9 @@ impl Device {
         self.state.counters.release(bytes);
     }
 
-    pub(crate) fn count_transfer(from: &Device, to: &Device, bytes: usize) {
+    /// Counts a copy between two memory spaces.
+    #[doc(hidden)]
+    pub fn count_transfer(from: &Device, to: &Device, bytes: usize) {
         from.state.counters.outgoing.record(bytes);
         to.state.counters.incoming.record(bytes);
     }

@@ -3,6 +3,7 @@
 mod context;
 mod device;
 mod huge;
+mod offload;
 mod simulator;
 
 use tensor_core::{Device, Result};
@@ -11,7 +12,7 @@ use tensor_fill::full;
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    [context::cases(), device::cases(), huge::cases(), simulator::cases()]
+    [context::cases(), device::cases(), huge::cases(), offload::cases(), simulator::cases()]
         .into_iter()
         .flatten()
         .collect()

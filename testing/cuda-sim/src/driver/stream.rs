@@ -82,3 +82,15 @@ extern "C" fn cuEventSynchronize(event: Handle) -> u32 {
         m.waited(device)
     })
 }
+
+/// Says whether the event's work has run, and runs none.
+#[unsafe(no_mangle)]
+extern "C" fn cuEventQuery(event: Handle) -> u32 {
+    entry("cuEventQuery", |m| {
+        let &mut Event { device, captured } = m.events.get(event, INVALID_HANDLE)?;
+        match captured.is_some_and(|mark| m.is_pending(mark)) {
+            true => Err(Refusal::quiet(NOT_READY)),
+            false => m.healthy(device),
+        }
+    })
+}

@@ -28,26 +28,38 @@ template <class T> struct alignas(4 * sizeof(T)) Four {
     T of[4];
 };
 
-// Stores a block's elements at once, if they are floats whose place allows it.
-template <class Value, int N> DEVICE bool store_together(Elements, i64, const Value (&)[N]) { return false; }
-DEVICE bool store_together(Elements out, i64 block, const float (&x)[4]) {
-    if (!out.is_float() || out.type == F64 || (u64)out.ptr % (4 * out.size()) != 0) return false;
+// Whether a block's elements can be stored at once: they are floats, packed and aligned.
+template <class Value> DEVICE bool stores_together(Elements out, const Axes<1> &axes) {
+    bool packed = axes.rank == 1 && axes.strides[0][0] == 1 && (u64)out.ptr % (4 * out.size()) == 0;
+    return sizeof(Value) == sizeof(float) && out.is_float() && out.type != F64 && packed;
+}
+
+template <class Value, int N> DEVICE void store_together(Elements, i64, const Value (&)[N]) {}
+DEVICE void store_together(Elements out, i64 block, const float (&x)[4]) {
     if (out.type == F32) out.at<Four<float>>(block) = {{x[0], x[1], x[2], x[3]}};
     else if (out.type == F16) out.at<Four<u16>>(block) = {{to_f16(x[0]), to_f16(x[1]), to_f16(x[2]), to_f16(x[3])}};
     else out.at<Four<u16>>(block) = {{to_bf16(x[0]), to_bf16(x[1]), to_bf16(x[2]), to_bf16(x[3])}};
-    return true;
 }
 
 // `element(block, i)` is element `i` of the N that a block gives. The axes are in row-major order.
 template <int N, class Element> DEVICE void draw(Elements out, const Axes<1> &axes, const Stream &stream, Element element) {
-    bool packed = axes.rank == 1 && axes.strides[0][0] == 1;
-    FOR_THREADS(i, (axes.count + N - 1) / N) {
+    typedef decltype(element(Block(), 0)) Value;
+    Value values[N];
+    auto compute = [&](i64 i) {
         u64 index = (stream.first_block + i) % BLOCKS;
         Block block = philox(stream, {{(u32)index, (u32)(index >> 32), (u32)stream.number, (u32)(stream.number >> 32)}});
-        decltype(element(block, 0)) values[N];
 #pragma unroll
         for (int j = 0; j < N; j++) values[j] = element(block, j);
-        if (packed && i * N + N <= axes.count && store_together(out, i, values)) continue;
+    };
+    // The blocks that are stored at once have a loop of their own, which tests nothing else.
+    i64 together = stores_together<Value>(out, axes) ? axes.count / N : 0;
+    FOR_THREADS(i, together) {
+        compute(i);
+        store_together(out, i, values);
+    }
+    FOR_THREADS(rest, (axes.count + N - 1) / N - together) {
+        i64 i = together + rest;
+        compute(i);
 #pragma unroll
         for (int j = 0; j < N; j++) {
             if (i * N + j < axes.count) out.store(axes.offsets(i * N + j)[0], values[j]);
@@ -110,7 +122,9 @@ KERNEL uniform_singles(Elements out, Axes<1> axes, Stream stream, Floats recipe)
     float middle = (float)recipe.centre, radius = (float)recipe.spread;
     float least = (float)recipe.least, most = (float)recipe.most;
     draw<4>(out, axes, stream, [&](Block block, int i) {
-        return clamp(fmaf((float)(block.words[i] >> 8) * 0x1p-23f - 1.0f, radius, middle), least, most);
+        // The product is exact, so fusing it changes no bit.
+        float unit = fmaf((float)(block.words[i] >> 8), 0x1p-23f, -1.0f);
+        return clamp(fmaf(unit, radius, middle), least, most);
     });
 }
 

@@ -9,6 +9,13 @@ pub(super) const MOST_CALLS: usize = 256;
 /// Releases of cuBLASLt have been reported to fault on a bias that is less aligned.
 const BIAS_ALIGN: usize = 16;
 
+/// Part of the caller's scratch, aligned to 256.
+#[derive(Clone, Copy)]
+pub(super) struct Workspace {
+    pub ptr: *mut u8,
+    pub bytes: usize,
+}
+
 /// A matrix as cuBLASLt reads it.
 #[derive(Clone, Copy)]
 pub(super) struct Side {

@@ -15,7 +15,8 @@ use tensor_cuda::cudarc::cublaslt::sys::{
     cublasLtReductionScheme_t as Reduction, cublasStatus_t as Status, cudaDataType,
 };
 
-use super::gemm::{Gemm, Side};
+use super::gemm::{Gemm, Side, Workspace};
+use super::initcheck;
 use super::product::is_half;
 use crate::PlanCache;
 use crate::backend::Problem;
@@ -30,13 +31,6 @@ static CUBLASLT: tensor_cuda::__private::Library = tensor_cuda::__private::Libra
      cublasLtMatmulAlgoGetHeuristic cublasLtMatmul",
     "It comes with the CUDA toolkit, and with pip's nvidia-cublas (for CUDA 12, nvidia-cublas-cu12)",
 );
-
-/// Part of the caller's scratch, aligned to 256.
-#[derive(Clone, Copy)]
-pub(super) struct Workspace {
-    pub ptr: *mut u8,
-    pub bytes: usize,
-}
 
 /// One of cuBLASLt's objects, and the function that destroys it.
 struct Owned<T>(*mut T, unsafe fn(*mut T) -> Status);
@@ -94,6 +88,8 @@ impl Library {
         let make = || call(cuda, |_| self.plan(gemm, problem.tf32, workspace.bytes));
         let plan = PlanCache::of(problem.device).get_or_make(problem, gemm.variant(), make)?;
         let Some(plan) = &*plan else { return Ok(false) };
+        // SAFETY: the product is about to overwrite the workspace and its result, on this device.
+        unsafe { initcheck::fill_outputs(cuda, problem.device, gemm, workspace) }?;
 
         let doubles = [gemm.scale, if gemm.c.is_some() { 1.0 } else { 0.0 }];
         let singles = doubles.map(|x| x as f32);

@@ -1,9 +1,12 @@
 //! Matmul on a CUDA device.
 //!
 //! `product` puts a problem in the form that the rest use, and `route` decides what cuBLASLt does of
-//! it and what is left to `matmul.cu`. `gemm` describes a call to cuBLASLt, and `library` makes it.
+//! it and what is left to `epilogue` or to `matmul.cu`. `gemm` describes a call to cuBLASLt, and
+//! `library` makes it.
 
+mod epilogue;
 mod gemm;
+mod initcheck;
 mod library;
 mod product;
 mod route;
@@ -18,7 +21,15 @@ use tensor_cuda::cudarc::driver::sys::cuMemsetD8Async;
 use crate::backend::{BlasKernels, Problem, Variation};
 
 /// This crate's kernels.
-pub static SOURCES: &[&Source] = &[&product::MATMUL, &vector::VECTOR];
+pub static SOURCES: &[&Source] = &[
+    &product::SINGLE,
+    &product::DOUBLE,
+    &epilogue::F32,
+    &epilogue::F64,
+    &epilogue::F16,
+    &epilogue::BF16,
+    &vector::VECTOR,
+];
 
 /// Packed weights are columns of `k` elements, each padded to the 16 bytes that tensor cores need.
 fn packed_column(dtype: DType, k: usize) -> Option<usize> {
@@ -35,7 +46,7 @@ unsafe impl BlasKernels for Cuda {
 
     /// The scratch depends on no stride, and never shrinks as a size grows.
     fn scratch_bound(&self, largest: &Problem<'_>, _: &Variation) -> Result<usize> {
-        product::prepare(self, largest.a.dtype)?;
+        route::prepare(self, largest)?;
         self.scratch_bytes(largest)
     }
 

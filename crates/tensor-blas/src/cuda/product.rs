@@ -1,19 +1,31 @@
 //! A problem with its batch axes merged, and our own kernels for it.
 
 use tensor_core::__private::Walk;
-use tensor_core::{DType, Result};
-use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS, blocks_for};
+use tensor_core::{DType, MAX_RANK, Result};
+use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
 use crate::Activation;
 use crate::backend::{BATCH_RANK, Operand, Problem};
 
-pub(super) static MATMUL: Source = Source::new("matmul.cu", include_str!("matmul.cu"));
+macro_rules! source {
+    ($real:literal) => {{
+        let text = concat!("#define REAL ", $real, "\n", include_str!("matmul.cu"));
+        Source::with_headers(concat!("matmul_", $real, ".cu"), text, headers)
+    }};
+}
+
+/// The kernels that sum in f32, and those that sum in f64.
+pub(super) static SINGLE: Source = source!("float");
+pub(super) static DOUBLE: Source = source!("double");
+
+/// What this file's kernels and the epilogue's include.
+pub(super) fn headers() -> Vec<(&'static str, String)> {
+    vec![("activation.cuh", include_str!("activation.cuh").into())]
+}
 
 /// The side of a block's tile of the result, as in `matmul.cu`.
 const TILE: usize = 64;
-/// The elements that a thread of `finish` has in flight.
-const AHEAD: usize = 4;
 /// Up to this many rows or columns, most of a tile would be wasted.
 const SKINNY: usize = 4;
 
@@ -131,52 +143,44 @@ impl Product {
     /// # Safety
     /// As for [`BlasKernels::matmul`](crate::backend::BlasKernels::matmul).
     pub unsafe fn multiply(&self, cuda: &Cuda) -> Result<()> {
-        let ([m, _, n], [tiles, dots, _]) = (self.sizes, names(self.a.dtype));
+        let ([m, _, n], source) = (self.sizes, source(self.a.dtype));
         let (name, blocks) = if m.min(n) <= SKINNY && self.b.strides[0].abs() == 1 {
-            (dots, (self.count() * m * n).div_ceil(THREADS / 32))
+            ("dots", (self.count() * m * n).div_ceil(THREADS / 32))
         } else {
-            (tiles, self.count() * m.div_ceil(TILE) * n.div_ceil(TILE))
+            ("tiles", self.count() * m.div_ceil(TILE) * n.div_ceil(TILE))
         };
         // SAFETY: both kernels take one `Params`. They read only elements of the product's written
         // operands, and write only those of its exclusive `c`.
-        unsafe { cuda.launch("matmul", &MATMUL, name, blocks, [&Params::of(self)]) }
+        unsafe { cuda.launch("matmul", source, name, blocks, [&Params::of(self)]) }
     }
 
-    /// Computes it from `sums`, which hold the scaled product.
-    ///
-    /// # Safety
-    /// As for [`Product::multiply`]. `sums` are written, and are apart from `c` or the same as it.
-    pub unsafe fn finish(&self, cuda: &Cuda, sums: Matrix) -> Result<()> {
-        let ([m, _, n], [.., finish]) = (self.sizes, names(self.a.dtype));
-        let params = Params::of(&Product { a: sums, scale: 1.0, ..*self });
-        // SAFETY: the kernel takes one `Params`. A thread reads an element of the written `sums` before
-        // it writes that element of `c`, so the two may be the same memory.
-        unsafe {
-            cuda.launch(
-                "matmul",
-                &MATMUL,
-                finish,
-                blocks_for(self.count() * m * n / AHEAD),
-                [&params],
-            )
-        }
+    /// The activation's number in `activation.cuh`.
+    pub fn activation_code(&self) -> i32 {
+        self.activation.map_or(0, |activation| match activation {
+            Activation::Relu => 1,
+            Activation::Gelu => 2,
+            Activation::GeluTanh => 3,
+            Activation::Silu => 4,
+        })
     }
+}
+
+/// The sizes or strides of a matrix's two axes, and then those of its batch.
+pub(super) fn joined<T: Copy>(matrix: [T; 2], batch: [T; BATCH_RANK]) -> [T; MAX_RANK] {
+    std::array::from_fn(|axis| if axis < 2 { matrix[axis] } else { batch[axis - 2] })
 }
 
 pub(super) fn is_half(dtype: DType) -> bool {
     dtype.size() == 2
 }
 
-fn names(dtype: DType) -> [&'static str; 3] {
-    match dtype {
-        DType::F64 => ["tiles_f64", "dots_f64", "finish_f64"],
-        _ => ["tiles_f32", "dots_f32", "finish_f32"],
-    }
+fn source(dtype: DType) -> &'static Source {
+    if dtype == DType::F64 { &DOUBLE } else { &SINGLE }
 }
 
 /// Loads the kernels for products of this type.
 pub(super) fn prepare(cuda: &Cuda, dtype: DType) -> Result<()> {
-    names(dtype).into_iter().try_for_each(|name| cuda.prepare("matmul", &MATMUL, name))
+    ["tiles", "dots"].into_iter().try_for_each(|name| cuda.prepare("matmul", source(dtype), name))
 }
 
 /// `Product` in `matmul.cu`.
@@ -208,12 +212,7 @@ impl Params {
                 None => MatrixParams(Elements::NONE, [0; 2]),
             }),
             scale,
-            activation: product.activation.map_or(0, |activation| match activation {
-                Activation::Relu => 1,
-                Activation::Gelu => 2,
-                Activation::GeluTanh => 3,
-                Activation::Silu => 4,
-            }),
+            activation: product.activation_code(),
             accumulate: product.accumulate.into(),
             batch: Axes::new(
                 (0..BATCH_RANK).filter(|&i| batch[i] > 1).map(|i| (batch[i], steps(i))),

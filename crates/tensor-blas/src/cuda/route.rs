@@ -8,9 +8,10 @@
 use tensor_core::{DType, Result};
 use tensor_cuda::Cuda;
 
-use super::gemm::{Gemm, MOST_CALLS};
-use super::library::{Library, Workspace};
-use super::product::{Matrix, Product, is_half};
+use super::epilogue;
+use super::gemm::{Gemm, MOST_CALLS, Workspace};
+use super::library::Library;
+use super::product::{self, Matrix, Product, is_half};
 use crate::backend::{BATCH_RANK, Problem};
 use crate::cpu::scale_fits;
 
@@ -63,6 +64,13 @@ pub(super) fn check(cuda: &Cuda, problem: &Problem<'_>) -> Result<()> {
     if suits_library(problem) { Library::of(cuda, problem.device).map(drop) } else { Ok(()) }
 }
 
+/// Loads every kernel that a product of this type may need. cuBLASLt can refuse
+/// any shape, so our own product is always among them.
+pub(super) fn prepare(cuda: &Cuda, problem: &Problem<'_>) -> Result<()> {
+    product::prepare(cuda, problem.a.dtype)?;
+    epilogue::prepare(cuda, problem.c.dtype)
+}
+
 /// # Safety
 /// As for [`BlasKernels::matmul`](crate::backend::BlasKernels::matmul).
 pub(super) unsafe fn multiply(cuda: &Cuda, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
@@ -98,7 +106,7 @@ pub(super) unsafe fn multiply(cuda: &Cuda, problem: &Problem<'_>, scratch: *mut 
                 for first in (0..m).step_by(rows) {
                     let part = product.part(index, first, rows.min(m - first));
                     match attempt(Gemm::plain(&part, sums))? {
-                        true => part.finish(cuda, sums)?,
+                        true => epilogue::finish(cuda, &part, sums)?,
                         false => part.multiply(cuda)?,
                     }
                 }
@@ -107,7 +115,7 @@ pub(super) unsafe fn multiply(cuda: &Cuda, problem: &Problem<'_>, scratch: *mut 
         }
         let holds_sums = !is_half(product.c.dtype) && !product.accumulate;
         if holds_sums && attempt(Gemm::plain(&product, product.c))? {
-            return product.finish(cuda, product.c);
+            return epilogue::finish(cuda, &product, product.c);
         }
         product.multiply(cuda)
     }

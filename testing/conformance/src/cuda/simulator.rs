@@ -8,7 +8,7 @@ use tensor_fill::{fill, full, ones};
 
 use super::{ordinal, plain_product};
 use crate::Target;
-use crate::cases::matmul::{Pair, operands_of_every_form};
+use crate::cases::matmul::{Pair, batches, operands_of_every_form};
 use crate::cases::programs::an_encoder_gives_the_cpus_result;
 use crate::cases::transfers::two_devices_exchange_data;
 use crate::child::Process;
@@ -22,6 +22,7 @@ cases! {
     Simulator(Process::with("CUDA_SIM_DEVICES", "0")) => [no_card_is_an_error];
     Simulator(Process::with("CUDA_SIM_POOLS", "0")) => [a_card_with_no_pools_works];
     Simulator(Process::with("CUDA_SIM_NO_ALGORITHM", "1")) => [a_product_that_cublaslt_refuses_runs];
+    Simulator(Process::with("TENSOR_CUDA_INITCHECK", "1")) => [filling_for_initcheck_changes_no_result];
     Simulator(Process::with("CUDA_SIM_ARCH", "990")) => [a_card_newer_than_nvrtc_runs_ptx];
     Simulator(Process::with("CUDA_SIM_ARCH", "70")) => [a_card_older_than_nvrtc_is_an_error];
     Simulator(Process::with("CUDA_SIM_ARCH", "61")) => [a_card_that_is_too_old_is_refused_by_name];
@@ -107,6 +108,14 @@ fn a_product_that_cublaslt_refuses_runs(target: Target) -> Result<()> {
     })?;
     assert!(asked > 0 && run == 0, "cuBLASLt was asked {asked} times, and ran {run}");
     Ok(())
+}
+
+fn filling_for_initcheck_changes_no_result(target: Target) -> Result<()> {
+    let x = ones::<f32>(&target.open()?, [8, 8])?;
+    let product = || tensor_blas::matmul(&x, &x).map(drop);
+    assert_eq!(calls(["cuMemsetD8Async", "cuLaunchKernel", "cublasLtMatmul"], product)?, [1; 3]);
+    batches(target, Pair(DType::F32, DType::F32))?;
+    batches(target, Pair(DType::F16, DType::F16))
 }
 
 fn a_card_newer_than_nvrtc_runs_ptx(target: Target) -> Result<()> {

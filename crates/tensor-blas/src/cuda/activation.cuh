@@ -1,0 +1,15 @@
+// The activations that a product can have, in the order of `activation_code` in `product.rs`.
+#pragma once
+#include "prelude.cuh"
+
+enum Activation { NONE, RELU, GELU, GELU_TANH, SILU };
+
+template <class Real, int N> DEVICE void activate(int activation, Real (&x)[N]) {
+#define EACH(f) _Pragma("unroll") for (int i = 0; i < N; i++) x[i] = f(x[i])
+    switch (activation) {
+    case RELU: EACH(relu); break;
+    case GELU: EACH(gelu); break;
+    case GELU_TANH: EACH(gelu_tanh); break;
+    case SILU: EACH(silu); break;
+    }
+}

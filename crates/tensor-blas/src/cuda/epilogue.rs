@@ -10,23 +10,16 @@ use tensor_cuda::Cuda;
 use super::product::{Matrix, Product, headers, joined};
 
 macro_rules! source {
-    ($type:literal, $stored:literal, $real:literal) => {
-        Source::with_headers(
-            concat!("epilogue_", $type, ".cu"),
-            concat!(
-                concat!("#define TYPE ", $type, "\ntypedef ", $stored, " Stored;\n"),
-                concat!("typedef ", $real, " Real;\n", include_str!("epilogue.cu")),
-            ),
-            headers,
-        )
+    ($file:literal) => {
+        Source::with_headers($file, include_str!($file), headers)
     };
 }
 
 /// Each type of result is compiled by itself, since a program seldom needs two.
-pub(super) static F32: Source = source!("F32", "float", "float");
-pub(super) static F64: Source = source!("F64", "double", "double");
-pub(super) static F16: Source = source!("F16", "unsigned short", "float");
-pub(super) static BF16: Source = source!("BF16", "unsigned short", "float");
+pub(super) static F32: Source = source!("epilogue_f32.cu");
+pub(super) static F64: Source = source!("epilogue_f64.cu");
+pub(super) static F16: Source = source!("epilogue_f16.cu");
+pub(super) static BF16: Source = source!("epilogue_bf16.cu");
 
 const KERNEL: &str = "epilogue";
 /// The bytes of the result that a thread takes at a time.
@@ -58,7 +51,7 @@ pub(super) unsafe fn finish(cuda: &Cuda, product: &Product, sums: Matrix) -> Res
     unsafe { cuda.launch("matmul", source, KERNEL, blocks, [&params]) }
 }
 
-/// `Epilogue` in `epilogue.cu`. After the four operands, the steps and the axes have a place in the line.
+/// `Epilogue` in `epilogue.cuh`. After the four operands, the steps and the axes have a place in the line.
 #[repr(C)]
 struct Params {
     operands: [*mut u8; 4],

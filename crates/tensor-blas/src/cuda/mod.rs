@@ -1,7 +1,7 @@
 //! Matmul on a CUDA device.
 //!
 //! `product` puts a problem in the form that the rest use, and `route` decides what cuBLASLt does of
-//! it and what is left to `epilogue` or to `matmul.cu`. `gemm` describes a call to cuBLASLt, and
+//! it and what is left to `epilogue` or to `matmul.cuh`. `gemm` describes a call to cuBLASLt, and
 //! `library` makes it.
 
 mod epilogue;

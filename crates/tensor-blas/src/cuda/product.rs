@@ -8,23 +8,22 @@ use tensor_cuda::Cuda;
 use crate::Activation;
 use crate::backend::{BATCH_RANK, Operand, Problem};
 
-macro_rules! source {
-    ($real:literal) => {{
-        let text = concat!("#define REAL ", $real, "\n", include_str!("matmul.cu"));
-        Source::with_headers(concat!("matmul_", $real, ".cu"), text, headers)
-    }};
-}
-
 /// The kernels that sum in f32, and those that sum in f64.
-pub(super) static SINGLE: Source = source!("float");
-pub(super) static DOUBLE: Source = source!("double");
+pub(super) static SINGLE: Source =
+    Source::with_headers("matmul_f32.cu", include_str!("matmul_f32.cu"), headers);
+pub(super) static DOUBLE: Source =
+    Source::with_headers("matmul_f64.cu", include_str!("matmul_f64.cu"), headers);
 
 /// What this file's kernels and the epilogue's include.
 pub(super) fn headers() -> Vec<(&'static str, String)> {
-    vec![("activation.cuh", include_str!("activation.cuh").into())]
+    vec![
+        ("activation.cuh", include_str!("activation.cuh").into()),
+        ("epilogue.cuh", include_str!("epilogue.cuh").into()),
+        ("matmul.cuh", include_str!("matmul.cuh").into()),
+    ]
 }
 
-/// The side of a block's tile of the result, as in `matmul.cu`.
+/// The side of a block's tile of the result, as in `matmul.cuh`.
 const TILE: usize = 64;
 /// Up to this many rows or columns, most of a tile would be wasted.
 const SKINNY: usize = 4;
@@ -183,7 +182,7 @@ pub(super) fn prepare(cuda: &Cuda, dtype: DType) -> Result<()> {
     ["tiles", "dots"].into_iter().try_for_each(|name| cuda.prepare("matmul", source(dtype), name))
 }
 
-/// `Product` in `matmul.cu`.
+/// `Product` in `matmul.cuh`.
 #[repr(C)]
 struct Params {
     sizes: [usize; 3],

@@ -1,4 +1,4 @@
-// Products of any strides and float types. `product.rs` defines `REAL`, the type of the sums.
+// Products of any strides and float types.
 #include "activation.cuh"
 
 enum Operand { A, B, C, BIAS, RESIDUAL };
@@ -106,6 +106,3 @@ template <class Real> DEVICE void by_dots(const Product &p) {
         if (threadIdx.x % WARP == 0) p.store(at, row, column, sum);
     }
 }
-
-KERNEL tiles(const Product p) { by_tiles<REAL>(p); }
-KERNEL dots(const Product p) { by_dots<REAL>(p); }

@@ -1,5 +1,5 @@
-// What follows cuBLASLt's sums: the bias, the activation and the addends. `epilogue.rs` defines the
-// result's `TYPE`, the C++ type `Stored` of its elements, and the type `Real` of the sums.
+// What follows cuBLASLt's sums: the bias, the activation and the addends. The including file defines
+// the result's `TYPE`, the C++ type `Stored` of its elements, and the type `Real` of the sums.
 #include "activation.cuh"
 
 // A thread has a piece of a line of the result, which is this many elements.

@@ -7,6 +7,8 @@
 
 #[cfg(test)]
 mod checks;
+#[cfg(all(test, unix))]
+mod nvcc;
 #[cfg(test)]
 mod page;
 

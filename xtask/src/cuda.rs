@@ -1,5 +1,6 @@
 //! `cargo xtask test --cuda-sim` and `--gpu`: the same programs on the simulator and on a card.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -12,7 +13,7 @@ use crate::process::{self, works};
 use crate::steps::Steps;
 use crate::workspace::Workspace;
 
-const NVRTC: &str = "nvidia-cuda-nvrtc==13.0.88";
+const COMPILER: [&str; 2] = ["nvidia-cuda-nvrtc==13.0.88", "nvidia-cuda-nvdisasm==13.5.76"];
 /// The first names that cudarc tries, so that they win over a real driver or toolkit.
 const SIMULATED: [&str; 3] = ["libcuda.so", "libnvrtc.so", "libcublasLt.so"];
 
@@ -20,17 +21,15 @@ pub fn simulator(workspace: &Workspace) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the simulator runs only on Linux");
     ensure!(works(Command::new("g++").arg("--version")), "the simulator needs g++ on PATH");
     let folder = workspace.target.join("cuda");
-    let nvrtc = real_nvrtc(&folder)?;
     let built = build(workspace)?;
     let links = folder.join("simulator");
     for name in SIMULATED {
         link(&built.join("libcuda_sim.so"), &links.join(name))?;
     }
-    let (nvrtc, links) = (library_path(nvrtc)?, library_path(links)?);
+    let links = library_path(links)?;
 
     let mut steps = Steps::new(&workspace.root);
-    let suite = || Command::new(built.join("conformance"));
-    steps.run(suite().arg("--compile-kernels").env("LD_LIBRARY_PATH", nvrtc));
+    steps.run(&mut compile_kernels(workspace, &built)?);
 
     let simulate = |command: &mut Command| {
         command.env("LD_LIBRARY_PATH", &links).env("CUDA_SIM_CACHE", folder.join("kernels"));
@@ -45,6 +44,11 @@ pub fn simulator(workspace: &Workspace) -> Result<()> {
     // The whole suite has just run, and one test shows that the script starts it.
     steps.run(script.args(["--small", "first_use"]));
     steps.finish()
+}
+
+/// `cargo xtask kernels`. A `filter` keeps the sources whose name contains it.
+pub fn kernels(workspace: &Workspace, filter: &[OsString]) -> Result<()> {
+    process::run(compile_kernels(workspace, &build(workspace)?)?.args(filter))
 }
 
 pub fn gpu(workspace: &Workspace) -> Result<()> {
@@ -81,16 +85,20 @@ fn build(workspace: &Workspace) -> Result<PathBuf> {
     Ok(workspace.tests_folder())
 }
 
-/// Installs NVIDIA's compiler, and returns the folder of its libraries.
-fn real_nvrtc(folder: &Path) -> Result<PathBuf> {
-    install::require(&folder.join("nvrtc"), Source::Target, &[NVRTC])?;
-    let libraries = folder.join("nvrtc/nvidia/cu13/lib");
-    link(Path::new("libnvrtc.so.13"), &libraries.join("libnvrtc.so"))?;
-    Ok(libraries)
+/// Installs NVIDIA's compiler and disassembler, and returns the command that puts every kernel through them.
+fn compile_kernels(workspace: &Workspace, built: &Path) -> Result<Command> {
+    let folder = workspace.target.join("cuda/compiler");
+    install::require(&folder, Source::Target, &COMPILER)?;
+    let toolkit = folder.join("nvidia/cu13");
+    link(Path::new("libnvrtc.so.13"), &toolkit.join("lib/libnvrtc.so"))?;
+    let mut command = Command::new(built.join("conformance"));
+    command.arg("--compile-kernels").arg(toolkit.join("bin/nvdisasm"));
+    command.env("LD_LIBRARY_PATH", library_path(toolkit.join("lib"))?);
+    Ok(command)
 }
 
 /// `LD_LIBRARY_PATH` with `first` before what it has.
-fn library_path(first: PathBuf) -> Result<std::ffi::OsString> {
+fn library_path(first: PathBuf) -> Result<OsString> {
     let old = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let rest = env::split_paths(&old).filter(|path| !path.as_os_str().is_empty());
     env::join_paths([first].into_iter().chain(rest)).context("the target folder's path has a colon")

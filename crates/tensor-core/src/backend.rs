@@ -5,6 +5,8 @@
 //! a kernel trait in its own `backend` module, and a backend hands over its implementations in
 //! [`Backend::kernels`].
 
+#[doc(hidden)]
+pub use crate::device::HeldKernels;
 pub use crate::device::{Backend, DeviceKind, Kernels, RawView};
 pub use crate::layout::Layout;
 pub use crate::work::{Lease, Work};

@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use tensor_core::__private::CopyStream;
-use tensor_core::backend::{Backend, DeviceKind, RawView};
+use tensor_core::backend::{Backend, DeviceKind, HeldKernels, RawView};
 use tensor_core::{Device, Result};
 
 use crate::copy_stream::CudaCopyStream;
@@ -70,6 +70,12 @@ unsafe impl Backend for Cuda {
 
     fn copy_stream(&self, marks: usize) -> Result<Option<Box<dyn CopyStream>>> {
         Ok(Some(Box::new(CudaCopyStream::new(&self.queue, marks)?)))
+    }
+
+    fn hold_kernels(&self, prepare: &mut dyn FnMut() -> Result<()>) -> Result<HeldKernels> {
+        // A run copies its inputs and outputs, whose strides are not known yet.
+        copy::prepare(self)?;
+        Ok(Box::new(Cuda::holding(prepare)?))
     }
 
     fn trim(&self) {

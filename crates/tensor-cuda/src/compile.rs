@@ -27,6 +27,7 @@ pub(crate) type Header = (&'static str, String);
 pub(crate) struct Image {
     pub bytes: Vec<u8>,
     pub compiler: Version,
+    pub log: String,
 }
 
 /// All that NVRTC is told, but for the architecture.
@@ -62,10 +63,12 @@ impl Program<'_> {
         let options = [self.options, &[&target_option]].concat();
         // SAFETY: the program is live, and each pair of functions is a size and its contents.
         unsafe {
-            if let Err(NvrtcError(code)) = result::compile_program(handle.program, &options) {
-                let log = handle.read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog);
-                let log = log.unwrap_or_default();
-                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            let outcome = result::compile_program(handle.program, &options);
+            let log = handle
+                .read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)
+                .unwrap_or_default();
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+            if let Err(NvrtcError(code)) = outcome {
                 bail!(
                     Backend,
                     "{op}: NVRTC {compiler} cannot compile {name} for {target}: {code:?}\n{}",
@@ -76,7 +79,7 @@ impl Program<'_> {
                 true => handle.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN),
                 false => handle.read(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX),
             };
-            Ok(Image { bytes: bytes.map_err(failed)?, compiler })
+            Ok(Image { bytes: bytes.map_err(failed)?, compiler, log: log.into() })
         }
     }
 }

@@ -1,38 +1,54 @@
-// Copies between layouts and types. The destination is the first operand of each `Axes`.
-#include "prelude.cuh"
+// Copies of one type between layouts. The destination is the first operand of each `Axes`.
+#include "units.cuh"
 
-KERNEL copy(Elements to, Elements from, Axes<2> axes) {
-    FOR_THREADS(i, axes.count) {
-        Offsets<2> at = axes.offsets(i);
-        if (from.type == to.type) to.store_bits(at[0], from.bits(at[1]));
-        else if (from.type == F64) to.store(at[0], from.real<double>(at[1]));
-        else if (from.is_float()) to.store(at[0], from.real<float>(at[1]));
-        else to.store(at[0], from.integer(at[1]));
+KERNEL copy(char *to, const char *from, const __grid_constant__ Axes<2> axes, int bytes) {
+    FOR_UNITS(first, axes.count) {
+        Moves moves = {};
+        EACH_UNIT(k) if (first + k * THREADS < axes.count) {
+            Offsets<2> at = axes.offsets(first + k * THREADS);
+            moves.to[k] = to + at[0], moves.from[k] = from + at[1];
+        }
+        moves.run(bytes);
     }
 }
 
 constexpr int TILE = 32;
 
-// One type. `plane` has the axis that is packed in `to`, then the one that is packed in `from`.
-// Going through shared memory lets both the reads and the writes of a warp be neighbours.
-KERNEL transpose(Elements to, Elements from, Axes<2> plane, Axes<2> others) {
+// Mirrors the Rust type of this name.
+struct Plane {
+    // Where each tile starts in `to` and in `from`, and its first row and column.
+    Axes<4> tiles;
+    i64 rows, columns, to_pitch, from_pitch;
+};
+
+// A column is packed in `to`, and a row in `from`. Going through shared memory lets both the reads and
+// the writes of a warp be neighbours.
+template <class Bits> DEVICE void transpose_tile(Bits *to, const Bits *from, const Plane &plane, i64 index) {
     // The spare column spreads a column of the tile over the memory banks.
-    __shared__ u64 tile[TILE][TILE + 1];
-    i64 rows = plane.sizes[0], columns = plane.sizes[1];
-    i64 down = (rows + TILE - 1) / TILE, across = (columns + TILE - 1) / TILE;
-    int lane = threadIdx.x % TILE;
-    FOR_BLOCKS(block, down * across * others.count) {
-        Offsets<2> at = others.offsets(block / (down * across));
-        i64 top = block % down * TILE, left = block / down % across * TILE;
-        for (int i = threadIdx.x / TILE; i < TILE; i += THREADS / TILE) {
-            if (top + i < rows && left + lane < columns)
-                tile[i][lane] = from.bits(at[1] + (top + i) * plane.strides[0][1] + left + lane);
-        }
-        __syncthreads();
-        for (int i = threadIdx.x / TILE; i < TILE; i += THREADS / TILE) {
-            if (top + lane < rows && left + i < columns)
-                to.store_bits(at[0] + top + lane + (left + i) * plane.strides[1][0], tile[lane][i]);
-        }
-        __syncthreads();
+    __shared__ Bits tile[TILE][TILE + 1];
+    Offsets<4> at = plane.tiles.offsets(index);
+    int rows = (int)min(plane.rows - at[2], (i64)TILE), columns = (int)min(plane.columns - at[3], (i64)TILE);
+    int lane = threadIdx.x % TILE, warp = threadIdx.x / TILE;
+    Bits mine[TOGETHER] = {};
+    EACH_UNIT(k) {
+        int row = warp + k * THREADS / TILE;
+        if (row < rows && lane < columns) mine[k] = from[at[1] + row * plane.from_pitch + lane];
+    }
+    EACH_UNIT(k) tile[warp + k * THREADS / TILE][lane] = mine[k];
+    __syncthreads();
+    EACH_UNIT(k) {
+        int column = warp + k * THREADS / TILE;
+        if (lane < rows && column < columns) to[at[0] + column * plane.to_pitch + lane] = tile[lane][column];
+    }
+    __syncthreads();
+}
+
+KERNEL transpose(char *to, const char *from, const __grid_constant__ Plane plane, int bytes) {
+    static_assert(TOGETHER * THREADS == TILE * TILE, "a block moves a tile at once");
+    FOR_BLOCKS(tile, plane.tiles.count) {
+        if (bytes == 8) transpose_tile((u64 *)to, (const u64 *)from, plane, tile);
+        else if (bytes == 4) transpose_tile((u32 *)to, (const u32 *)from, plane, tile);
+        else if (bytes == 2) transpose_tile((u16 *)to, (const u16 *)from, plane, tile);
+        else transpose_tile((u8 *)to, (const u8 *)from, plane, tile);
     }
 }

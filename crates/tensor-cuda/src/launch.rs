@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 
 use cudarc::driver::result;
+use cudarc::driver::sys::CUfunction;
 use tensor_core::Result;
 
 use crate::Cuda;
@@ -30,10 +31,25 @@ impl Cuda {
     ) -> Result<()> {
         let function = self.modules.function(&self.queue, op, source, name)?;
         let most = self.properties.multiprocessors.max(1) * BLOCKS_PER_MULTIPROCESSOR;
-        let (grid, block) = ((blocks.clamp(1, most) as u32, 1, 1), (THREADS as u32, 1, 1));
+        // SAFETY: the parameters are this kernel's, and the module of a static source is never unloaded.
+        unsafe { self.launch_function(op, function, blocks.clamp(1, most), params) }
+    }
+
+    /// Queues `function` in exactly this many blocks of [`THREADS`] threads.
+    ///
+    /// # Safety
+    /// As for [`Cuda::launch`]. The function's module stays loaded until the kernel has run.
+    pub(crate) unsafe fn launch_function<const N: usize>(
+        &self,
+        op: &str,
+        function: CUfunction,
+        blocks: usize,
+        params: [&dyn Param; N],
+    ) -> Result<()> {
+        let (grid, block) = ((blocks as u32, 1, 1), (THREADS as u32, 1, 1));
         let mut params = params.map(|param| ptr::from_ref(param).cast::<c_void>().cast_mut());
         // SAFETY: each pointer is to a live parameter of the type and in the place that the kernel expects,
-        // and the driver copies them before it returns. The function's module is never unloaded.
+        // and the driver copies them before it returns.
         self.queue.call(op, |stream| unsafe {
             result::launch_kernel(function, grid, block, 0, stream, &mut params)
         })
@@ -43,5 +59,11 @@ impl Cuda {
     #[doc(hidden)]
     pub fn prepare(&self, op: &str, source: &'static Source, name: &'static str) -> Result<()> {
         self.modules.function(&self.queue, op, source, name).map(drop)
+    }
+
+    /// Compiles and loads whole files of kernels now.
+    #[doc(hidden)]
+    pub fn prepare_sources(&self, op: &str, sources: &[&'static Source]) -> Result<()> {
+        sources.iter().try_for_each(|source| self.modules.prepare(&self.queue, op, source))
     }
 }

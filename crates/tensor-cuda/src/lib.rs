@@ -23,15 +23,19 @@ mod copy;
 mod copy_stream;
 mod device;
 mod discovery;
+mod elementwise;
+mod generated;
 mod launch;
 mod library;
 mod memory;
 mod modules;
 mod params;
 mod queue;
+mod recent;
 mod source;
 mod stream;
 mod transfer;
+mod units;
 
 /// The version that [`Cuda::stream`] and [`Cuda::compile`] use.
 pub use cudarc;
@@ -44,9 +48,13 @@ pub use stream::Stream;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::context::InContext;
+    pub use crate::elementwise::{Elementwise, type_name};
+    pub use crate::generated::Recipe;
     pub use crate::library::Library;
+    pub use crate::modules::KEPT_KERNELS;
     pub use crate::params::{Axes, Divisor, Elements, Param, THREADS, blocks_for};
     pub use crate::source::Source;
+    pub use crate::units::Units;
 
     /// This crate's kernels.
     pub static SOURCES: &[&Source] = &[&crate::copy::SOURCE];

@@ -12,13 +12,19 @@ use tensor_core::{Error, Result};
 
 use crate::Properties;
 use crate::compile::Image;
+use crate::context::InContext;
 use crate::discovery::Version;
 use crate::queue::{Queue, check_healthy, check_process};
+use crate::recent::Recent;
 use crate::source::Source;
+
+/// The idle generated sources that the process keeps compiled, and that each device keeps loaded.
+pub const KEPT_KERNELS: usize = 256;
 
 pub(crate) struct Modules {
     /// The key is the address of the module's [`Source`].
     loaded: RwLock<HashMap<usize, Module>>,
+    pub generated: Recent<Generated, KEPT_KERNELS>,
     /// The card's architecture, such as 90 for `sm_90`.
     pub architecture: u32,
     driver: Version,
@@ -29,16 +35,35 @@ struct Module {
     code: Arc<CudaModule>,
 }
 
+/// The kernels of one generated source on one device.
+pub(crate) struct Generated {
+    pub packed: InContext<CudaFunction>,
+    pub strided: InContext<CudaFunction>,
+    pub queue: Queue,
+}
+
+impl Drop for Generated {
+    fn drop(&mut self) {
+        // Dropping the functions unloads their module, which queued launches still need.
+        _ = self.queue.wait("unload");
+    }
+}
+
 impl Modules {
     pub fn new(card: &Properties) -> Modules {
         let (major, minor) = card.compute_capability;
         let architecture = 10 * major + minor;
         let (major, minor) = card.driver_version;
-        Modules { loaded: RwLock::default(), architecture, driver: Version(major, minor) }
+        Modules {
+            loaded: RwLock::default(),
+            generated: Recent::new(),
+            architecture,
+            driver: Version(major, minor),
+        }
     }
 
     /// The kernel `name`, which is compiled and loaded at its first use. The handle is valid for as
-    /// long as the device, which unloads nothing.
+    /// long as the device, which unloads only generated kernels.
     pub fn function(
         &self,
         queue: &Queue,
@@ -53,18 +78,35 @@ impl Modules {
             return Ok(function.cu_function());
         }
         drop(modules);
+        self.with_module(queue, op, source, |module| {
+            let function = queue.call(op, |_| module.code.load_function(name))?;
+            Ok(module.functions.entry(name).or_insert(function).cu_function())
+        })
+    }
+
+    /// Compiles and loads `source`, unless that has been done.
+    pub fn prepare(&self, queue: &Queue, op: &str, source: &'static Source) -> Result<()> {
+        self.with_module(queue, op, source, |_| Ok(()))
+    }
+
+    fn with_module<R>(
+        &self,
+        queue: &Queue,
+        op: &str,
+        source: &'static Source,
+        then: impl FnOnce(&mut Module) -> Result<R>,
+    ) -> Result<R> {
         check_healthy(op)?;
         let image = source.image(op, self.architecture)?;
         let mut modules = self.loaded.write().unwrap_or_else(PoisonError::into_inner);
-        let module = match modules.entry(key) {
+        let module = match modules.entry(ptr::from_ref(source).addr()) {
             Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(place) => {
                 let code = self.load(queue, op, &image)?;
                 place.insert(Module { code, functions: HashMap::new() })
             }
         };
-        let function = queue.call(op, |_| module.code.load_function(name))?;
-        Ok(module.functions.entry(name).or_insert(function).cu_function())
+        then(module)
     }
 
     /// Hands compiled code to the driver. A failure says so if the compiler is newer than the driver.

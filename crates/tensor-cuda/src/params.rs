@@ -29,6 +29,9 @@ macro_rules! params {
 
 params!(i32, u32, i64, u64, usize, isize, f32, f64, *mut u8);
 
+// SAFETY: an array has the layout of C's, or of a struct that holds one.
+unsafe impl<T: Param, const N: usize> Param for [T; N] {}
+
 /// An operand's first element and its type, which kernels switch on so that one serves all types.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]

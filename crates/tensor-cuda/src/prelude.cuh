@@ -232,8 +232,15 @@ template <class Real> DEVICE Real gated(Real x, Real t) {
     return finite_below(x) * root * root;
 }
 template <class Real> DEVICE Real silu(Real x) { return gated(x, -x); }
-template <class Real> DEVICE Real gelu(Real x) {
-    return finite_below(x) * (Real)0.5 * erfc(x * (Real)-0.70710678118654752440);
+DEVICE double gelu(double x) { return finite_below(x) * 0.5 * erfc(x * -0.70710678118654752440); }
+// The normal tail is two to a polynomial, with the CPU's coefficients. Past 6.5 it counts as zero.
+DEVICE float gelu(float x) {
+    constexpr float LOG_TAIL[] = {1.5554545e-7f, -3.9779907e-6f, 3.9852213e-5f, -1.7000764e-4f, -1.9196713e-4f,
+                                  0.007139771f,  -0.05254578f,   -0.45919424f,  -1.1511065f,    -1};
+    float t = fabs(x) < 6.5f ? fabs(x) : 0, power = LOG_TAIL[0];
+#pragma unroll
+    for (int i = 1; i < 10; i++) power = fma(power, t, LOG_TAIL[i]);
+    return fma(-t, exp2(power), relu(x));
 }
 template <class Real> DEVICE Real gelu_tanh(Real x) {
     Real slope = (Real)-1.59576912160573071176 * (1 + (Real)0.044715 * x * x);

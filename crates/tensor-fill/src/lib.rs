@@ -24,3 +24,14 @@ pub use ops::arange::{Number, arange, arange_into};
 pub use ops::eye::{eye, eye_into};
 pub use ops::fill::{fill, full, full_like, ones, ones_like, zeros, zeros_like};
 pub use ops::linspace::{linspace, linspace_into};
+
+/// Compiles the kernels of fills and ranges now, if `device` compiles any, so that no run of a program has to.
+#[doc(hidden)]
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables, reason = "only CUDA compiles"))]
+pub fn prepare(device: &tensor_core::Device) -> tensor_core::Result<()> {
+    #[cfg(feature = "cuda")]
+    if let Some(cuda) = device.backend::<tensor_cuda::Cuda>() {
+        return cuda.prepare_sources("fill", CUDA_SOURCES);
+    }
+    Ok(())
+}

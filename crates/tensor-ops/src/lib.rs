@@ -81,6 +81,7 @@ mod cuda {
     mod cumsum;
     mod dispatch;
     mod find;
+    mod formula;
     mod gather;
     mod map;
     mod normalize;
@@ -88,7 +89,6 @@ mod cuda {
     mod rows;
     mod scatter;
     mod sources;
-    mod steps;
     mod top_k;
 }
 

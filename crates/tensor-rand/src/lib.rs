@@ -36,3 +36,14 @@ pub use cuda::SOURCES as CUDA_SOURCES;
 pub use distribution::{Bernoulli, Distribution, Normal, TruncatedNormal, Uniform, UniformInt};
 pub use generator::Generator;
 pub use init::{Fan, Init};
+
+/// Compiles the kernels of random numbers now, if `device` compiles any, so that no run of a program has to.
+#[doc(hidden)]
+#[cfg_attr(not(feature = "cuda"), expect(unused_variables, reason = "only CUDA compiles"))]
+pub fn prepare(device: &tensor_core::Device) -> tensor_core::Result<()> {
+    #[cfg(feature = "cuda")]
+    if let Some(cuda) = device.backend::<tensor_cuda::Cuda>() {
+        return cuda.prepare_sources("random", CUDA_SOURCES);
+    }
+    Ok(())
+}

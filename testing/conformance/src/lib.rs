@@ -5,7 +5,7 @@
 //!
 //! ```sh
 //! conformance --device cuda:0 [--require-gpu] [--skip sticky] [FILTER]
-//! conformance --compile-kernels
+//! conformance --compile-kernels NVDISASM [FILTER]
 //! ```
 //!
 //! A new op gets a `Spec` and an `Entry` in its family's file under `cases/`. Any other check is a
@@ -23,6 +23,7 @@ mod child;
 mod compare;
 mod cuda;
 mod encoder;
+mod machine_code;
 mod placed;
 mod sources;
 mod spec;
@@ -30,5 +31,6 @@ mod target;
 
 pub use case::{run_in_child, trials};
 pub use encoder::{Encoder, EncoderSizes, encoder};
-pub use sources::{compile_kernels, sources};
+pub use machine_code::compile_kernels;
+pub use sources::sources;
 pub use target::Target;

@@ -1,5 +1,6 @@
 //! Runs the suite on one device, or compiles every kernel.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -15,9 +16,10 @@ struct Options {
     /// Fail unless the device is a real card
     #[arg(long)]
     require_gpu: bool,
-    /// Run no case, and compile every kernel for four architectures. It needs only NVRTC
-    #[arg(long, conflicts_with_all = ["device", "require_gpu"])]
-    compile_kernels: bool,
+    /// Run no case, and compile every kernel for four architectures. It needs only NVRTC and this
+    /// disassembler, with which it counts the instructions
+    #[arg(long, value_name = "NVDISASM", conflicts_with_all = ["device", "require_gpu"])]
+    compile_kernels: Option<PathBuf>,
     /// Run this one case, in the process that has been set up for it
     #[arg(long, hide = true)]
     child: Option<String>,
@@ -27,9 +29,11 @@ struct Options {
 
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
-    let Some(target) = options.device else {
-        return compile_kernels().map(|()| ExitCode::SUCCESS);
-    };
+    if let Some(disassembler) = &options.compile_kernels {
+        let filter = options.libtest.filter.unwrap_or_default();
+        return compile_kernels(disassembler, &filter).map(|()| ExitCode::SUCCESS);
+    }
+    let target = options.device.expect("the parser asks for one of the two");
     if let Some(name) = &options.child {
         return run_in_child(target, name);
     }

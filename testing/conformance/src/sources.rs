@@ -1,13 +1,11 @@
 //! Every kernel of the library crates.
 
-use tensor_core::{Result, bail};
-use tensor_cuda::__private::Source;
+use tensor_core::{DType, Result};
+use tensor_cuda::__private::{Recipe, Source};
+use tensor_ops::backend::{Formula, Pointwise};
 
-/// Turing, Ampere, Hopper and Blackwell.
-const ARCHITECTURES: [u32; 4] = [75, 80, 90, 120];
-/// The machine that an ELF file names for CUDA, and where it does.
-const EM_CUDA: [u8; 2] = 190u16.to_le_bytes();
-const MACHINE: std::ops::Range<usize> = 18..20;
+use crate::cases::functions::taking;
+use crate::compare::{FLOATS, TYPES};
 
 /// Each `.cu` file, with the name of its crate.
 pub fn sources() -> Vec<(&'static str, &'static Source)> {
@@ -22,23 +20,35 @@ pub fn sources() -> Vec<(&'static str, &'static Source)> {
     crates.iter().flat_map(|&(name, all)| all.iter().map(move |&source| (name, source))).collect()
 }
 
-/// Compiles each source for each architecture, and prints a line for it. Fails if NVRTC is missing
-/// or refuses one, or if it gives anything but a cubin: PTX has not been checked for a card.
-pub fn compile_kernels() -> Result<()> {
-    let compile = |package: &str, source: &Source| {
-        for architecture in ARCHITECTURES {
-            let what = format!("{package} {} for sm_{architecture}", source.name());
-            let code = source.code(architecture)?;
-            if !code.starts_with(b"\x7fELF") || code.get(MACHINE) != Some(&EM_CUDA) {
-                bail!(Backend, "{what}: not a cubin. It takes NVIDIA's NVRTC, 12.8 or later");
-            }
-            println!("{what}: a cubin of {} bytes", code.len());
+/// Generated sources with their names: an add and a GELU in each float type, and for every type a few long
+/// formulas that hold each function between them.
+pub fn generated() -> Result<Vec<(String, Source)>> {
+    let mut all = Vec::new();
+    for function in [Pointwise::Add, Pointwise::Gelu] {
+        for dtype in FLOATS {
+            let formula = Formula::of(function, &[dtype; 2][..function.arity()])?;
+            all.push((format!("{} {dtype}", function.name()), formula.source()));
         }
-        Ok(())
-    };
-    std::thread::scope(|scope| {
-        let start = |(package, source)| scope.spawn(move || compile(package, source));
-        let threads = Vec::from_iter(sources().into_iter().map(start));
-        threads.into_iter().try_for_each(|thread| thread.join().expect("compiling does not panic"))
-    })
+    }
+    for dtype in TYPES {
+        for (part, functions) in Vec::from_iter(taking(dtype)).chunks(40).enumerate() {
+            all.push((
+                format!("functions {dtype} {part}"),
+                side_by_side(dtype, functions)?.source(),
+            ));
+        }
+    }
+    Ok(all)
+}
+
+/// Each function of the same inputs. Only the last is an output, so the others are checked and not optimised.
+fn side_by_side(dtype: DType, functions: &[(Pointwise, Vec<DType>)]) -> Result<Formula> {
+    let mut formula = Formula::EMPTY;
+    let (flag, x, mut last) = (formula.input(DType::Bool)?, formula.input(dtype)?, 0);
+    for (function, types) in functions {
+        let operands =
+            Vec::from_iter(types.iter().map(|&operand| if operand == dtype { x } else { flag }));
+        last = formula.apply(*function, &operands)?;
+    }
+    formula.output(last).map(|()| formula)
 }

@@ -146,6 +146,17 @@ impl Device {
         self.memory().copy_stream(marks)
     }
 
+    /// The result of `prepare`, and what [`Backend::hold_kernels`] gives for it.
+    #[doc(hidden)]
+    pub fn hold_kernels<R>(
+        &self,
+        mut prepare: impl FnMut() -> Result<R>,
+    ) -> Result<(R, HeldKernels)> {
+        let mut result = None;
+        let held = self.memory().hold_kernels(&mut || prepare().map(|made| result = Some(made)))?;
+        Ok((result.expect("a backend runs what it is given"), held))
+    }
+
     pub(crate) fn memory(&self) -> &dyn Backend {
         self.state.engine.backend()
     }
@@ -281,6 +292,14 @@ pub unsafe trait Backend: Any + Send + Sync {
         Ok(None)
     }
 
+    /// Runs `prepare`, which asks each op of a program for its work memory. The kernels that this makes the
+    /// backend compile stay ready until the result is dropped.
+    #[doc(hidden)]
+    fn hold_kernels(&self, prepare: &mut dyn FnMut() -> Result<()>) -> Result<HeldKernels> {
+        prepare()?;
+        Ok(Box::new(()))
+    }
+
     /// Gives back to the system any freed memory that the backend holds on to.
     fn trim(&self) {}
 
@@ -328,6 +347,10 @@ pub struct Crossing<'a> {
     /// Whether `here` is the source.
     pub outward: bool,
 }
+
+/// What keeps the kernels of a program compiled.
+#[doc(hidden)]
+pub type HeldKernels = Box<dyn Any + Send + Sync>;
 
 /// The kind of memory that a [`Backend`] manages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,6 +8,6 @@ mod kernels;
 mod memory;
 
 pub use counters::Stats;
-pub use handle::{Backend, CopyStream, Crossing, Device, DeviceKind, RawView};
+pub use handle::{Backend, CopyStream, Crossing, Device, DeviceKind, HeldKernels, RawView};
 pub(crate) use kept::{Block, Borrower};
 pub use kernels::Kernels;

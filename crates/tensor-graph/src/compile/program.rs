@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tensor_core::backend::HeldKernels;
 use tensor_core::{Device, Result};
 use tensor_pool::{Handle, Plan};
 
@@ -23,6 +24,8 @@ pub(crate) struct Compiled {
     pub device: Device,
     store: Arc<Store>,
     budget: Option<usize>,
+    /// While this lives, no run has to compile a kernel.
+    _kernels: HeldKernels,
 }
 
 impl Program {
@@ -33,7 +36,8 @@ impl Program {
         budget: Option<usize>,
         device: &Device,
     ) -> Result<Program> {
-        let arena = Arena::new(&code, &constants, budget, device)?;
+        let (arena, _kernels) =
+            device.hold_kernels(|| Arena::new(&code, &constants, budget, device))?;
         Ok(Program(Arc::new(Compiled {
             code,
             constants,
@@ -41,6 +45,7 @@ impl Program {
             device: device.clone(),
             store,
             budget,
+            _kernels,
         })))
     }
 

@@ -7,7 +7,7 @@ use tensor_core::{DType, Result, bail};
 use tensor_rand::{Bernoulli, Generator};
 
 use crate::build::Function;
-use crate::ir::{Dim, Launch, Operation, Type, Value, writable};
+use crate::ir::{Dim, Launch, Operands, Operation, Type, Value, writable};
 
 impl Function<'_> {
     /// Zeroes each element with this `probability`, and scales up the rest to keep the mean. Each run
@@ -57,6 +57,10 @@ unsafe impl Operation for RandomMask {
 
     fn draws(&self) -> bool {
         true
+    }
+
+    fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
+        tensor_rand::prepare(operands.outputs[0].device()).map(|()| 0)
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

@@ -152,6 +152,18 @@ impl Formula {
         Ok(place as u8)
     }
 
+    /// The same formula with every constant zero, and the constants in their order.
+    pub fn split_constants(mut self) -> (Formula, [u64; Formula::MAX_TERMS + 1]) {
+        let mut constants = [0; _];
+        let found =
+            self.terms[..self.term_count.into()].iter_mut().filter_map(|(term, _)| match term {
+                Term::Constant(bytes) => Some(u64::from_le_bytes(std::mem::take(bytes))),
+                _ => None,
+            });
+        constants.iter_mut().zip(found).for_each(|(to, bits)| *to = bits);
+        (self, constants)
+    }
+
     /// The function, if the formula is just one function of its inputs in their order.
     pub fn function(&self) -> Option<Pointwise> {
         let (&(Term::Apply(function, operands), _), inputs) = self.terms().split_last()? else {

@@ -1,11 +1,22 @@
 // Copying the elements that indices name.
-#include "prelude.cuh"
+#include "units.cuh"
 
-// `size` and `stride` are those of the indexed axis, which `axes` leaves out of `x`.
-KERNEL gather(Elements out, Elements x, Elements indices, Axes<3> axes, i64 size, i64 stride) {
-    FOR_THREADS(i, axes.count) {
-        Offsets<3> at = axes.offsets(i);
-        i64 index = indices.integer(at[2]);
-        out.store_bits(at[0], x.bits(at[1] + (index < 0 ? index + size : index) * stride));
+// `size` and `jump`, in bytes, are those of the indexed axis, which `axes` leaves out of `x`. A program
+// reports a bad index only when its run ends, so such an index reads nothing and gives zeros.
+KERNEL gather(char *out, const char *x, Elements indices, const __grid_constant__ Axes<3> axes, int bytes, i64 size, i64 jump) {
+    FOR_UNITS(first, axes.count) {
+        Moves moves = {};
+        i64 chosen[TOGETHER];
+        EACH_UNIT(k) {
+            chosen[k] = size;
+            if (first + k * THREADS >= axes.count) continue;
+            Offsets<3> at = axes.offsets(first + k * THREADS);
+            moves.to[k] = out + at[0], moves.from[k] = x + at[1], chosen[k] = indices.integer(at[2]);
+        }
+        EACH_UNIT(k) {
+            i64 index = chosen[k] < 0 ? chosen[k] + size : chosen[k];
+            moves.from[k] = (u64)index < (u64)size ? moves.from[k] + index * jump : nullptr;
+        }
+        moves.run(bytes);
     }
 }

@@ -2,7 +2,7 @@
 
 use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
+use tensor_cuda::__private::{Elements, Param, Source, Units};
 use tensor_cuda::Cuda;
 
 use super::find;
@@ -23,12 +23,16 @@ impl CudaKernel for GatherArgs<'_> {
     }
 
     unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
-        let (GatherArgs { x, axis, indices, out }, axes) = (*self, Axes::of(&self.walk()));
+        let GatherArgs { x, axis, indices, out } = *self;
         let (size, stride) = (x.shape()[axis], x.strides()[axis]);
-        let [out, x, indices] = [out, x, indices].map(Elements::of);
-        let params: [&dyn Param; _] = [&out, &x, &indices, &axes, &size, &stride];
-        // SAFETY: the parameters are those of `gather` in `gather.cu`. The axes walk this call's views,
-        // and the op has checked that every index is in bounds.
-        unsafe { cuda.launch(OP, &SOURCE, OP, blocks_for(axes.count()), params) }
+        let (units, jump) = (
+            Units::new(&self.walk(), out, x, stride),
+            stride.wrapping_mul(x.dtype().size() as isize),
+        );
+        let params: [&dyn Param; _] =
+            [&out.ptr(), &x.ptr(), &Elements::of(indices), &units.axes, &units.bytes, &size, &jump];
+        // SAFETY: the parameters are those of `gather` in `gather.cu`. The units walk this call's views and
+        // stay aligned at any index, and the kernel reads nothing for an index that is out of bounds.
+        unsafe { cuda.launch(OP, &SOURCE, OP, units.blocks(), params) }
     }
 }

@@ -6,8 +6,6 @@ use tensor_cuda::__private::Source;
 pub(super) fn headers() -> Vec<(&'static str, String)> {
     let all = [
         ("line.cuh", include_str!("line.cuh")),
-        ("map.cuh", include_str!("map.cuh")),
-        ("pack.cuh", include_str!("pack.cuh")),
         ("pointwise.cuh", include_str!("pointwise.cuh")),
         ("reduce.cuh", include_str!("reduce.cuh")),
         ("rows.cuh", include_str!("rows.cuh")),

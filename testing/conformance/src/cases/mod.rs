@@ -7,7 +7,7 @@ pub mod faults;
 mod files;
 mod fills;
 mod formulas;
-mod functions;
+pub mod functions;
 mod graphs;
 mod indexing;
 pub mod matmul;
@@ -23,7 +23,7 @@ mod scalars;
 mod shared;
 mod shared_model;
 mod threads;
-mod training;
+pub mod training;
 pub mod transfers;
 mod vectors;
 

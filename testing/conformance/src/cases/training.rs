@@ -28,7 +28,7 @@ fn model(device: &Device, dtype: DType) -> Result<(Block, Training)> {
     Ok((block, training))
 }
 
-fn start(device: &Device, dtype: DType) -> Result<(Block, Trainer)> {
+pub fn start(device: &Device, dtype: DType) -> Result<(Block, Trainer)> {
     let (block, training) = model(device, dtype)?;
     let trainer = block.compile(&training, device)?.start(block.store.try_clone()?)?;
     Ok((block, trainer))

@@ -3,16 +3,22 @@
 
 use tensor_core::ErrorKind::{Backend, InvalidArgument, Unsupported};
 use tensor_core::{DType, Device, Element, Float, Result, Tensor, bf16, f16};
+use tensor_cuda::__private::{KEPT_KERNELS, Recipe, Source};
 use tensor_cuda::{Cuda, device_count};
 use tensor_fill::{fill, full, ones};
+use tensor_fixtures::random_graph::Model;
+use tensor_ops::Eval;
+use tensor_ops::backend::{Formula, Pointwise};
 
 use super::{ordinal, plain_product};
 use crate::Target;
 use crate::cases::matmul::{Pair, batches, operands_of_every_form};
 use crate::cases::programs::an_encoder_gives_the_cpus_result;
+use crate::cases::training;
 use crate::cases::transfers::two_devices_exchange_data;
 use crate::child::Process;
 use crate::compare::fails_saying;
+use crate::target::host;
 
 cases! {
     Simulator(Process::without("cuda")) => [no_driver_is_an_error];
@@ -31,6 +37,8 @@ cases! {
         a_plain_product_asks_cublaslt_for_heuristics_once,
         only_wide_results_may_hold_partial_sums,
         a_source_is_compiled_once_for_two_devices,
+        a_new_scalar_or_layout_compiles_nothing,
+        no_run_compiles_though_the_cache_has_moved_on,
     ];
 }
 
@@ -188,5 +196,50 @@ fn a_source_is_compiled_once_for_two_devices(target: Target) -> Result<()> {
     let devices = [target.open()?, target.neighbour().unwrap_or(target).open()?];
     let twice_on_each = || devices.iter().chain(&devices).try_for_each(transpose);
     assert_eq!(calls(["nvrtcCompileProgram", "cuModuleLoadData"], twice_on_each)?, [1, 2]);
+    Ok(())
+}
+
+const COMPILING: [&str; 2] = ["nvrtcCompileProgram", "cuModuleLoadData"];
+
+fn a_new_scalar_or_layout_compiles_nothing(target: Target) -> Result<()> {
+    let x = ones::<f32>(&target.open()?, [8, 8])?;
+    let each = |by: usize| {
+        let sum = (x.slice(1, by..)?.t() * by as f32 + 0.5).eval()?;
+        assert_eq!(sum.to_vec()?, vec![by as f32 + 0.5; 8 * (8 - by)]);
+        Ok(())
+    };
+    assert_eq!(calls(COMPILING, || (0..8).try_for_each(each))?, [1, 1]);
+    Ok(())
+}
+
+/// A recipe that differs from every other, and is quick to compile.
+#[derive(Clone, PartialEq, Eq)]
+struct Numbered(usize);
+
+impl Recipe for Numbered {
+    fn source(&self) -> Source {
+        Formula::of(Pointwise::Not, &[DType::Bool]).expect("it is well typed").source()
+    }
+}
+
+fn no_run_compiles_though_the_cache_has_moved_on(target: Target) -> Result<()> {
+    let device = target.open()?;
+    let (block, mut trainer) = training::start(&device, DType::F32)?;
+    let mut runs = Vec::new();
+    for seed in 0..12 {
+        let model = Model::random(seed, &host(), false)?;
+        runs.push((model.module.compile(&device)?.context()?, model.requests(&device, 3)?));
+    }
+    let crowd = |n| Cuda::of(&device)?.prepare_generated("crowd", &Numbered(n));
+    let [unloaded] = calls(["cuModuleUnload"], || (0..KEPT_KERNELS + 10).try_for_each(crowd))?;
+    assert!(unloaded >= 10, "only {unloaded} modules were unloaded");
+    let run_all = || {
+        for (context, requests) in &mut runs {
+            // Some requests are refused on purpose.
+            requests.iter().for_each(|request| drop(request.run(context)));
+        }
+        block.train(&mut trainer, 2).map(drop)
+    };
+    assert_eq!(calls(COMPILING, run_all)?, [0, 0]);
     Ok(())
 }

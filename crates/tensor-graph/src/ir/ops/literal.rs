@@ -8,7 +8,7 @@ use tensor_core::{DType, Element, Result, bail, with_element};
 use tensor_ops::backend::spell_number;
 
 use crate::ir::dim::Dim;
-use crate::ir::launch::{Launch, writable};
+use crate::ir::launch::{Launch, Operands, writable};
 use crate::ir::operation::Operation;
 use crate::ir::ty::Type;
 
@@ -55,6 +55,10 @@ unsafe impl Operation for Literal {
 
     fn results(&self, _: &[&Type], results: &mut Results<Dim>) -> Result<()> {
         results.push(self.dtype, &[])
+    }
+
+    fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
+        tensor_fill::prepare(operands.outputs[0].device()).map(|()| 0)
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

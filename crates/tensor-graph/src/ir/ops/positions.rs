@@ -6,7 +6,7 @@ use tensor_core::op::{Results, operands};
 use tensor_core::{DType, Result, bail};
 
 use crate::ir::dim::Dim;
-use crate::ir::launch::{Launch, writable};
+use crate::ir::launch::{Launch, Operands, writable};
 use crate::ir::operation::Operation;
 use crate::ir::ty::Type;
 
@@ -34,6 +34,10 @@ unsafe impl Operation for Positions {
 
     fn sizes(&self) -> &[Dim] {
         slice::from_ref(&self.first)
+    }
+
+    fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
+        tensor_fill::prepare(operands.outputs[0].device()).map(|()| 0)
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

@@ -8,7 +8,7 @@ use tensor_core::{DType, ErrorKind, Result};
 
 use super::literal::fill;
 use crate::ir::dim::Dim;
-use crate::ir::launch::Launch;
+use crate::ir::launch::{Launch, Operands};
 use crate::ir::operation::Operation;
 use crate::ir::ty::Type;
 
@@ -49,6 +49,10 @@ unsafe impl Operation for SizeValue {
 
     fn sizes(&self) -> &[Dim] {
         slice::from_ref(&self.size)
+    }
+
+    fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
+        tensor_fill::prepare(operands.outputs[0].device()).map(|()| 0)
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

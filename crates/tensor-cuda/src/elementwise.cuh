@@ -1,0 +1,70 @@
+// The two kernels around a generated function, which loads a pack of each input and then stores a pack
+// of each output, so that any input may be an output. `elementwise.rs` writes the source that includes
+// this file. It defines LANES, OPERANDS and CONSTANTS first, and the function afterwards.
+#pragma once
+#include "pack.cuh"
+
+template <class Place> DEVICE void formula(const Place &at, const u64 *constants);
+
+constexpr int MAX_OPERANDS = 16;
+
+// The host's arrays are longer, and the driver copies only this much of them.
+struct Pointers { char *of[OPERANDS]; };
+struct Constants { u64 of[CONSTANTS + 1]; };
+
+// Mirrors the Rust type of this name.
+struct Tiling {
+    // Where each pack starts in each operand, and last in its row.
+    Axes<MAX_OPERANDS + 1> packs;
+    i64 steps[MAX_OPERANDS], len, gap;
+    u32 bundled;
+};
+
+struct PackedPlace {
+    const Pointers &pointers;
+    u32 index;
+
+    template <int TYPE> DEVICE Pack<TYPE> load(int operand) const { return ((Pack<TYPE> *)pointers.of[operand])[index]; }
+    template <int TYPE> DEVICE void store(int operand, Pack<TYPE> x) const { ((Pack<TYPE> *)pointers.of[operand])[index] = x; }
+};
+
+struct StridedPlace {
+    const Pointers &pointers;
+    const Tiling &tiling;
+    Offsets<MAX_OPERANDS + 1> first;
+    // The lanes that lie before the end of the row.
+    int count;
+
+    DEVICE bool is_bundle(int operand) const { return count == LANES && (tiling.bundled >> operand & 1); }
+
+    template <int TYPE> DEVICE Pack<TYPE> load(int operand) const {
+        auto *from = (typename Kind<TYPE>::Bits *)pointers.of[operand] + first[operand];
+        if (is_bundle(operand)) return *(Pack<TYPE> *)from;
+        if (tiling.steps[operand] == 0) return Pack<TYPE>::repeat(*from);
+        Pack<TYPE> x = {};
+        EACH_LANE(i) x.set(i, i < count ? from[i * tiling.steps[operand]] : 0);
+        return x;
+    }
+
+    template <int TYPE> DEVICE void store(int operand, Pack<TYPE> x) const {
+        auto *to = (typename Kind<TYPE>::Bits *)pointers.of[operand] + first[operand];
+        if (is_bundle(operand)) *(Pack<TYPE> *)to = x;
+        else EACH_LANE(i) if (i < count) to[i * tiling.steps[operand]] = x.bits(i);
+    }
+};
+
+// For operands that are all packed and aligned, with a thread for each pack.
+KERNEL packed(const __grid_constant__ Pointers pointers, const __grid_constant__ Constants constants, u32 packs) {
+    u32 index = blockIdx.x * THREADS + threadIdx.x;
+    if (index < packs) formula(PackedPlace{pointers, index}, constants.of);
+}
+
+KERNEL strided(const __grid_constant__ Pointers pointers, const __grid_constant__ Constants constants,
+               const __grid_constant__ Tiling tiling) {
+    FOR_THREADS(index, tiling.packs.count) {
+        StridedPlace at = {pointers, tiling, tiling.packs.offsets(index), LANES};
+#pragma unroll 1
+        while (at.first[MAX_OPERANDS] + (at.count - 1) * tiling.gap >= tiling.len) at.count--;
+        formula(at, constants.of);
+    }
+}

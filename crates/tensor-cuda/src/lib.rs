@@ -29,6 +29,7 @@ mod launch;
 mod library;
 mod memory;
 mod modules;
+mod nvrtc;
 mod params;
 mod queue;
 mod recent;

@@ -7,14 +7,17 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::CUDA_VERSION;
 use tensor_core::{Result, bail};
 
-/// A shared library that cudarc will load, and the functions that we call in it.
+/// A shared library of NVIDIA's, and the functions that we call in it.
 #[derive(Debug)]
 pub struct Library {
     title: &'static str,
     stems: &'static [&'static str],
     symbols: &'static str,
     remedy: &'static str,
-    found: OnceLock<Result<(), String>>,
+    /// One more file to try, without its prefix and suffix.
+    other_name: Option<&'static str>,
+    /// The library is never unloaded.
+    found: OnceLock<Result<ManuallyDrop<libloading::Library>, String>>,
 }
 
 impl Library {
@@ -25,7 +28,13 @@ impl Library {
         symbols: &'static str,
         remedy: &'static str,
     ) -> Library {
-        Library { title, stems, symbols, remedy, found: OnceLock::new() }
+        Library { title, stems, symbols, remedy, other_name: None, found: OnceLock::new() }
+    }
+
+    /// Also tries a name that cudarc does not, for a library that is called only through `function`.
+    pub(crate) const fn or_named(mut self, name: &'static str) -> Library {
+        self.other_name = Some(name);
+        self
     }
 
     /// Checks that the library can be used.
@@ -33,20 +42,36 @@ impl Library {
     /// # Errors
     /// Fails, naming `op`, unless cudarc can call every one of the functions.
     pub fn require(&self, op: &str) -> Result<()> {
+        self.loaded(op).map(drop)
+    }
+
+    /// # Safety
+    /// `F` is the type of a pointer to the function `symbol`.
+    pub(crate) unsafe fn function<F: Copy>(&self, op: &str, symbol: &str) -> Result<F> {
+        let library = self.loaded(op)?;
+        // SAFETY: the symbol has this type, and the pointer stays valid since the library stays loaded.
+        match unsafe { library.get::<F>(symbol.as_bytes()) } {
+            Ok(function) => Ok(*function),
+            Err(_) => bail!(Backend, "{op}: {} has no {symbol}. {}", self.title, self.remedy),
+        }
+    }
+
+    fn loaded(&self, op: &str) -> Result<&libloading::Library> {
         crate::queue::check_process(op)?;
         match self.found.get_or_init(|| self.find()) {
-            Ok(()) => Ok(()),
+            Ok(library) => Ok(library),
             Err(why) => bail!(Backend, "{op}: {why}. {}", self.remedy),
         }
     }
 
-    fn find(&self) -> Result<(), String> {
+    fn find(&self) -> Result<ManuallyDrop<libloading::Library>, String> {
         let title = self.title;
         let mut broken = None;
-        for name in self.stems.iter().flat_map(|stem| file_names(stem)) {
-            // SAFETY: it is the library that cudarc is about to load, and it is never unloaded.
-            match unsafe { libloading::Library::new(&name) } {
-                Ok(library) => return self.check_symbols(&name, &ManuallyDrop::new(library)),
+        let other = self.other_name.map(|name| format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"));
+        for name in self.stems.iter().flat_map(|stem| file_names(stem)).chain(other) {
+            // SAFETY: the name is that of one of NVIDIA's libraries, and it is never unloaded.
+            match unsafe { libloading::Library::new(&name) }.map(ManuallyDrop::new) {
+                Ok(library) => return self.check_symbols(&name, &library).map(|()| library),
                 Err(error) => broken = broken.or_else(|| load_failure(&name, &error)),
             }
         }

@@ -19,19 +19,26 @@ const SKIPPED: u8 = 77;
 pub(crate) struct Process {
     variable: Option<[&'static str; 2]>,
     missing: Option<&'static str>,
+    /// Another stem under which the simulator stands in for the missing library.
+    renamed: Option<&'static str>,
 }
 
 impl Process {
     /// The same, but with counters and compiled kernels that no other case has touched.
-    pub const SAME: Process = Process { variable: None, missing: None };
+    pub const SAME: Process = Process { variable: None, missing: None, renamed: None };
 
     pub fn with(variable: &'static str, value: &'static str) -> Process {
-        Process { variable: Some([variable, value]), missing: None }
+        Process { variable: Some([variable, value]), ..Process::SAME }
     }
 
     /// With all the simulator's libraries but one.
     pub fn without(stem: &'static str) -> Process {
-        Process { variable: None, missing: Some(stem) }
+        Process { missing: Some(stem), ..Process::SAME }
+    }
+
+    /// With one of the simulator's libraries under another name.
+    pub fn renaming(stem: &'static str, to: &'static str) -> Process {
+        Process { renamed: Some(to), ..Process::without(stem) }
     }
 
     pub fn run(self, target: Target, case: &str) -> Result<Completion, Failed> {
@@ -59,7 +66,8 @@ impl Process {
         let simulator = env::split_paths(&path)
             .find_map(|place| place.join("libcuda.so").canonicalize().ok())
             .ok_or("the simulator is not on LD_LIBRARY_PATH as libcuda.so")?;
-        for stem in STEMS.into_iter().filter(|&stem| Some(stem) != self.missing) {
+        for stem in STEMS.into_iter().filter(|&stem| Some(stem) != self.missing).chain(self.renamed)
+        {
             let link = folder.join(format!("lib{stem}.so"));
             #[cfg(unix)]
             std::os::unix::fs::symlink(&simulator, link)?;

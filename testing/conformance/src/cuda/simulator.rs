@@ -23,6 +23,7 @@ use crate::target::host;
 cases! {
     Simulator(Process::without("cuda")) => [no_driver_is_an_error];
     Simulator(Process::without("nvrtc")) => [no_nvrtc_is_an_error_of_the_op_that_needs_it];
+    Simulator(Process::renaming("nvrtc", "nvrtc64_120_0")) => [nvrtc_12_is_found_by_its_windows_name];
     Simulator(Process::without("cublasLt")) => [no_cublaslt_is_an_error_of_the_product];
     Simulator(Process::with("CUDA_SIM_DRIVER_VERSION", "11040")) => [an_old_driver_is_an_error];
     Simulator(Process::with("CUDA_SIM_DEVICES", "0")) => [no_card_is_an_error];
@@ -80,6 +81,11 @@ fn no_nvrtc_is_an_error_of_the_op_that_needs_it(target: Target) -> Result<()> {
     fails_saying(tensor_ops::gelu(&x), Backend, &parts);
     assert_eq!((x.to_vec()?, device.stats().live_bytes), (vec![1.0; 3], 12));
     Ok(())
+}
+
+/// Only the prefix and the suffix of a library's name differ between the systems.
+fn nvrtc_12_is_found_by_its_windows_name(target: Target) -> Result<()> {
+    transpose(&target.open()?)
 }
 
 fn no_cublaslt_is_an_error_of_the_product(target: Target) -> Result<()> {

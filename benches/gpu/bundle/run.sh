@@ -47,7 +47,9 @@ fi
 links=$(mktemp -d) || die "cannot make a temporary folder"
 trap 'rm -rf "$links"' EXIT
 # An earlier run's log must not pass for one of a step that is skipped now.
-rm -f "$results"/{suite,encoder,benchmarks,memcheck,initcheck,summary}.txt
+checks=(memcheck canary initcheck synccheck racecheck)
+steps=(suite encoder benchmarks offload "${checks[@]}")
+for name in "${steps[@]}" summary; do rm -f "$results/$name.txt"; done
 
 summary=() status=0 gaps=0
 
@@ -79,7 +81,8 @@ finish() {
   exit $status
 }
 
-# step NAME SHARE COMMAND...: runs the command for at most 1/SHARE of the time that is left.
+# step NAME SHARE COMMAND...: runs the command for at most 1/SHARE of the time that is left. It passes
+# if its status is $expected, or else 0.
 step() {
   local name=$1 limit=$(((seconds - SECONDS) / $2)) start=$SECONDS code
   shift 2
@@ -93,7 +96,7 @@ step() {
   running=$!
   wait "$running"
   code=$? running=
-  if ((code == 0)); then
+  if ((code == expected)); then
     note "$name" "passed in $((SECONDS - start)) s"
   elif ((SECONDS - start >= limit)); then
     fail "$name" "FAILED: stopped unfinished after $limit s; raise --seconds"
@@ -101,7 +104,7 @@ step() {
     fail "$name" "FAILED with status $code: see $name.txt"
   fi
 }
-running=
+running= expected=0
 trap 'if [[ -n $running ]]; then kill "$running"; fi; exit 130' INT TERM HUP
 
 if ! about=$("$here/gpu-bench" --device "$device" about 2>&1); then
@@ -124,7 +127,7 @@ for library in NVRTC:nvrtc cuBLASLt:cublasLt; do
   fi
 done
 if ((status)); then
-  for name in suite encoder benchmarks memcheck initcheck; do skip $name "a library is missing"; done
+  for name in "${steps[@]}"; do skip "$name" "a library is missing"; done
   finish
 fi
 
@@ -152,6 +155,7 @@ export LD_LIBRARY_PATH=$links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 step suite 2 "${suite[@]}"
 step encoder 4 "$here/gpu-bench" --device "$device" "${small[@]}" encoder
 step benchmarks 2 "$here/gpu-bench" --device "$device" "${small[@]}" race "${peer[@]}"
+step offload 8 "$here/gpu-bench" --device "$device" "${small[@]}" offload
 
 if [[ -n $sanitizer ]]; then
   # The suite makes calls fail on purpose, and its sticky errors come from bad addresses. Its
@@ -159,10 +163,16 @@ if [[ -n $sanitizer ]]; then
   options=(--error-exitcode 99 --report-api-errors no --target-processes all --print-limit 20)
   suite+=(--skip sticky --skip huge)
   # Memory from a stream-ordered pool stays mapped when it is freed, so late use must be asked for.
-  step memcheck 2 "$sanitizer" --tool memcheck --track-stream-ordered-races all "${options[@]}" "${suite[@]}"
-  step initcheck 1 "$sanitizer" --tool initcheck "${options[@]}" "${suite[@]}"
+  step memcheck 3 "$sanitizer" --tool memcheck --track-stream-ordered-races all "${options[@]}" "${suite[@]}"
+  # initcheck misses the stores of cuBLASLt on sm_90. With the variable, each product fills its result first.
+  initcheck=(env TENSOR_CUDA_INITCHECK=1 "$sanitizer" --tool initcheck "${options[@]}")
+  expected=99 step canary 8 "${initcheck[@]}" "${suite[@]}" --read-unwritten
+  step initcheck 2 "${initcheck[@]}" "${suite[@]}"
+  # These two tools look within one kernel at a time, so they can leave out cuBLASLt's.
+  for part in _Z nvjet gemm; do options+=(--kernel-name-exclude "kns=$part"); done
+  step synccheck 2 "$sanitizer" --tool synccheck "${options[@]}" "${suite[@]}"
+  step racecheck 1 "$sanitizer" --tool racecheck "${options[@]}" "${suite[@]}"
 else
-  skip memcheck "$no_sanitizer"
-  skip initcheck "$no_sanitizer"
+  for name in "${checks[@]}"; do skip "$name" "$no_sanitizer"; done
 fi
 finish

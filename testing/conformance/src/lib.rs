@@ -30,6 +30,7 @@ mod spec;
 mod target;
 
 pub use case::{run_in_child, trials};
+pub use cuda::canary::read_unwritten;
 pub use encoder::{Encoder, EncoderSizes, encoder};
 pub use machine_code::compile_kernels;
 pub use sources::sources;

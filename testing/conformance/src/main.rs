@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use tensor_conformance::{Target, compile_kernels, run_in_child, trials};
+use tensor_conformance::{Target, compile_kernels, read_unwritten, run_in_child, trials};
 use tensor_core::{Result, bail};
 
 #[derive(Parser)]
@@ -20,6 +20,9 @@ struct Options {
     /// disassembler, with which it counts the instructions
     #[arg(long, value_name = "NVDISASM", conflicts_with_all = ["device", "require_gpu"])]
     compile_kernels: Option<PathBuf>,
+    /// Run no case, and read unwritten memory on the card, which initcheck must report
+    #[arg(long, requires = "require_gpu")]
+    read_unwritten: bool,
     /// Run this one case, in the process that has been set up for it
     #[arg(long, hide = true)]
     child: Option<String>,
@@ -43,6 +46,9 @@ fn main() -> Result<ExitCode> {
         if options.require_gpu && !target.is_gpu() {
             bail!(Unsupported, "--require-gpu: {target} is not a GPU: {name}");
         }
+    }
+    if options.read_unwritten && !options.libtest.list {
+        return read_unwritten(target).map(|()| ExitCode::SUCCESS);
     }
     Ok(libtest_mimic::run(&options.libtest, trials(target)).exit_code())
 }

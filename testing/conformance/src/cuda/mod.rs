@@ -1,5 +1,6 @@
 //! The cases that are about CUDA alone.
 
+pub mod canary;
 mod context;
 mod device;
 mod huge;

@@ -35,6 +35,9 @@ pub fn simulator(workspace: &Workspace) -> Result<()> {
         command.env("LD_LIBRARY_PATH", &links).env("CUDA_SIM_CACHE", folder.join("kernels"));
     };
     run_programs(&mut steps, workspace, &built, &[], &simulate);
+    let mut counting = workspace.cargo_on_tests("test", "--test cli -- --ignored simulator::");
+    simulate(&mut counting);
+    steps.run_some_tests(&mut counting);
 
     // Outside the repository, so that the script can lean on nothing but its own folder.
     let elsewhere = tempfile::tempdir().context("cannot make a temporary folder")?;

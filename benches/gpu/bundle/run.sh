@@ -153,7 +153,7 @@ fi
 
 export LD_LIBRARY_PATH=$links${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 step suite 2 "${suite[@]}"
-step encoder 4 "$here/gpu-bench" --device "$device" "${small[@]}" encoder
+step encoder 4 "$here/gpu-bench" --device "$device" "${small[@]}" encoder "${peer[@]}"
 step benchmarks 2 "$here/gpu-bench" --device "$device" "${small[@]}" race "${peer[@]}"
 step offload 8 "$here/gpu-bench" --device "$device" "${small[@]}" offload
 

@@ -49,10 +49,52 @@ def listed(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
     return call
 
 
+def encoder(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
+    """The model of the conformance suite's `encoder.rs`, with weights of the same distributions."""
+    torch.set_float32_matmul_precision("highest")
+    dtype, functional = DTYPES[case["dtype"]], torch.nn.functional
+    batch, tokens, hidden, heads = case["batch"], case["tokens"], case["hidden"], case["heads"]
+
+    def normal(shape: list[int], mean: float, spread: float) -> torch.Tensor:
+        return (torch.randn(shape, device=device) * spread + mean).to(dtype)
+
+    def linear(inputs: int, outputs: int) -> Callable[[torch.Tensor], torch.Tensor]:
+        weight, bias = normal([outputs, inputs], 0, inputs**-0.5), normal([outputs], 0, 0.1)
+        return lambda x: functional.linear(x, weight, bias)
+
+    def norm() -> Callable[[torch.Tensor], torch.Tensor]:
+        weight, bias = normal([hidden], 1, 0.1), normal([hidden], 0, 0.1)
+        return lambda x: functional.layer_norm(x, [hidden], weight, bias, 1e-12)
+
+    inner = case["intermediate"]
+    widths = [(hidden, 3 * hidden), (hidden, hidden), (hidden, inner), (inner, hidden)]
+    layers = [[linear(*pair) for pair in widths] + [norm(), norm()] for _ in range(case["layers"])]
+    words, positions = normal([case["vocabulary"], hidden], 0, 1), normal([tokens, hidden], 0, 0.5)
+    first_norm = norm()
+    ids = torch.randint(case["vocabulary"], [batch, tokens], device=device)
+    # The mask is additive, since PyTorch would convert one of bools in every call.
+    mask = torch.zeros([batch, 1, 1, tokens], dtype=dtype, device=device)
+    for row in range(batch):
+        mask[row, 0, 0, tokens - row % 4 * tokens // 8 :] = -torch.inf
+
+    def call() -> torch.Tensor:
+        x = first_norm(functional.embedding(ids, words) + positions)
+        for qkv, mix, up, down, after_attention, after_feed_forward in layers:
+            q, k, v = qkv(x).view(batch, tokens, 3, heads, -1).permute(2, 0, 3, 1, 4).unbind()
+            by_head = functional.scaled_dot_product_attention(q, k, v, mask)
+            x = after_attention(mix(by_head.transpose(1, 2).reshape(batch, tokens, hidden)) + x)
+            x = after_feed_forward(down(functional.gelu(up(x))) + x)
+        return x.mean(1)
+
+    return call
+
+
 def make_call(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
     op, host = case["op"], torch.device("cpu")
     if op == "matmul":
         return product(case, device)
+    if op == "encoder":
+        return encoder(case, device)
     if op == "table":
         return listed(case, device)
 
@@ -75,6 +117,7 @@ class Peer:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.call: Callable[[], object] | None = None
+        self.graph: torch.cuda.CUDAGraph | None = None
 
     def synchronize(self) -> None:
         if self.device.type == "cuda":
@@ -87,15 +130,34 @@ class Peer:
         return f"PyTorch {torch.__version__} with CUDA {torch.version.cuda} on {card}"
 
     def prepare(self, case: dict[str, Any]) -> None:
-        self.call = None  # Frees the last case's tensors first.
+        self.call = self.graph = None  # Frees the last case's tensors first.
         self.call = make_call(case, self.device)
         self.turn(1)
 
-    def turn(self, calls: int) -> float:
-        """The seconds of one call. An untimed one lets the card switch over to this process."""
-        call = self.call
-        if call is None:
+    def prepared(self) -> Callable[[], object]:
+        if self.call is None:
             raise ValueError("no case is prepared")
+        return self.call
+
+    def turn(self, calls: int) -> float:
+        return self.seconds(self.prepared(), calls)
+
+    def waiting_turn(self, settings: dict[str, Any]) -> float:
+        """As `turn`, with a wait after each call. On a card, the call can replay a CUDA graph."""
+        call = self.prepared()
+        if self.device.type != "cuda":
+            return self.seconds(call, settings["calls"])
+        if settings["graphed"]:
+            if self.graph is None:
+                self.graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self.graph):
+                    call()
+            call = self.graph.replay
+        wait = torch.cuda.current_stream().synchronize
+        return self.seconds(lambda: (call(), wait()), settings["calls"])
+
+    def seconds(self, call: Callable[[], object], calls: int) -> float:
+        """The seconds of one call. An untimed one lets the card switch over to this process."""
         call()
         self.synchronize()
         start = time.perf_counter()

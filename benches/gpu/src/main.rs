@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{Args, Parser, Subcommand};
 use support::DeviceName;
 use tensor_cuda::Cuda;
 
@@ -39,21 +39,37 @@ struct Arguments {
 enum Job {
     /// Print the driver's CUDA version, whether it is the simulator, and the card's name
     About,
-    /// Run an encoder of MiniLM's size with seeded weights, against the CPU
-    Encoder,
     /// Time layers whose weights are offloaded, against their products and their transfers alone
     Offload,
+    /// Run an encoder of MiniLM's size with seeded weights, against the CPU, and time it
+    Encoder {
+        #[command(flatten)]
+        peer: Peer,
+    },
     /// Time fills, random numbers, transfers, products and ops
     Race {
         /// Run only the cases whose name contains one of these
         filters: Vec<String>,
-        /// A Python with PyTorch [default: no peer]
-        #[arg(long, requires = "script")]
-        python: Option<PathBuf>,
-        /// The path of torch_peer.py
-        #[arg(long, requires = "python")]
-        script: Option<PathBuf>,
+        #[command(flatten)]
+        peer: Peer,
     },
+}
+
+#[derive(Args)]
+struct Peer {
+    /// A Python with PyTorch [default: no peer]
+    #[arg(long, requires = "script")]
+    python: Option<PathBuf>,
+    /// The path of torch_peer.py
+    #[arg(long, requires = "python")]
+    script: Option<PathBuf>,
+}
+
+impl Peer {
+    fn start(self, device: DeviceName) -> Result<Option<Torch>> {
+        let paths = self.python.zip(self.script);
+        paths.map(|(python, script)| Torch::start(&python, &script, device)).transpose()
+    }
 }
 
 fn main() -> ExitCode {
@@ -74,12 +90,8 @@ fn run(Arguments { device, small, job }: Arguments) -> Result<()> {
             println!("{major}.{minor} {} {}", target.simulated, target.name);
             Ok(())
         }
-        Job::Encoder => encoder::run(&target, small),
         Job::Offload => offload::run(&target, small),
-        Job::Race { filters, python, script } => {
-            let start =
-                |(python, script): (PathBuf, PathBuf)| Torch::start(&python, &script, device);
-            race::run(&target, small, &filters, python.zip(script).map(start).transpose()?)
-        }
+        Job::Encoder { peer } => encoder::run(&target, small, peer.start(device)?),
+        Job::Race { filters, peer } => race::run(&target, small, &filters, peer.start(device)?),
     }
 }

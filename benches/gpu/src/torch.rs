@@ -5,10 +5,9 @@ use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use serde::Serialize;
 use serde_json::{Value, json};
 use support::DeviceName;
-
-use crate::cases::Case;
 
 pub struct Torch {
     child: Child,
@@ -32,13 +31,19 @@ impl Torch {
     }
 
     /// Makes the operands, in place of the last case's, and runs the case once.
-    pub fn prepare(&mut self, case: &Case) -> Result<()> {
+    pub fn prepare(&mut self, case: impl Serialize) -> Result<()> {
         self.ask(json!({"prepare": case})).map(drop)
     }
 
     /// As [`crate::race::turn`], measured in that process.
     pub fn turn(&mut self, calls: usize) -> Result<f64> {
         Ok(serde_json::from_value(self.ask(json!({"turn": calls}))?)?)
+    }
+
+    /// As [`Torch::turn`], with a wait after each call. With `graphed`, a call replays a CUDA graph.
+    pub fn waiting_turn(&mut self, calls: usize, graphed: bool) -> Result<f64> {
+        let request = json!({"waiting_turn": {"calls": calls, "graphed": graphed}});
+        Ok(serde_json::from_value(self.ask(request)?)?)
     }
 
     fn ask(&mut self, request: Value) -> Result<Value> {

@@ -13,13 +13,15 @@ pub struct Work<'a> {
     device: &'a Device,
     /// The start and size of what is left.
     lent: Option<(SendPtr<u8>, usize)>,
+    /// The address of the fault word, or null.
+    fault_word: SendPtr<u8>,
 }
 
 impl<'a> Work<'a> {
     /// Borrows from the scratch that `device` keeps.
     #[inline]
     pub fn of(device: &'a Device) -> Self {
-        Work { device, lent: None }
+        Work { device, lent: None, fault_word: SendPtr::new(std::ptr::null_mut()) }
     }
 
     /// Takes from these bytes alone.
@@ -28,7 +30,25 @@ impl<'a> Work<'a> {
     /// They are in `device`'s memory, are aligned to 64, and are used by nothing else for `'a`.
     #[inline]
     pub unsafe fn lent(device: &'a Device, ptr: *mut u8, bytes: usize) -> Self {
-        Work { device, lent: Some((SendPtr::new(ptr), bytes)) }
+        Work { lent: Some((SendPtr::new(ptr), bytes)), ..Work::of(device) }
+    }
+
+    /// Lets an op's check be queued, and note in `word` that it has refused an element.
+    ///
+    /// # Safety
+    /// The device's command queue has cleared `word`, which lasts for `'a`. The op's `queueing` is
+    /// `CheckAndLaunch`, so its launch stays in bounds whatever the check finds.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn with_fault_word(self, word: *mut u8) -> Self {
+        Work { fault_word: SendPtr::new(word), ..self }
+    }
+
+    /// The word that a check writes instead of waiting for its answer, if the caller will read one.
+    #[doc(hidden)]
+    #[inline]
+    pub fn fault_word(&self) -> Option<*mut u8> {
+        Some(self.fault_word.get()).filter(|word| !word.is_null())
     }
 
     /// Unwritten memory, aligned to 64, until the lease is dropped. Of lent memory, it uses up

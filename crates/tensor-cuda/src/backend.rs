@@ -2,10 +2,11 @@
 
 use std::ptr::NonNull;
 
-use tensor_core::__private::CopyStream;
+use tensor_core::__private::{CommandQueue, CopyStream};
 use tensor_core::backend::{Backend, DeviceKind, HeldKernels, RawView};
 use tensor_core::{Device, Result};
 
+use crate::capture::between_captures;
 use crate::copy_stream::CudaCopyStream;
 use crate::{Cuda, copy, transfer};
 
@@ -65,7 +66,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn synchronize_all(&self) -> Result<()> {
-        self.queue.call("synchronize", |_| self.queue.context().synchronize())
+        self.queue.call("synchronize", |_| between_captures(|| self.queue.context().synchronize()))
     }
 
     fn copy_stream(&self, marks: usize) -> Result<Option<Box<dyn CopyStream>>> {
@@ -82,5 +83,9 @@ unsafe impl Backend for Cuda {
         self.staging.release();
         // A failure that matters is sticky, and the next call reports it.
         _ = self.memory.trim();
+    }
+
+    fn command_queue(&self) -> Option<&dyn CommandQueue> {
+        Some(self)
     }
 }

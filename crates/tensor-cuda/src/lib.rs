@@ -17,6 +17,8 @@
 //! ```
 
 mod backend;
+mod capture;
+mod command_queue;
 mod compile;
 mod context;
 mod copy;

@@ -2,8 +2,12 @@
 
 use tensor_blas::{Activation, Matmul};
 use tensor_core::{Device, Float, Result, Tensor, View, bail};
+use tensor_graph::{Module, Value};
 use tensor_ops::{Attention, add, gather, layer_norm, mean};
 use tensor_rand::{Generator, Normal, UniformInt};
+
+/// What every layer norm adds to the variance.
+const EPSILON: f64 = 1e-12;
 
 /// The sizes of an [`Encoder`] and of its input.
 #[derive(Clone, Copy, Debug)]
@@ -106,11 +110,62 @@ impl<T: Float> Affine<T> {
     }
 
     fn normalize(&self, x: Tensor<T>) -> Result<Tensor<T>> {
-        layer_norm(x, &self.weight, &self.bias, 1e-12)
+        layer_norm(x, &self.weight, &self.bias, EPSILON)
     }
 }
 
 impl<T: Float> Encoder<T> {
+    /// The one function of [`Encoder::module`].
+    pub const FUNCTION: &str = "encode";
+    /// That function's output.
+    pub const OUTPUT: &str = "pooled";
+
+    /// The tokens that [`Encoder::run`] encodes, `[batch, tokens]`.
+    pub fn ids(&self) -> &Tensor<u32> {
+        &self.ids
+    }
+
+    /// What [`Encoder::run`] computes, with a copy of the weights and of the mask, and the placeholder
+    /// for its tokens. Fails if the device is out of memory.
+    pub fn module(&self) -> Result<(Module, Value)> {
+        let EncoderSizes { hidden, heads, batch, tokens, .. } = self.sizes;
+        let mut module = Module::new();
+        let f = module.function(Self::FUNCTION)?;
+        let constants = |name: &str, Affine { weight, bias }: &Affine<T>| {
+            let weight = f.constant(&format!("{name}.weight"), weight.try_clone()?)?;
+            Result::<_>::Ok((weight, f.constant(&format!("{name}.bias"), bias.try_clone()?)?))
+        };
+        let ids = f.placeholder::<u32>("ids", [batch, tokens])?;
+        let mask = tensor_graph::Attention::new().mask(f.constant("mask", self.mask.try_clone()?)?);
+        let words = f.gather(f.constant("words", self.words.try_clone()?)?, 0, ids)?;
+        let placed = f.add(words, f.constant("positions", self.positions.try_clone()?)?)?;
+        let (weight, bias) = constants("norm", &self.norm)?;
+        let mut x = f.layer_norm(placed, weight, bias, EPSILON)?;
+        for (number, layer) in self.layers.iter().enumerate() {
+            let linear = |x, name: &str, affine| {
+                let (weight, bias) = constants(&format!("{number}.{name}"), affine)?;
+                f.name(f.linear(x, weight, bias)?, &format!("{number}.{name} product"))
+            };
+            let normalize = |x, which: usize| {
+                let (weight, bias) =
+                    constants(&format!("{number}.norm{which}"), &layer.norms[which])?;
+                f.layer_norm(x, weight, bias, EPSILON)
+            };
+            let qkv = f.reshape(
+                linear(x, "qkv", &layer.qkv)?,
+                [batch, tokens, 3, heads, hidden / heads],
+            )?;
+            let part = |which| f.permute(f.select(qkv, 2, which)?, [0, 2, 1, 3]);
+            let by_head = f.attention(part(0)?, part(1)?, part(2)?, mask)?;
+            let attended = f.reshape(f.permute(by_head, [0, 2, 1, 3])?, [batch, tokens, hidden])?;
+            x = normalize(f.add(linear(attended, "mix", &layer.mix)?, x)?, 0)?;
+            let inner = f.gelu(linear(x, "up", &layer.up)?)?;
+            x = normalize(f.add(linear(inner, "down", &layer.down)?, x)?, 1)?;
+        }
+        f.output(Self::OUTPUT, f.mean(x, 1)?)?;
+        Ok((module, ids))
+    }
+
     /// The mean of each sequence's last states, `[batch, hidden]`, on the device. Fails if an op does.
     pub fn run(&self) -> Result<Tensor<T>> {
         let EncoderSizes { hidden, heads, batch, tokens, .. } = self.sizes;

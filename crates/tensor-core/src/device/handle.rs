@@ -8,6 +8,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::attachments::Attachments;
+use super::command_queue::CommandQueue;
 use super::counters::Counters;
 use super::kept::KeptBlocks;
 use super::kernels::Kernels;
@@ -130,6 +131,13 @@ impl Device {
     #[inline]
     pub fn attachments(&self) -> &Attachments {
         &self.state.attachments
+    }
+
+    /// The backend's queue, if it has one that a graph can use.
+    #[doc(hidden)]
+    #[inline]
+    pub fn command_queue(&self) -> Option<&dyn CommandQueue> {
+        self.memory().command_queue()
     }
 
     /// Waits for all the work that the device has been given. CPU ops finish before they return.
@@ -306,6 +314,12 @@ pub unsafe trait Backend: Any + Send + Sync {
     /// Hands over the backend's kernels, once, when its device is made.
     fn kernels(&self, kernels: &mut Kernels) {
         let _ = kernels;
+    }
+
+    /// The queue through which a graph's run waits once and is replayed.
+    #[doc(hidden)]
+    fn command_queue(&self) -> Option<&dyn CommandQueue> {
+        None
     }
 }
 

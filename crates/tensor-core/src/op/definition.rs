@@ -90,6 +90,12 @@ pub unsafe trait Op {
         work: Work<'_>,
     ) -> Result<()>;
 
+    /// What its check and its launch do on a device with a command queue, which safety rests on.
+    #[doc(hidden)]
+    fn queueing(&self) -> Queueing {
+        Queueing::Unknown
+    }
+
     /// The settings that a listing shows after the operands, such as `axis 1`.
     fn settings(&self) -> Vec<String> {
         Vec::new()
@@ -111,6 +117,20 @@ pub enum InPlace {
     Overwrites,
     /// The result is the operand with a part changed, so working in place also saves a copy.
     Edits,
+}
+
+/// What an op does on a device with a command queue, when it is lent its work memory.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queueing {
+    /// The op may wait, work on the host, or queue other work in each run.
+    Unknown,
+    /// The op only queues work, which follows from its settings, the symbolic sizes, and the layouts and
+    /// addresses of its views. So a recording of that work can stand in for the op.
+    Launch,
+    /// As `Launch`, and given a fault word, the op queues its check too. Its launch then writes valid
+    /// values and stays in bounds, whatever the check will find.
+    CheckAndLaunch,
 }
 
 /// An op crate's trait of kernels, which can be looked up on a device.

@@ -14,7 +14,7 @@ mod shape;
 mod size;
 
 pub use call::RawCall;
-pub use definition::{FindKernels, InPlace, Op};
+pub use definition::{FindKernels, InPlace, Op, Queueing};
 pub use eager::{Eager, Input};
 pub use operands::{Typed, floats, numbers, operands, operands_and_optional, same_type};
 pub use results::{Condition, MAX_RESULTS, Results};

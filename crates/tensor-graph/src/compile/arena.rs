@@ -1,23 +1,33 @@
 //! Planning a context's memory for one device.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
+use tensor_core::__private::FAULT_WORD_BYTES;
 use tensor_core::backend::RawView;
 use tensor_core::{Device, Result};
 use tensor_pool::{Access, Handle, Lifespan, Plan, Requests, Search};
 
 use super::code::{Code, Memory, Place, Routine, Step};
+use super::queueing::{FaultWordUse, fault_word_uses, stretches};
 use crate::ir::{Constant, Geometry, Operands};
 
 /// Enough for the search to close the gaps that a greedy plan leaves in a model's graph.
 const EFFORT: u32 = 60;
 
+/// The settings that a program keeps, to plan its arena on any device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub budget: Option<usize>,
+    pub replays: bool,
+}
+
 /// The functions have consecutive ranges of the pool's steps, so their buffers share memory.
 pub(crate) struct Arena {
     pub plan: Plan,
-    /// The pool's tensor for each buffer.
+    /// The pool's tensor for each of the code's buffers, and then for work memory and fault words.
     pub buffers: Vec<Handle<u8>>,
     pub functions: Vec<Schedule>,
 }
@@ -28,6 +38,10 @@ pub(crate) struct Schedule {
     pub start: usize,
     /// One for each step, one for each step that undoes, and then one for the outputs.
     pub loans: Vec<Loans>,
+    /// The buffer that queued checks write, if there are any.
+    pub fault_word: Option<usize>,
+    /// The ranges of steps that can be recorded.
+    pub stretches: Vec<Range<usize>>,
 }
 
 /// What one step borrows from the pool.
@@ -35,15 +49,18 @@ pub(crate) struct Schedule {
 pub(crate) struct Loans {
     /// Each buffer once.
     pub buffers: Vec<(usize, Access)>,
-    pub work: Option<Handle<u8>>,
-    pub changes_state: bool,
+    /// The one among them that is work memory.
+    pub work: Option<usize>,
+    pub fault_word: FaultWordUse,
+    /// Whether the step changes a state in a way that cannot be undone.
+    pub tears: bool,
 }
 
 impl Arena {
     pub fn new(
         code: &Code,
         constants: &[Arc<Constant>],
-        budget: Option<usize>,
+        Settings { budget, replays }: Settings,
         device: &Device,
     ) -> Result<Arena> {
         let mut requests = Requests::new();
@@ -73,9 +90,19 @@ impl Arena {
                         start + all.len(),
                         node.label()
                     );
-                    loans.work = Some(requests.tensor(name, [bytes], Lifespan::Transient)?);
+                    loans.work = Some(buffers.len());
+                    loans.buffers.push((buffers.len(), Access::Write));
+                    buffers.push(requests.tensor(name, [bytes], Lifespan::Transient)?);
                 }
                 all.push(loans);
+            }
+            routine.undo.iter().for_each(|undo| all[undo.write].tears = false);
+            let mut fault_word = None;
+            if device.command_queue().is_some() && lend_fault_word(routine, &mut all, buffers.len())
+            {
+                let name = format!("the fault word of {:?}", routine.name);
+                fault_word = Some(buffers.len());
+                buffers.push(requests.tensor(name, [FAULT_WORD_BYTES], Lifespan::Transient)?);
             }
             all.push(Loans::of(
                 code,
@@ -91,17 +118,36 @@ impl Arena {
                         requests.write(buffers[buffer], step)?;
                     }
                 }
-                requests.write(loans.work.unwrap_or(clock), step)?;
+                if loans.work.is_none() {
+                    requests.write(clock, step)?;
+                }
             }
-            functions.push(Schedule { start, loans: all });
+            functions.push(Schedule { start, loans: all, fault_word, stretches: Vec::new() });
         }
         let planner = Search::with_effort(EFFORT);
         let plan = budget.map_or_else(
             || requests.plan(&planner),
             |budget| requests.plan_within(budget, &planner),
         )?;
+        // A recording holds addresses, and offloading changes them.
+        if replays && device.command_queue().is_some() && plan.offload_bytes() == 0 {
+            for (schedule, routine) in functions.iter_mut().zip(&code.functions) {
+                let uses = schedule.loans.iter().map(|loans| loans.fault_word);
+                schedule.stretches = stretches(routine, uses);
+            }
+        }
         Ok(Arena { plan, buffers, functions })
     }
+}
+
+/// Lends the buffer `word` to the steps that need a fault word, and says whether any does.
+fn lend_fault_word(routine: &Routine, all: &mut [Loans], word: usize) -> bool {
+    let uses = fault_word_uses(routine, all.iter().map(|loans| loans.tears));
+    for (loans, &used) in all.iter_mut().zip(&uses).filter(|(_, used)| used.is_live) {
+        loans.fault_word = used;
+        loans.buffers.push((word, if used.clears { Access::Write } else { Access::Update }));
+    }
+    uses.iter().any(|used| used.is_live)
 }
 
 impl Loans {
@@ -122,7 +168,7 @@ impl Loans {
                 loans.buffers[entry].1 =
                     if is_state || is_input { Access::Update } else { Access::Write };
             }
-            loans.changes_state |= is_state;
+            loans.tears |= is_state;
         }
         loans
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tensor_core::{Device, Result, bail};
 
+use super::arena::Settings;
 use super::lower::Lowering;
 use super::program::Program;
 use crate::ir::{Graph, Kind, Module, Store};
@@ -16,7 +17,7 @@ use crate::passes::{Pass, aliasing, chains, common, dead, epilogues, recompute, 
 #[must_use]
 pub struct Compiler {
     passes: Vec<Pass>,
-    budget: Option<usize>,
+    settings: Settings,
 }
 
 impl Default for Compiler {
@@ -26,9 +27,9 @@ impl Default for Compiler {
 }
 
 impl Compiler {
-    /// Every pass, and no budget.
+    /// Every pass, no budget, and replay.
     pub fn new() -> Compiler {
-        Compiler { passes: Pass::ALL.into(), budget: None }
+        Compiler { passes: Pass::ALL.into(), settings: Settings { budget: None, replays: true } }
     }
 
     /// Runs only these passes. Their order is fixed.
@@ -38,7 +39,14 @@ impl Compiler {
 
     /// Keeps a context within `bytes`, by offloading if it must: see [`Program::context_with_offload`].
     pub fn budget(self, bytes: usize) -> Compiler {
-        Compiler { budget: Some(bytes), ..self }
+        Compiler { settings: Settings { budget: Some(bytes), ..self.settings }, ..self }
+    }
+
+    /// Whether a context on a CUDA device records the runs whose sizes repeat as CUDA graphs, and
+    /// replays them. That changes only the speed. Turn it off if other threads call
+    /// `cudaDeviceSynchronize` on the same card, which the driver refuses while a run is being recorded.
+    pub fn replay(self, replays: bool) -> Compiler {
+        Compiler { settings: Settings { replays, ..self.settings }, ..self }
     }
 
     /// Compiles every function for `device`, and leaves the module as it was. Constants that are in
@@ -108,7 +116,7 @@ impl Compiler {
         let Lowering { code, constants, .. } = lowering;
         let constants =
             constants.into_iter().map(|form| form.make(&store, device)).collect::<Result<_>>()?;
-        Program::new(Arc::new(code), constants, store, self.budget, device)
+        Program::new(Arc::new(code), constants, store, self.settings, device)
     }
 }
 

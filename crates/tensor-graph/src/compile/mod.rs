@@ -5,8 +5,9 @@ mod code;
 mod compiler;
 mod lower;
 mod program;
+mod queueing;
 
-pub(crate) use arena::Schedule;
+pub(crate) use arena::{Loans, Schedule};
 pub(crate) use code::{Code, Leaf, Memory, Place, Routine, Step};
 pub use compiler::Compiler;
 pub(crate) use program::Compiled;

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use tensor_core::Result;
-use tensor_core::op::{InPlace, Op, RawCall, Results};
+use tensor_core::op::{InPlace, Op, Queueing, RawCall, Results};
 
 use super::dim::Dim;
 use super::launch::{Launch, Operands};
@@ -109,6 +109,12 @@ pub unsafe trait Operation: Any + Comparable + fmt::Debug + Send + Sync {
     fn draws(&self) -> bool {
         false
     }
+
+    /// What its check and its run do on a device with a command queue, which safety rests on.
+    #[doc(hidden)]
+    fn queueing(&self) -> Queueing {
+        Queueing::Unknown
+    }
 }
 
 /// When an op can fail for its data. A program writes over a state only where no later failure is possible.
@@ -172,6 +178,10 @@ unsafe impl<O: Op + PartialEq + fmt::Debug + Send + Sync + 'static> Operation fo
 
     fn describe(&self, operands: &[String]) -> String {
         Op::describe(self, operands)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Op::queueing(self)
     }
 }
 

@@ -8,12 +8,15 @@ use tensor_core::{AsView, Destination, Element, Result, UninitView, View, ViewMu
 use tensor_pool::{Handle, Offload, Pool};
 
 use super::frame::{self, Frame, SetSizes};
-use crate::compile::{Leaf, Program};
+use super::recordings::Recordings;
+use crate::compile::{Leaf, Program, Routine, Schedule};
 use crate::ir::{Dim, Kind, Value};
 
 /// Runs a [`Program`]'s functions in one arena, which is all that it ever allocates on the device.
 /// Contexts of one program run in parallel. After an error, a context is still usable.
 pub struct Context {
+    /// One for each function. This field is dropped first, since it refers to the program and the arena.
+    pub(super) recordings: Vec<Recordings>,
     pub(crate) program: Program,
     pub(crate) pool: Pool,
     /// For each leaf that is a bound placeholder, the layout of its elements.
@@ -67,14 +70,18 @@ impl Context {
         };
         // Starting them allocates, and even a binding's copy may be the first to need them.
         device.as_cpu().inspect(|cpu| cpu.start_threads());
-        let code = &program.0.code;
+        let (code, arena) = (&program.0.code, &program.0.arena);
+        let recordings = |(routine, schedule): (&Routine, &Schedule)| {
+            Recordings::new(routine.preconditions.symbols.len(), schedule.stretches.len())
+        };
         Ok(Context {
+            recordings: code.functions.iter().zip(&arena.functions).map(recordings).collect(),
             program: program.clone(),
             pool,
             bound: vec![None; code.leaves.len()],
             set: frame::no_sizes(code),
             frames: code.functions.iter().map(Frame::new).collect(),
-            addresses: vec![SendPtr::new(std::ptr::null_mut()); code.buffers.len()],
+            addresses: vec![SendPtr::new(std::ptr::null_mut()); arena.buffers.len()],
             torn: false,
             #[cfg(feature = "train")]
             generator: tensor_rand::Generator::new(0),

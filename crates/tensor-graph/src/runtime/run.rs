@@ -1,111 +1,166 @@
 //! Running a function's steps in a context.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use tensor_core::__private::SendPtr;
-use tensor_core::backend::{RawView, Work};
-use tensor_core::{Error, Result};
-use tensor_pool::{Access, Iteration};
+use tensor_core::__private::{Recording, SendPtr};
+use tensor_core::backend::RawView;
+use tensor_core::{Error, Result, bail};
+use tensor_pool::Iteration;
 
 use super::context::Context;
-use super::frame::Frame;
 use super::outputs::Outputs;
-use crate::compile::{Compiled, Routine, Schedule, Step};
+use super::steps::Steps;
+use crate::compile::Step;
 use crate::ir::position;
 
-/// Called when each step is done, with its first result. After a break, the run is as if it had failed.
+/// Called when a step is done, with its first result. After a break, the run is as if it had failed.
 pub(crate) type Watcher<'a> = &'a mut dyn FnMut(&Step, RawView<'_>) -> Result<ControlFlow<()>>;
 
-/// One run of a function.
+/// The steps that a [`Watcher`] must see.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Watched {
+    /// Every step, so none is replayed.
+    AllSteps,
+    CustomOps,
+}
+
+/// One pass over a function's steps.
 struct Run<'a> {
-    program: &'a Compiled,
-    routine: &'a Routine,
-    schedule: &'a Schedule,
-    frame: &'a Frame,
+    steps: Steps<'a>,
     iteration: Iteration<'a>,
     addresses: &'a mut [SendPtr<u8>],
     /// The number of steps that have begun.
     begun: usize,
+    /// Whether checks have been queued that are not known to have passed.
+    unchecked: &'a mut bool,
     /// Whether a state has been written in a way that cannot be undone.
     torn: &'a mut bool,
 }
 
-impl<'a> Run<'a> {
-    /// Borrows what the schedule's entry `number` needs, notes where that is, and returns its work memory.
-    fn borrow(&mut self, number: usize) -> Result<Work<'a>> {
-        let (loans, device) = (&self.schedule.loans[number], &self.program.device);
-        let lender = self.iteration.step(self.schedule.start + number)?;
-        for &(buffer, access) in &loans.buffers {
+impl Run<'_> {
+    /// Borrows what the schedule's entry `number` needs, and notes where that is.
+    fn borrow(&mut self, number: usize) -> Result<()> {
+        let Steps { program, schedule, .. } = self.steps;
+        let lender = self.iteration.step(schedule.start + number)?;
+        for &(buffer, access) in &schedule.loans[number].buffers {
             // SAFETY: the step is about to write its results, and nothing reads them unless it does. The
             // bytes beyond them are never read as elements.
-            let address = unsafe { lender.address(&self.program.arena.buffers[buffer], access) }?;
+            let address = unsafe { lender.address(&program.arena.buffers[buffer], access) }?;
             self.addresses[buffer] = SendPtr::new(address);
         }
-        // SAFETY: the pool lends the work memory to this step alone, and a kernel reads only what it has
-        // written there.
-        unsafe {
-            Ok(match &loans.work {
-                Some(work) => {
-                    Work::lent(device, lender.address(work, Access::Write)?, work.shape()[0])
-                }
-                None => Work::lent(device, std::ptr::null_mut(), 0),
-            })
-        }
+        Ok(())
     }
 
-    /// Checks and runs a step. `tears` says that it changes a state in a way that cannot be undone.
-    ///
-    /// # Safety
-    /// The step's buffers and `work` have just been borrowed, and its inputs are written.
-    unsafe fn launch(&mut self, step: &Step, work: Work<'_>, tears: bool) -> Result<()> {
-        self.frame.with_launch(step, self.program, self.addresses, work, |launch| {
-            // SAFETY: measuring the frame found each place within its memory, and that the node's
-            // conditions hold. The aliasing pass lets views overlap only where the op allows it.
-            unsafe {
-                step.op().check(launch)?;
-                *self.torn |= tears;
-                step.op().run(launch)
+    /// Checks and runs the next step.
+    fn step(&mut self, watcher: Watcher<'_>) -> Result<ControlFlow<()>> {
+        let Steps { program, routine, schedule, frame, queue } = self.steps;
+        let (step, loans) = (&routine.steps[self.begun], &schedule.loans[self.begun]);
+        self.borrow(self.begun)?;
+        self.begun += 1;
+        *self.unchecked |= loans.fault_word.writes && queue.is_some();
+        let checked = || {
+            if loans.fault_word.reads {
+                read_fault_word(self.steps, self.addresses, self.unchecked)?;
             }
-        })
+            *self.torn |= loans.tears;
+            Ok(())
+        };
+        // SAFETY: the loans have just been borrowed. Each input is a constant, a binding, a state, or a
+        // result of a step that succeeded.
+        let outcome = unsafe { self.steps.launch(step, loans, self.addresses, checked) };
+        let flow = outcome
+            .and_then(|()| watcher(step, frame.view(step.outputs[0], program, self.addresses)));
+        flow.map_err(|error| step.node.explain(&error, step.node.title()))
     }
 
-    fn forward(&mut self, watcher: Watcher<'_>) -> Result<ControlFlow<()>> {
-        let mut undoable = self.routine.undo.iter().rev().map(|undo| undo.write).peekable();
-        for (number, step) in self.routine.steps.iter().enumerate() {
-            let work = self.borrow(number)?;
-            let can_undo = undoable.next_if_eq(&number).is_some();
-            let tears = self.schedule.loans[number].changes_state && !can_undo;
-            self.begun = number + 1;
-            // SAFETY: each input is a constant, a binding, a state, or a result of a step that succeeded.
-            let outcome = unsafe { self.launch(step, work, tears) };
-            let result = self.frame.view(step.outputs[0], self.program, self.addresses);
-            let flow = outcome.and_then(|()| watcher(step, result));
-            if flow.map_err(|error| step.node.explain(&error, step.node.title()))?.is_break() {
+    /// Runs the next steps, which are `stretch`, from their recording.
+    fn replay(&mut self, stretch: Range<usize>, recording: &dyn Recording) -> Result<()> {
+        // SAFETY: these steps were recorded with this run's sizes, in this arena and from this program,
+        // and the steps before them have succeeded.
+        unsafe { recording.replay() }?;
+        self.begun = stretch.end;
+        for loans in &self.steps.schedule.loans[stretch.clone()] {
+            *self.unchecked |= loans.fault_word.writes;
+            *self.torn |= loans.tears;
+        }
+        // The pool learns what the steps have written while the device is already at work.
+        stretch.into_iter().try_for_each(|number| self.borrow(number))
+    }
+
+    /// Runs every step, given the recording of each stretch that has one.
+    fn forward(
+        &mut self,
+        recordings: &[Option<Box<dyn Recording>>],
+        watcher: Watcher<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let Steps { routine, schedule, .. } = self.steps;
+        let mut stretches = schedule.stretches.iter().zip(recordings).peekable();
+        while self.begun < routine.steps.len() {
+            if let Some((stretch, Some(recording))) =
+                stretches.next_if(|(stretch, _)| stretch.start == self.begun)
+            {
+                self.replay(stretch.clone(), &**recording)?;
+            } else if self.step(watcher)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
-        self.borrow(self.schedule.loans.len() - 1)?;
+        read_fault_word(self.steps, self.addresses, self.unchecked)?;
+        self.borrow(schedule.loans.len() - 1)?;
         *self.torn = false;
         Ok(ControlFlow::Continue(()))
     }
 
     /// Puts back the slices of states that the steps so far have overwritten.
     fn undo(&mut self) -> Result<()> {
-        for (number, undo) in (self.routine.steps.len()..).zip(&self.routine.undo) {
+        let Steps { routine, schedule, .. } = self.steps;
+        for (number, undo) in (routine.steps.len()..).zip(&routine.undo) {
             if undo.write < self.begun {
-                let work = self.borrow(number)?;
-                // SAFETY: it reads what the step before the write has kept.
-                unsafe { self.launch(&undo.step, work, false) }?;
+                self.borrow(number)?;
+                let loans = &schedule.loans[number];
+                // SAFETY: it reads what the step before the write has kept, which is on loan now.
+                unsafe { self.steps.launch(&undo.step, loans, self.addresses, || Ok(())) }?;
             }
         }
         Ok(())
     }
+
+    /// Runs every step, and undoes what it can if they do not all succeed.
+    fn attempt(
+        mut self,
+        recordings: &[Option<Box<dyn Recording>>],
+        watcher: Watcher<'_>,
+    ) -> Result<ControlFlow<()>> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.forward(recordings, watcher)));
+        let mut undone = Ok(());
+        if !matches!(outcome, Ok(Ok(ControlFlow::Continue(())))) && !*self.torn {
+            undone = self.undo();
+            *self.torn = undone.is_err();
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic)).and_then(|x| undone.map(|()| x))
+    }
+}
+
+/// Waits for the checks that are queued, if there are any, and fails unless they have all passed.
+fn read_fault_word(
+    steps: Steps<'_>,
+    addresses: &[SendPtr<u8>],
+    unchecked: &mut bool,
+) -> Result<()> {
+    if let Some((queue, word)) = steps.fault_word(addresses).filter(|_| *unchecked) {
+        // SAFETY: the first of those checks cleared the word, and every step since has had it on loan.
+        if unsafe { queue.has_fault(word) }? {
+            bail!(InvalidArgument, "an index is out of range, or an integer divisor is zero");
+        }
+        *unchecked = false;
+    }
+    Ok(())
 }
 
 impl Context {
-    /// Runs a function, with no allocation. On a GPU, it returns once the work is queued, though each
-    /// check of indices or integer divisors waits for the work before it.
+    /// Runs a function, with no allocation. On a GPU, a function that checks indices or integer
+    /// divisors waits once, to learn that they have passed, and any other returns once its work is
+    /// queued. Sizes that keep coming back are [replayed](crate::Compiler::replay) there.
     ///
     /// # Errors
     /// Fails if there is no such function, if a placeholder that it needs is unbound, if the sizes
@@ -114,13 +169,19 @@ impl Context {
     /// Only a device or a disk that fails can leave them partly changed, and the error then says
     /// so.
     pub fn run(&mut self, function: &str) -> Result<Outputs<'_>> {
-        let function = self.execute(function, &mut |_, _| Ok(ControlFlow::Continue(())))?;
+        let ignore = &mut |_: &Step, _: RawView<'_>| Ok(ControlFlow::Continue(()));
+        let function = self.execute(function, Watched::CustomOps, ignore)?;
         Ok(Outputs { context: self, function: function.expect("nothing stops it") })
     }
 
     /// Runs a function. It returns the function's number, or `None` if the watcher stopped the run.
-    pub(crate) fn execute(&mut self, name: &str, watcher: Watcher<'_>) -> Result<Option<usize>> {
-        let Context { program, pool, bound, set, frames, addresses, torn, .. } = self;
+    pub(crate) fn execute(
+        &mut self,
+        name: &str,
+        watched: Watched,
+        watcher: Watcher<'_>,
+    ) -> Result<Option<usize>> {
+        let Context { recordings, program, pool, bound, set, frames, addresses, torn, .. } = self;
         *torn = false;
         let (program, code) = (&*program.0, &*program.0.code);
         let function = position(code.functions.iter().map(|x| &*x.name), "function", name)?;
@@ -136,16 +197,31 @@ impl Context {
         }
         let mut go = || {
             frame.measure(routine, &code.leaves, bound, set)?;
-            let iteration = pool.iteration()?;
-            let mut run =
-                Run { program, routine, schedule, frame, iteration, addresses, begun: 0, torn };
-            let outcome = catch_unwind(AssertUnwindSafe(|| run.forward(watcher)));
-            let mut undone = Ok(());
-            if !matches!(outcome, Ok(Ok(ControlFlow::Continue(())))) && !*run.torn {
-                undone = run.undo();
-                *run.torn = undone.is_err();
+            let queue = program.device.command_queue();
+            let steps = Steps { program, routine, schedule, frame, queue };
+            let entry = match watched {
+                Watched::AllSteps => None,
+                Watched::CustomOps => recordings[function].visit(frame.sizes()),
+            };
+            let recorded = entry.as_ref().map_or(&[][..], |entry| &entry.stretches);
+            let (iteration, unchecked) = (pool.iteration()?, &mut false);
+            let run = Run { steps, iteration, addresses, begun: 0, unchecked, torn };
+            let outcome = run.attempt(recorded, watcher);
+            if *unchecked && !*torn {
+                // The run has failed and changed nothing, and a queued check may have failed first. Run
+                // again with checks that wait, it gives the first failure with all its numbers.
+                let (steps, iteration) = (Steps { queue: None, ..steps }, pool.iteration()?);
+                let run =
+                    Run { steps, iteration, addresses, begun: 0, unchecked: &mut false, torn };
+                return run.attempt(&[], watcher);
             }
-            outcome.unwrap_or_else(|panic| resume_unwind(panic)).and_then(|x| undone.map(|()| x))
+            if let (Ok(ControlFlow::Continue(())), Some(entry)) = (&outcome, entry)
+                && entry.is_due()
+            {
+                // SAFETY: the run has succeeded, and has borrowed every buffer of its steps.
+                unsafe { steps.record(entry, addresses) };
+            }
+            outcome
         };
         let flow = go().map_err(|error: Error| {
             let warning = if *torn { "; the run may have changed some states already" } else { "" };

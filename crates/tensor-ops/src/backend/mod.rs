@@ -12,7 +12,7 @@ mod walks;
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::FindKernels;
-use tensor_core::{Device, Result};
+use tensor_core::{Device, Result, bail};
 
 pub use formula::{Formula, Term, spell_number};
 pub(crate) use implementation::CpuKernel;
@@ -60,6 +60,17 @@ pub unsafe trait OpKernels: Send + Sync {
     /// # Safety
     /// `x` holds written integers, in memory that these kernels can reach, and is not empty.
     unsafe fn find(&self, x: RawView<'_>, fault: Fault, work: Work<'_>) -> Result<Option<i64>>;
+
+    /// Queues the search that `find` makes, which writes `word` if it finds anything. Only a device with
+    /// a command queue is asked, and its `run` must then take any index and any divisor.
+    ///
+    /// # Safety
+    /// As for `find`, and `word` is a fault word that the device has cleared.
+    #[doc(hidden)]
+    unsafe fn queue_find(&self, x: RawView<'_>, fault: Fault, word: *mut u8) -> Result<()> {
+        let _ = (fault, word);
+        bail!(Unsupported, "{} cannot queue a check", x.device())
+    }
 }
 
 /// The work memory of [`OpKernels::find`].
@@ -95,6 +106,26 @@ impl FindKernels for dyn OpKernels {
 }
 
 impl dyn OpKernels {
+    /// As [`OpKernels::find`], but if `work` has a fault word, the search is only queued, and gives `None`.
+    ///
+    /// # Safety
+    /// As for [`OpKernels::find`].
+    pub(crate) unsafe fn check(
+        &self,
+        x: RawView<'_>,
+        fault: Fault,
+        work: Work<'_>,
+    ) -> Result<Option<i64>> {
+        // SAFETY: both searches need only that `x` holds written integers within reach, and a `Work` holds
+        // no word that its device has not cleared.
+        unsafe {
+            match work.fault_word() {
+                Some(word) => self.queue_find(x, fault, word).map(|()| None),
+                None => self.find(x, fault, work),
+            }
+        }
+    }
+
     /// As [`OpKernels::work_bytes`], for a kernel whose output may be empty. Such a one is never run.
     pub(crate) fn measure(&self, kernel: &Kernel<'_>) -> Result<usize> {
         if kernel.output().layout().is_empty() { Ok(0) } else { self.work_bytes(kernel) }

@@ -23,4 +23,9 @@ unsafe impl OpKernels for Cuda {
         // SAFETY: `x` holds written integers, and the memory that a card can reach is its own.
         unsafe { find::find(self, x, fault, work) }
     }
+
+    unsafe fn queue_find(&self, x: RawView<'_>, fault: Fault, word: *mut u8) -> Result<()> {
+        // SAFETY: `x` holds written integers on this card, which has cleared the word.
+        unsafe { find::search(self, x, fault, word) }
+    }
 }

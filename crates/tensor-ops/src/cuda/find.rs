@@ -1,10 +1,10 @@
 //! The search for a bad index or divisor.
 
+use tensor_core::__private::{CommandQueue, FAULT_WORD_BYTES};
 use tensor_core::backend::{Backend, RawView, Work};
 use tensor_core::{DType, Result};
 use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
-use tensor_cuda::cudarc::driver::sys;
 
 use crate::backend::{Fault, distinct};
 
@@ -17,6 +17,26 @@ pub(super) fn prepare(cuda: &Cuda, op: &str) -> Result<()> {
     cuda.prepare(op, &SOURCE, FIND)
 }
 
+/// Queues the search that lowers `word` to the position of the first element of `x` that is a `fault`.
+///
+/// # Safety
+/// `x` holds written integers on `cuda`, and is not empty. `word` is a fault word that has been cleared.
+pub(super) unsafe fn search(
+    cuda: &Cuda,
+    x: RawView<'_>,
+    fault: Fault,
+    word: *mut u8,
+) -> Result<()> {
+    let (op, zero, least, end) = match fault {
+        Fault::Outside { least, end } => ("checking indices", 0, least, end),
+        Fault::Zero => ("checking divisors", 1, 0, 0),
+    };
+    let axes = Axes::of(&distinct(x));
+    let params: [&dyn Param; _] = [&word, &Elements::of(x), &axes, &zero, &least, &end];
+    // SAFETY: the parameters are those of `find` in `find.cu`, and the axes stay within `x`.
+    unsafe { cuda.launch(op, &SOURCE, FIND, blocks_for(axes.count()), params) }
+}
+
 /// The first element of `x` that is a `fault`. The call waits for the stream.
 ///
 /// # Safety
@@ -27,21 +47,13 @@ pub(super) unsafe fn find(
     fault: Fault,
     mut work: Work<'_>,
 ) -> Result<Option<i64>> {
-    let (op, zero, least, end) = match fault {
-        Fault::Outside { least, end } => ("checking indices", 0, least, end),
-        Fault::Zero => ("checking divisors", 1, 0, 0),
-    };
-    let (walk, dtype, status) = (distinct(x), x.dtype(), work.take(size_of::<u64>())?);
-    let params: [&dyn Param; _] =
-        [&status.ptr(), &Elements::of(x), &Axes::of(&walk), &zero, &least, &end];
-    // SAFETY: the parameters are those of `find` in `find.cu`, and the walk stays within `x`. The
-    // status is set before the kernel lowers it, and is then either all ones or a position in the walk.
+    let (walk, dtype, word) = (distinct(x), x.dtype(), work.take(FAULT_WORD_BYTES)?);
+    // SAFETY: the lease holds the word. It is all ones once it is cleared, and after the search it is
+    // either that or a position in the walk.
     unsafe {
-        cuda.enqueue(op, |stream| {
-            sys::cuMemsetD8Async(status.ptr() as u64, u8::MAX, size_of::<u64>(), stream).result()
-        })?;
-        cuda.launch(op, &SOURCE, FIND, blocks_for(walk.count()), params)?;
-        let position = read(cuda, status.ptr(), size_of::<u64>())?;
+        cuda.clear_fault_word(word.ptr())?;
+        search(cuda, x, fault, word.ptr())?;
+        let position = read(cuda, word.ptr(), FAULT_WORD_BYTES)?;
         if position == u64::MAX {
             return Ok(None);
         }

@@ -39,6 +39,8 @@ KERNEL sort_tiles(List to, Elements indices, Axes<2> axes, i64 size) {
         int len = to.count - first < THREADS ? (int)(to.count - first) : THREADS;
         Offsets<2> at = axes.offsets(me < len ? first + me : first);
         i64 index = indices.integer(at[0]), key = index < 0 ? index + size : index;
+        // A graph learns of a bad index only later, so such an index must stay within the result.
+        if ((u64)key >= (u64)size) key = 0;
         keys[me] = key;
         __syncthreads();
         if (me < len) {

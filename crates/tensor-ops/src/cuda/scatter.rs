@@ -72,8 +72,8 @@ impl CudaKernel for ScatterAddArgs<'_> {
             [0, 2].map(|first| List { keys: array(first), offsets: array(first + 1), count });
         let (size, stride) = (out.shape()[axis], out.strides()[axis]);
         let [out, updates, indices] = [out, updates, indices].map(Elements::of);
-        // SAFETY: the parameters are those of the kernels in `scatter.cu`, and the op has checked that
-        // every index is in bounds. The lease holds both lists, and each pass of the sort writes the
+        // SAFETY: the parameters are those of the kernels in `scatter.cu`, which keep every index
+        // within the axis. The lease holds both lists, and each pass of the sort writes the
         // whole of one before the next reads it.
         unsafe {
             let blocks = blocks_for(count);

@@ -2,8 +2,8 @@
 
 use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{
-    Eager, Input, Op, Results, Shape, Size, Typed, floats, operands, operands_and_optional,
-    same_type,
+    Eager, Input, Op, Queueing, Results, Shape, Size, Typed, floats, operands,
+    operands_and_optional, same_type,
 };
 use tensor_core::{DType, Destination, Float, MAX_RANK, Result, Tensor, View, bail};
 
@@ -204,6 +204,10 @@ unsafe impl Op for ScaledDotProduct {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         self.with_kernel(inputs, outputs, |kernel| kernels.measure(kernel))
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

@@ -1,7 +1,7 @@
 //! Joining tensors along an axis.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, Input, Op, Results, Size, Typed, operands, same_type};
+use tensor_core::op::{Eager, Input, Op, Queueing, Results, Size, Typed, operands, same_type};
 use tensor_core::{AsView, Axis, Destination, Result, Tensor, bail};
 
 use crate::backend::OpKernels;
@@ -97,6 +97,10 @@ unsafe impl Op for Concat {
 
     fn work_bytes(&self, _: &Self::Kernels, _: &[RawView<'_>], _: &[RawView<'_>]) -> Result<usize> {
         Ok(0)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

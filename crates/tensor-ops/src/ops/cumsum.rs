@@ -1,7 +1,7 @@
 //! Running totals along one axis.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, operands};
+use tensor_core::op::{Eager, InPlace, Input, Op, Queueing, Results, Typed, operands};
 use tensor_core::{AsView, Axis, DType, Destination, Element, Result, Tensor};
 
 use crate::backend::{CumsumArgs, Kernel, OpKernels};
@@ -80,6 +80,10 @@ unsafe impl Op for Cumsum {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         kernels.measure(&self.kernel(inputs, outputs)?)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

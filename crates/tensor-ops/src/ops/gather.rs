@@ -1,7 +1,7 @@
 //! Taking slices by index.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, Input, Op, Results, Shape, Typed, operands};
+use tensor_core::op::{Eager, Input, Op, Queueing, Results, Shape, Typed, operands};
 use tensor_core::{AsView, Axis, DType, Destination, IndexElement, Result, Tensor, bail};
 
 use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
@@ -107,7 +107,7 @@ unsafe impl Op for Gather {
         let fault = Fault::Outside { least: if of_labels { 0 } else { -end }, end };
         if !indices.layout().is_empty()
             // SAFETY: the indices are written and within reach, and the rule has found them to be integers.
-            && let Some(index) = unsafe { kernels.find(indices, fault, work) }?
+            && let Some(index) = unsafe { kernels.check(indices, fault, work) }?
         {
             if of_labels {
                 bail!(OutOfBounds, "the label {index} is not one of the {end} classes");
@@ -126,6 +126,10 @@ unsafe impl Op for Gather {
         Ok(kernels.measure(&self.kernel(inputs, outputs)?)?.max(FIND_BYTES))
     }
 
+    fn queueing(&self) -> Queueing {
+        Queueing::CheckAndLaunch
+    }
+
     unsafe fn launch(
         &self,
         kernels: &Self::Kernels,
@@ -133,7 +137,8 @@ unsafe impl Op for Gather {
         outputs: &[RawView<'_>],
         work: Work<'_>,
     ) -> Result<()> {
-        // SAFETY: `check_elements` has found every index to be in bounds.
+        // SAFETY: `check_elements` has found every index to be in bounds, or has queued the search on a
+        // device whose kernel takes any index.
         unsafe { kernels.run(&self.kernel(inputs, outputs)?, work) }
     }
 

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{InPlace, Op, Results, Shape, Typed, same_shape};
+use tensor_core::op::{InPlace, Op, Queueing, Results, Shape, Typed, same_shape};
 use tensor_core::{Result, bail};
 
 use crate::backend::{FIND_BYTES, Fault, Formula, Kernel, MapArgs, OpKernels, Pointwise, Term};
@@ -96,7 +96,7 @@ unsafe impl<F: Borrow<Formula>> Op for Map<F> {
             // The result is empty if any operand is, and then nothing is divided.
             if !inputs.iter().any(|x| x.layout().is_empty())
                 // SAFETY: a divisor holds integers, which are written and within reach.
-                && unsafe { kernels.find(divisor, Fault::Zero, work) }?.is_some()
+                && unsafe { kernels.check(divisor, Fault::Zero, work) }?.is_some()
             {
                 let shape = divisor.shape();
                 bail!(InvalidArgument, "integer division by zero: the divisor {shape:?} holds one");
@@ -115,6 +115,11 @@ unsafe impl<F: Borrow<Formula>> Op for Map<F> {
         Ok(if self.can_fail(inputs) { bytes.max(FIND_BYTES) } else { bytes })
     }
 
+    fn queueing(&self) -> Queueing {
+        let divides = self.0.borrow().divisors().next().is_some();
+        if divides { Queueing::CheckAndLaunch } else { Queueing::Launch }
+    }
+
     unsafe fn launch(
         &self,
         kernels: &Self::Kernels,
@@ -122,7 +127,8 @@ unsafe impl<F: Borrow<Formula>> Op for Map<F> {
         outputs: &[RawView<'_>],
         work: Work<'_>,
     ) -> Result<()> {
-        // SAFETY: the rule has checked the types and the broadcast, and no divisor is zero.
+        // SAFETY: the rule has checked the types and the broadcast. No divisor is zero, unless the
+        // search was queued on a device whose kernel then gives 0.
         self.with_kernel(inputs, outputs, |kernel| unsafe { kernels.run(kernel, work) })
     }
 

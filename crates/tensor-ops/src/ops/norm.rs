@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{
-    Eager, InPlace, Input, Op, Results, Typed, floats, operands, same_shape, same_type,
+    Eager, InPlace, Input, Op, Queueing, Results, Typed, floats, operands, same_shape, same_type,
 };
 use tensor_core::{AsView, Destination, Float, Result, Tensor, bail};
 
@@ -142,6 +142,10 @@ unsafe impl Op for Norm {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         kernels.measure(&self.kernel(inputs, outputs)?)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

@@ -1,7 +1,7 @@
 //! Sums, products, means and extremes over any axes.
 
 use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::op::{Eager, Input, Op, Results, Shape, Size, Typed, floats, operands};
+use tensor_core::op::{Eager, Input, Op, Queueing, Results, Shape, Size, Typed, floats, operands};
 use tensor_core::{AsView, DType, Destination, Element, Float, MAX_RANK, Result, Tensor, bail};
 
 use crate::axes::{Axes, Selection, has};
@@ -182,6 +182,10 @@ unsafe impl Op for Reduce {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         self.with_kernel(inputs, outputs, |kernel| kernels.measure(kernel))
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

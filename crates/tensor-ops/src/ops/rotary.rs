@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{
-    Eager, InPlace, Input, Op, Results, Shape, Size, Typed, floats, operands, same_type,
+    Eager, InPlace, Input, Op, Queueing, Results, Shape, Size, Typed, floats, operands, same_type,
 };
 use tensor_core::{
     AsView, DType, Destination, Device, Element, ErrorKind, Float, MAX_RANK, Result, Tensor, bail,
@@ -177,6 +177,10 @@ unsafe impl Op for Rotary {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         self.with_kernel(inputs, outputs, |kernel| kernels.measure(kernel))
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

@@ -1,7 +1,9 @@
 //! Adding updates to the slices that indices name.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, numbers, operands, same_type};
+use tensor_core::op::{
+    Eager, InPlace, Input, Op, Queueing, Results, Typed, numbers, operands, same_type,
+};
 use tensor_core::{
     AsView, Axis, Destination, IndexElement, Numeric, Result, Tensor, ViewMut, bail,
 };
@@ -142,6 +144,10 @@ unsafe impl Op for ScatterAdd {
         Ok(kernel.map_or(Ok(0), |kernel| kernels.measure(&kernel))?.max(FIND_BYTES))
     }
 
+    fn queueing(&self) -> Queueing {
+        Queueing::CheckAndLaunch
+    }
+
     unsafe fn launch(
         &self,
         kernels: &Self::Kernels,
@@ -151,7 +157,8 @@ unsafe impl Op for ScatterAdd {
     ) -> Result<()> {
         let ([x, _, _], [out]) = (operands(inputs)?, operands(outputs)?);
         // SAFETY: `out` has the type and shape of `x`, and is either `x` or apart from it. The copy leaves
-        // it written, and `check_elements` has found every index to be in bounds.
+        // it written, and `check_elements` has found every index to be in bounds, or has queued the
+        // search on a device whose kernel takes any index.
         unsafe {
             copy(x, out)?;
             self.kernel(inputs, out)?.map_or(Ok(()), |kernel| kernels.run(&kernel, work))

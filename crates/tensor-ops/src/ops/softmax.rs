@@ -1,7 +1,7 @@
 //! Softmax and its logarithm along one axis.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, InPlace, Input, Op, Results, Typed, floats, operands};
+use tensor_core::op::{Eager, InPlace, Input, Op, Queueing, Results, Typed, floats, operands};
 use tensor_core::{AsView, Axis, Destination, Float, Result, Tensor};
 
 use crate::backend::{Kernel, OpKernels, SoftmaxArgs};
@@ -110,6 +110,10 @@ unsafe impl Op for Softmax {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         kernels.measure(&self.kernel(inputs, outputs)?)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

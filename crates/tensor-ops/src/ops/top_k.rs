@@ -1,7 +1,7 @@
 //! The greatest elements along one axis, and their indices.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, Input, Op, Results, Size, Typed, operands};
+use tensor_core::op::{Eager, Input, Op, Queueing, Results, Size, Typed, operands};
 use tensor_core::{AsView, Axis, DType, Destination, Result, Tensor};
 
 use crate::backend::{Kernel, OpKernels, TopKArgs};
@@ -82,6 +82,10 @@ unsafe impl Op for TopK {
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
         kernels.measure(&self.kernel(inputs, outputs)?)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn launch(

@@ -9,6 +9,7 @@ mod real_model;
 mod recipe;
 mod reference;
 mod results;
+mod simulator;
 mod tiny;
 
 use std::fs;

@@ -7,7 +7,7 @@ use tensor_rand::{Generator, Normal, Uniform};
 
 use crate::compare::{FLOATS, Near, assert_near, doubles, epsilon, traffic};
 use crate::target::{Target, host};
-use crate::{EncoderSizes, encoder};
+use crate::{Encoder, EncoderSizes, encoder};
 
 cases! {
     Nothing => [
@@ -53,30 +53,37 @@ fn the_calls_of_first_use_work_on_any_device(target: Target) -> Result<()> {
     Ok(())
 }
 
+pub const SMALL_ENCODER: EncoderSizes = EncoderSizes {
+    vocabulary: 100,
+    layers: 2,
+    hidden: 48,
+    heads: 3,
+    intermediate: 96,
+    batch: 3,
+    tokens: 19,
+};
+
 /// The CPU's result is in f64, so this is a check of the CPU's other types too.
 pub fn an_encoder_gives_the_cpus_result(target: Target, dtype: DType) -> Result<()> {
-    let sizes = EncoderSizes {
-        vocabulary: 100,
-        layers: 2,
-        hidden: 48,
-        heads: 3,
-        intermediate: 96,
-        batch: 3,
-        tokens: 19,
-    };
-    let device = target.open()?;
+    let (device, sizes) = (target.open()?, SMALL_ENCODER);
     let got = with_float!(dtype, T => {
         let model = encoder::<T>(&device, sizes)?;
         let before = traffic(&device);
         let pooled = model.run()?;
         assert_eq!((traffic(&device), pooled.shape()), (before, &[3, 48][..]));
-        doubles(pooled)?
+        let (module, ids) = model.module()?;
+        let mut context = module.into_program(&device)?.context()?;
+        context.bind(ids, model.ids())?;
+        let compiled = context.run(Encoder::<T>::FUNCTION)?.get::<T>(Encoder::<T>::OUTPUT)?;
+        [doubles(pooled)?, doubles(compiled)?]
     });
     let want = encoder::<f64>(&host(), sizes)?.run()?.to_vec()?;
     assert!(want.iter().any(|x| x.abs() > 0.5), "the tolerance suits results of about 1");
     // A half type's error is that of storing each result, and the others' is that of their sums.
     let slack = epsilon(dtype) * if dtype.size() == 2 { 4.0 } else { 32.0 };
     let want = Vec::from_iter(want.into_iter().map(|value| Near { value, slack }));
-    assert_near(dtype, &got, &want, "the pooled states");
+    for (got, form) in got.iter().zip(["the eager ops' pooled states", "the program's"]) {
+        assert_near(dtype, got, &want, form);
+    }
     Ok(())
 }

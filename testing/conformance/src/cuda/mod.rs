@@ -5,6 +5,7 @@ mod context;
 mod device;
 mod huge;
 mod offload;
+mod runs;
 mod simulator;
 
 use tensor_core::{Device, Result};
@@ -13,10 +14,17 @@ use tensor_fill::full;
 use crate::case::Case;
 
 pub fn cases() -> Vec<Case> {
-    [context::cases(), device::cases(), huge::cases(), offload::cases(), simulator::cases()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        context::cases(),
+        device::cases(),
+        huge::cases(),
+        offload::cases(),
+        runs::cases(),
+        simulator::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Checks a product that suits cuBLASLt as it is.

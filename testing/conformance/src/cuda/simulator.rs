@@ -44,7 +44,10 @@ cases! {
 }
 
 /// How often `work` calls each of these entry points.
-fn calls<const N: usize>(names: [&str; N], work: impl FnOnce() -> Result<()>) -> Result<[u64; N]> {
+pub(super) fn calls<const N: usize>(
+    names: [&str; N],
+    work: impl FnOnce() -> Result<()>,
+) -> Result<[u64; N]> {
     type Count = unsafe extern "C" fn(*const std::ffi::c_char) -> u64;
     let count = |name: &str| {
         let name = std::ffi::CString::new(name).expect("it has no NUL");

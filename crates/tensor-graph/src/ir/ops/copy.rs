@@ -1,7 +1,7 @@
 //! Copying a value into memory of its own.
 
 use tensor_core::backend::RawView;
-use tensor_core::op::{Results, operands};
+use tensor_core::op::{Queueing, Results, operands};
 use tensor_core::{Result, with_element};
 
 use crate::ir::dim::Dim;
@@ -22,6 +22,10 @@ unsafe impl Operation for Materialize {
     fn results(&self, inputs: &[&Type], results: &mut Results<Dim>) -> Result<()> {
         let [x] = operands(inputs)?;
         results.push(x.dtype, &[&x.shape])
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::hash::Hasher;
 
 use tensor_core::__private::Scalar;
-use tensor_core::op::{Results, operands};
+use tensor_core::op::{Queueing, Results, operands};
 use tensor_core::{DType, Element, Result, bail, with_element};
 use tensor_ops::backend::spell_number;
 
@@ -59,6 +59,10 @@ unsafe impl Operation for Literal {
 
     fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
         tensor_fill::prepare(operands.outputs[0].device()).map(|()| 0)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

@@ -4,7 +4,7 @@ use tensor_blas::Activation;
 use tensor_blas::raw::{Product, result_shape};
 use tensor_core::Result;
 use tensor_core::backend::RawView;
-use tensor_core::op::{Results, operands};
+use tensor_core::op::{Queueing, Results, operands};
 
 use crate::ir::dim::Dim;
 use crate::ir::launch::{Launch, Operands};
@@ -58,6 +58,10 @@ unsafe impl Operation for Matmul {
     fn work_bytes(&self, largest: &Operands<'_>) -> Result<usize> {
         let [out] = operands(largest.outputs)?;
         self.product(largest.inputs, largest.packing).scratch_bound(out, largest.varying)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

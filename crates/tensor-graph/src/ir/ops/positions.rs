@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use tensor_core::op::{Results, operands};
+use tensor_core::op::{Queueing, Results, operands};
 use tensor_core::{DType, Result, bail};
 
 use crate::ir::dim::Dim;
@@ -38,6 +38,10 @@ unsafe impl Operation for Positions {
 
     fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
         tensor_fill::prepare(operands.outputs[0].device()).map(|()| 0)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

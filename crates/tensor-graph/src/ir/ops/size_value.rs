@@ -3,7 +3,7 @@
 use std::slice;
 
 use tensor_core::__private::Scalar;
-use tensor_core::op::Results;
+use tensor_core::op::{Queueing, Results};
 use tensor_core::{DType, ErrorKind, Result};
 
 use super::literal::fill;
@@ -53,6 +53,10 @@ unsafe impl Operation for SizeValue {
 
     fn work_bytes(&self, operands: &Operands<'_>) -> Result<usize> {
         tensor_fill::prepare(operands.outputs[0].device()).map(|()| 0)
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

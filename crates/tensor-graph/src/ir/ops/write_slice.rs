@@ -3,7 +3,7 @@
 use std::slice;
 
 use tensor_core::backend::Layout;
-use tensor_core::op::{InPlace, Results, Typed, operands};
+use tensor_core::op::{InPlace, Queueing, Results, Typed, operands};
 use tensor_core::{MAX_RANK, Result, bail};
 
 use super::copy::copy;
@@ -45,6 +45,10 @@ unsafe impl Operation for WriteSlice {
 
     fn in_place(&self, input: usize) -> InPlace {
         if input == 0 { InPlace::Edits } else { InPlace::Never }
+    }
+
+    fn queueing(&self) -> Queueing {
+        Queueing::Launch
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {

@@ -1,0 +1,63 @@
+//! Planning a run on a device with a command queue: where the host waits, and what it can record.
+//!
+//! A check of indices or divisors only writes a fault word there. The host reads that word before a
+//! state is written for good, before it runs an op from outside, and otherwise when the run ends. Every
+//! check comes before the first such write, so a run with no op from outside waits once.
+
+use std::ops::Range;
+
+use tensor_core::op::Queueing;
+
+use super::code::Routine;
+
+/// Fewer steps than this are queued as quickly one by one.
+const SHORTEST_STRETCH: usize = 3;
+
+/// What one step does with the fault word.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FaultWordUse {
+    /// The word is cleared before the step's check.
+    pub clears: bool,
+    /// The step's check writes the word, and does not wait.
+    pub writes: bool,
+    /// The word holds what the host has yet to read.
+    pub is_live: bool,
+    /// The host reads the word between the step's check and its launch.
+    pub reads: bool,
+}
+
+/// The use that each step makes of the fault word. `tears` says which steps write a state for good.
+pub(super) fn fault_word_uses(
+    routine: &Routine,
+    tears: impl Iterator<Item = bool>,
+) -> Vec<FaultWordUse> {
+    let (mut uses, mut unread) = (Vec::new(), false);
+    for (step, tears) in routine.steps.iter().zip(tears) {
+        let queueing = step.op().queueing();
+        let writes = queueing == Queueing::CheckAndLaunch;
+        // A random mask has no operand, and any other unknown op must never see what a fault has spoilt.
+        let is_outside = queueing == Queueing::Unknown && !step.op().draws();
+        let (clears, is_live) = (writes && !unread, writes || unread);
+        let reads = is_live && (tears || is_outside);
+        uses.push(FaultWordUse { clears, writes, is_live, reads });
+        unread = is_live && !reads;
+    }
+    uses
+}
+
+/// The longest ranges of steps that only queue work, and the same work in each run of the same sizes.
+pub(super) fn stretches(
+    routine: &Routine,
+    uses: impl Iterator<Item = FaultWordUse>,
+) -> Vec<Range<usize>> {
+    let mut all = Vec::<Range<usize>>::new();
+    for (number, (step, word)) in routine.steps.iter().zip(uses).enumerate() {
+        match all.last_mut() {
+            _ if word.reads || step.op().queueing() == Queueing::Unknown => {}
+            Some(last) if last.end == number => last.end += 1,
+            _ => all.push(number..number + 1),
+        }
+    }
+    all.retain(|stretch| stretch.len() >= SHORTEST_STRETCH);
+    all
+}

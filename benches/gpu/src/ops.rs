@@ -81,6 +81,9 @@ macro_rules! table {
 const LARGE: [usize; 2] = [8192, 4096];
 /// So small that the time is the cost of a call.
 const TINY: [usize; 2] = [128, 384];
+/// The heads of a small encoder, and of a decoder's prompt.
+const ENCODER: [usize; 4] = [32, 12, 128, 32];
+const PREFILL: [usize; 4] = [1, 32, 2048, 128];
 
 table! {
     a b c i m;
@@ -165,6 +168,18 @@ table! {
     "cumsum", [LARGE], "a.cumsum(-1)", a.cumsum(-1);
     "top_k", [[64, 32000]], "a.topk(50)", a.top_k(-1, 50).map(|(values, _)| values);
 
-    "attention", [[32, 12, 128, 32], [32, 12, 128, 32], [32, 12, 128, 32]],
+    "attention", [ENCODER, ENCODER, ENCODER],
         "F.scaled_dot_product_attention(a, b, c)", Attention::new(a, b, c).run();
+    "attention", [[1, 12, 128, 32], [1, 12, 128, 32], [1, 12, 128, 32]],
+        "F.scaled_dot_product_attention(a, b, c)", Attention::new(a, b, c).run();
+    "attention", [[16, 16, 512, 64], [16, 16, 512, 64], [16, 16, 512, 64]],
+        "F.scaled_dot_product_attention(a, b, c)", Attention::new(a, b, c).run();
+    "attention with a bias", [[16, 16, 512, 64], [16, 16, 512, 64], [1, 16, 512, 512]],
+        "F.scaled_dot_product_attention(a, b, b, c)", Attention::new(a, b, b).bias(c).run();
+    "attention, causal", [PREFILL, PREFILL, PREFILL],
+        "F.scaled_dot_product_attention(a, b, c, is_causal=True)", Attention::new(a, b, c).causal().run();
+    "attention, decoding", [[8, 32, 1, 128], [8, 32, 4096, 128], [8, 32, 4096, 128]],
+        "F.scaled_dot_product_attention(a, b, c)", Attention::new(a, b, c).run();
+    "attention, decoding in groups", [[1, 32, 1, 128], [1, 8, 8192, 128], [1, 8, 8192, 128]],
+        "F.scaled_dot_product_attention(a, b, c, enable_gqa=True)", Attention::new(a, b, c).run();
 }

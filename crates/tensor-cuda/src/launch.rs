@@ -5,6 +5,7 @@ use std::ptr;
 
 use cudarc::driver::result;
 use cudarc::driver::sys::CUfunction;
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as MAX_SHARED_BYTES;
 use tensor_core::Result;
 
 use crate::Cuda;
@@ -13,6 +14,20 @@ use crate::source::Source;
 
 /// These are enough to fill the card several times over. Kernels loop over whatever is left.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
+
+/// A block has this much shared memory without its kernel asking for more.
+const DEFAULT_SHARED_BYTES: usize = 48 << 10;
+
+/// The blocks of a launch, along x.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    /// How many there are, from 1 to `i32::MAX`.
+    pub blocks: usize,
+    /// The threads of each.
+    pub threads: usize,
+    /// The dynamic shared memory of each.
+    pub shared_bytes: usize,
+}
 
 impl Cuda {
     /// Queues the kernel `name`, in blocks of [`THREADS`] threads along x. It may get fewer `blocks`
@@ -52,6 +67,36 @@ impl Cuda {
         // and the driver copies them before it returns.
         self.queue.call(op, |stream| unsafe {
             result::launch_kernel(function, grid, block, 0, stream, &mut params)
+        })
+    }
+
+    /// Queues the kernel `name` in exactly this grid. Every launch of a kernel has the same shared memory.
+    ///
+    /// # Safety
+    /// As for [`Cuda::launch`], and the kernel is written for blocks of this size.
+    #[doc(hidden)]
+    pub unsafe fn launch_grid<const N: usize>(
+        &self,
+        op: &str,
+        source: &'static Source,
+        name: &'static str,
+        Grid { blocks, threads, shared_bytes }: Grid,
+        params: [&dyn Param; N],
+    ) -> Result<()> {
+        let function = self.modules.function(&self.queue, op, source, name)?;
+        let (grid, block) = ((blocks as u32, 1, 1), (threads as u32, 1, 1));
+        let mut params = params.map(|param| ptr::from_ref(param).cast::<c_void>().cast_mut());
+        // SAFETY: each pointer is to a live parameter of the type and in the place that the kernel expects,
+        // and the driver copies them before it returns. The function's module is never unloaded.
+        self.queue.call(op, |stream| unsafe {
+            if shared_bytes > DEFAULT_SHARED_BYTES {
+                result::function::set_function_attribute(
+                    function,
+                    MAX_SHARED_BYTES,
+                    shared_bytes as i32,
+                )?;
+            }
+            result::launch_kernel(function, grid, block, shared_bytes as u32, stream, &mut params)
         })
     }
 

@@ -53,6 +53,7 @@ pub mod __private {
     pub use crate::context::InContext;
     pub use crate::elementwise::{Elementwise, type_name};
     pub use crate::generated::Recipe;
+    pub use crate::launch::Grid;
     pub use crate::library::Library;
     pub use crate::modules::KEPT_KERNELS;
     pub use crate::params::{Axes, Divisor, Elements, Param, THREADS, blocks_for};

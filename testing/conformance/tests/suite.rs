@@ -89,7 +89,8 @@ fn listed_sources() -> Result<(), Failed> {
             cu_files(&entry.path().join("src"), add)?;
         }
     }
-    let listed = sources().into_iter().map(|(package, x)| format!("{package}/{}", x.name()));
+    let listed = sources().into_iter().filter(|(_, x)| x.name().ends_with(".cu"));
+    let listed = listed.map(|(package, x)| format!("{package}/{}", x.name()));
     assert_eq!(BTreeSet::from_iter(listed), files);
     Ok(())
 }

@@ -15,6 +15,7 @@ use crate::ir::{Dim, Value, is_half};
 #[must_use]
 pub struct Attention {
     scale: Option<f64>,
+    bias: Option<Value>,
     mask: Option<Value>,
     causal: bool,
 }
@@ -30,6 +31,11 @@ impl Attention {
         Attention { scale: Some(scale), ..self }
     }
 
+    /// Adds this, broadcast to `[.., queries, keys]`, to the scaled scores. It has the type of `q`.
+    pub fn bias(self, bias: Value) -> Attention {
+        Attention { bias: Some(bias), ..self }
+    }
+
     /// A query attends only to the keys where this bool, broadcast to `[.., queries, keys]`, is true.
     pub fn mask(self, mask: Value) -> Attention {
         Attention { mask: Some(mask), ..self }
@@ -42,7 +48,7 @@ impl Attention {
 }
 
 impl Function<'_> {
-    /// `softmax(scale * q k^T) v`, without ever holding all the scores. `q` is
+    /// `softmax(scale * q k^T + bias) v`, without ever holding all the scores. `q` is
     /// `[.., heads, queries, d]`, and `k` and `v` may have fewer heads, each for a group of the
     /// queries' heads.
     ///
@@ -50,22 +56,28 @@ impl Function<'_> {
     /// Fails if the types or shapes do not fit each other, or if a symbolic number of heads would
     /// need groups.
     pub fn attention(&self, q: Value, k: Value, v: Value, options: Attention) -> Result<Value> {
-        let Attention { scale, mask, causal } = options;
-        let inputs = Vec::from_iter([q, k, v].into_iter().chain(mask));
-        self.apply_one(ScaledDotProduct { causal, scale }, &inputs)
+        let Attention { scale, bias, mask, causal } = options;
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(bias).chain(mask));
+        // A value from an unrelated module is left for the op to refuse, under its own name.
+        let head_size_varies = [q, v].into_iter().any(|x| {
+            self.shape(x).is_ok_and(|shape| shape.last().is_some_and(|size| size.fixed().is_none()))
+        });
+        let op = ScaledDotProduct { causal, scale, biased: bias.is_some(), head_size_varies };
+        self.apply_one(op, &inputs)
     }
 }
 
 impl Gradient for ScaledDotProduct {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
         let was_rounded = is_half(node.f.dtype(node.output())?);
-        node.widened()?.attention(self.causal, self.scale, was_rounded).map(each)
+        node.widened()?.attention(self, was_rounded).map(each)
     }
 }
 
 impl Backprop<'_, '_> {
     /// `was_rounded` says that the forward op's result had a half type.
-    fn attention(&self, causal: bool, scale: Option<f64>, was_rounded: bool) -> Result<Vec<Value>> {
+    fn attention(&self, op: &ScaledDotProduct, was_rounded: bool) -> Result<Vec<Value>> {
+        let &ScaledDotProduct { causal, scale, biased, .. } = op;
         let (f, q, g) = (self.f, self.inputs[0], self.gradient());
         let (k, v) = (self.for_each_head(self.inputs[1])?, self.for_each_head(self.inputs[2])?);
         let matrix =
@@ -84,14 +96,17 @@ impl Backprop<'_, '_> {
                 [&shape[..shape.len().saturating_sub(2)], &[queries, keys]].concat(),
             )
         };
-        let mask = self.inputs.get(3).map(whole).transpose()?;
+        let bias = biased.then(|| self.inputs[3]);
+        let mask = self.inputs.get(3 + usize::from(biased)).map(whole).transpose()?;
+        // A bias of -inf counts as a mask, since it too can leave a query with no key.
+        let weighed = bias.map(|bias| whole(&f.ne(bias, f64::NEG_INFINITY)?)).transpose()?;
         let earlier =
             || f.le(f.positions(0, keys)?, f.unsqueeze(f.positions(keys - queries, queries)?, 1)?);
-        let allowed = match (mask, causal) {
-            (Some(mask), true) => Some(f.and(mask, earlier()?)?),
-            (None, true) => Some(earlier()?),
-            (mask, false) => mask,
+        let both = |a: Option<Value>, b: Option<Value>| match a.zip(b) {
+            Some((a, b)) => f.and(a, b).map(Some),
+            None => Ok(a.or(b)),
         };
+        let allowed = both(both(mask, causal.then(earlier).transpose()?)?, weighed)?;
         let only = |x: Value| allowed.map_or(Ok(x), |allowed| f.if_else(allowed, x, 0.0));
         let any = |flags: Value| f.gt(f.reduce_last(Sum, flags)?, 0);
         // Padding may hold NaN, which a weight of zero would not hide. Causality alone hides no key.
@@ -101,6 +116,9 @@ impl Backprop<'_, '_> {
         let (q, k, v) = (sees.map_or(Ok(q), |sees| f.if_else(sees, q, 0.0))?, k?, v?);
 
         let mut scores = f.mul(f.matmul(q, f.t(k)?)?, scale)?;
+        if let Some(bias) = bias {
+            scores = f.add(scores, bias)?;
+        }
         if let Some(allowed) = allowed {
             // A query with no key would get NaN from a softmax of nothing but -inf.
             let hidden =
@@ -119,11 +137,9 @@ impl Backprop<'_, '_> {
         let for_scores = only(f.mul(weights, f.sub(for_weights, f.reduce_last(Sum, terms)?)?)?)?;
         let for_q = f.mul(f.matmul(for_scores, k)?, scale)?;
         let for_k = f.mul(f.matmul(f.t(for_scores)?, q)?, scale)?;
-        Ok(vec![
-            for_q,
-            self.for_each_group(for_k, self.inputs[1])?,
-            self.for_each_group(for_v, self.inputs[2])?,
-        ])
+        let for_k = self.for_each_group(for_k, self.inputs[1])?;
+        let for_v = self.for_each_group(for_v, self.inputs[2])?;
+        Ok([for_q, for_k, for_v].into_iter().chain(bias.map(|_| for_scores)).collect())
     }
 
     /// The number of heads in `x`, and of the result's heads that share each, if they are grouped.

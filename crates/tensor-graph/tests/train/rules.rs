@@ -299,6 +299,24 @@ fn attention_with_masks_and_rows_that_see_nothing() -> Result<()> {
 }
 
 #[test]
+fn attention_with_a_bias_that_broadcasts_or_hides_keys() -> Result<()> {
+    for shape in [&[4, 3, 4][..], &[4, 1, 4], &[3, 4], &[]] {
+        for options in [Attention::new(), Attention::new().causal()] {
+            let shapes = [&[4, 3, 2][..], &[2, 4, 2], &[2, 4, 2], shape];
+            check(&format!("a bias of {shape:?}"), &shapes, &|f, x| {
+                f.attention(x[0], x[1], x[2], options.bias(x[3]))
+            })?;
+            check(&format!("a bias of {shape:?} with -inf"), &shapes, &|f, x| {
+                let kept = mask(f, &[3, 4], "1011 0000 0110")?;
+                let bias = f.if_else(kept, x[3], f64::NEG_INFINITY)?;
+                f.attention(x[0], x[1], x[2], options.bias(bias).mask(mask(f, &[4], "1110")?))
+            })?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn attention_ignores_nan_in_keys_and_values_that_no_query_sees() -> Result<()> {
     let mut padded = operands(&[&[2, 2]]);
     let rows = [[0.5, -1.0, 1.5, 0.25], [1.0, 0.75, -0.5, 2.0]];

@@ -121,7 +121,7 @@ kernels! {
     Gather(GatherArgs) "gather": out, x, indices;
     ScatterAdd(ScatterAddArgs) "scatter_add": out, indices, updates;
     TopK(TopKArgs) "top_k": values, indices, x;
-    Attention(AttentionArgs) "attention": out, q, k, v, mask;
+    Attention(AttentionArgs) "attention": out, q, k, v, mask, bias;
 }
 
 /// An elementwise formula. No integer divisor is zero.
@@ -290,10 +290,14 @@ pub struct AttentionArgs<'a> {
     pub v: RawView<'a>,
     /// Bools of `[.., queries, keys]`, which are true where the query attends to the key.
     pub mask: Option<RawView<'a>>,
+    /// What is added to the scaled scores, `[.., queries, keys]`.
+    pub bias: Option<RawView<'a>>,
     /// Whether query `i` also ignores the keys past `i + keys - queries`.
     pub causal: bool,
     /// The factor of the scores, which is finite.
     pub scale: f64,
+    /// Whether a call that is being measured may later be run with a smaller `d` or `dv`.
+    pub head_size_varies: bool,
     /// The result, `[.., queries, dv]`.
     pub out: RawView<'a>,
 }

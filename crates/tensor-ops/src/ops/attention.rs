@@ -9,7 +9,7 @@ use tensor_core::{DType, Destination, Float, MAX_RANK, Result, Tensor, View, bai
 
 use crate::backend::{AttentionArgs, Kernel, OpKernels};
 
-/// `softmax(scale * q k^T) v`, without ever holding all the scores.
+/// `softmax(scale * q k^T + bias) v`, without ever holding all the scores.
 ///
 /// `q` is `[.., queries, d]`, `k` is `[.., keys, d]`, `v` is `[.., keys, dv]` and the result is
 /// `[.., queries, dv]`. The leading axes broadcast together. Heads, the third axis from the last,
@@ -33,6 +33,7 @@ use crate::backend::{AttentionArgs, Kernel, OpKernels};
 #[must_use]
 pub struct Attention<'a, T: Float> {
     operands: [View<'a, T>; 3],
+    bias: Option<View<'a, T>>,
     options: Options<'a>,
 }
 
@@ -51,12 +52,20 @@ impl<'a, T: Float> Attention<'a, T> {
         k: impl Into<View<'a, T>>,
         v: impl Into<View<'a, T>>,
     ) -> Self {
-        Attention { operands: [q.into(), k.into(), v.into()], options: Options::default() }
+        let operands = [q.into(), k.into(), v.into()];
+        Attention { operands, bias: None, options: Options::default() }
     }
 
     /// The factor of the scores. The default is `1 / sqrt(d)`.
     pub fn scale(mut self, scale: f64) -> Self {
         self.options.scale = Some(scale);
+        self
+    }
+
+    /// Adds `bias`, broadcast to `[.., queries, keys]`, to the scaled scores, as T5 and ALiBi do. A bias
+    /// of `-inf` gives a key no weight, but only a mask hides a NaN in the key or its value.
+    pub fn bias(mut self, bias: impl Into<View<'a, T>>) -> Self {
+        self.bias = Some(bias.into());
         self
     }
 
@@ -93,24 +102,52 @@ impl<'a, T: Float> Attention<'a, T> {
     fn with_call<R>(&self, finish: impl FnOnce(Eager<'_, ScaledDotProduct>) -> R) -> R {
         let [q, k, v] = self.operands.each_ref().map(Input::of);
         let Options { scale, ref mask, causal } = self.options;
-        let inputs = [q, k, v, mask.as_ref().map_or(q, Input::of)];
-        finish(Eager::new(
-            &ScaledDotProduct { causal, scale },
-            &inputs[..3 + usize::from(mask.is_some())],
-        ))
+        let (mut inputs, mut count) = ([q, k, v, q, q], 3);
+        for input in self.bias.iter().map(Input::of).chain(mask.iter().map(Input::of)) {
+            (inputs[count], count) = (input, count + 1);
+        }
+        let op = ScaledDotProduct {
+            causal,
+            scale,
+            biased: self.bias.is_some(),
+            head_size_varies: false,
+        };
+        finish(Eager::new(&op, &inputs[..count]))
     }
 }
 
-/// The op behind [`Attention`].
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The op behind [`Attention`]. Its operands are `q`, `k`, `v`, the bias if it has one, and perhaps a mask.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ScaledDotProduct {
     /// Whether each query ignores the keys that come after it.
     pub causal: bool,
     /// The default is `1 / sqrt(d)`.
     pub scale: Option<f64>,
+    /// Whether the fourth operand is added to the scaled scores.
+    pub biased: bool,
+    /// Whether `d` or `dv` is symbolic. A device that compiles a kernel for each head size then prepares
+    /// the smaller ones too.
+    pub head_size_varies: bool,
+}
+
+/// The operands of a [`ScaledDotProduct`].
+struct AttentionOperands<T> {
+    qkv: [T; 3],
+    bias: Option<T>,
+    mask: Option<T>,
 }
 
 impl ScaledDotProduct {
+    fn operands<T: Copy>(&self, inputs: &[T]) -> Result<AttentionOperands<T>> {
+        Ok(if self.biased {
+            let ([q, k, v, bias], mask) = operands_and_optional(inputs)?;
+            AttentionOperands { qkv: [q, k, v], bias: Some(bias), mask }
+        } else {
+            let (qkv, mask) = operands_and_optional(inputs)?;
+            AttentionOperands { qkv, bias: None, mask }
+        })
+    }
+
     /// The kernel's views are broadcast to one batch.
     fn with_kernel<R>(
         &self,
@@ -118,15 +155,19 @@ impl ScaledDotProduct {
         outputs: &[RawView<'_>],
         then: impl FnOnce(&Kernel<'_>) -> Result<R>,
     ) -> Result<R> {
-        let (([q, k, v], mask), [out]) = (operands_and_optional(inputs)?, operands(outputs)?);
+        let AttentionOperands { qkv: [q, k, v], bias, mask } = self.operands(inputs)?;
+        let [out] = operands(outputs)?;
         let (batch, groups) = (&out.shape()[..out.shape().len() - 2], groups([q, k, v]));
         let wide = |x| widen(x, batch, [size(x, 2), size(x, 1)], groups);
-        let scores = mask.map(|mask| widen(mask, batch, [size(q, 2), size(k, 2)], groups));
+        let as_scores = |x| widen(x, batch, [size(q, 2), size(k, 2)], groups);
+        let [of_mask, of_bias] = [mask, bias].map(|x| x.map(as_scores).transpose());
         then(&Kernel::Attention(AttentionArgs {
             q: q.with_layout(&wide(q)?),
             k: k.with_layout(&wide(k)?),
             v: v.with_layout(&wide(v)?),
-            mask: mask.zip(scores.transpose()?.as_ref()).map(|(mask, all)| mask.with_layout(all)),
+            mask: mask.zip(of_mask?.as_ref()).map(|(mask, all)| mask.with_layout(all)),
+            bias: bias.zip(of_bias?.as_ref()).map(|(bias, all)| bias.with_layout(all)),
+            head_size_varies: self.head_size_varies,
             causal: self.causal,
             scale: self.scale.unwrap_or_else(|| 1.0 / (size(q, 1).max(1) as f64).sqrt()),
             out: out.with_layout(&wide(out)?),
@@ -143,11 +184,15 @@ unsafe impl Op for ScaledDotProduct {
     }
 
     fn operand_names(&self) -> &'static [&'static str] {
-        &["q", "k", "v", "the mask"]
+        if self.biased {
+            &["q", "k", "v", "the bias", "the mask"]
+        } else {
+            &["q", "k", "v", "the mask"]
+        }
     }
 
     fn results<T: Typed>(&self, inputs: &[T], results: &mut Results<T::Size>) -> Result<()> {
-        let ([q, k, v], mask) = operands_and_optional(inputs)?;
+        let AttentionOperands { qkv: [q, k, v], bias, mask } = self.operands(inputs)?;
         let (dtype, grouped) = (floats(same_type(q, &[k, v])?)?, groups([q, k, v]).is_some());
         let (q, k, v) = (q.shape(), k.shape(), v.shape());
         let ([q_batch @ .., queries, d], [k_batch @ .., keys, k_d], [v_batch @ .., values, dv]) =
@@ -185,13 +230,14 @@ unsafe impl Op for ScaledDotProduct {
         if let Some(scale) = self.scale.filter(|scale| !scale.is_finite()) {
             bail!(InvalidArgument, "the scale is {scale}, and must be finite");
         }
-        if let Some(mask) = mask {
-            if mask.dtype() != DType::Bool {
-                bail!(DType, "the mask is {}, and must be bool", mask.dtype());
+        for (name, x, wanted) in [("bias", bias, dtype), ("mask", mask, DType::Bool)] {
+            let Some(x) = x else { continue };
+            if x.dtype() != wanted {
+                bail!(DType, "the {name} is {}, and must be {wanted}", x.dtype());
             }
             let scores = Shape::join(&[&batch, &[*queries, *keys]])?;
-            if !Shape::broadcasts_to(mask.shape(), &scores) {
-                bail!(Shape, "mask: cannot broadcast {:?} to {scores:?}", mask.shape());
+            if !Shape::broadcasts_to(x.shape(), &scores) {
+                bail!(Shape, "{name}: cannot broadcast {:?} to {scores:?}", x.shape());
             }
         }
         results.push(dtype, &[&batch, &[*queries, *dv]])
@@ -223,7 +269,8 @@ unsafe impl Op for ScaledDotProduct {
 
     fn settings(&self) -> Vec<String> {
         let scale = self.scale.map(|scale| format!("scale {scale}"));
-        scale.into_iter().chain(self.causal.then(|| "causal".into())).collect()
+        let flags = [self.biased.then(|| "bias".into()), self.causal.then(|| "causal".into())];
+        scale.into_iter().chain(flags.into_iter().flatten()).collect()
     }
 }
 

@@ -84,8 +84,11 @@ fn cases(float: DType, [a, b, c]: [usize; 3]) -> Result<Vec<Case>> {
         (Box::new(Concat { axis: 1 }), vec![cube(), x(&[a, 2, c])]),
         (rotary(Interleaved)?, vec![cube(), x(&[b, c / 2]), x(&[b, c / 2])]),
         (rotary(Halves)?, vec![cube(), x(&[c / 3]), x(&[c / 3])]),
-        (Box::new(ScaledDotProduct { causal: false, scale: None }), qkv.clone()),
-        (Box::new(ScaledDotProduct { causal: true, scale: None }), [qkv, vec![mask]].concat()),
+        (Box::new(ScaledDotProduct::default()), qkv.clone()),
+        (
+            Box::new(ScaledDotProduct { causal: true, ..Default::default() }),
+            [qkv, vec![mask]].concat(),
+        ),
     ];
     for (axis, log) in [(0, true), (1, false), (2, false), (2, true)] {
         all.push((Box::new(Softmax { axis, log }), vec![cube()]));
@@ -205,8 +208,7 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
         (Tensor::from_slice(&cpu, [1, 1], &[1.0f32])?, Tensor::from_slice(&cpu, [1], &[-1])?);
     let (x, n) = (x.as_raw(), n.as_raw());
     let add = Map(Formula::of(Pointwise::Add, &[DType::F32; 2])?);
-    let (softmax, attention) =
-        (Softmax { axis: 0, log: false }, ScaledDotProduct { causal: false, scale: None });
+    let (softmax, attention) = (Softmax { axis: 0, log: false }, ScaledDotProduct::default());
     let sum = Reduce { reduction: Reduction::Sum, axes: 5, keep: false };
     let mean = Reduce { reduction: Reduction::Mean, axes: 1, keep: false };
     let rotary = |dtype| Rotary::new(Halves, dtype, dtype);

@@ -107,6 +107,8 @@ fn attention_names_the_shapes_that_do_not_fit() {
     let (x, mask) = (floats(&[2, 3]), filled::<bool>(&[3]));
     let op = Attention::new(&x, &x, &x);
     fails(op.mask(&mask).run(), Shape, "attention: mask: cannot broadcast [3] to [2, 2]");
+    let message = "attention: bias: cannot broadcast [3] to [2, 2]";
+    fails(op.bias(&floats(&[3])).run(), Shape, message);
     let message = "attention: the scale is NaN, and must be finite";
     fails(op.scale(f64::NAN).run(), InvalidArgument, message);
 }

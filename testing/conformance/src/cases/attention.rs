@@ -1,4 +1,4 @@
-//! Attention, with masks, broadcasts and grouped heads.
+//! Attention, with masks, biases, broadcasts and grouped heads.
 
 use rand::RngExt;
 use tensor_core::{DType, Result, with_float};
@@ -21,7 +21,14 @@ cases! {
         very_many_keys_stay_accurate,
         masked_keys_are_ignored_and_rows_with_none_are_zero for FLOATS,
         a_nan_or_infinity_reaches_only_the_queries_that_attend_to_its_key for FLOATS,
-        what_padding_holds_changes_no_bit,
+        what_padding_holds_changes_no_bit for FLOATS,
+        a_bias_of_any_size_weighs_the_keys for FLOATS,
+    ];
+    Nothing => [
+        each_head_size_matches_f64 for FLOATS,
+        few_queries_against_many_keys_match_f64 for FLOATS,
+        many_heads_of_many_queries_match_f64 for FLOATS,
+        many_queries_ignore_what_masked_keys_hold for FLOATS,
     ];
 }
 
@@ -29,13 +36,14 @@ pub const ENTRIES: &[Entry] =
     &[Entry { name: "attention", types: &FLOATS, least_rank: 2, example: Attention::example }];
 
 const VALUES: Values = |rng, _| rng.random_range(-1.5..1.5);
-const PLAIN: Attention = Attention { causal: false, scale: None };
+const PLAIN: Attention = Attention { causal: false, scale: None, biased: false };
 
-/// Its operands are `q`, `k`, `v` and perhaps a mask. `q` has the whole of the leading axes.
+/// Its operands are `q`, `k`, `v`, the bias if it has one, and perhaps a mask. `q` has the whole of the leading axes.
 #[derive(Clone, Copy, Debug)]
 struct Attention {
     causal: bool,
     scale: Option<f64>,
+    biased: bool,
 }
 
 /// The leading axes of a shape, and its last two sizes.
@@ -60,6 +68,11 @@ fn any_mask(placer: &mut Placer, shape: &[usize]) -> Result<Placed> {
 }
 
 impl Attention {
+    /// The bias and the mask among its operands.
+    fn bias_and_mask<T: Copy>(&self, x: &[T]) -> [Option<T>; 2] {
+        [self.biased.then(|| x[3]), x.get(3 + usize::from(self.biased)).copied()]
+    }
+
     fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
         let (batch, [queries, d]) = split(shape);
         // A large batch has few keys and narrow values, so that the reference stays quick.
@@ -74,12 +87,17 @@ impl Attention {
         sizes: [usize; 4],
     ) -> Result<Example> {
         let mut operands = operands(placer, batch, sizes)?;
+        let (scores, biased) = ([batch, &sizes[..2]].concat(), placer.rng.random_ratio(1, 3));
+        if biased {
+            let shape = narrowed(&mut placer.rng, &scores);
+            operands.push(placer.any(&shape, VALUES)?);
+        }
         if placer.rng.random() {
-            operands.push(any_mask(placer, &[batch, &sizes[..2]].concat())?);
+            operands.push(any_mask(placer, &scores)?);
         }
         let scales = [None, None, None, Some(0.2), Some(-0.3), Some(0.0), Some(-0.7), Some(30.0)];
         let (causal, scale) = (placer.rng.random_ratio(2, 5), pick(&mut placer.rng, &scales));
-        Ok(Example::new(Attention { causal, scale }, operands))
+        Ok(Example::new(Attention { causal, scale, biased }, operands))
     }
 }
 
@@ -97,23 +115,29 @@ fn matrix_of<'a>(x: &'a Placed, batch: &[usize], mut item: usize) -> &'a [f64] {
 
 impl Spec for Attention {
     fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        let [bias, mask] = self.bias_and_mask(x);
         with_float!(x[0].dtype(), T => {
             let op = tensor_ops::Attention::new(x[0].view::<T>(), x[1].view::<T>(), x[2].view::<T>());
             let op = self.scale.map_or(op, |scale| op.scale(scale));
-            let op = x.get(3).map_or(op, |mask| op.mask(mask.view::<bool>()));
+            let op = bias.map_or(op, |bias| op.bias(bias.view::<T>()));
+            let op = mask.map_or(op, |mask| op.mask(mask.view::<bool>()));
             if self.causal { op.causal() } else { op }.run_into(to[0].view_mut())
         })
     }
 
     fn reference(&self, x: &[&Placed], kernels: Kernels) -> Result<Vec<Expected>> {
         let ((batch, [queries, d]), (_, [keys, dv])) = (split(&x[0].shape), split(&x[2].shape));
-        let mask =
-            x.get(3).map(|mask| mask.spread(&[batch, &[queries, keys]].concat())).transpose()?;
+        let spread = |x: &Placed| x.spread(&[batch, &[queries, keys]].concat());
+        let [bias, mask] = self.bias_and_mask(x).map(|x| x.map(spread).transpose());
+        let (bias, mask) = (bias?, mask?);
         let scale = self.scale.unwrap_or((d.max(1) as f64).powf(-0.5));
         // An error in a score is a relative error in its weight. It shows on the CPU only at a large scale.
         let anywhere = 24.0 + scale.abs() * d as f64;
         let on_the_cpu = if self.scale.is_none() || scale.abs() <= 0.3 { 24.0 } else { anywhere };
         let error = working_epsilon(x[0].dtype()) * kernels.allow(anywhere, on_the_cpu);
+        // Tensor cores are given each weight as a sum of two bf16, which keeps 17 bits.
+        let weight_error = if x[0].dtype() == DType::Bf16 { 0.5f64.powi(17) } else { 0.0 };
+        let error = error + kernels.allow(weight_error, 0.0);
         let mut want = Vec::new();
         for row in 0..batch.iter().product::<usize>() * queries {
             let [q, k, v] = [0, 1, 2].map(|index| matrix_of(x[index], batch, row / queries));
@@ -122,10 +146,16 @@ impl Spec for Attention {
             let allowed =
                 |key: &usize| mask.as_ref().is_none_or(|mask| mask[row * keys + key] == 1.0);
             let open = Vec::from_iter((0..reach).filter(allowed));
-            let score =
-                |key: &usize| scale * total((0..d).map(|i| q[query * d + i] * k[key * d + i]));
+            let score = |key: &usize| {
+                scale * total((0..d).map(|i| q[query * d + i] * k[key * d + i]))
+                    + bias.as_ref().map_or(0.0, |bias| bias[row * keys + key])
+            };
             let scores = Vec::from_iter(open.iter().map(score));
             let top = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            if top == f64::NEG_INFINITY && !scores.iter().any(|score| score.is_nan()) {
+                want.extend((0..dv).map(|_| Want::near(0.0, 0.0)));
+                continue;
+            }
             let powers = Vec::from_iter(scores.iter().map(|score| (score - top).exp()));
             let whole = total(powers.iter().copied());
             want.extend((0..dv).map(|i| {
@@ -139,7 +169,9 @@ impl Spec for Attention {
     fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
         let options = tensor_graph::Attention::new();
         let options = self.scale.map_or(options, |scale| options.scale(scale));
-        let options = x.get(3).map_or(options, |&mask| options.mask(mask));
+        let [bias, mask] = self.bias_and_mask(x);
+        let options = bias.map_or(options, |bias| options.bias(bias));
+        let options = mask.map_or(options, |mask| options.mask(mask));
         let options = if self.causal { options.causal() } else { options };
         Ok(vec![f.attention(x[0], x[1], x[2], options)?])
     }
@@ -268,14 +300,14 @@ fn a_nan_or_infinity_reaches_only_the_queries_that_attend_to_its_key(
     Ok(())
 }
 
-fn what_padding_holds_changes_no_bit(target: Target) -> Result<()> {
-    let mut placer = Placer::new(target.open()?, DType::F32);
-    let q = placer.operand(DType::F32, &[50, 32], Form::Rows, &UNIT)?;
+fn what_padding_holds_changes_no_bit(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let q = placer.operand(dtype, &[50, 32], Form::Rows, &UNIT)?;
     let open = |_: &mut Rng, i: usize| f64::from(i >= 50 && i % 50 < 37);
     let mask = placer.operand(DType::Bool, &[50, 50], Form::Rows, &open)?;
     let mut run = |padding: f64| {
         let padded = |_: &mut Rng, i: usize| if i < 37 * 32 { q.values[i] } else { padding };
-        let keys = placer.operand(DType::F32, &q.shape, Form::Rows, &padded)?;
+        let keys = placer.operand(dtype, &q.shape, Form::Rows, &padded)?;
         let mut to = [placer.destination(&q.shape, Form::Rows, UNWRITTEN)?];
         PLAIN.eager(&[&q, &keys, &keys, &mask], &mut to)?;
         to[0].result("padded keys")
@@ -286,4 +318,123 @@ fn what_padding_holds_changes_no_bit(target: Target) -> Result<()> {
         assert_same(&run(padding)?, &clean, &format!("padding of {padding}"));
     }
     Ok(())
+}
+
+fn a_bias_of_any_size_weighs_the_keys(target: Target, dtype: DType) -> Result<()> {
+    let mut checker = Checker::new(target, dtype)?;
+    let most = match dtype {
+        DType::F16 => 6e4,
+        DType::F64 => 1.7e308,
+        _ => 3.3e38,
+    };
+    for keys in [70, 700] {
+        // Each query has a kind of bias. The scores are zero, since a huge bias would absorb them.
+        let bias = |rng: &mut Rng, i: usize| match (i / keys, i % keys) {
+            (0, _) | (1, ..40) => f64::NEG_INFINITY,
+            (2, _) | (3, 5..) => -most,
+            (4, 9 | 66) => most,
+            (5, 50) => f64::NAN,
+            (6, 50) => f64::INFINITY,
+            (7, 3) => f64::NAN,
+            _ => VALUES(rng, i),
+        };
+        let operands = [
+            checker.any(&[8, 4], |_, _| 0.0)?,
+            checker.any(&[keys, 4], UNIT)?,
+            checker.any(&[keys, 40], UNIT)?,
+            checker.operand(dtype, &[8, keys], Form::Rows, &bias)?,
+            checker.operand(DType::Bool, &[keys], Form::Rows, &|_, key| f64::from(key != 3))?,
+        ];
+        checker.check(&Attention { biased: true, ..PLAIN }, &operands.each_ref())?;
+    }
+    Ok(())
+}
+
+/// What a problem with packed operands has besides `q`, `k` and `v`.
+#[derive(Clone, Copy, PartialEq)]
+enum Extra {
+    Causal,
+    Bias,
+    /// A mask that all the queries share, which hides the last two thirds of the keys.
+    Padding,
+    Mask,
+}
+
+/// Checks `heads[0]` heads of queries against `heads[1]` heads of keys, in the layout that kernels like best.
+fn check_packed(
+    checker: &mut Checker,
+    heads: [usize; 2],
+    [queries, keys, d, dv]: [usize; 4],
+    extras: &[Extra],
+) -> Result<()> {
+    let (dtype, [of_queries, of_keys]) = (checker.dtype, heads);
+    let [causal, biased] = [Extra::Causal, Extra::Bias].map(|extra| extras.contains(&extra));
+    let mut shapes = vec![[of_queries, queries, d], [of_keys, keys, d], [of_keys, keys, dv]];
+    shapes.extend(biased.then_some([of_queries, queries, keys]));
+    let packed = shapes.iter().map(|shape| checker.operand(dtype, shape, Form::Rows, &VALUES));
+    let mut operands = packed.collect::<Result<Vec<_>>>()?;
+    if extras.contains(&Extra::Padding) {
+        let early = |_: &mut Rng, key| f64::from(key < keys / 3);
+        operands.push(checker.operand(DType::Bool, &[keys], Form::Rows, &early)?);
+    } else if extras.contains(&Extra::Mask) {
+        let (shape, coin) =
+            ([of_queries, queries, keys], |rng: &mut Rng, _| rng.random_range(0..2).into());
+        operands.push(checker.operand(DType::Bool, &shape, Form::Rows, &coin)?);
+    }
+    checker.check_example(Example::new(Attention { causal, biased, scale: None }, operands))
+}
+
+/// CUDA has a kernel for each power of two, and pads the sizes between.
+pub fn each_head_size_matches_f64(target: Target, dtype: DType) -> Result<()> {
+    use Extra::*;
+    let mut checker = Checker::new(target, dtype)?;
+    check_packed(&mut checker, [2, 2], [35, 150, 32, 32], &[])?;
+    check_packed(&mut checker, [2, 1], [20, 72, 40, 64], &[Bias, Causal])?;
+    check_packed(&mut checker, [1, 1], [17, 150, 128, 96], &[Padding])?;
+    check_packed(&mut checker, [1, 1], [18, 70, 256, 200], &[Mask])?;
+    check_packed(&mut checker, [1, 1], [3, 40, 80, 300], &[Causal])
+}
+
+/// CUDA splits the keys among blocks.
+pub fn few_queries_against_many_keys_match_f64(target: Target, dtype: DType) -> Result<()> {
+    use Extra::*;
+    let mut checker = Checker::new(target, dtype)?;
+    check_packed(&mut checker, [8, 2], [1, 900, 64, 64], &[Causal, Bias])?;
+    check_packed(&mut checker, [2, 2], [1, 1000, 128, 136], &[Padding])?;
+    check_packed(&mut checker, [6, 2], [25, 530, 8, 8], &[Causal, Mask])?;
+    // The first queries reach no key, and most reach only the first splits.
+    check_packed(&mut checker, [1, 1], [540, 520, 2, 3], &[Causal])
+}
+
+/// CUDA gives each warp rows of its own, and multiplies a half type by a whole tile of keys at a time.
+pub fn many_heads_of_many_queries_match_f64(target: Target, dtype: DType) -> Result<()> {
+    use Extra::*;
+    let mut checker = Checker::new(target, dtype)?;
+    check_packed(&mut checker, [33, 33], [130, 136, 32, 8], &[Causal, Bias])?;
+    check_packed(&mut checker, [140, 140], [66, 20, 8, 8], &[Mask])?;
+    if dtype.size() == 2 {
+        check_packed(&mut checker, [33, 33], [130, 200, 40, 16], &[Causal, Bias])?;
+        check_packed(&mut checker, [132, 66], [33, 70, 72, 72], &[Mask])?;
+        check_packed(&mut checker, [66, 66], [65, 70, 136, 8], &[Padding])?;
+    }
+    Ok(())
+}
+
+pub fn many_queries_ignore_what_masked_keys_hold(target: Target, dtype: DType) -> Result<()> {
+    let mut checker = Checker::new(target, dtype)?;
+    let (heads, tokens, d) = (66, 70, 40);
+    // Padding is full of NaN, and one value that the last queries attend to is infinite.
+    let spoiled = |rng: &mut Rng, i: usize| match i % (tokens * d) / d {
+        60.. => f64::NAN,
+        _ => UNIT(rng, i),
+    };
+    let with_infinity =
+        |rng: &mut Rng, i| if i == 50 * d { f64::INFINITY } else { spoiled(rng, i) };
+    let operands = [
+        checker.any(&[heads, tokens, d], UNIT)?,
+        checker.operand(dtype, &[heads, tokens, d], Form::Rows, &spoiled)?,
+        checker.operand(dtype, &[heads, tokens, d], Form::Rows, &with_infinity)?,
+        checker.operand(DType::Bool, &[tokens], Form::Rows, &|_, key| f64::from(key < 60))?,
+    ];
+    checker.check(&Attention { causal: true, ..PLAIN }, &operands.each_ref())
 }

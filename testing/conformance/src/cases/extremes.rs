@@ -208,7 +208,7 @@ fn attention_takes_scores_that_overflow(target: Target, dtype: DType) -> Result<
     let mask = placer.operand(DType::Bool, &[5], Form::Rows, &|_, key| f64::from(key < 4))?;
     for (scale, results) in [(1.0, [3.0, 1.0, 4.0]), (-1e300, [1.0, 3.0, 4.0]), (0.0, [4.0; 3])] {
         let near = |value| [Near { value, slack: 32.0 * working_epsilon(dtype) }; 70];
-        let op = ScaledDotProduct { causal: false, scale: Some(scale) };
+        let op = ScaledDotProduct { scale: Some(scale), ..Default::default() };
         check(&mut placer, op, &[&q, &k, &v, &mask], &[3, 70], results.map(near).as_flattened())?;
     }
     Ok(())
@@ -222,7 +222,7 @@ fn attention_averages_the_largest_values(target: Target, dtype: DType) -> Result
         let v = matrix(&mut placer, &vec![vec![big, -1.5 * big, 3.0]; keys], Form::Rows)?;
         let slack = keys as f64 * working_epsilon(dtype);
         let row = [big, -1.5 * big, 3.0].map(|value| Near { value, slack: slack * value.abs() });
-        let op = ScaledDotProduct { causal, scale: None };
+        let op = ScaledDotProduct { causal, ..Default::default() };
         check(&mut placer, op, &[&q, &k, &v], &[2, 3], [row; 2].as_flattened())?;
     }
     Ok(())

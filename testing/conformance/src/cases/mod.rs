@@ -1,6 +1,6 @@
 //! The cases that every backend runs.
 
-mod attention;
+pub mod attention;
 mod copies;
 mod extremes;
 pub mod faults;

@@ -2,9 +2,10 @@
 
 use super::{entry, give};
 use crate::calls::{self, Out, Text};
-use crate::kernel::{Image, Launch, MAX_SHARED_BYTES, Module};
+use crate::kernel::{Image, Launch, Module, max_shared_bytes_on_request};
 use crate::machine::{Handle, Machine};
 use crate::queue::Work;
+use crate::settings::SETTINGS;
 use crate::status::*;
 
 impl Machine {
@@ -48,6 +49,19 @@ extern "C" fn cuModuleGetFunction(out: Out<Handle>, module: Handle, name: Text) 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn cuFuncSetAttribute(function: Handle, attribute: u32, value: i32) -> u32 {
+    entry("cuFuncSetAttribute", |m| {
+        const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
+        let known = attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        require!(known, INVALID_VALUE, "attribute {attribute} is not simulated");
+        let (bytes, most) = (value as u32, max_shared_bytes_on_request(SETTINGS.arch));
+        require!(bytes <= most, INVALID_VALUE, "{value} bytes of shared memory, over {most}");
+        m.functions.get(function, INVALID_HANDLE)?.max_shared_bytes = bytes;
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn cuLaunchKernel(
     function: Handle,
     grid_x: u32,
@@ -67,12 +81,11 @@ unsafe extern "C" fn cuLaunchKernel(
         m.captures.entry(stream).and_modify(|capture| capture.graph.modules.push(module));
         let module = m.module(module)?;
         require!(extra == 0, NOT_SUPPORTED, "`extra` is not simulated");
-        let fits = shared_bytes <= MAX_SHARED_BYTES;
-        require!(fits, INVALID_VALUE, "{shared_bytes} bytes of shared memory are too many");
         let function = m.functions.get(function, INVALID_HANDLE)?;
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
         // SAFETY: the caller passes a pointer to each of the kernel's parameters.
-        let launch = unsafe { Launch::new(module, function, grid, block, parameters) }?;
+        let launch =
+            unsafe { Launch::new(module, function, grid, block, shared_bytes, parameters) }?;
         calls::count(&function.name);
         let work =
             Work::run(&format!("kernel {}", function.name), move |access| launch.run(access));

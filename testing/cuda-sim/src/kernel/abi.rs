@@ -31,6 +31,7 @@ pub struct State {
     pub fiber: usize,
     pub stack: Window,
     pub shared: Window,
+    pub dynamic_shared: Window,
     pub constants: Window,
     pub allocations: [Window; WINDOWS],
 }

@@ -16,6 +16,7 @@ pub struct Launch {
     kernel: &'static Kernel,
     grid: [u32; 3],
     block: [u32; 3],
+    shared_bytes: usize,
     parameters: Vec<Vec<Line>>,
     /// Which of the function's launches this is. It decides the order of blocks and threads.
     number: u64,
@@ -38,6 +39,7 @@ impl Launch {
         function: &mut Function,
         grid: [u32; 3],
         block: [u32; 3],
+        shared_bytes: u32,
         pointers: *const *const u8,
     ) -> Outcome<Self> {
         let Function { name, kernel, .. } = &*function;
@@ -47,6 +49,9 @@ impl Launch {
         }
         let (threads, most) = (volume(block), kernel.max_threads.min(MAX_THREADS));
         require!(threads <= most.into(), INVALID_VALUE, "{name}: {threads} threads, over {most}");
+        let most = function.max_shared_bytes;
+        let fits = shared_bytes <= most;
+        require!(fits, INVALID_VALUE, "{name}: {shared_bytes} bytes of shared memory, over {most}");
         let mut parameters = Vec::new();
         // SAFETY: the list of sizes ends with 0.
         while let size @ 1.. = unsafe { *kernel.sizes.add(parameters.len()) } {
@@ -58,13 +63,17 @@ impl Launch {
             };
             parameters.push(copy);
         }
-        let launch = Self { module, kernel, grid, block, parameters, number: function.launches };
+        let (shared_bytes, number) = (shared_bytes as usize, function.launches);
+        let launch = Self { module, kernel, grid, block, shared_bytes, parameters, number };
         function.launches += 1;
         Ok(launch)
     }
 
     pub fn run(&self, access: &mut Access) -> Outcome {
         let (state, constants, shared) = self.module.locate();
+        let mut storage = vec![Line([0; 64]); self.shared_bytes.div_ceil(size_of::<Line>())];
+        let dynamic_shared =
+            Window { start: storage.as_mut_ptr() as usize, bytes: self.shared_bytes };
         let fresh = State {
             thread: [0; 3],
             block: [0; 3],
@@ -74,6 +83,7 @@ impl Launch {
             fiber: 0,
             stack: Window::default(),
             shared,
+            dynamic_shared,
             constants,
             allocations: Default::default(),
         };
@@ -88,9 +98,10 @@ impl Launch {
         let mut cooperated = true;
         for turn in 0..blocks {
             // Threads that never wait for one another have no use for shared memory.
-            if cooperated {
-                // SAFETY: the window is this thread's storage in the module, which holds plain data.
-                unsafe { (shared.start as *mut u8).write_bytes(0xff, shared.bytes) };
+            for window in [shared, dynamic_shared].into_iter().filter(|_| cooperated) {
+                // SAFETY: one window is this thread's storage in the module, and the other is `storage`.
+                // Both hold plain data.
+                unsafe { (window.start as *mut u8).write_bytes(0xff, window.bytes) };
             }
             let index = if self.number & 2 == 0 { blocks - 1 - turn } else { turn };
             let backwards = (self.number ^ index) & 1 == 0;

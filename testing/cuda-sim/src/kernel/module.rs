@@ -1,5 +1,6 @@
 //! Images, and the shared libraries that they name.
 
+use super::MAX_SHARED_BYTES;
 use super::abi::{Kernel, State, Window};
 use crate::machine::Handle;
 use crate::settings::SETTINGS;
@@ -43,6 +44,8 @@ pub struct Module {
 pub struct Function {
     pub module: Handle,
     pub name: String,
+    /// The most dynamic shared memory that a launch may ask for.
+    pub max_shared_bytes: u32,
     pub(super) kernel: &'static Kernel,
     pub(super) launches: u64,
 }
@@ -79,7 +82,8 @@ impl Module {
             refuse!(NOT_FOUND, "the module has no extern \"C\" kernel {name}")
         };
         // SAFETY: `runtime.h` defines the symbol as a constant of this type.
-        Ok(Function { module, name, kernel: unsafe { &*(kernel as *const Kernel) }, launches: 0 })
+        let kernel = unsafe { &*(kernel as *const Kernel) };
+        Ok(Function { module, name, max_shared_bytes: MAX_SHARED_BYTES, kernel, launches: 0 })
     }
 
     /// The module's state, with the windows of its constants and of its shared memory.

@@ -29,7 +29,7 @@ struct State {
     dim3 block_size, grid_size;
     unsigned long long (*ask)(size_t fiber, const Request*);
     size_t fiber;
-    Window stack, shared, constants, allocations[16];
+    Window stack, shared, dynamic_shared, constants, allocations[16];
 };
 
 struct Kernel {
@@ -69,7 +69,7 @@ __SIM_UNCHECKED __attribute__((noinline)) static unsigned long long ask(
 
 __SIM_UNCHECKED static void touch(Ask how, const void* address, size_t bytes) {
     size_t at = (size_t)address;
-    if (__SIM_HOLDS(__sim_state.stack)) return;
+    if (__SIM_HOLDS(__sim_state.stack) || __SIM_HOLDS(__sim_state.dynamic_shared)) return;
     for (int i = 0; i < 16 && __sim_state.allocations[i].bytes; ++i)
         if (__SIM_HOLDS(__sim_state.allocations[i])) return;
     if (__SIM_HOLDS(__sim_state.shared) || __SIM_HOLDS(__sim_state.constants) || !bytes) return;

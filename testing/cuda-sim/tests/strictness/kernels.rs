@@ -8,9 +8,12 @@ use std::ffi::CString;
 use std::ptr::null_mut;
 
 const SOURCE: &str = include_str!("kernels.cu");
+/// The dynamic shared memory of every launch.
+const SHARED_BYTES: u32 = 16;
 
 fn function(name: &str) -> CUfunction {
-    let image = CString::new(compile_ptx(SOURCE).unwrap().to_src()).unwrap();
+    let options = CompileOptions { arch: Some("compute_80"), ..Default::default() };
+    let image = CString::new(compile_ptx_with_opts(SOURCE, options).unwrap().to_src()).unwrap();
     let module = made(|out| unsafe { cuModuleLoadData(out, image.as_ptr().cast()) });
     let name = CString::new(name).unwrap();
     made(|out| unsafe { cuModuleGetFunction(out, module, name.as_ptr()) })
@@ -21,7 +24,19 @@ impl Stream {
         let mut parameters = [(&raw mut data).cast(), (&raw mut n).cast()];
         let (parameters, none) = (parameters.as_mut_ptr(), null_mut());
         unsafe {
-            cuLaunchKernel(f, g[0], g[1], g[2], b[0], b[1], b[2], 0, self.0, parameters, none)
+            cuLaunchKernel(
+                f,
+                g[0],
+                g[1],
+                g[2],
+                b[0],
+                b[1],
+                b[2],
+                SHARED_BYTES,
+                self.0,
+                parameters,
+                none,
+            )
         }
     }
 
@@ -118,6 +133,17 @@ fn a_missing_barrier_and_unwritten_shared_memory_show() {
 }
 
 #[test]
+fn an_asynchronous_copy_arrives_only_when_it_is_waited_for() {
+    simulate(&[], |stream| {
+        for (waits, expected) in [(0, [u32::MAX; 4]), (1, [1, 2, 0, 0])] {
+            let data = stream.upload(&[1u32, 2, 3, 4]);
+            assert_eq!(stream.launch(function("staged"), line(1, 1), data, waits), OK);
+            assert_eq!(stream.read::<u32>(data, 4), expected);
+        }
+    });
+}
+
+#[test]
 fn shuffles_and_votes_follow_their_definitions() {
     simulate(&[], |stream| {
         let expected = (0..64).flat_map(|t: u32| {
@@ -143,6 +169,7 @@ fn a_fault_is_sticky_and_names_its_kernel() {
         ("follow", 0, ILLEGAL_ADDRESS, "in no live allocation"),
         ("follow", &raw const HOST as u64, ILLEGAL_ADDRESS, "in no live allocation"),
         ("past_shared", 4, ILLEGAL_ADDRESS, "outside an array"),
+        ("past_dynamic", SHARED_BYTES.into(), ILLEGAL_ADDRESS, "in no live allocation"),
         ("wide", 2, CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned"),
         ("trap", 0, CUDA_ERROR_LAUNCH_FAILED, "__trap"),
         ("divide", 0, CUDA_ERROR_LAUNCH_FAILED, "division by zero"),

@@ -20,6 +20,7 @@ pub(super) struct Block<'a> {
     pub(super) k: Matrix,
     pub(super) v: Matrix,
     pub(super) mask: Option<Checked<'a, bool>>,
+    pub(super) bias: Option<Matrix>,
     pub(super) causal: bool,
     pub(super) scale: f64,
     pub(super) out: Matrix,

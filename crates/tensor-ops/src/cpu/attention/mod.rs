@@ -13,9 +13,10 @@ use tensor_blas::serial::Matrix;
 use tensor_core::__private::Walk;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, Element, MAX_RANK, Result, with_float};
-use tensor_simd::{Lanes, Simd, dispatch};
+use tensor_simd::{Lanes, Simd, Vector, dispatch};
 
 use super::line::address;
+use super::vectors::Wide;
 use crate::backend::{AttentionArgs, CpuKernel};
 use block::{Block, Checked};
 use plan::{BLOCK, Blocking};
@@ -30,11 +31,11 @@ impl CpuKernel for AttentionArgs<'_> {
     }
 
     unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
-        let AttentionArgs { q, k, v, mask, causal, scale, out } = *self;
+        let AttentionArgs { q, k, v, mask, bias, causal, scale, out, .. } = *self;
         let plan = Blocking::new(cpu, self, false)?;
         let batch = out.shape().len() - 2;
-        let in_mask = mask.map_or(&[0; MAX_RANK][..], RawView::strides);
-        let strides = [q.strides(), k.strides(), v.strides(), in_mask, out.strides()];
+        let views = [Some(q), Some(k), Some(v), mask, bias, Some(out)];
+        let strides = views.map(|view| view.map_or(&[0; MAX_RANK][..], RawView::strides));
         let heads = Walk::new(&out.shape()[..batch], strides);
         let blocks = plan.queries.div_ceil(plan.block);
         let team = work.take_team(cpu, plan.threads, plan.bytes)?;
@@ -59,9 +60,10 @@ impl CpuKernel for AttentionArgs<'_> {
                 k: matrix(k, offsets[1], 0),
                 v: matrix(v, offsets[2], 0),
                 mask,
+                bias: bias.map(|bias| matrix(bias, offsets[4], first)),
                 causal,
                 scale,
-                out: matrix(out, offsets[4], first),
+                out: matrix(out, offsets[5], first),
                 memory,
             };
             // SAFETY: the matrices are one head's, from its query `first` on, and `run` was chosen for
@@ -78,9 +80,12 @@ impl CpuKernel for AttentionArgs<'_> {
 unsafe fn run<S: Simd, T: Lanes + Element>(block: &Block<'_>) {
     let mut factors = [T::Real::default(); BLOCK];
     let factors = &mut factors[..block.rows()];
-    // SAFETY: `weigh` writes the weights that `total` reads, `total` the totals that `write` reads, and
-    // `write` the rows that `mend` reads. There is a factor for each row.
+    // SAFETY: `score` writes the scores that `add_bias` and `weigh` read, `weigh` the weights that `total`
+    // reads, `total` the totals that `write` reads, and `write` the rows that `mend` reads. There is a factor
+    // for each row.
     unsafe {
+        weights::score::<T::Real>(block, Wide::<T, S>::LANES);
+        weights::add_bias::<S, T>(block);
         weights::weigh::<S, T::Real>(block, factors);
         values::total::<S, T>(block);
         let all_finite = values::write::<S, T>(block, factors);

@@ -11,7 +11,8 @@ const COLUMNS: usize = 64;
 const LARGEST_POWER: i32 = 480;
 
 /// Computes a row again if it may have overflowed: if its result is not finite, or if it is
-/// `weightless` though it has a key. A query or a key that is itself not finite leaves it as it is.
+/// `weightless` though it has a key. A query or a key that is itself not finite leaves it as it is, and
+/// so does a bias of NaN or `+inf`.
 ///
 /// # Safety
 /// The block is [valid](Block). Its results are written, and the row is one of its own.
@@ -28,9 +29,16 @@ pub(super) unsafe fn mend<T: Lanes + Element>(block: &Block<'_>, row: usize, wei
     // SAFETY: these are the sizes of a valid block's matrices, which are all written by now.
     let [q, k, v, out] = sizes.map(|(x, rows, columns)| unsafe { Checked::new(x, rows, columns) });
     let at = |x: Checked<'_, T>, i, j| x.get(i, j).cast::<f64>();
+    // SAFETY: the bias of a valid block has an element for each of its rows and keys.
+    let bias = block.bias.map(|bias| unsafe { Checked::new(bias, rows, all_keys) });
+    let bias = |key| bias.map_or(0.0, |bias| at(bias, row, key));
     let keys = || (0..block.reach(row)).filter(|&key| block.attends(row, key));
     let is_finite = |column| at(out, row, column).is_finite();
-    if !weightless && (0..dv).all(is_finite) || keys().next().is_none() {
+    let weighed = || keys().filter(|&key| bias(key) != f64::NEG_INFINITY);
+    if !weightless && (0..dv).all(is_finite)
+        || weighed().next().is_none()
+        || weighed().any(|key| !bias(key).is_finite())
+    {
         return;
     }
     let Some(q_scale) = shrinking((0..d).map(|i| at(q, row, i))) else { return };
@@ -41,8 +49,12 @@ pub(super) unsafe fn mend<T: Lanes + Element>(block: &Block<'_>, row: usize, wei
         let term = |i| (at(q, row, i) * q_scale) * (at(k, key, i) * k_scale);
         (0..d).map(term).sum::<f64>() * block.scale.signum()
     };
-    let best = keys().map(dot).fold(f64::NEG_INFINITY, f64::max);
-    let weight = |key| ((dot(key) - best) * block.scale.abs() / q_scale / k_scale).exp();
+    let best = weighed().map(dot).fold(f64::NEG_INFINITY, f64::max);
+    // Each score is less a constant, which makes it finite for the key with the best dot product.
+    let score =
+        |key| (dot(key) - best).min(0.0) * block.scale.abs() / q_scale / k_scale + bias(key);
+    let top = weighed().map(score).fold(f64::NEG_INFINITY, f64::max);
+    let weight = |key| (score(key) - top).exp();
     let total: f64 = keys().map(weight).sum();
     for first in (0..dv).step_by(COLUMNS) {
         // Halves of the results, which rounding cannot carry past the largest float.

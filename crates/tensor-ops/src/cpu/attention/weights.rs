@@ -1,26 +1,27 @@
 //! From queries and keys to weights.
 
+use std::f64::consts::LOG2_E;
 use std::slice::from_raw_parts_mut;
 
 use tensor_blas::serial::Matrix;
-use tensor_simd::{Math, Simd, Vector};
+use tensor_simd::{Lanes, Math, Real, Simd, Vector};
 
 use super::block::{Block, element, part_from};
 use super::plan::{CHUNK, LEAST_BLOCK, Part, STRIP};
-use crate::cpu::vectors::{largest, sums};
+use crate::cpu::vectors::{Wide, for_vectors, largest, splat, sums};
 
 /// The rows whose largest scores are found before any is used, so that their latencies overlap.
 const TOGETHER: usize = 8;
 
-/// Leaves each row's weights in [`Part::Scores`], zero for masked keys, and sets its factor to what
-/// makes them sum to one, or to zero if it attends to nothing.
+/// Leaves each row's scaled scores in [`Part::Scores`], padded to whole vectors of this many `lanes`.
 ///
 /// # Safety
-/// The block is [valid](Block). `R` is the type that is computed in, and there is a factor per row.
-pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R]) {
-    let (plan, keys, lanes) = (block.plan, block.keys(), R::Vector::<S>::LANES);
+/// The block is [valid](Block), and `R` is the type that is computed in. No vector has more `lanes`
+/// than `MAX_LANES`.
+pub(super) unsafe fn score<R: Real>(block: &Block<'_>, lanes: usize) {
+    let (plan, keys) = (block.plan, block.keys());
     if keys == 0 {
-        return factors.fill(R::default());
+        return;
     }
     let scores = block.matrix(Part::Scores, plan.score_pitch);
     // Rows are padded to whole vectors with scores that weigh nothing.
@@ -39,7 +40,7 @@ pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R
             let [down, along] = block.k.strides;
             let k = Matrix { strides: [along, down], ..block.k };
             // Scores in base 2, whose powers are cheaper.
-            let scale = block.scale * std::f64::consts::LOG2_E;
+            let scale = block.scale * LOG2_E;
             let strip = if block.rows() > LEAST_BLOCK { STRIP } else { CHUNK };
             for key in (0..keys).step_by(strip) {
                 let [k, scores] = [k, scores].map(|matrix| part_from(matrix, 0, key));
@@ -51,8 +52,59 @@ pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R
             }
         }
     }
-    // SAFETY: the loops above have written `padded` scores in each of the block's rows, and the slice of one
-    // row is dropped before the next is made.
+}
+
+/// Adds the bias, if there is one, to the scores.
+///
+/// # Safety
+/// The block is [valid](Block), and [`score`] has written its scores.
+pub(super) unsafe fn add_bias<S: Simd, T: Lanes>(block: &Block<'_>) {
+    let Some(bias) = block.bias else { return };
+    let scores = block.matrix(Part::Scores, block.plan.score_pitch);
+    S::vectorize(
+        // SAFETY: a row's reach is at most the keys that it has scores for, and the bias has an element for
+        // each key. Vectors are loaded only where the bias is packed.
+        #[inline(always)]
+        move || unsafe {
+            for row in 0..block.rows() {
+                let keys = block.reach(row);
+                let scores = from_raw_parts_mut(element::<T::Real>(scores, row, 0), keys);
+                if bias.strides[1] != 1 {
+                    for (key, score) in scores.iter_mut().enumerate() {
+                        let added = element::<T>(bias, row, key).read().widen();
+                        *score = *score + added * T::Real::nearest(LOG2_E);
+                    }
+                    continue;
+                }
+                for_vectors::<Wide<T, S>>(
+                    keys,
+                    #[inline(always)]
+                    |span| {
+                        let added =
+                            T::load_n::<S>(element(bias, row, span.start_in(keys)), span.lanes());
+                        span.store(added.mul_add(splat(LOG2_E), span.load(scores)), scores);
+                    },
+                );
+            }
+        },
+    );
+}
+
+/// Turns each row's scores into weights, zero for masked keys, and sets its factor to what makes them
+/// sum to one, or to zero if it attends to nothing.
+///
+/// # Safety
+/// The block is [valid](Block), and [`score`] has written its scores for vectors of `S`. `R` is the type
+/// that is computed in, and there is a factor per row.
+pub(super) unsafe fn weigh<S: Simd, R: Math>(block: &Block<'_>, factors: &mut [R]) {
+    let (keys, lowest) = (block.keys(), R::nearest(f64::NEG_INFINITY));
+    if keys == 0 {
+        return factors.fill(R::default());
+    }
+    let scores = block.matrix(Part::Scores, block.plan.score_pitch);
+    let padded = keys.next_multiple_of(R::Vector::<S>::LANES);
+    // SAFETY: `score` has written `padded` scores in each of the block's rows, and the slice of one row is
+    // dropped before the next is made.
     let scores = move |row| unsafe { from_raw_parts_mut(element::<R>(scores, row, 0), padded) };
     S::vectorize(
         #[inline(always)]

@@ -153,19 +153,29 @@ table! {
     "softmax", [LARGE], "a.softmax(-1)", a.softmax(-1);
     "softmax", [TINY], "a.softmax(-1)", a.softmax(-1);
     "softmax", [[262144, 128]], "a.softmax(-1)", a.softmax(-1);
+    "softmax", [[1 << 22, 8]], "a.softmax(-1)", a.softmax(-1);
+    "softmax", [[131072, 197]], "a.softmax(-1)", a.softmax(-1);
+    "softmax", [[256, 131072]], "a.softmax(-1)", a.softmax(-1);
+    "softmax", [[1, 50257]], "a.softmax(-1)", a.softmax(-1);
     "softmax along the first axis", [LARGE], "a.softmax(0)", a.softmax(0);
     "log_softmax", [[1024, 32000]], "a.log_softmax(-1)", a.log_softmax(-1);
     "layer_norm", [LARGE, [4096], [4096]], "F.layer_norm(a, b.shape, b, c)", a.layer_norm(b, c, 1e-5);
     "layer_norm", [TINY, [384], [384]], "F.layer_norm(a, b.shape, b, c)", a.layer_norm(b, c, 1e-5);
+    "layer_norm", [[32768, 768], [768], [768]], "F.layer_norm(a, b.shape, b, c)", a.layer_norm(b, c, 1e-5);
     "rms_norm", [LARGE, [4096]], "F.rms_norm(a, b.shape, b, 1e-5)", a.rms_norm(b, 1e-5);
     "sum of all", [LARGE], "a.sum()", a.sum(..);
     "sum of rows", [LARGE], "a.sum(-1)", a.sum(-1);
     "sum of columns", [LARGE], "a.sum(0)", a.sum(0);
+    "mean of channels", [[64, 128, 64, 64]], "a.mean((0, 2, 3))", a.mean([0, 2, 3]);
     "mean of rows", [TINY], "a.mean(-1)", a.mean(-1);
     "product of rows", [[1 << 22, 8]], "a.prod(-1)", a.product(-1);
     "max of rows", [LARGE], "a.amax(-1)", a.max(-1);
     "argmax of rows", [LARGE], "a.argmax(-1)", a.argmax(-1);
+    "argmax of rows", [[1, 50257]], "a.argmax(-1)", a.argmax(-1);
+    "min of all", [LARGE], "a.amin()", a.min(..);
+    "argmin of columns", [LARGE], "a.argmin(0)", a.argmin(0);
     "cumsum", [LARGE], "a.cumsum(-1)", a.cumsum(-1);
+    "top_k", [[1, 50257]], "a.topk(50)", a.top_k(-1, 50).map(|(values, _)| values);
     "top_k", [[64, 32000]], "a.topk(50)", a.top_k(-1, 50).map(|(values, _)| values);
 
     "attention", [ENCODER, ENCODER, ENCODER],

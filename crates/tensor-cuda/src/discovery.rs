@@ -58,6 +58,8 @@ pub struct Properties {
     pub memory_bytes: usize,
     /// The number of its streaming multiprocessors.
     pub multiprocessors: usize,
+    /// The most shared memory that a block can have, if its kernel asks for that much.
+    pub shared_memory_bytes: usize,
     /// The newest release of CUDA that the driver supports, as major and minor version.
     pub driver_version: (u32, u32),
 }
@@ -119,6 +121,9 @@ fn describe(ordinal: usize, driver: Version) -> Result<Properties, DriverError> 
         // SAFETY: the driver has just given out the card's handle.
         memory_bytes: unsafe { result::device::total_mem(card) }?,
         multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+        shared_memory_bytes: attribute(
+            Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+        )? as usize,
         driver_version: (driver.0, driver.1),
     })
 }

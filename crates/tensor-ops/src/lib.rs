@@ -78,6 +78,7 @@ mod cpu {
 #[cfg(feature = "cuda")]
 mod cuda {
     mod attention;
+    mod chunk;
     mod cumsum;
     mod dispatch;
     mod find;
@@ -86,10 +87,12 @@ mod cuda {
     mod map;
     mod normalize;
     mod reduce;
-    mod rows;
     mod scatter;
     mod sources;
+    mod team;
+    mod tiles;
     mod top_k;
+    mod typed;
 }
 
 pub use axes::{Axes, Keep};

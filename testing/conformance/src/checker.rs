@@ -79,6 +79,24 @@ impl Checker {
         Ok(())
     }
 
+    /// Checks the eager op with packed operands and destinations, both aligned and not, and that the address
+    /// changes no bit.
+    pub fn check_at_two_addresses(&mut self, op: &dyn Spec, x: &[&Placed]) -> Result<()> {
+        let expected = op.reference(x, self.kernels())?;
+        let case = &format!("{op:?} of {x:?}");
+        let mut bits_in = |form: Form| {
+            let copy = |x: &&Placed| self.operand(x.dtype(), &x.shape, form, &|_, i| x.values[i]);
+            let x = x.iter().map(copy).collect::<Result<Vec<_>>>()?;
+            let blank = |to: &Expected| self.destination_of(to.dtype, &to.shape, form, &UNWRITTEN);
+            let mut to = expected.iter().map(blank).collect::<Result<Vec<_>>>()?;
+            op.eager(&Vec::from_iter(&x), &mut to).map_err(|error| error.within(case))?;
+            assert_results(&to, &expected, &format!("{case}, as {form:?}"))
+                .map(|bits| bits.concat())
+        };
+        assert_same(&bits_in(Form::Misaligned)?, &bits_in(Form::Rows)?, case);
+        Ok(())
+    }
+
     /// [`Checker::check`] for an example.
     pub fn check_example(&mut self, example: Example) -> Result<()> {
         self.check(&*example.op, &example.operands())

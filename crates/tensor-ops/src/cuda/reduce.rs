@@ -1,121 +1,257 @@
 //! Ops that turn each row into one element.
 
+use std::iter::once;
 use std::ptr::null_mut;
 
 use tensor_core::__private::Walk;
+use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_core::{DType, Result};
-use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS};
+use tensor_cuda::__private::{Axes, Divisor, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
-use super::rows::{ENOUGH_BLOCKS, LEAST_TEAM, Rows};
-use super::sources::{headers, only_kernel};
-use crate::backend::Reduction::{self, *};
+use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
+use super::team::{MOST_THREADS, MULTIPROCESSORS, Teams, WARP, side_by_side, tune};
+use super::typed::{ForElements, typed};
+use crate::backend::Reduction::*;
 use crate::backend::{CudaKernel, ReduceArgs};
 
-pub(super) static SUM: Source =
-    Source::with_headers("sum_rows.cu", include_str!("sum_rows.cu"), headers);
-pub(super) static MULTIPLY: Source =
-    Source::with_headers("multiply_rows.cu", include_str!("multiply_rows.cu"), headers);
-pub(super) static SEARCH: Source =
-    Source::with_headers("search_rows.cu", include_str!("search_rows.cu"), headers);
+static SUM: ForElements = typed!(elements "sum", "sum_rows.cuh", "");
+static MULTIPLY: ForElements = typed!(elements "product", "multiply_rows.cuh", "");
+static SEARCH: ForElements = typed!(elements "search", "search_rows.cuh", "");
 
-/// The least that each thread takes of one part of a row.
-const GRAIN: usize = 32;
-/// Room for a part's result, and for its note.
-const PART_BYTES: usize = 2 * size_of::<u64>();
+const ALONG: &str = "reduce_along";
+const ACROSS: &str = "reduce_across";
+const MERGE: &str = "merge_parts";
+
+/// The chunks that a thread has in flight, and the parts that it merges.
+const CHUNKS: usize = 4;
+/// A team goes round its loop this often in about the time of a second launch.
+const ROUNDS: usize = 4;
+/// Room for the result of a part.
+const PART_BYTES: usize = 16;
+/// The fewest elements in a part, and the most parts of all rows together. These bound the work memory.
+const LEAST_PART: usize = 256;
+const MOST_PARTS: usize = 1 << 15;
+
+/// Mirrors the struct of this name in `reduction.cuh`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Output {
+    ptr: *mut u8,
+    divisor: f64,
+    reciprocal: f64,
+    least: u32,
+    gives_place: u32,
+}
 
 /// Mirrors the struct of this name in `reduce.cuh`.
 #[repr(C)]
 struct Pass {
-    x: Elements,
-    out: Elements,
-    rows: Rows,
-    along: Axes<1>,
+    x: Strip,
+    cut: Cut,
+    teams: Teams,
+    result: Output,
+    gap: isize,
     parts: usize,
-    divisor: usize,
-    notes: *mut u8,
-    earlier_notes: *mut u8,
-    least: u32,
+    part_len: usize,
+    by_parts: Divisor,
+    partial: *mut u8,
+    starts: Axes<3>,
+    along: Axes<3>,
 }
 
-// SAFETY: `repr(C)` of scalars and parameters.
-unsafe impl Param for Pass {}
+/// Mirrors the struct of this name in `reduce.cuh`.
+#[repr(C)]
+struct Merge {
+    teams: Teams,
+    result: Output,
+    parts: usize,
+    partial: *mut u8,
+    starts: Axes<1>,
+}
 
-fn source(reduction: Reduction) -> &'static Source {
-    match reduction {
-        Sum | Mean => &SUM,
-        Product => &MULTIPLY,
-        Max | Min | Argmax | Argmin => &SEARCH,
+// SAFETY: the struct is `repr(C)` and holds only numbers and addresses.
+unsafe impl Param for Pass {}
+// SAFETY: the struct is `repr(C)` and holds only numbers and addresses.
+unsafe impl Param for Merge {}
+
+/// How the threads share the rows.
+struct Sharing {
+    teams: Teams,
+    /// The number of parts that each row would best be cut into.
+    parts: usize,
+}
+
+impl Sharing {
+    /// For `rows` that have `steps` chunks each.
+    fn along(rows: usize, steps: usize) -> Sharing {
+        let (busy, one_round) =
+            (MULTIPROCESSORS * tune("R_BUSY", MOST_THREADS), steps.div_ceil(CHUNKS));
+        if one_round > ROUNDS * MOST_THREADS && rows * MOST_THREADS < busy {
+            let size = tune("R_SPLIT", THREADS);
+            let parts = (tune("R_WAVES", 2) * busy / (rows * size)).min(one_round / (2 * size));
+            return Sharing { teams: Teams::new(rows, size, 1), parts };
+        }
+        let least = (one_round / tune("R_ROUNDS", ROUNDS)).clamp(WARP, THREADS);
+        let size = (busy / rows).clamp(least, MOST_THREADS).min(one_round);
+        Sharing { teams: Teams::new(rows, size, 1), parts: 1 }
+    }
+
+    /// For `columns` chunks of side by side rows of `len`, where `neighbours` chunks follow one another.
+    /// A block has at most `most` threads.
+    fn across(most: usize, columns: usize, neighbours: usize, len: usize) -> Sharing {
+        let wanted = (MULTIPROCESSORS * most * tune("R_AWAVES", 1) / columns)
+            .min(len.div_ceil(CHUNKS))
+            .max(1);
+        let most = most.min(tune("R_ABLOCK", most));
+        let mut spacing = neighbours.min(WARP).next_power_of_two();
+        while spacing > tune("R_ASEG", 4) && spacing * wanted > most {
+            spacing /= 2;
+        }
+        let size = wanted.min(most / spacing);
+        let parts = if len > ROUNDS * CHUNKS * size { wanted / size } else { 1 };
+        Sharing { teams: Teams::new(columns, size, spacing), parts }
+    }
+}
+
+/// The axes of `starts`, where the result's strides are those of packed rows if `packed` is set.
+fn start_axes(starts: &Walk<2>, packed: bool) -> impl Iterator<Item = (usize, [isize; 3])> {
+    starts.axes().iter().scan(1, move |before, &(size, [x, out])| {
+        let out = if packed { *before } else { out };
+        *before *= size as isize;
+        Some((size, [x, 0, out]))
+    })
+}
+
+/// The axes of `along`, with the strides of an element's place in its row.
+fn along_axes(along: &Walk<1>) -> impl Iterator<Item = (usize, [isize; 3])> {
+    along.axes().iter().scan(1, |before, &(size, [x])| {
+        let place = *before;
+        *before *= size as isize;
+        Some((size, [x, 0, place]))
+    })
+}
+
+/// The same axes, where the first counts chunks in place of elements.
+fn in_chunks(chunks: &Chunks, mut axes: impl Iterator<Item = (usize, [isize; 3])>) -> Axes<3> {
+    let (_, [x, _, other]) = axes.next().unwrap_or_default();
+    let [x, other] = [x, other].map(|stride| stride.wrapping_mul(chunks.pitch));
+    Axes::new(once((chunks.cut.chunks, [x, 1, other])).chain(axes))
+}
+
+impl ReduceArgs<'_> {
+    fn source(&self) -> &'static Source {
+        let typed = match self.reduction {
+            Sum | Mean => &SUM,
+            Product => &MULTIPLY,
+            Max | Min | Argmax | Argmin => &SEARCH,
+        };
+        typed.of(self.x.dtype())
+    }
+
+    /// `ACROSS_THREADS` of `reduce.cuh`.
+    fn across_threads(&self) -> usize {
+        match (lanes(self.x.dtype()), self.reduction) {
+            (..=4, _) => MOST_THREADS,
+            (_, Product) => 512,
+            _ => 768,
+        }
+    }
+
+    fn output(&self, len: usize) -> Output {
+        let divisor = if self.reduction == Mean { len as f64 } else { 1.0 };
+        Output {
+            ptr: self.out.ptr(),
+            divisor,
+            reciprocal: divisor.recip(),
+            least: matches!(self.reduction, Min | Argmin).into(),
+            gives_place: matches!(self.reduction, Argmax | Argmin).into(),
+        }
+    }
+
+    /// The first kernel and its parameter, which lacks only the room for parts.
+    fn pass(&self, starts: &Walk<2>, along: &Walk<1>) -> (&'static str, Pass) {
+        let (dtype, rows, len) = (self.x.dtype(), starts.count(), along.count());
+        let ((neighbours, [across, _]), (run, [step])) = (starts.axes()[0], along.axes()[0]);
+        let of_x = |(size, [x, ..]): (usize, [isize; 3])| (size, x);
+        let (kept, reduced) = (start_axes(starts, false).map(of_x), along_axes(along).map(of_x));
+        let is_across = len <= CHUNKS || side_by_side((neighbours, across), step);
+        let (chunks, steps, Sharing { teams, parts }) = if is_across {
+            // A result's lanes are stored one at a time, which suits vectors only if the rows are long.
+            let vectors = len >= tune("R_AVEC", 16)
+                && has_vectors(dtype, across, kept.skip(1).chain(reduced));
+            let chunks = Chunks::new(dtype, neighbours, vectors);
+            let columns = rows / neighbours * chunks.cut.chunks;
+            (chunks, len, Sharing::across(self.across_threads(), columns, chunks.cut.chunks, len))
+        } else {
+            let chunks =
+                Chunks::new(dtype, run, has_vectors(dtype, step, reduced.skip(1).chain(kept)));
+            let steps = len / run * chunks.cut.chunks;
+            (chunks, steps, Sharing::along(rows, steps))
+        };
+        let parts = parts.min(len / LEAST_PART).min(MOST_PARTS / rows).clamp(1, CHUNKS * THREADS);
+        let part_len = steps.div_ceil(parts).max(1).next_multiple_of(CHUNKS * teams.size());
+        let parts = steps.div_ceil(part_len).max(1);
+
+        let (starts, along) = (|| start_axes(starts, parts > 1), along_axes(along));
+        let (kernel, step, gap, starts, along) = if is_across {
+            let (_, [.., out]) = starts().next().unwrap_or_default();
+            (
+                ACROSS,
+                across,
+                out.wrapping_mul(chunks.gap),
+                in_chunks(&chunks, starts()),
+                Axes::new(along),
+            )
+        } else {
+            (ALONG, step, chunks.gap, Axes::new(starts()), in_chunks(&chunks, along))
+        };
+        let (x, cut, result) = (chunks.strip(self.x, step), chunks.cut, self.output(len));
+        let (by_parts, partial) = (Divisor::new(parts), null_mut());
+        (
+            kernel,
+            Pass { x, cut, teams, result, gap, parts, part_len, by_parts, partial, starts, along },
+        )
     }
 }
 
 impl CudaKernel for ReduceArgs<'_> {
     fn sources() -> Vec<&'static Source> {
-        vec![&MULTIPLY, &SEARCH, &SUM]
+        [&SUM, &MULTIPLY, &SEARCH].into_iter().flat_map(|typed| &typed.0).collect()
     }
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
-        let (op, source) = (self.reduction.name(), source(self.reduction));
-        cuda.prepare(op, source, only_kernel(source))?;
-        let len = self.reduced_shape().into_iter().fold(1, usize::saturating_mul);
-        // The two limits that `reduce` puts on a row's parts, for the smallest team.
-        let (parts, in_all) = (len / (LEAST_TEAM * GRAIN), ENOUGH_BLOCKS * THREADS / LEAST_TEAM);
+        for kernel in [ALONG, ACROSS, MERGE] {
+            cuda.prepare(self.reduction.name(), self.source(), kernel)?;
+        }
+        let parts = self.reduced_shape().into_iter().fold(1, usize::saturating_mul) / LEAST_PART;
         let rows = if parts < 2 { 0 } else { self.out.layout().len() };
-        Ok(rows.saturating_mul(parts).min(in_all) * PART_BYTES)
+        Ok(rows.saturating_mul(parts).min(MOST_PARTS) * PART_BYTES)
     }
 
     /// With too few rows to keep a card busy, a first launch reduces parts of each, and a second those.
     unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
-        let ReduceArgs { x, reduction, out, .. } = *self;
-        let (op, source) = (reduction.name(), source(reduction));
-        // SAFETY: a `Pass` is the kernel's one parameter. The rows of each pass below come from the
-        // shapes and strides of its own buffers, which are this call's views or the lease.
-        let launch = |pass: &Pass| unsafe {
-            cuda.launch(op, source, only_kernel(source), pass.rows.groups() * pass.parts, [pass])
-        };
-        let (shape, gives_places) = (self.reduced_shape(), matches!(reduction, Argmax | Argmin));
-        let order = if gives_places { Walk::new } else { Walk::unordered };
-        let along = order(&shape[..x.shape().len()], [x.strides()]);
+        let (ReduceArgs { x, reduction, out, .. }, source) = (*self, self.source());
+        let order = if matches!(reduction, Argmax | Argmin) { Walk::new } else { Walk::unordered };
+        let along = order(&self.reduced_shape()[..x.shape().len()], [x.strides()]);
         let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
-        let (len, [step]) = (along.count(), along.steps());
-        let whole = Pass {
-            x: Elements::of(x),
-            out: if gives_places { Elements::NONE } else { Elements::of(out) },
-            rows: Rows::new(starts.axes().iter().copied(), len, [step, 0]),
-            along: Axes::of(&along),
-            parts: 1,
-            divisor: if reduction == Mean { len } else { 1 },
-            notes: if gives_places { out.ptr() } else { null_mut() },
-            earlier_notes: null_mut(),
-            least: matches!(reduction, Min | Argmin).into(),
-        };
-        let parts = (ENOUGH_BLOCKS / whole.rows.groups()).min(len / (whole.rows.team() * GRAIN));
-        if parts < 2 {
-            return launch(&whole);
+        let (op, (kernel, mut pass)) = (reduction.name(), self.pass(&starts, &along));
+        let Pass { parts, result, .. } = pass;
+        let lease =
+            (parts > 1).then(|| work.take(starts.count() * parts * PART_BYTES)).transpose()?;
+        let partial = lease.as_ref().map_or(null_mut(), |lease| lease.ptr());
+        pass.partial = partial;
+        // SAFETY: a `Pass` is the kernel's one parameter. Its axes come from this call's views, and the lease
+        // has room for every part of every row.
+        unsafe { cuda.launch_grid(op, source, kernel, pass.teams.grid(parts), [&pass]) }?;
+        if parts == 1 {
+            return Ok(());
         }
-
-        // Rounding up their length may leave nothing for the last few.
-        let parts = len.div_ceil(len.div_ceil(parts));
-        let bytes = starts.count() * parts * PART_BYTES;
-        let lease = work.take(bytes)?;
-        let wide = match x.dtype() {
-            DType::F64 => DType::F64,
-            dtype if dtype.is_float() => DType::F32,
-            _ => DType::I64,
-        };
-        let partial = Elements::new(lease.ptr(), wide);
-        let notes = lease.ptr().wrapping_add(bytes / 2);
-        // The parts' results are packed, in the walk's order. They replace one operand or the other.
-        let with_partial = |operand: usize| {
-            starts.axes().iter().scan(parts, move |packed, &(size, mut strides)| {
-                (strides[operand], *packed) = (*packed as isize, *packed * size);
-                Some((size, strides))
-            })
-        };
-        let rows = Rows::new(with_partial(1), len, [step, 1]);
-        launch(&Pass { out: partial, rows, parts, divisor: 1, notes, ..whole })?;
-        let (rows, along) = (Rows::new(with_partial(0), parts, [1, 0]), Axes::new([(parts, [1])]));
-        launch(&Pass { x: partial, rows, along, earlier_notes: notes, ..whole })
+        let teams = Teams::new(starts.count(), parts.div_ceil(CHUNKS), 1);
+        let starts = Axes::new(starts.axes().iter().map(|&(size, [_, out])| (size, [out])));
+        let merge = Merge { teams, result, parts, partial, starts };
+        // SAFETY: a `Merge` is the kernel's one parameter. The first launch writes every part, and the axes are
+        // those of this call's result.
+        unsafe { cuda.launch_grid(op, source, MERGE, teams.grid(1), [&merge]) }
     }
 }

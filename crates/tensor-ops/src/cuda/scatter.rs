@@ -2,14 +2,20 @@
 
 use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_cuda::__private::{Axes, Elements, Param, Source, THREADS, blocks_for};
+use tensor_cuda::__private::{Axes, Divisor, Elements, Param, Source, THREADS, blocks_for};
 use tensor_cuda::Cuda;
 
+use super::chunk::{Chunks, Cut, Strip, has_vectors};
 use super::find;
+use super::typed::{ForElements, typed};
 use crate::backend::{CudaKernel, ScatterAddArgs};
 
-pub(super) static SOURCE: Source =
-    Source::with_headers("scatter.cu", include_str!("scatter.cu"), super::sources::headers);
+static SORT: Source = Source::with_headers(
+    "scatter_sort.cu",
+    include_str!("scatter_sort.cu"),
+    super::sources::headers,
+);
+static ADD: ForElements = typed!(elements "scatter_add", "scatter.cuh", "");
 
 const OP: &str = "scatter_add";
 const SORT_TILES: &str = "sort_tiles";
@@ -17,10 +23,9 @@ const MERGE: &str = "merge";
 const ADD_SHORT_RUNS: &str = "add_short_runs";
 const ADD_LONG_RUNS: &str = "add_long_runs";
 
-// `scatter.cu` explains these constants, and has the same structs.
+// The kernels' files explain these constants, and have the same structs.
 const WAYS: usize = 8;
 const LONG_RUN: usize = 32;
-const COLUMNS: usize = 4;
 
 #[repr(C)]
 struct List {
@@ -31,11 +36,14 @@ struct List {
 
 #[repr(C)]
 struct Scatter {
-    out: Elements,
-    updates: Elements,
+    out: Strip,
+    updates: Strip,
+    cut: Cut,
     sorted: List,
-    columns: Axes<2>,
     stride: isize,
+    by_chunks: Divisor,
+    chunks: Axes<3>,
+    columns: Axes<2>,
 }
 
 // SAFETY: `repr(C)` of scalars.
@@ -48,48 +56,78 @@ fn work_bytes(args: &ScatterAddArgs<'_>) -> usize {
     args.indices.layout().len().saturating_mul(4 * size_of::<i64>())
 }
 
+impl Scatter {
+    fn new(args: &ScatterAddArgs<'_>, sorted: List) -> Scatter {
+        let (ScatterAddArgs { out, axis, updates, .. }, gather) = (*args, args.reversed());
+        let (dtype, places, columns) = (out.dtype(), gather.places(), gather.columns());
+        let ((run, steps), outer) = (columns.axes()[0], &columns.axes()[1..]);
+        let stride = out.strides()[axis];
+        let of_out =
+            outer.iter().map(|&(size, [out, _])| (size, out)).chain([(out.shape()[axis], stride)]);
+        let of_updates =
+            outer.iter().chain(places.axes()).map(|&(size, [_, updates])| (size, updates));
+        let vectors =
+            has_vectors(dtype, steps[0], of_out) && has_vectors(dtype, steps[1], of_updates);
+        let cut = Chunks::new(dtype, run, vectors);
+        let first = (cut.cut.chunks, [steps[0] * cut.pitch, steps[1] * cut.pitch, 1]);
+        let outer = outer.iter().map(|&(size, [out, updates])| (size, [out, updates, 0]));
+        let chunks = Axes::new([first].into_iter().chain(outer));
+        Scatter {
+            out: cut.strip(out, steps[0]),
+            updates: cut.strip(updates, steps[1]),
+            cut: cut.cut,
+            sorted,
+            stride,
+            by_chunks: Divisor::new(chunks.count()),
+            chunks,
+            columns: Axes::of(&columns),
+        }
+    }
+}
+
 impl CudaKernel for ScatterAddArgs<'_> {
     fn sources() -> Vec<&'static Source> {
-        vec![&SOURCE]
+        ADD.0.iter().chain([&SORT]).collect()
     }
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
         find::prepare(cuda, OP)?;
-        for name in [SORT_TILES, MERGE, ADD_SHORT_RUNS, ADD_LONG_RUNS] {
-            cuda.prepare(OP, &SOURCE, name)?;
+        let add = ADD.of(self.out.dtype());
+        for (source, name) in
+            [(&SORT, SORT_TILES), (&SORT, MERGE), (add, ADD_SHORT_RUNS), (add, ADD_LONG_RUNS)]
+        {
+            cuda.prepare(OP, source, name)?;
         }
         Ok(work_bytes(self))
     }
 
     unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
-        let (ScatterAddArgs { out, axis, indices, updates }, gather) = (*self, self.reversed());
-        let count = indices.layout().len();
-        let (places, columns) = (Axes::of(&gather.places()), Axes::of(&gather.columns()));
+        let ScatterAddArgs { out, axis, indices, .. } = *self;
+        let (count, places) = (indices.layout().len(), Axes::of(&self.reversed().places()));
 
         let lease = work.take(work_bytes(self))?;
         let array = |index: usize| lease.ptr().wrapping_add(index * count * size_of::<i64>());
         let [mut sorted, mut spare] =
             [0, 2].map(|first| List { keys: array(first), offsets: array(first + 1), count });
-        let (size, stride) = (out.shape()[axis], out.strides()[axis]);
-        let [out, updates, indices] = [out, updates, indices].map(Elements::of);
-        // SAFETY: the parameters are those of the kernels in `scatter.cu`, which keep every index
+        let (size, indices, add) = (out.shape()[axis], Elements::of(indices), ADD.of(out.dtype()));
+        // SAFETY: the parameters are those of these kernels, which keep every index
         // within the axis. The lease holds both lists, and each pass of the sort writes the
         // whole of one before the next reads it.
         unsafe {
             let blocks = blocks_for(count);
-            cuda.launch(OP, &SOURCE, SORT_TILES, blocks, [&sorted, &indices, &places, &size])?;
+            cuda.launch(OP, &SORT, SORT_TILES, blocks, [&sorted, &indices, &places, &size])?;
             let mut len = THREADS;
             while len < count {
-                cuda.launch(OP, &SOURCE, MERGE, blocks, [&spare, &sorted, &len])?;
+                cuda.launch(OP, &SORT, MERGE, blocks, [&spare, &sorted, &len])?;
                 (sorted, spare, len) = (spare, sorted, len * WAYS);
             }
-            let scatter = Scatter { out, updates, sorted, columns, stride };
+            let scatter = Scatter::new(self, sorted);
             if count >= LONG_RUN {
-                let blocks = blocks_for(count.div_ceil(LONG_RUN) * columns.count());
-                cuda.launch(OP, &SOURCE, ADD_LONG_RUNS, blocks, [&scatter])?;
+                let blocks = blocks_for(count.div_ceil(LONG_RUN) * scatter.columns.count());
+                cuda.launch(OP, add, ADD_LONG_RUNS, blocks, [&scatter])?;
             }
-            let blocks = blocks_for(count * columns.count().div_ceil(COLUMNS));
-            cuda.launch(OP, &SOURCE, ADD_SHORT_RUNS, blocks, [&scatter])
+            let blocks = blocks_for(count * scatter.chunks.count());
+            cuda.launch(OP, add, ADD_SHORT_RUNS, blocks, [&scatter])
         }
     }
 }
@@ -100,9 +138,10 @@ mod tests {
 
     #[test]
     fn the_kernels_have_the_same_constants() {
+        let kernels = concat!(include_str!("scatter_sort.cu"), include_str!("scatter.cuh"));
         let plain = ("PLAIN_REPEATS", ScatterAddArgs::PLAIN_REPEATS);
-        for (name, value) in [("WAYS", WAYS), ("LONG_RUN", LONG_RUN), ("COLUMNS", COLUMNS), plain] {
-            assert!(include_str!("scatter.cu").contains(&format!("int {name} = {value};")));
+        for (name, value) in [("WAYS", WAYS), ("LONG_RUN", LONG_RUN), plain] {
+            assert!(kernels.contains(&format!("int {name} = {value};")));
         }
     }
 }

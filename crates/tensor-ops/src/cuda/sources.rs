@@ -5,10 +5,22 @@ use tensor_cuda::__private::Source;
 /// What the sources can include besides the prelude.
 pub(super) fn headers() -> Vec<(&'static str, String)> {
     let all = [
+        ("chunk.cuh", include_str!("chunk.cuh")),
         ("line.cuh", include_str!("line.cuh")),
+        ("multiply_rows.cuh", include_str!("multiply_rows.cuh")),
+        ("norm.cuh", include_str!("norm.cuh")),
+        ("reduction.cuh", include_str!("reduction.cuh")),
+        ("search_rows.cuh", include_str!("search_rows.cuh")),
+        ("softmax.cuh", include_str!("softmax.cuh")),
+        ("sum_rows.cuh", include_str!("sum_rows.cuh")),
+        ("team.cuh", include_str!("team.cuh")),
+        ("tiles.cuh", include_str!("tiles.cuh")),
         ("pointwise.cuh", include_str!("pointwise.cuh")),
         ("reduce.cuh", include_str!("reduce.cuh")),
-        ("rows.cuh", include_str!("rows.cuh")),
+        ("cumsum.cuh", include_str!("cumsum.cuh")),
+        ("scatter.cuh", include_str!("scatter.cuh")),
+        ("scatter_list.cuh", include_str!("scatter_list.cuh")),
+        ("top_k.cuh", include_str!("top_k.cuh")),
         ("sum.cuh", include_str!("sum.cuh")),
         ("unrolled.cuh", include_str!("unrolled.cuh")),
     ];

@@ -1,44 +1,73 @@
 //! The greatest elements of each row.
 
-use tensor_core::__private::Walk;
+use tensor_core::Result;
 use tensor_core::backend::{RawView, Work};
-use tensor_core::{MAX_RANK, Result};
-use tensor_cuda::__private::{Axes, Elements, Param, Source};
+use tensor_cuda::__private::{Axes, Divisor, Grid, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::rows::Rows;
-use super::sources::headers;
+use super::team::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS, WARP, starts, tune};
+use super::typed::{ForElements, typed};
 use crate::backend::{CudaKernel, TopKArgs};
 
-static SOURCE: Source = Source::with_headers("top_k.cu", include_str!("top_k.cu"), headers);
-
-/// The name of the op and of its kernel.
 const OP: &str = "top_k";
+const RANK_ALL: &str = "rank_all";
+const SELECT_AND_SORT: &str = "select_and_sort";
+static SOURCES: ForElements = typed!(elements "top_k", "top_k.cuh", "");
+
+/// The longest row in which every element is compared with every other.
+const SHORT_ROW: usize = 48;
+/// The elements that are worth a thread where there are rows enough to keep a card busy, and where there are not.
+const GRAIN: usize = 32;
+const LEAST_GRAIN: usize = 4;
+
+/// Mirrors the struct of this name in `top_k.cuh`.
+#[repr(C)]
+struct Selection {
+    /// The operand, the values and the indices.
+    views: [*mut u8; 3],
+    len: usize,
+    k: usize,
+    steps: [isize; 3],
+    by_len: Divisor,
+    starts: Axes<3>,
+}
+
+// SAFETY: the struct is `repr(C)` and holds only numbers and addresses.
+unsafe impl Param for Selection {}
 
 impl CudaKernel for TopKArgs<'_> {
     fn sources() -> Vec<&'static Source> {
-        vec![&SOURCE]
+        SOURCES.0.iter().collect()
     }
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
-        cuda.prepare(OP, &SOURCE, OP).map(|()| 0)
+        let source = SOURCES.of(self.x.dtype());
+        cuda.prepare(OP, source, RANK_ALL)?;
+        cuda.prepare(OP, source, SELECT_AND_SORT).map(|()| 0)
     }
 
     unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
         let TopKArgs { x, axis, values, indices } = *self;
-        let (views, k) = ([x, values, indices], values.shape()[axis]);
-        let shape: [usize; MAX_RANK] =
-            std::array::from_fn(|i| x.shape().get(i).filter(|_| i != axis).map_or(1, |&size| size));
-        let walk = Walk::unordered(&shape[..x.shape().len()], views.map(RawView::strides));
-        let [step, value_step, index_step] = views.map(|view| view.strides()[axis]);
-        let starts = walk.axes().iter().map(|&(size, [x, values, _])| (size, [x, values]));
-        let rows = Rows::new(starts, x.shape()[axis], [step, value_step]);
-        let index_starts =
-            Axes::new(walk.axes().iter().map(|&(size, [.., indices])| (size, [indices])));
-        let (x, values, indices) = (Elements::of(x), Elements::of(values), indices.ptr());
-        let params: [&dyn Param; _] =
-            [&values, &x, &rows, &indices, &index_starts, &index_step, &k];
-        // SAFETY: these are the kernel's parameters, and the rows reach only the elements of the three views.
-        unsafe { cuda.launch(OP, &SOURCE, OP, rows.groups(), params) }
+        let (views, len, source) = ([x, values, indices], x.shape()[axis], SOURCES.of(x.dtype()));
+        let selection = Selection {
+            views: views.map(RawView::ptr),
+            len,
+            k: values.shape()[axis],
+            steps: views.map(|view| view.strides()[axis]),
+            by_len: Divisor::new(len),
+            starts: Axes::of(&starts(views, axis)),
+        };
+        let rows = selection.starts.count();
+        let wanted =
+            (MULTIPROCESSORS * MOST_THREADS / rows).min(len / LEAST_GRAIN).max(len / GRAIN);
+        let threads = wanted.clamp(1, MOST_THREADS).next_multiple_of(WARP);
+        let grid = Grid { blocks: rows.min(MOST_BLOCKS), threads, shared_bytes: 0 };
+        // SAFETY: a `Selection` is the one parameter of both kernels, and it walks this call's three views.
+        unsafe {
+            match len <= tune("R_SHORT", SHORT_ROW) {
+                true => cuda.launch(OP, source, RANK_ALL, blocks_for(rows * len), [&selection]),
+                false => cuda.launch_grid(OP, source, SELECT_AND_SORT, grid, [&selection]),
+            }
+        }
     }
 }

@@ -107,10 +107,10 @@ impl Spec for Gather {
 }
 
 #[derive(Debug)]
-struct ScatterAdd {
-    axis: usize,
+pub struct ScatterAdd {
+    pub axis: usize,
     /// `x` is copied to the destination, which `scatter_add_assign` then updates.
-    in_place: bool,
+    pub in_place: bool,
 }
 
 impl ScatterAdd {
@@ -312,9 +312,9 @@ fn a_zero_divisor_is_found_and_nothing_is_written(target: Target, dtype: DType) 
 }
 
 #[derive(Debug)]
-struct TopK {
-    axis: usize,
-    k: usize,
+pub struct TopK {
+    pub axis: usize,
+    pub k: usize,
 }
 
 impl TopK {

@@ -10,6 +10,7 @@ mod formulas;
 pub mod functions;
 mod graphs;
 mod indexing;
+mod lengths;
 pub mod matmul;
 mod memory;
 mod ops;
@@ -48,6 +49,7 @@ pub fn common() -> Vec<Case> {
         reductions::cases,
         rows::cases,
         indexing::cases,
+        lengths::cases,
         attention::cases,
         extremes::cases,
         scalars::cases,

@@ -68,7 +68,7 @@ fn any(reduction: Reduction, placer: &mut Placer, shape: &[usize]) -> Result<Exa
 
 impl Reduce {
     /// Values whose products neither vanish nor overflow, and whose extremes tie and may be anywhere.
-    fn operand(&self, placer: &mut Placer, shape: &[usize], form: Form) -> Result<Placed> {
+    pub fn operand(&self, placer: &mut Placer, shape: &[usize], form: Form) -> Result<Placed> {
         let (dtype, len) = (placer.dtype, self.axes.iter().map(|&i| shape[i]).product::<usize>());
         let value = |rng: &mut Rng, _| {
             let rare = rng.random_range(0..len + 2) < 2;
@@ -250,8 +250,8 @@ fn choosing_from_nothing_is_an_error(target: Target) -> Result<()> {
 }
 
 #[derive(Debug)]
-struct Cumsum {
-    axis: usize,
+pub struct Cumsum {
+    pub axis: usize,
 }
 
 impl Cumsum {

@@ -42,9 +42,9 @@ const SPREADS: [Values; 3] = [
 ];
 
 #[derive(Debug)]
-struct Softmax {
-    axis: usize,
-    log: bool,
+pub struct Softmax {
+    pub axis: usize,
+    pub log: bool,
 }
 
 impl Softmax {
@@ -97,8 +97,8 @@ impl Spec for Softmax {
 
 /// A layer norm if its operands have a bias after `x` and the weight, and otherwise an RMS norm.
 #[derive(Debug)]
-struct Norm {
-    epsilon: f64,
+pub struct Norm {
+    pub epsilon: f64,
 }
 
 impl Norm {

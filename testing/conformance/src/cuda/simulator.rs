@@ -7,9 +7,9 @@ use tensor_cuda::__private::{KEPT_KERNELS, Recipe, Source};
 use tensor_cuda::{Cuda, device_count};
 use tensor_fill::{fill, full, ones};
 use tensor_fixtures::random_graph::Model;
+use tensor_graph::{Attention, Dim, Module};
 use tensor_ops::Eval;
 use tensor_ops::backend::{Formula, Pointwise};
-use tensor_graph::{Attention, Dim, Module};
 
 use super::{ordinal, plain_product};
 use crate::Target;

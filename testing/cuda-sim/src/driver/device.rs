@@ -2,7 +2,9 @@
 
 use super::{entry, give};
 use crate::calls::{self, Out};
-use crate::kernel::{MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, WARP};
+use crate::kernel::{
+    MAX_BLOCK, MAX_GRID, MAX_SHARED_BYTES, MAX_THREADS, WARP, max_shared_bytes_on_request,
+};
 use crate::machine::{ContextStack, Handle, machine};
 use crate::settings::SETTINGS;
 use crate::status::*;
@@ -73,6 +75,7 @@ extern "C" fn cuDeviceGetAttribute(out: Out<i32>, attribute: u32, device: i32) -
             41 => 1,    // UNIFIED_ADDRESSING
             75 => SETTINGS.arch / 10,
             76 => SETTINGS.arch % 10,
+            97 => max_shared_bytes_on_request(SETTINGS.arch) as i32,
             115 => SETTINGS.pools.into(),
             _ => refuse!(INVALID_VALUE, "attribute {attribute} is not simulated"),
         };

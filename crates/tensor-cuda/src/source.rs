@@ -15,6 +15,9 @@ const SHARED: [(&str, &str); 4] = [
     ("units.cuh", include_str!("units.cuh")),
 ];
 
+/// The last lets a lambda outside any function run on the device.
+const OPTIONS: [&str; 3] = ["--fmad=false", "--std=c++17", "--device-as-default-execution-space"];
+
 /// A `.cu` file of the library's, which is compiled once for each architecture in the process.
 ///
 /// It can include this crate's headers. Multiplications and additions are fused only where it calls `fma`,
@@ -76,7 +79,7 @@ impl Source {
     fn compile(&self, op: &str, architecture: u32, more_options: &[&str]) -> Result<Image> {
         let mut headers = (self.headers)();
         headers.extend(SHARED.map(|(name, text)| (name, text.into())));
-        let options = &[&["--fmad=false", "--std=c++17"], more_options].concat();
+        let options = &[&OPTIONS, more_options].concat();
         Program { name: self.name, text: &self.text, headers: &headers, options }
             .compile(op, architecture)
     }

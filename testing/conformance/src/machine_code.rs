@@ -22,11 +22,16 @@ const MACHINE: std::ops::Range<usize> = 18..20;
 /// What one thread of a kernel writes in one pass through its code, and the most instructions that it may
 /// take for each 16 bytes of that. Other kernels loop, so that their length says nothing of their speed.
 fn budget(source: &str, kernel: &str) -> Option<Budget> {
-    match (source.split(' ').next()?, kernel) {
-        ("add", "packed") => Some(Budget { bytes: 16, limit: Some(40) }),
-        ("add" | "gelu", _) => Some(Budget { bytes: 16, limit: None }),
-        _ => None,
-    }
+    let (bytes, limit) = match (&Vec::from_iter(source.split(' '))[..], kernel) {
+        (["add", _], "packed") => (16, Some(40)),
+        (["add" | "gelu", _], _) => (16, None),
+        // A thread holds the chunks that `tiles.cuh` gives it. The limit is 25 for each element.
+        ([_, "packed", "F32"], _) => (8 * 16, Some(25 * 4)),
+        ([_, "packed", "F16" | "BF16"], _) => (4 * 16, Some(25 * 8)),
+        ([_, "packed", "F64"], _) => (4 * 16, None),
+        _ => return None,
+    };
+    Some(Budget { bytes, limit })
 }
 
 struct Budget {
@@ -83,10 +88,9 @@ fn report(name: &str, source: &Source, disassembler: &Path) -> Result<Vec<String
         let start = Instant::now();
         let ((cubin, log), seconds) = (source.code(architecture)?, start.elapsed().as_secs_f64());
         let found = kernels(&log);
-        if !cubin.starts_with(b"\x7fELF")
-            || cubin.get(MACHINE) != Some(&EM_CUDA)
-            || found.is_empty()
-        {
+        // A source may be empty for the cards that lack its instructions, but Hopper has them all.
+        let is_missing = found.is_empty() && architecture == 90;
+        if !cubin.starts_with(b"\x7fELF") || cubin.get(MACHINE) != Some(&EM_CUDA) || is_missing {
             bail!(
                 Backend,
                 "{name} for sm_{architecture}: no cubin with a kernel. It takes NVIDIA's NVRTC, 12.8 or later"

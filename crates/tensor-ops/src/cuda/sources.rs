@@ -1,7 +1,5 @@
 //! What the `.cu` files share.
 
-use tensor_cuda::__private::Source;
-
 /// What the sources can include besides the prelude.
 pub(super) fn headers() -> Vec<(&'static str, String)> {
     let all = [
@@ -25,9 +23,4 @@ pub(super) fn headers() -> Vec<(&'static str, String)> {
         ("unrolled.cuh", include_str!("unrolled.cuh")),
     ];
     all.map(|(name, text)| (name, text.into())).into()
-}
-
-/// The name of the kernel in a file that has just one.
-pub(super) fn only_kernel(source: &Source) -> &'static str {
-    source.name().trim_end_matches(".cu")
 }

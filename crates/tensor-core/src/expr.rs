@@ -18,6 +18,16 @@ use crate::{AsView, Element, Numeric, Tensor, View, ViewMut, bf16, f16};
 )]
 pub trait Operand<T: Element>: Tree {}
 
+/// What a reduction can read: anything that is [`AsView`], or an [`Expr`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tensor, a view or an expression",
+    note = "pass `&tensor`, a view, or an expression such as `&x * &x`"
+)]
+pub trait ArrayLike: Tree {
+    /// The element type.
+    type Elem: Element;
+}
+
 /// Arithmetic that has not been done yet, from `+`, `-`, `*` and `/` on a `&Tensor`, a view or another
 /// `Expr`. The other side is any [`Operand`]. Making one checks nothing and allocates nothing.
 /// `tensor-ops` computes it in one pass, with its `Eval` trait.
@@ -55,7 +65,10 @@ pub enum Node<'a> {
     Apply(Operator, &'a dyn Tree, Option<&'a dyn Tree>),
 }
 
-impl<A: AsView> Operand<A::Elem> for A {}
+impl<A: AsView> Operand<<A as AsView>::Elem> for A {}
+impl<A: AsView> ArrayLike for A {
+    type Elem = <A as AsView>::Elem;
+}
 impl<A: AsView> Tree for A {
     #[inline]
     fn root(&self) -> Node<'_> {
@@ -65,6 +78,12 @@ impl<A: AsView> Tree for A {
 
 impl<T, Operands> Sealed for Expr<T, Operands> {}
 impl<T: Element, Operands> Operand<T> for Expr<T, Operands> where Self: Tree {}
+impl<T: Element, Operands> ArrayLike for Expr<T, Operands>
+where
+    Self: Tree,
+{
+    type Elem = T;
+}
 
 impl<T, X: Tree> Tree for Expr<T, (X,)> {
     fn root(&self) -> Node<'_> {

@@ -65,7 +65,7 @@ pub use destination::{Destination, Uninit, UninitView};
 pub use device::{Device, Stats};
 pub use element::{Bitwise, DType, Element, Float, IndexElement, Integer, Numeric};
 pub use error::{Error, ErrorKind, Result};
-pub use expr::{Expr, Operand};
+pub use expr::{ArrayLike, Expr, Operand};
 pub use half::{bf16, f16};
 #[cfg(feature = "dlpack")]
 pub use interop::dlpack;

@@ -57,6 +57,8 @@ struct Conversion {
 }
 
 impl Recipe for Conversion {
+    const KERNELS: &'static [&'static str] = &Elementwise::KERNELS;
+
     fn source(&self) -> Source {
         let outputs = &[(self.to, format!("converted<{}>(x0)", type_name(self.to)))];
         let function = Elementwise {

@@ -35,20 +35,15 @@ struct StridedPlace {
     // The lanes that lie before the end of the row.
     int count;
 
-    DEVICE bool is_bundle(int operand) const { return count == LANES && (tiling.bundled >> operand & 1); }
+    DEVICE bool is_aligned(int operand) const { return tiling.bundled >> operand & 1; }
 
     template <int TYPE> DEVICE Pack<TYPE> load(int operand) const {
-        auto *from = (typename Kind<TYPE>::Bits *)pointers.of[operand] + first[operand];
-        if (is_bundle(operand)) return *(Pack<TYPE> *)from;
-        if (tiling.steps[operand] == 0) return Pack<TYPE>::repeat(*from);
-        Pack<TYPE> x = {};
-        EACH_LANE(i) x.set(i, i < count ? from[i * tiling.steps[operand]] : 0);
-        return x;
+        return Pack<TYPE>::from(pointers.of[operand], first[operand], tiling.steps[operand], count, is_aligned(operand));
     }
 
     template <int TYPE> DEVICE void store(int operand, Pack<TYPE> x) const {
         auto *to = (typename Kind<TYPE>::Bits *)pointers.of[operand] + first[operand];
-        if (is_bundle(operand)) *(Pack<TYPE> *)to = x;
+        if (is_aligned(operand) && count == LANES) *(Pack<TYPE> *)to = x;
         else EACH_LANE(i) if (i < count) to[i * tiling.steps[operand]] = x.bits(i);
     }
 };

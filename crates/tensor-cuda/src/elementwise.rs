@@ -11,6 +11,7 @@ use tensor_core::{DType, MAX_RANK, Result};
 use crate::Cuda;
 use crate::compile::Header;
 use crate::generated::Recipe;
+use crate::launch::Grid;
 use crate::params::{Axes, Param, blocks_for};
 use crate::source::Source;
 
@@ -46,16 +47,25 @@ pub struct Elementwise<'a> {
 }
 
 impl Elementwise<'_> {
+    /// The kernels of its source.
+    pub const KERNELS: [&'static str; 2] = ["packed", "strided"];
+
     /// The source of its kernels.
     pub fn source(&self, name: &'static str, headers: fn() -> Vec<Header>) -> Source {
-        let Elementwise { inputs, outputs, constants, definitions, statements } = *self;
+        let Elementwise { inputs, outputs, constants, definitions, .. } = *self;
         let lanes = lanes(outputs.iter().map(|(dtype, _)| dtype).chain(inputs).copied());
-        let operands = outputs.len() + inputs.len();
-        let mut text = format!(
+        let (operands, function) = (outputs.len() + inputs.len(), self.text());
+        let text = format!(
             "constexpr int LANES = {lanes}, OPERANDS = {operands}, CONSTANTS = {constants};\n\
-             #include \"elementwise.cuh\"\n{definitions}\n\
-             template <class Place> DEVICE void formula(const Place &at, const u64 *constants) {{\n"
+             #include \"elementwise.cuh\"\n{definitions}\n{function}"
         );
+        Source::generated(name, text, headers)
+    }
+
+    /// The function alone. It numbers its operands from the outputs on.
+    pub fn text(&self) -> String {
+        let Elementwise { inputs, outputs, statements, .. } = *self;
+        let mut text = "template <class Place> DEVICE void formula(const Place &at, const u64 *constants) {\n".to_string();
         for (i, &dtype) in inputs.iter().enumerate() {
             let (dtype, operand) = (type_name(dtype), outputs.len() + i);
             _ = writeln!(text, "auto x{i} = at.template load<{dtype}>({operand});");
@@ -64,7 +74,7 @@ impl Elementwise<'_> {
         for (i, (_, variable)) in outputs.iter().enumerate() {
             _ = writeln!(text, "at.store({i}, {variable});");
         }
-        Source::generated(name, text + "}\n", headers)
+        text + "}\n"
     }
 }
 
@@ -151,7 +161,7 @@ impl Cuda {
         (outputs, inputs): (&[RawView<'_>], &[RawView<'_>]),
         constants: &[u64; N],
     ) -> Result<()> {
-        let kernels = self.generated(op, recipe)?;
+        let [packed, strided] = Elementwise::KERNELS;
         let views = outputs.iter().chain(inputs).copied();
         let mut pointers = [null_mut(); MAX_OPERANDS];
         views.clone().enumerate().for_each(|(i, view)| pointers[i] = view.ptr());
@@ -163,10 +173,7 @@ impl Cuda {
             let (packs, blocks) = ((len / lanes) as u32, blocks_for(len / lanes));
             // SAFETY: these are the parameters of `packed`, and each view is exactly that many aligned packs.
             return unsafe {
-                self.launch_function(
-                    op,
-                    kernels.packed.cu_function(),
-                    blocks,
+                self.launch_generated(op, recipe, packed, Grid::of(blocks),
                     [&pointers, constants, &packs],
                 )
             };
@@ -176,10 +183,7 @@ impl Cuda {
         // SAFETY: these are the parameters of `strided`. The tiling walks these views, and marks as bundled
         // only those that it found aligned.
         unsafe {
-            self.launch_function(
-                op,
-                kernels.strided.cu_function(),
-                blocks,
+            self.launch_generated(op, recipe, strided, Grid::of(blocks),
                 [&pointers, constants, &tiling],
             )
         }

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use tensor_core::Result;
 
 use crate::Cuda;
+use crate::launch::Grid;
+use crate::params::Param;
 use crate::modules::{Generated, KEPT_KERNELS};
 use crate::queue::check_process;
 use crate::recent::Recent;
@@ -14,7 +16,10 @@ use crate::source::Source;
 
 /// All that decides a generated source. It is the key of the caches.
 pub trait Recipe: Any + Clone + Eq + Send {
-    /// Writes the source, which has the kernels `packed` and `strided`.
+    /// The kernels of the source.
+    const KERNELS: &'static [&'static str] ;
+
+    /// Writes the source.
     fn source(&self) -> Source;
 }
 
@@ -25,7 +30,7 @@ thread_local! {
 
 impl Cuda {
     /// The kernels of `recipe`, which are compiled and loaded unless a cache has them.
-    pub(crate) fn generated(&self, op: &str, recipe: &impl Recipe) -> Result<Arc<Generated>> {
+    pub(crate) fn generated<R: Recipe>(&self, op: &str, recipe: &R) -> Result<Arc<Generated>> {
         static SOURCES: Recent<Source, KEPT_KERNELS> = Recent::new();
         check_process(op)?;
         if let Some(loaded) = self.modules.generated.get(recipe) {
@@ -37,9 +42,28 @@ impl Cuda {
         let code = self.queue.in_context(self.modules.load(&self.queue, op, &image)?);
         let function =
             |name| self.queue.call(op, |_| Ok(self.queue.in_context(code.load_function(name)?)));
-        let (packed, strided) = (function("packed")?, function("strided")?);
-        let loaded = Generated { packed, strided, queue: self.queue.clone() };
+        let functions = R::KERNELS.iter().copied().map(function).collect::<Result<_>>()?;
+        let loaded = Generated { functions, queue: self.queue.clone() };
         Ok(self.modules.generated.insert(recipe.clone(), loaded))
+    }
+
+    /// Queues the kernel `name` of `recipe`, in exactly this grid.
+    ///
+    /// # Safety
+    /// As for [`Cuda::launch_grid`].
+    #[doc(hidden)]
+    pub unsafe fn launch_generated<R: Recipe, const N: usize>(
+        &self,
+        op: &str,
+        recipe: &R,
+        name: &str,
+        grid: Grid,
+        params: [&dyn Param; N],
+    ) -> Result<()> {
+        let place = R::KERNELS.iter().position(|&kernel| kernel == name).expect("the recipe has the kernel");
+        let loaded = self.generated(op, recipe)?;
+        // SAFETY: the parameters are this kernel's, and its module waits for the stream before it is unloaded.
+        unsafe { self.launch_function(op, loaded.functions[place].cu_function(), grid, params) }
     }
 
     /// Compiles and loads the kernels of `recipe` now. If a program is being compiled, it keeps them loaded.

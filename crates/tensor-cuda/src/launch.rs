@@ -29,6 +29,13 @@ pub struct Grid {
     pub shared_bytes: usize,
 }
 
+impl Grid {
+    /// This many blocks of [`THREADS`] threads.
+    pub(crate) fn of(blocks: usize) -> Grid {
+        Grid { blocks, threads: THREADS, shared_bytes: 0 }
+    }
+}
+
 impl Cuda {
     /// Queues the kernel `name`, in blocks of [`THREADS`] threads along x. It may get fewer `blocks`
     /// than this, so it loops over them; its result must not depend on how many it gets.
@@ -44,30 +51,9 @@ impl Cuda {
         blocks: usize,
         params: [&dyn Param; N],
     ) -> Result<()> {
-        let function = self.modules.function(&self.queue, op, source, name)?;
         let most = self.properties.multiprocessors.max(1) * BLOCKS_PER_MULTIPROCESSOR;
-        // SAFETY: the parameters are this kernel's, and the module of a static source is never unloaded.
-        unsafe { self.launch_function(op, function, blocks.clamp(1, most), params) }
-    }
-
-    /// Queues `function` in exactly this many blocks of [`THREADS`] threads.
-    ///
-    /// # Safety
-    /// As for [`Cuda::launch`]. The function's module stays loaded until the kernel has run.
-    pub(crate) unsafe fn launch_function<const N: usize>(
-        &self,
-        op: &str,
-        function: CUfunction,
-        blocks: usize,
-        params: [&dyn Param; N],
-    ) -> Result<()> {
-        let (grid, block) = ((blocks as u32, 1, 1), (THREADS as u32, 1, 1));
-        let mut params = params.map(|param| ptr::from_ref(param).cast::<c_void>().cast_mut());
-        // SAFETY: each pointer is to a live parameter of the type and in the place that the kernel expects,
-        // and the driver copies them before it returns.
-        self.queue.call(op, |stream| unsafe {
-            result::launch_kernel(function, grid, block, 0, stream, &mut params)
-        })
+        // SAFETY: the parameters are this kernel's, and it is written for blocks of this size.
+        unsafe { self.launch_grid(op, source, name, Grid::of(blocks.clamp(1, most)), params) }
     }
 
     /// Queues the kernel `name` in exactly this grid. Every launch of a kernel has the same shared memory.
@@ -80,14 +66,27 @@ impl Cuda {
         op: &str,
         source: &'static Source,
         name: &'static str,
-        Grid { blocks, threads, shared_bytes }: Grid,
+        grid: Grid,
         params: [&dyn Param; N],
     ) -> Result<()> {
         let function = self.modules.function(&self.queue, op, source, name)?;
+        // SAFETY: the parameters are this kernel's, and the module of a static source is never unloaded.
+        unsafe { self.launch_function(op, function, grid, params) }
+    }
+
+    /// # Safety
+    /// As for [`Cuda::launch_grid`]. The function's module stays loaded until the kernel has run.
+    pub(crate) unsafe fn launch_function<const N: usize>(
+        &self,
+        op: &str,
+        function: CUfunction,
+        Grid { blocks, threads, shared_bytes }: Grid,
+        params: [&dyn Param; N],
+    ) -> Result<()> {
         let (grid, block) = ((blocks as u32, 1, 1), (threads as u32, 1, 1));
         let mut params = params.map(|param| ptr::from_ref(param).cast::<c_void>().cast_mut());
         // SAFETY: each pointer is to a live parameter of the type and in the place that the kernel expects,
-        // and the driver copies them before it returns. The function's module is never unloaded.
+        // and the driver copies them before it returns.
         self.queue.call(op, |stream| unsafe {
             if shared_bytes > DEFAULT_SHARED_BYTES {
                 result::function::set_function_attribute(

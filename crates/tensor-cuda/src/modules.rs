@@ -37,8 +37,8 @@ struct Module {
 
 /// The kernels of one generated source on one device.
 pub(crate) struct Generated {
-    pub packed: InContext<CudaFunction>,
-    pub strided: InContext<CudaFunction>,
+    /// They are in the order of the recipe's names.
+    pub functions: Vec<InContext<CudaFunction>>,
     pub queue: Queue,
 }
 

@@ -45,6 +45,17 @@ template <int TYPE> struct alignas(LANES * sizeof(typename Kind<TYPE>::Bits)) Pa
         return pack;
     }
 
+    // Loads `count` elements that are `step` apart, from the element `first` on. Other lanes hold some valid value.
+    // With `is_aligned`, a whole pack is one load.
+    static DEVICE Pack from(const char *elements, i64 first, i64 step, int count, bool is_aligned) {
+        const Bits *from = (const Bits *)elements + first;
+        if (is_aligned && count == LANES) return *(const Pack *)from;
+        if (step == 0) return repeat(*from);
+        Pack x = {};
+        EACH_LANE(i) x.set(i, i < count ? from[i * step] : 0);
+        return x;
+    }
+
     DEVICE typename Kind<TYPE>::Value operator[](int lane) const {
         if constexpr (TYPE == F32) return __uint_as_float(bits(lane));
         else if constexpr (TYPE == F64) return __longlong_as_double(bits(lane));

@@ -43,7 +43,7 @@ pub use inspect::Profile;
 pub use ir::{Dim, IntoShape, Module, Type, Value};
 pub use passes::Pass;
 pub use runtime::{Context, Outputs};
-pub use tensor_ops::{Keep, Pairing};
+pub use tensor_ops::{Combine, Keep, Padding, Pairing};
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]
 pub use train::{

@@ -4,6 +4,8 @@ use std::fmt;
 use std::ops::RangeFull;
 
 use tensor_core::__private::{List, axis_among};
+use tensor_core::backend::{Layout, RawView};
+use tensor_core::op::{Shape, Size};
 use tensor_core::{Axis, AxisList, MAX_RANK, Result, bail};
 
 /// The axes that a reduction runs over: one [`Axis`], an array, a slice or a `Vec` of them in any order, or
@@ -41,24 +43,82 @@ pub struct Selection {
     /// The numbers of the axes, or `None` for all of them.
     numbers: Option<List<i128>>,
     /// Whether the result keeps them.
-    pub keep: bool,
+    keep: bool,
 }
 
 impl Selection {
-    /// A mask whose bit `i` is set if axis `i` of `shape`, which has `rank` axes, is named.
+    /// The axes of `shape` that are named.
     ///
     /// # Errors
-    /// Fails if an axis is missing or repeated.
-    pub fn mask(&self, rank: usize, shape: &dyn fmt::Debug) -> Result<u8> {
-        let rank = rank.min(MAX_RANK);
-        let Some(numbers) = self.numbers.as_deref() else { return Ok(((1u16 << rank) - 1) as u8) };
-        numbers.iter().try_fold(0, |mask, &number| match axis_among(number, rank) {
-            None => bail!(OutOfBounds, "shape {shape:?} has no axis {number}"),
-            Some(axis) if has(mask, axis) => {
-                bail!(InvalidArgument, "the axes {numbers:?} name axis {axis} twice")
+    /// Fails, naming `op`, if an axis is missing or repeated.
+    pub fn among<S: fmt::Debug>(&self, op: &str, shape: &[S]) -> Result<Reduced> {
+        let (rank, keep) = (shape.len().min(MAX_RANK), self.keep);
+        let Some(numbers) = self.numbers.as_deref() else {
+            return Ok(Reduced { mask: ((1u16 << rank) - 1) as u8, keep });
+        };
+        numbers.iter().try_fold(Reduced { mask: 0, keep }, |axes, &number| {
+            match axis_among(number, rank) {
+                None => bail!(OutOfBounds, "{op}: shape {shape:?} has no axis {number}"),
+                Some(axis) if axes.has(axis) => {
+                    bail!(InvalidArgument, "{op}: the axes {numbers:?} name axis {axis} twice")
+                }
+                Some(axis) => Ok(Reduced { mask: axes.mask | 1 << axis, keep }),
             }
-            Some(axis) => Ok(mask | 1 << axis),
         })
+    }
+}
+
+/// The axes that an op reduces, counted from the front.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reduced {
+    /// Bit `i` is set if axis `i` is reduced.
+    pub mask: u8,
+    /// Whether the result has the reduced axes with size 1. Otherwise it lacks them.
+    pub keep: bool,
+}
+
+impl Reduced {
+    /// Whether `axis` is reduced.
+    pub fn has(self, axis: usize) -> bool {
+        self.mask >> axis & 1 == 1
+    }
+
+    /// The same axes, in a result that keeps them.
+    #[must_use]
+    pub fn kept(self) -> Reduced {
+        Reduced { keep: true, ..self }
+    }
+
+    /// The shape of the result, for an operand of `shape`.
+    ///
+    /// # Errors
+    /// Fails if that lacks one of the axes.
+    pub fn shape<S: Size>(self, shape: &[S]) -> Result<Shape<S>> {
+        if let Some(last) = self.mask.checked_ilog2().filter(|&last| last as usize >= shape.len()) {
+            bail!(OutOfBounds, "shape {shape:?} has no axis {last}");
+        }
+        let mut kept = Shape::join(&[shape])?;
+        (0..shape.len()).filter(|&axis| self.has(axis)).for_each(|axis| kept[axis] = 1.into());
+        Ok(kept.retain(|axis| self.keep || !self.has(axis)))
+    }
+
+    /// The layout of the result `out` with the `rank` of the operand, and size 1 along the reduced axes.
+    pub(crate) fn kept_layout(self, rank: usize, out: RawView<'_>) -> Result<Layout> {
+        let (mut shape, mut strides) = ([1; MAX_RANK], [0; MAX_RANK]);
+        let in_result = (0..rank).filter(|&axis| self.keep || !self.has(axis));
+        for (axis, (&size, &stride)) in in_result.zip(out.shape().iter().zip(out.strides())) {
+            if !self.has(axis) {
+                (shape[axis], strides[axis]) = (size, stride);
+            }
+        }
+        Layout::strided(&shape[..rank], &strides[..rank])
+    }
+}
+
+impl fmt::Display for Reduced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let axes = Vec::from_iter((0..MAX_RANK).filter(|&axis| self.has(axis)));
+        write!(f, "{}axes {axes:?}", if self.keep { "kept " } else { "" })
     }
 }
 
@@ -106,9 +166,4 @@ impl<A: Axes + ?Sized> Axes for &A {
     fn selection(&self) -> Selection {
         A::selection(self)
     }
-}
-
-/// Whether `mask` names `axis`.
-pub(crate) fn has(mask: u8, axis: usize) -> bool {
-    mask >> axis & 1 == 1
 }

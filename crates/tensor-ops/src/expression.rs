@@ -74,6 +74,24 @@ fn evaluate<T: Element>(expression: &dyn Tree, device: Option<&Device>) -> Resul
     chain.with_call::<T, _>(device, |call| call.allocate())
 }
 
+/// Calls `then` with the formula of `x` and its inputs, or with `x` alone if it is a view. What a formula cannot
+/// hold is computed first, on `device`.
+pub(crate) fn with_formula<T: Element, R>(
+    x: &dyn Tree,
+    device: Option<&Device>,
+    then: impl FnOnce(Option<&Formula>, &[Input<'_>]) -> Result<R>,
+) -> Result<R> {
+    if let Node::View(view) = x.root() {
+        // SAFETY: a tree's views are of the tensors that it borrows.
+        return then(None, &[unsafe { Input::from_raw(view) }]);
+    }
+    let ((function, operands), mut temporaries) = (split(x), [const { None }; 3]);
+    let mut builder = Builder::new(T::DTYPE);
+    let chain = Chain::of(&function, &operands[..function.arity()]);
+    chain.lower::<T>(&mut builder, &mut temporaries, device)?;
+    then(Some(&builder.formula), builder.inputs())
+}
+
 /// An eager elementwise op. The first function takes the first operands, and each of the others
 /// takes the result so far and the next operand. At least one operand is not a scalar.
 #[derive(Clone, Copy)]
@@ -197,18 +215,11 @@ impl<'a> Builder<'a> {
             *place = match operand.root() {
                 _ if wide == self.dtype => self.term(operand)?,
                 Node::Scalar(Scalar::Float(value)) => self.formula.constant(value, wide)?,
-                _ => self.term(operand).and_then(|narrow| self.cast(narrow, wide))?,
+                _ => self.term(operand).and_then(|narrow| self.formula.cast(narrow, wide))?,
             };
         }
         let result = self.formula.apply(function, &places[..operands.len()])?;
-        if self.formula.dtype(result) == wide { self.cast(result, self.dtype) } else { Ok(result) }
-    }
-
-    fn cast(&mut self, place: u8, to: DType) -> Result<u8> {
-        match self.formula.dtype(place) == to {
-            true => Ok(place),
-            false => self.formula.apply(Pointwise::Cast(to), &[place]),
-        }
+        if self.formula.dtype(result) == wide { self.formula.cast(result, self.dtype) } else { Ok(result) }
     }
 
     fn term(&mut self, operand: &'a dyn Tree) -> Result<u8> {

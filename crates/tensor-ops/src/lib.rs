@@ -31,33 +31,43 @@ pub mod backend;
 mod expression;
 mod methods;
 mod parts;
+mod sequence;
 
 /// The ops, one to a file.
 mod ops {
     pub mod attention;
     pub mod concat;
-    pub mod cumsum;
+    pub mod einsum;
     pub mod elementwise;
     pub mod gather;
     pub mod map;
     pub mod norm;
+    pub mod one_hot;
+    pub mod pad;
     pub mod reduce;
+    pub mod repeat;
     pub mod rotary;
-    pub mod scatter_add;
+    pub mod scan;
+    pub mod scatter;
+    pub mod select;
     pub mod softmax;
+    pub mod sort;
+    pub mod statistics;
     pub mod top_k;
+    pub mod triangle;
 }
 
 /// The kernels of the CPU. Vector loops take packed elements. Each is chosen once per call, as a function
 /// pointer, by a driver that knows strides and threads but no element type.
 mod cpu {
     mod attention;
-    mod cumsum;
+    pub(crate) mod compact;
     mod dispatch;
     mod division;
     mod find;
     mod function;
     mod gather;
+    mod key;
     mod line;
     mod loops;
     mod map;
@@ -65,8 +75,10 @@ mod cpu {
     mod packed;
     mod reduce;
     mod rows;
+    mod scan;
     mod scatter;
     mod softmax;
+    mod sort;
     mod tile;
     mod top_k;
     mod vectors;
@@ -79,15 +91,17 @@ mod cpu {
 mod cuda {
     mod attention;
     mod chunk;
-    mod cumsum;
     mod dispatch;
     mod find;
     mod formula;
     mod gather;
     mod map;
+    pub mod map_reduce;
     mod normalize;
     mod reduce;
+    mod scan;
     mod scatter;
+    mod sort;
     mod sources;
     mod team;
     mod tiles;
@@ -96,27 +110,38 @@ mod cuda {
 }
 
 pub use axes::{Axes, Keep};
+pub use backend::Combine;
 pub use expression::Eval;
 pub use methods::TensorOps;
 pub use ops::attention::Attention;
-pub use ops::concat::{concat, concat_into};
-pub use ops::cumsum::{cumsum, cumsum_into};
+pub use ops::concat::{concat, concat_into, stack, stack_into};
+pub use ops::einsum::einsum;
 pub use ops::elementwise::*;
-pub use ops::gather::{gather, gather_into};
+pub use ops::gather::{gather, gather_elements, gather_elements_into, gather_into};
 pub use ops::norm::{layer_norm, layer_norm_into, rms_norm, rms_norm_into};
+pub use ops::one_hot::{one_hot, one_hot_into};
+pub use ops::pad::{Padding, pad, pad_into};
 pub use ops::reduce::{
     argmax, argmax_into, argmin, argmin_into, max, max_into, mean, mean_into, min, min_into,
     product, product_into, sum, sum_into,
 };
+pub use ops::repeat::{repeat, repeat_into, tile, tile_into};
 pub use ops::rotary::{Pairing, rotary, rotary_into, rotary_tables};
-pub use ops::scatter_add::{scatter_add, scatter_add_assign, scatter_add_into};
+pub use ops::scan::{cumprod, cumprod_into, cumsum, cumsum_into};
+pub use ops::scatter::{scatter, scatter_add, scatter_add_assign, scatter_add_into, scatter_assign, scatter_into};
+pub use ops::select::{masked_select, nonzero};
 pub use ops::softmax::{log_softmax, log_softmax_into, softmax, softmax_into};
+pub use ops::sort::{argsort, argsort_into, sort, sort_into};
+pub use ops::statistics::{all, all_into, any, any_into, logsumexp, logsumexp_into, norm, norm_into, std, std_into, var, var_into};
 pub use ops::top_k::{top_k, top_k_into};
+pub use ops::triangle::{tril, tril_into, triu, triu_into};
 
 /// The ops' structs, which `tensor-graph` puts in its nodes. Only this re-export is hidden, since the
 /// lints on docs skip whatever is defined in a hidden module.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::axes::Selection;
+    pub use crate::axes::{Reduced, Selection};
+    #[cfg(feature = "cuda")]
+    pub use crate::cuda::map_reduce::Reducing;
     pub use crate::ops::*;
 }

@@ -6,7 +6,9 @@ use tensor_core::{
 };
 
 use crate::axes::Axes;
-use crate::ops::{cumsum, elementwise, gather, norm, reduce, scatter_add, softmax, top_k};
+use crate::backend::Combine;
+use crate::ops::pad::Padding;
+use crate::ops::{elementwise, gather, norm, pad, reduce, repeat, scan, scatter, select, softmax, sort, statistics, top_k, triangle};
 
 /// Methods that call the function of their name in `$module`. Each group has one signature: the bound on
 /// the elements `T`, the arguments after `self`, and the result.
@@ -64,16 +66,32 @@ pub trait TensorOps<T: Element>: AsView<Elem = T> + Sized {
         reduce for Float, (axes: impl Axes) -> Tensor<T>: mean;
         reduce for Element, (axes: impl Axes) -> Tensor<T>: max min;
         reduce for Element, (axes: impl Axes) -> Tensor<i64>: argmax argmin;
+        statistics for Float, (axes: impl Axes, correction: usize) -> Tensor<T>: var std;
+        statistics for Float, (axes: impl Axes, order: f64) -> Tensor<T>: norm;
+        statistics for Float, (axes: impl Axes) -> Tensor<T>: logsumexp;
+        statistics for Element, (axes: impl Axes) -> Tensor<bool>: any all;
 
+        pad for Element, (widths: &[[usize; 2]], padding: Padding) -> Tensor<T>: pad;
+        repeat for Element, (counts: &[usize]) -> Tensor<T>: tile;
+        repeat for Element, (axis: impl Axis, count: usize) -> Tensor<T>: repeat;
+        triangle for Element, (diagonal: isize) -> Tensor<T>: triu tril;
+        select for Element, () -> Tensor<i64>: nonzero;
+        select for Element, (mask: impl AsView<Elem = bool>) -> Tensor<T>: masked_select;
+
+        sort for Element, (axis: impl Axis) -> Tensor<T>: sort;
+        sort for Element, (axis: impl Axis) -> Tensor<i64>: argsort;
         softmax for Float, (axis: impl Axis) -> Tensor<T>: softmax log_softmax;
-        cumsum for Element, (axis: impl Axis) -> Tensor<T::Total>: cumsum;
+        scan for Element, (axis: impl Axis) -> Tensor<T::Total>: cumsum cumprod;
         top_k for Element, (axis: impl Axis, k: usize) -> (Tensor<T>, Tensor<i64>): top_k;
         norm for Float, (weight: impl AsView<Elem = T>, epsilon: f64) -> Tensor<T>: rms_norm;
         norm for Float, (weight: impl AsView<Elem = T>, bias: impl AsView<Elem = T>, epsilon: f64)
             -> Tensor<T>: layer_norm;
         gather for Element, (axis: impl Axis, indices: impl AsView<Elem: IndexElement>)
-            -> Tensor<T>: gather;
-        scatter_add for Numeric,
+            -> Tensor<T>: gather gather_elements;
+        scatter for Element,
+            (axis: impl Axis, indices: impl AsView<Elem: IndexElement>, updates: impl AsView<Elem = T>, combine: Combine)
+            -> Tensor<T>: scatter;
+        scatter for Numeric,
             (axis: impl Axis, indices: impl AsView<Elem: IndexElement>, updates: impl AsView<Elem = T>)
             -> Tensor<T>: scatter_add;
         tensor_blas for Float, (b: impl Weights) -> Tensor<T>: matmul;

@@ -1,8 +1,9 @@
-//! The kernel that a device supplies. [`tensor_core::Cpu`] implements it, and another backend hands
+//! The kernels that a device supplies. [`tensor_core::Cpu`] implements them, and another backend hands
 //! over its own with [`Kernels::insert`](tensor_core::backend::Kernels::insert).
 
-use tensor_core::backend::RawView;
-use tensor_core::{DType, Device, Result};
+use tensor_core::__private::Walk;
+use tensor_core::backend::{RawView, Work};
+use tensor_core::{DType, Device, Result, bail};
 
 /// The kernels of `tensor-rand`. They give exactly the bits that `docs/random.md` defines.
 ///
@@ -20,6 +21,86 @@ pub unsafe trait RandKernels: Send + Sync {
     /// `args.out` is not empty, is in memory that these kernels can reach, and does not overlap
     /// itself. Nothing else uses it during the call. The recipe is one for its element type.
     unsafe fn random(&self, args: &RandomArgs<'_>) -> Result<()>;
+
+    /// Writes a permutation. By default a device has no such kernel.
+    ///
+    /// # Errors
+    /// Fails if the device has no such kernel, or reports a fault.
+    ///
+    /// # Safety
+    /// `args.out` is as for [`random`](Self::random).
+    unsafe fn permutation(&self, args: &PermutationArgs<'_>) -> Result<()> {
+        bail!(Unsupported, "permutation: no kernel for {}", args.out.device())
+    }
+
+    /// Draws classes, or else gives the row-major number of the first row whose weights are not valid. Only then
+    /// may it leave `out` unwritten. By default a device has no such kernel.
+    ///
+    /// # Errors
+    /// Fails if the device has no such kernel, has no room for its work memory, or reports a fault.
+    ///
+    /// # Safety
+    /// `args.out` is as for [`random`](Self::random). The weights are written, and these kernels can reach them.
+    unsafe fn categorical(&self, args: &CategoricalArgs<'_>, work: Work<'_>) -> Result<Option<usize>> {
+        let _ = work;
+        bail!(Unsupported, "categorical: no kernel for {}", args.out.device())
+    }
+}
+
+/// The arguments of [`RandKernels::permutation`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PermutationArgs<'a> {
+    /// The key of each round.
+    pub keys: [u32; PermutationArgs::ROUNDS],
+    /// The destination: packed i64s along one axis.
+    pub out: RawView<'a>,
+}
+
+impl PermutationArgs<'_> {
+    /// The number of rounds.
+    pub const ROUNDS: usize = 24;
+
+    /// The bits in the low half of a value, and in the high half.
+    pub fn bits(&self) -> [u32; 2] {
+        let bits = self.out.layout().len().next_power_of_two().ilog2().max(8);
+        [bits - bits / 2, bits / 2]
+    }
+}
+
+/// The arguments of [`RandKernels::categorical`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct CategoricalArgs<'a> {
+    /// As for [`RandomArgs::seed`].
+    pub seed: u64,
+    /// As for [`RandomArgs::stream`].
+    pub stream: u64,
+    /// As for [`RandomArgs::block`].
+    pub block: u64,
+    /// Floats of `[.., classes]`, with any strides. They are not empty.
+    pub weights: RawView<'a>,
+    /// The destination: packed i64s of `[.., count]`.
+    pub out: RawView<'a>,
+}
+
+impl CategoricalArgs<'_> {
+    /// The number of classes, and the step from one's weight to the next.
+    pub fn classes(&self) -> (usize, isize) {
+        let last = self.weights.shape().len() - 1;
+        (self.weights.shape()[last], self.weights.strides()[last])
+    }
+
+    /// The integer that a row's greatest weight becomes.
+    pub fn unit(&self) -> f64 {
+        ((1u64 << 62) / self.classes().0.next_power_of_two() as u64).max(1) as f64
+    }
+
+    /// Where each row of the weights starts, in row-major order.
+    pub(crate) fn rows(&self) -> Walk<1> {
+        let shape = self.weights.shape();
+        Walk::new(&shape[..shape.len() - 1], [self.weights.strides()])
+    }
 }
 
 /// The arguments of [`RandKernels::random`].

@@ -6,7 +6,7 @@ use std::fmt;
 use rand::{SeedableRng, TryRng};
 use tensor_core::{Result, bail};
 
-use crate::philox::{block, join};
+use crate::philox::{BLOCKS, block, join};
 
 /// What a saved state starts with. The last byte is the version of the format.
 const MAGIC: &[u8; 8] = b"PHILOX\x00\x01";
@@ -102,6 +102,11 @@ impl Generator {
     pub(crate) fn child(&self, ahead: u64) -> Generator {
         let [a, b, c, d] = self.block(self.position.div_ceil(4).wrapping_add(ahead));
         Generator::with_stream(join(a, b), join(c, d))
+    }
+
+    /// The first block that has not been begun.
+    pub(crate) fn next_block(&self) -> u64 {
+        self.position.div_ceil(4) % BLOCKS
     }
 
     /// Moves past the rest of this block and `count` whole ones.

@@ -43,7 +43,7 @@ pub use init::{Fan, Init};
 pub fn prepare(device: &tensor_core::Device) -> tensor_core::Result<()> {
     #[cfg(feature = "cuda")]
     if let Some(cuda) = device.backend::<tensor_cuda::Cuda>() {
-        return cuda.prepare_sources("random", CUDA_SOURCES);
+        return cuda.prepare_sources("random", &[&cuda::SOURCE]);
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use tensor_core::backend::{Kernels, Layout, Lease, RawView, Work};
 use tensor_core::{Cpu, DType, Device, Result};
 use tensor_fill::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
 use tensor_ops::backend::{FIND_BYTES, Fault, Kernel, OpKernels};
-use tensor_rand::backend::{RandKernels, RandomArgs};
+use tensor_rand::backend::{CategoricalArgs, PermutationArgs, RandKernels, RandomArgs};
 
 use crate::memory::Memory;
 
@@ -75,6 +75,14 @@ unsafe impl FillKernels for Relay {
 unsafe impl RandKernels for Relay {
     relay! {
         random(RandomArgs);
+        permutation(PermutationArgs);
+    }
+
+    unsafe fn categorical(&self, args: &CategoricalArgs<'_>, _: Work<'_>) -> Result<Option<usize>> {
+        let mut args = *args;
+        (args.weights, args.out) = (self.local(args.weights), self.local(args.out));
+        // SAFETY: the same contract, at the host's addresses.
+        unsafe { self.launch(args.out, |cpu| cpu.categorical(&args, Work::of(&self.work))) }
     }
 }
 

@@ -123,6 +123,16 @@ macro_rules! windows {
             Ok(view.layout.split_at(axis, index)?.map(|part| view.moved(part)).into())
         }
 
+        /// Consecutive parts along `axis`, which have these `sizes`.
+        ///
+        /// # Errors
+        /// Fails if there is no such axis, or unless the sizes add up to its size.
+        pub fn split(&self, axis: impl Axis, sizes: &[usize]) -> Result<Vec<View<$life, T>>> {
+            let view = self.view();
+            let axis = view.layout.axis("split", axis.number())?;
+            Ok(view.layout.split(axis, sizes)?.map(|part| view.moved(part)).collect())
+        }
+
         /// Consecutive parts of `size` along `axis`; the last may be shorter.
         ///
         /// # Errors
@@ -230,6 +240,14 @@ impl<T: Element> ViewMut<'_, T> {
     /// Fails as [`View::split_at`] does.
     pub fn split_at(self, axis: impl Axis, index: usize) -> Result<(Self, Self)> {
         self.0.split_at(axis, index).map(|(front, back)| (ViewMut(front), ViewMut(back)))
+    }
+
+    /// As [`View::split`]. The parts are disjoint, so each can go to a thread of its own.
+    ///
+    /// # Errors
+    /// Fails as [`View::split`] does.
+    pub fn split(self, axis: impl Axis, sizes: &[usize]) -> Result<Vec<Self>> {
+        Ok(self.0.split(axis, sizes)?.into_iter().map(ViewMut).collect())
     }
 
     /// As [`View::chunks`]. The parts are disjoint, so each can go to a thread of its own.

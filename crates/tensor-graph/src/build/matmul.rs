@@ -1,6 +1,8 @@
 //! Matrix products.
 
+use tensor_core::op::{floats, same_type};
 use tensor_core::{Result, bail};
+use tensor_ops::__private::einsum::{Plan, Preparation};
 
 use super::backprop::Backprop;
 use super::function::Function;
@@ -33,6 +35,39 @@ impl Function<'_> {
             let product = self.matmul(x, self.t(weight)?)?;
             bias.map_or(Ok(product), |bias| self.add(product, bias))
         })
+    }
+
+    /// Einstein summation of one or two values of floats, in the notation of [`tensor_ops::einsum`].
+    ///
+    /// # Errors
+    /// Fails if the equation is malformed or does not fit the operands, or unless they have one float type.
+    pub fn einsum(&self, equation: &str, operands: &[Value]) -> Result<Value> {
+        self.composite("einsum", operands, &|| {
+            let shapes = operands.iter().map(|&x| self.shape(x)).collect::<Result<Vec<_>>>()?;
+            let plan = Plan::new(equation, &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
+            let (first, last) = (operands[0], operands[operands.len() - 1]);
+            floats(same_type(&*self.ty("einsum", first)?, &[&*self.ty("einsum", last)?])?)?;
+            let a = self.prepared(first, &plan.operands[0])?;
+            let [of_a, of_b] = &plan.operands[..] else { return Ok(a) };
+            let (a, b) = (self.reshape(a, of_a.shape)?, self.reshape(self.prepared(last, of_b)?, of_b.shape)?);
+            // With no batch, a constant is a matrix, which a program packs.
+            let b = if of_b.shape[0] == Dim::ONE { self.squeeze(b, 0)? } else { b };
+            let product = if of_a.shape[2] == Dim::ONE { self.mul(a, b)? } else { self.matmul(a, b)? };
+            self.permute(self.reshape(product, &plan.shape[..])?, &plan.order)
+        })
+    }
+
+    /// An operand of `einsum`, with its axes in order.
+    fn prepared(&self, mut x: Value, steps: &Preparation<Dim>) -> Result<Value> {
+        for &[first, second] in &steps.diagonals {
+            let indices = self.positions_along(self.shape(x)?.len(), first, self.size(x, first)?)?;
+            x = self.squeeze(self.gather_elements(x, second, indices)?, second)?;
+        }
+        x = steps.squeezed.iter().try_fold(x, |x, &axis| self.squeeze(x, axis))?;
+        if !steps.summed.is_empty() {
+            x = self.sum(x, &steps.summed)?;
+        }
+        self.permute(x, &steps.order)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Building a function. Each family of ops has a file, with the methods that add them and their gradients.
 
+mod arrange;
 mod attention;
 mod backprop;
 mod call;
@@ -15,6 +16,7 @@ mod reduce;
 mod replace;
 mod rotary;
 mod slices;
+mod statistics;
 mod traced;
 mod views;
 

@@ -1,8 +1,8 @@
 //! Reductions and running totals.
 
 use tensor_core::{Axis, DType, Result, bail};
-use tensor_ops::__private::Selection;
-use tensor_ops::__private::cumsum::Cumsum;
+use tensor_ops::__private::{Reduced, Selection};
+use tensor_ops::__private::scan::Scan;
 use tensor_ops::__private::reduce::Reduce;
 use tensor_ops::Axes;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
@@ -49,14 +49,22 @@ impl Function<'_> {
     /// Fails if there is no such axis.
     pub fn cumsum(&self, x: Value, axis: impl Axis) -> Result<Value> {
         let axis = self.axis("cumsum", &[x], axis.number())?;
-        self.apply_one(Cumsum { axis }, &[x])
+        self.apply_one(Scan { axis, multiplies: false }, &[x])
+    }
+
+    /// The running products along an axis. Integers and bools give an i64.
+    ///
+    /// # Errors
+    /// Fails if there is no such axis.
+    pub fn cumprod(&self, x: Value, axis: impl Axis) -> Result<Value> {
+        let axis = self.axis("cumprod", &[x], axis.number())?;
+        self.apply_one(Scan { axis, multiplies: true }, &[x])
     }
 
     fn reduce(&self, reduction: Reduction, x: Value, axes: &Selection) -> Result<Value> {
         self.composite(reduction.name(), &[x], &|| {
-            let shape = self.shape(x)?;
-            let mask = axes.mask(shape.len(), &shape)?;
-            self.apply_one(Reduce { reduction, axes: mask, keep: axes.keep }, &[x])
+            let axes = axes.among(reduction.name(), &self.shape(x)?)?;
+            self.apply_one(Reduce { reduction, axes, formula: None }, &[x])
         })
     }
 
@@ -74,7 +82,7 @@ impl Function<'_> {
 
     /// A reduction that leaves its axes, with size 1.
     pub(super) fn reduce_keeping(&self, reduction: Reduction, x: Value, axes: u8) -> Result<Value> {
-        self.apply_one(Reduce { reduction, axes, keep: true }, &[x])
+        self.apply_one(Reduce { reduction, axes: Reduced { mask: axes, keep: true }, formula: None }, &[x])
     }
 
     /// As [`Function::reduce_keeping`], over the last axis.
@@ -93,16 +101,27 @@ fn kept_shape(shape: &[Dim], axes: u8) -> Vec<Dim> {
 }
 
 /// An element counts towards every total from its own on.
-impl Gradient for Cumsum {
+impl Gradient for Scan {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
         let (f, axis) = (node.f, self.axis);
-        Ok(each([f.flip(f.cumsum(f.flip(node.gradient(), axis)?, axis)?, axis)?]))
+        let from_here_on = |x: Value| f.flip(f.cumsum(f.flip(x, axis)?, axis)?, axis);
+        if !self.multiplies {
+            return Ok(each([from_here_on(node.gradient())?]));
+        }
+        // In f64, the products of a narrower type stay in range, so each can be divided by one of its factors. A
+        // row's first zero takes the products without it, and the elements after that zero change nothing.
+        let (x, g) = (f.cast(node.inputs[0], DType::F64)?, f.cast(node.gradient(), DType::F64)?);
+        let zeros = f.cumsum(f.eq(x, 0.0)?, axis)?;
+        let is_first_zero = f.and(f.eq(x, 0.0)?, f.eq(zeros, 1)?)?;
+        let share = |x: Value| from_here_on(node.if_used(g, f.mul(g, f.cumprod(x, axis)?)?)?);
+        let from_zero_on = f.if_else(is_first_zero, share(f.if_else(is_first_zero, 1.0, x)?)?, 0.0)?;
+        Ok(each([f.if_else(f.eq(zeros, 0)?, f.div(share(x)?, x)?, from_zero_on)?]))
     }
 }
 
-impl Gradient for Reduce {
+impl Gradient for Reduce<'_> {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
-        Ok(each([node.widened()?.reduction(self.reduction, self.axes)?]))
+        Ok(each([node.widened()?.reduction(self.reduction, self.axes.mask)?]))
     }
 }
 

@@ -105,16 +105,47 @@ impl Function<'_> {
     /// # Errors
     /// Fails if there are none, or if they differ in type or along another axis.
     pub fn concat(&self, parts: &[Value], axis: impl Axis) -> Result<Value> {
-        let axis = match &parts[..parts.len().min(MAX_INPUTS)] {
-            // The shape rule refuses a call with no parts.
-            [] => 0,
-            first => self.axis("concat", first, axis.number())?,
-        };
-        if parts.len() <= MAX_INPUTS {
-            return self.apply_one(Concat { axis }, parts);
+        self.join(parts, axis.number(), false)
+    }
+
+    /// The parts, side by side along a new axis, which is `axis` of the result.
+    ///
+    /// # Errors
+    /// Fails if there are none, if they differ in type or shape, or if the result would have no such axis.
+    pub fn stack(&self, parts: &[Value], axis: impl Axis) -> Result<Value> {
+        self.join(parts, axis.number(), true)
+    }
+
+    fn join(&self, parts: &[Value], axis: i128, stacks: bool) -> Result<Value> {
+        let name = if stacks { "stack" } else { "concat" };
+        self.composite(name, &parts[..parts.len().min(MAX_INPUTS)], &|| {
+            let first = parts.first().map(|&first| self.shape(first)).transpose()?;
+            let op = Concat::new(first.as_deref(), axis, stacks)?;
+            if parts.len() <= MAX_INPUTS {
+                return self.apply_one(op, parts);
+            }
+            let groups = parts.chunks(MAX_INPUTS).map(|group| self.join(group, axis, stacks));
+            self.concat(&groups.collect::<Result<Vec<_>>>()?, op.axis)
+        })
+    }
+
+    /// Consecutive parts along an axis, whose `sizes` are numbers or [`Dim`]s.
+    ///
+    /// # Errors
+    /// Fails if there is no such axis, or unless the sizes add up to its size in every run.
+    pub fn split(&self, x: Value, axis: impl Axis, sizes: &[impl Into<Dim> + Copy]) -> Result<Vec<Value>> {
+        let axis = self.axis("split", &[x], axis.number())?;
+        let (sizes, shape) = (Vec::from_iter(sizes.iter().map(|&size| size.into())), self.shape(x)?);
+        let total = sizes.iter().fold(Dim::ZERO, |total, &size| total + size);
+        if total != shape[axis] {
+            bail!(Shape, "split: the sizes {sizes:?} add up to {total}, and not to axis {axis} of {shape:?}");
         }
-        let groups = parts.chunks(MAX_INPUTS).map(|group| self.concat(group, axis));
-        self.concat(&groups.collect::<Result<Vec<_>>>()?, axis)
+        let mut end = Dim::ZERO;
+        let part = |size: Dim| {
+            end = end + size;
+            self.composite("split", &[x], &|| self.slice(x, axis, end - size, end))
+        };
+        sizes.into_iter().map(part).collect()
     }
 
     /// `count` elements of `slice`. Fails if they are outside `x` in every run, or if their offset cannot
@@ -153,9 +184,11 @@ impl Gradient for Concat {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
         let (f, axis, mut first) = (node.f, self.axis, Dim::ZERO);
         let part = |&input: &Value| {
-            let (slice, count) = (Slice { axis, first, step: 1 }, f.size(input, axis)?);
+            let slice = Slice { axis, first, step: 1 };
+            let count = if self.stacks { Dim::ONE } else { f.size(input, axis)? };
             first = first + count;
-            f.take_slice(node.gradient(), slice, count).map(Some)
+            let part = f.take_slice(node.gradient(), slice, count)?;
+            if self.stacks { f.squeeze(part, axis).map(Some) } else { Ok(Some(part)) }
         };
         node.inputs.iter().map(part).collect()
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::{Add, Div, Mul, Neg, Not, RangeBounds, Sub};
 
 use tensor_core::{Axis, AxisList, DType, NewShape, Result};
-use tensor_ops::{Axes, Pairing};
+use tensor_ops::{Axes, Combine, Padding, Pairing};
 
 use super::attention::Attention;
 use super::elementwise::Operand;
@@ -86,6 +86,14 @@ impl Traced<'_, '_> {
         Ok((self.f.trace(values), self.f.trace(indices)))
     }
 
+    /// Calls [`Function::split`] on this value.
+    ///
+    /// # Errors
+    /// Fails as that method does.
+    pub fn split(self, axis: impl Axis, sizes: &[impl Into<Dim> + Copy]) -> Result<Vec<Self>> {
+        Ok(self.f.split(self.value, axis, sizes)?.into_iter().map(|part| self.f.trace(part)).collect())
+    }
+
     methods! {
         (): neg abs sign relu floor ceil round sqrt rsqrt exp log sin cos tanh erf sigmoid gelu gelu_tanh
             silu not log1p expm1 tan softplus hard_sigmoid hard_swish is_nan is_inf is_finite bitwise_not;
@@ -95,11 +103,19 @@ impl Traced<'_, '_> {
         (a: impl Into<Operand>, b: impl Into<Operand>): if_else;
         (dtype: DType): cast;
 
-        (axes: impl Axes): sum product mean max min argmax argmin;
-        (axis: impl Axis): softmax log_softmax cumsum;
+        (axes: impl Axes): sum product mean max min argmax argmin logsumexp any all;
+        (axes: impl Axes, correction: usize): var std;
+        (axes: impl Axes, order: f64): norm;
+        (axis: impl Axis): softmax log_softmax cumsum cumprod sort argsort;
+        (widths: &[[usize; 2]], padding: Padding): pad;
+        (counts: &[usize]): tile;
+        (axis: impl Axis, count: usize): repeat;
+        (diagonal: isize): triu tril;
+        (classes: usize, dtype: DType): one_hot;
         (weight: impl Into<Value> => into, epsilon: f64): rms_norm;
         (weight: impl Into<Value> => into, bias: impl Into<Value> => into, epsilon: f64): layer_norm;
-        (axis: impl Axis, indices: impl Into<Value> => into): gather;
+        (axis: impl Axis, indices: impl Into<Value> => into): gather gather_elements;
+        (axis: impl Axis, indices: impl Into<Value> => into, updates: impl Into<Value> => into, combine: Combine): scatter;
         (axis: impl Axis, indices: impl Into<Value> => into, updates: impl Into<Value> => into): scatter_add;
         (cos: impl Into<Value> => into, sin: impl Into<Value> => into, pairing: Pairing): rotary;
         (k: impl Into<Value> => into, v: impl Into<Value> => into, options: Attention): attention;

@@ -24,7 +24,7 @@ impl Function<'_> {
             };
             let classes = self.positions(0, count)?;
             // Looking each label up among the classes is what checks it.
-            let labels = self.apply_one(Gather { axis: 0, of_labels: true }, &[classes, labels])?;
+            let labels = self.apply_one(Gather::by_labels(), &[classes, labels])?;
             let labels = self.unsqueeze(labels, axis)?;
             let logs = self.log_softmax(self.widened(logits)?, axis)?;
             let chosen = self.sum(self.if_else(self.eq(labels, classes)?, logs, 0.0)?, axis)?;

@@ -126,6 +126,11 @@ impl Formula {
         self.push(Term::Apply(function, places), dtype)
     }
 
+    /// The term at `place` as a `to`, which is that same term if it has the type.
+    pub fn cast(&mut self, place: u8, to: DType) -> Result<u8> {
+        if self.dtype(place) == to { Ok(place) } else { self.apply(Pointwise::Cast(to), &[place]) }
+    }
+
     pub fn output(&mut self, place: u8) -> Result<()> {
         let index = room(self.output_count, Formula::MAX_OUTPUTS, "outputs")?;
         assert!(place < self.term_count, "an output is one of the terms");

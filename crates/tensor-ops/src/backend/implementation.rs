@@ -23,10 +23,13 @@ pub(crate) trait CpuKernel {
 /// A kernel on a CUDA device.
 #[cfg(feature = "cuda")]
 pub(crate) trait CudaKernel {
-    /// The files that it launches from.
+    /// The files that it launches from, apart from those that it generates.
     fn sources() -> Vec<&'static Source>
     where
-        Self: Sized;
+        Self: Sized,
+    {
+        Vec::new()
+    }
 
     /// Loads what `run` launches, and gives the most work memory that it takes for these sizes or smaller
     /// ones, with any strides.

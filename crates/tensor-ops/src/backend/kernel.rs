@@ -19,17 +19,19 @@ macro_rules! kernels {
         #[allow(missing_docs, reason = "the arguments of each variant explain it")]
         pub enum Kernel<'a> {
             Map(MapArgs<'a>),
+            MapReduce(MapReduceArgs<'a>),
             $($variant($args<'a>),)+
         }
 
         impl<'a> Kernel<'a> {
             /// The name of every kernel.
-            pub const NAMES: &'static [&'static str] = &["map", $($name),+];
+            pub const NAMES: &'static [&'static str] = &["map", "map_reduce", $($name),+];
 
             /// Its name.
             pub fn name(&self) -> &'static str {
                 match self {
                     Kernel::Map(_) => "map",
+                    Kernel::MapReduce(_) => "map_reduce",
                     $(Kernel::$variant(_) => $name,)+
                 }
             }
@@ -38,6 +40,7 @@ macro_rules! kernels {
             pub fn output(&self) -> RawView<'a> {
                 match self {
                     Kernel::Map(args) => args.outputs[0],
+                    Kernel::MapReduce(args) => args.out,
                     $(Kernel::$variant(args) => args.$output,)+
                 }
             }
@@ -57,6 +60,12 @@ macro_rules! kernels {
                         let (inputs, rest) = views.split_at(inputs.len());
                         then(&Kernel::Map(MapArgs { formula, inputs, outputs: &rest[..outputs.len()] }))
                     }
+                    Kernel::MapReduce(args) => {
+                        let mut views = [change(args.out); Formula::MAX_INPUTS + 1];
+                        views[1..].iter_mut().zip(args.inputs).for_each(|(to, &view)| *to = change(view));
+                        let (out, inputs) = (views[0], &views[1..][..args.inputs.len()]);
+                        then(&Kernel::MapReduce(MapReduceArgs { inputs, out, ..args }))
+                    }
                     $(Kernel::$variant(mut args) => {
                         args.$output = change(args.$output);
                         $(args.$view = Views::map(args.$view, &mut change);)*
@@ -70,6 +79,7 @@ macro_rules! kernels {
             pub(crate) fn on_cpu(&self) -> &dyn CpuKernel {
                 match self {
                     Kernel::Map(args) => args,
+                    Kernel::MapReduce(args) => args,
                     $(Kernel::$variant(args) => args,)+
                 }
             }
@@ -79,6 +89,7 @@ macro_rules! kernels {
             pub(crate) fn on_cuda(&self) -> &dyn CudaKernel {
                 match self {
                     Kernel::Map(args) => args,
+                    Kernel::MapReduce(args) => args,
                     $(Kernel::$variant(args) => args,)+
                 }
             }
@@ -87,7 +98,7 @@ macro_rules! kernels {
             #[cfg(feature = "cuda")]
             #[doc(hidden)]
             pub fn cuda_sources() -> Vec<&'static Source> {
-                let mut all = [MapArgs::sources(), $($args::sources()),+].concat();
+                let mut all = [$($args::sources()),+].concat();
                 all.sort_by_key(|source| source.name());
                 all.dedup_by_key(|source| source.name());
                 all
@@ -115,11 +126,12 @@ impl<'a> Views<'a> for Option<RawView<'a>> {
 
 kernels! {
     Reduce(ReduceArgs) "reduce": out, x;
-    Cumsum(CumsumArgs) "cumsum": out, x;
+    Scan(ScanArgs) "scan": out, x;
     Softmax(SoftmaxArgs) "softmax": out, x;
     Norm(NormArgs) "norm": out, x, weight, bias;
     Gather(GatherArgs) "gather": out, x, indices;
-    ScatterAdd(ScatterAddArgs) "scatter_add": out, indices, updates;
+    Scatter(ScatterArgs) "scatter": out, indices, updates;
+    Sort(SortArgs) "sort": out, x;
     TopK(TopKArgs) "top_k": values, indices, x;
     Attention(AttentionArgs) "attention": out, q, k, v, mask, bias;
 }
@@ -148,6 +160,22 @@ pub struct ReduceArgs<'a> {
     /// Bit `i` is set if axis `i` is reduced.
     pub axes: u8,
     /// The result, in the shape of `x` with size 1 along the reduced axes.
+    pub out: RawView<'a>,
+}
+
+/// A reduction of what a formula gives, as if that were the `x` of a [`ReduceArgs`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct MapReduceArgs<'a> {
+    /// What is reduced. It has one output, and no integer divisor is zero.
+    pub formula: &'a Formula,
+    /// The formula's inputs, of its types, broadcast to one shape. There is at least one.
+    pub inputs: &'a [RawView<'a>],
+    /// How elements are combined.
+    pub reduction: Reduction,
+    /// Bit `i` is set if axis `i` is reduced.
+    pub axes: u8,
+    /// The result, in the inputs' shape with size 1 along the reduced axes.
     pub out: RawView<'a>,
 }
 
@@ -186,14 +214,17 @@ impl Reduction {
     }
 }
 
-/// The running totals along one axis, with the rounding that [`cumsum`](crate::cumsum) documents.
+/// The running totals along one axis, with the rounding that [`cumsum`](crate::cumsum) and
+/// [`cumprod`](crate::cumprod) document.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct CumsumArgs<'a> {
+pub struct ScanArgs<'a> {
     /// The operand, of any type. It may be `out` itself, with the same strides.
     pub x: RawView<'a>,
     /// The axis.
     pub axis: usize,
+    /// Whether the totals are products. Otherwise they are sums.
+    pub multiplies: bool,
     /// The totals, in the shape of `x`. They are i64 unless `x` holds floats.
     pub out: RawView<'a>,
 }
@@ -228,7 +259,7 @@ pub struct NormArgs<'a> {
     pub out: RawView<'a>,
 }
 
-/// A copy of the slices that indices name.
+/// A copy of the slices, or of the elements, that indices name.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct GatherArgs<'a> {
@@ -238,29 +269,66 @@ pub struct GatherArgs<'a> {
     pub axis: usize,
     /// Indices of u32, i32 or i64, all in bounds. A negative one counts from the end.
     pub indices: RawView<'a>,
-    /// The result, in the shape of `x` with that of the indices in place of the axis.
+    /// Whether each index names one element. The indices then have the rank of `x`, and along each other
+    /// axis either its size or 1.
+    pub per_element: bool,
+    /// The result, in the shape of `x`. In place of the axis it has the indices' shape, or with
+    /// `per_element` their size along that axis.
     pub out: RawView<'a>,
 }
 
-/// The addition of each update to the element that a gather from `out` would have taken it from. Updates
-/// are added in the indices' row-major order, with the rounding that [`scatter_add`](crate::scatter_add)
-/// documents.
+/// The combining of each update with the element that a gather from `out` would have taken it from. Updates
+/// go in the indices' row-major order, and are added with the rounding that
+/// [`scatter_add`](crate::scatter_add) documents.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct ScatterAddArgs<'a> {
+pub struct ScatterArgs<'a> {
     /// The axis that the indices count along.
     pub axis: usize,
     /// Indices as for a [gather](GatherArgs::indices).
     pub indices: RawView<'a>,
-    /// Numbers in the shape that the gather would give. There is at least one.
+    /// As for a [gather](GatherArgs::per_element).
+    pub per_element: bool,
+    /// Elements in the shape that the gather would give. There is at least one.
     pub updates: RawView<'a>,
-    /// The sums, which are written already.
+    /// What an update does. Bools are never added.
+    pub combine: Combine,
+    /// The elements that are updated, which are written already.
     pub out: RawView<'a>,
 }
 
-impl ScatterAddArgs<'_> {
+impl ScatterArgs<'_> {
     /// The repeats of an index whose floats are added without compensation.
     pub const PLAIN_REPEATS: usize = 4096;
+}
+
+/// What [`scatter`](crate::scatter) does with an update and the element that it goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Combine {
+    /// The update overwrites the element, so among repeats the last one wins.
+    Replace,
+    /// The update is added, as by [`scatter_add`](crate::scatter_add).
+    Add,
+    /// The lesser of the two is kept, or NaN if either is.
+    Min,
+    /// The greater of the two is kept, or NaN if either is.
+    Max,
+}
+
+/// A stable sort along one axis, in the order that [`sort`](crate::sort) documents.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct SortArgs<'a> {
+    /// The operand, of any type.
+    pub x: RawView<'a>,
+    /// The axis.
+    pub axis: usize,
+    /// Whether the result is each element's index along the axis, as an i64. Otherwise it is the element,
+    /// with its very bits.
+    pub gives_indices: bool,
+    /// The result, in the shape of `x`.
+    pub out: RawView<'a>,
 }
 
 /// The greatest elements along one axis, in the order that [`top_k`](crate::top_k) documents.

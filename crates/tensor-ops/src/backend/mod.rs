@@ -7,6 +7,7 @@
 mod formula;
 mod implementation;
 mod kernel;
+mod numbering;
 mod pointwise;
 mod walks;
 
@@ -19,8 +20,9 @@ pub(crate) use implementation::CpuKernel;
 #[cfg(feature = "cuda")]
 pub(crate) use implementation::CudaKernel;
 pub use kernel::*;
+pub(crate) use numbering::Numbering;
 pub use pointwise::Pointwise;
-pub(crate) use walks::{AxisArgs, distinct};
+pub(crate) use walks::{AxisArgs, distinct, starts};
 
 /// The kernels of one device. Each computes what the op of its name documents.
 ///

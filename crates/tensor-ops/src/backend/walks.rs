@@ -1,10 +1,14 @@
 //! The shapes and strides that every device derives from a kernel's arguments.
 
+use std::array::from_fn;
+use std::ops::Range;
+
+use arrayvec::ArrayVec;
 use tensor_core::__private::Walk;
 use tensor_core::MAX_RANK;
 use tensor_core::backend::RawView;
 
-use super::kernel::{GatherArgs, NormArgs, ReduceArgs, ScatterAddArgs, SoftmaxArgs};
+use super::kernel::{GatherArgs, NormArgs, ReduceArgs, ScatterArgs, SoftmaxArgs};
 
 impl ReduceArgs<'_> {
     /// The shape of `x` with size 1 along the other axes: that of what makes one result.
@@ -37,36 +41,81 @@ impl<'a> NormArgs<'a> {
     }
 }
 
-impl<'a> ScatterAddArgs<'a> {
-    /// The gather that it reverses, whose `x` holds the sums and whose `out` holds the updates.
+/// Where each row along `axis` starts in each of `views`, whose shapes differ only along that axis.
+pub(crate) fn starts<const N: usize>(views: [RawView<'_>; N], axis: usize) -> Walk<N> {
+    let whole = views[0].shape();
+    let shape: [usize; MAX_RANK] =
+        from_fn(|i| whole.get(i).filter(|_| i != axis).map_or(1, |&size| size));
+    Walk::unordered(&shape[..whole.len()], views.map(RawView::strides))
+}
+
+impl<'a> ScatterArgs<'a> {
+    /// The gather that it reverses, whose `x` is what is updated and whose `out` holds the updates.
     pub(crate) fn reversed(&self) -> GatherArgs<'a> {
-        GatherArgs { x: self.out, axis: self.axis, indices: self.indices, out: self.updates }
+        let ScatterArgs { axis, indices, per_element, updates, out, .. } = *self;
+        GatherArgs { x: out, axis, indices, per_element, out: updates }
     }
 }
 
 impl GatherArgs<'_> {
-    /// The steps in `x` and in `indices` along each axis of `out`. Only one of the two moves.
+    /// The axes of `out` that are those of the indices.
+    fn indexed_axes(&self) -> Range<usize> {
+        let first = if self.per_element { 0 } else { self.axis };
+        first..first + self.indices.shape().len()
+    }
+
+    /// The shape of `out`, with size 1 wherever the index stays the same.
+    fn shape_of_indices(&self) -> [usize; MAX_RANK] {
+        let mut shape = [1; MAX_RANK];
+        shape[self.indexed_axes()].copy_from_slice(self.indices.shape());
+        shape
+    }
+
+    /// The steps in `x` and in `indices` along each axis of `out`. Those in `x` leave out what the index adds.
     pub(crate) fn strides(&self) -> [[isize; MAX_RANK]; 2] {
-        let (axis, rank) = (self.axis, self.out.shape().len());
-        let after = axis + self.indices.shape().len();
+        let (axis, rank, sizes) = (self.axis, self.out.shape().len(), self.shape_of_indices());
         let (mut in_x, mut in_indices) = ([0; MAX_RANK], [0; MAX_RANK]);
+        let after = &self.x.strides()[axis + 1..];
         in_x[..axis].copy_from_slice(&self.x.strides()[..axis]);
-        in_indices[axis..after].copy_from_slice(self.indices.strides());
-        in_x[after..rank].copy_from_slice(&self.x.strides()[axis + 1..]);
-        [in_x, in_indices]
+        in_x[rank - after.len()..rank].copy_from_slice(after);
+        in_indices[self.indexed_axes()].copy_from_slice(self.indices.strides());
+        [in_x, from_fn(|i| if sizes[i] == 1 { 0 } else { in_indices[i] })]
     }
 
-    /// Over the indices in row-major order, with the places in `indices` and in `out`.
-    pub(crate) fn places(&self) -> Walk<2> {
-        Walk::new(self.indices.shape(), [self.indices.strides(), &self.out.strides()[self.axis..]])
+    /// The shape of `x` along the axes that an index and its place choose, the indexed axis last, with their
+    /// strides. Each element of it is a *target*, and has a row-major number.
+    fn shape_of_targets(&self) -> (ArrayVec<usize, MAX_RANK>, ArrayVec<isize, MAX_RANK>) {
+        let (GatherArgs { x, axis, indices, .. }, rank) = (*self, self.x.shape().len());
+        let size = |i: usize| match i == axis {
+            true => x.shape()[i],
+            false if self.per_element => indices.shape()[i],
+            false => 1,
+        };
+        (0..rank).filter(|&i| i != axis).chain([axis]).map(|i| (size(i), x.strides()[i])).unzip()
     }
 
-    /// Over the slice that one index names, with the places in `x` and in `out`.
+    /// From the number of a target to its place in `x`.
+    pub(crate) fn targets(&self) -> Walk<1> {
+        let (shape, strides) = self.shape_of_targets();
+        Walk::new(&shape, [&strides])
+    }
+
+    /// Over the indices in row-major order, with the places in `indices` and in `out`, and the number of the
+    /// target that index 0 would name.
+    pub(crate) fn places(&self) -> Walk<3> {
+        let (shape, rank) = (self.shape_of_indices(), self.out.shape().len());
+        let (mut numbers, mut next) = ([0; MAX_RANK], self.x.shape()[self.axis] as isize);
+        for i in (0..rank).rev().filter(|&i| self.per_element && i != self.axis) {
+            (numbers[i], next) = (next, next * shape[i] as isize);
+        }
+        Walk::new(&shape[..rank], [&self.strides()[1], self.out.strides(), &numbers])
+    }
+
+    /// Over the elements that share one index, with the places in `x` and in `out`.
     pub(crate) fn columns(&self) -> Walk<2> {
-        let (rank, mut shape) = (self.out.shape().len(), [1; MAX_RANK]);
-        shape[..rank].copy_from_slice(self.out.shape());
-        shape[self.axis..][..self.indices.shape().len()].fill(1);
-        Walk::unordered(&shape[..rank], [&self.strides()[0], self.out.strides()])
+        let (whole, mut shape) = (self.out.shape(), self.shape_of_indices());
+        shape.iter_mut().zip(whole).for_each(|(size, &all)| *size = if *size == 1 { all } else { 1 });
+        Walk::unordered(&shape[..whole.len()], [&self.strides()[0], self.out.strides()])
     }
 
     /// Over `out` in its order in memory, with the places in `out`, `x` and `indices`.

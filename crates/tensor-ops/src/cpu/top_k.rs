@@ -6,12 +6,12 @@
 use std::cmp::Reverse;
 use std::mem::MaybeUninit;
 
-use tensor_core::__private::Walk;
-use tensor_core::backend::{RawView, Work};
-use tensor_core::{Cpu, Element, MAX_RANK, Result, with_element};
+use tensor_core::backend::Work;
+use tensor_core::{Cpu, Element, Result, with_element};
 
+use super::key::key;
 use super::rows::GRAIN;
-use crate::backend::{CpuKernel, TopKArgs};
+use crate::backend::{CpuKernel, TopKArgs, starts};
 
 /// The least room for candidates, so that a small `k` does not cut the buffer back too often.
 const LEAST_ROOM: usize = 32;
@@ -19,7 +19,7 @@ const LEAST_ROOM: usize = 32;
 /// An element of a row. The better of two is the lesser.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    key: Reverse<i64>,
+    key: Reverse<u64>,
     index: usize,
 }
 
@@ -52,10 +52,7 @@ impl CpuKernel for TopKArgs<'_> {
 
     unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
         let (TopKArgs { x, axis, values, indices }, shares) = (*self, Shares::of(cpu, self));
-        let shape: [usize; MAX_RANK] =
-            std::array::from_fn(|i| x.shape().get(i).filter(|_| i != axis).map_or(1, |&size| size));
-        let rows =
-            Walk::unordered(&shape[..x.shape().len()], [x, values, indices].map(RawView::strides));
+        let rows = starts([x, values, indices], axis);
         let row: unsafe fn(&TopKArgs<'_>, [isize; 3], &mut [Candidate]) =
             with_element!(x.dtype(), T => row::<T>);
         let (count, per_task) = (rows.count(), GRAIN.div_ceil(x.shape()[axis]));
@@ -102,7 +99,7 @@ unsafe fn row<T: Element>(args: &TopKArgs<'_>, starts: [isize; 3], buffer: &mut 
 
 /// The best `k` of at least as many keys, in order. The buffer holds them all, or more than `k`.
 #[inline(always)]
-fn select(keys: impl Iterator<Item = i64>, k: usize, buffer: &mut [Candidate]) -> &[Candidate] {
+fn select(keys: impl Iterator<Item = u64>, k: usize, buffer: &mut [Candidate]) -> &[Candidate] {
     let (mut held, mut worst) = (0, None);
     // A later element that only equals the worst loses to it.
     for (index, key) in keys.enumerate() {
@@ -118,7 +115,7 @@ fn select(keys: impl Iterator<Item = i64>, k: usize, buffer: &mut [Candidate]) -
 }
 
 /// Moves the best `k` to the front, and returns the key of the worst of them.
-fn keep_best(candidates: &mut [Candidate], k: usize) -> i64 {
+fn keep_best(candidates: &mut [Candidate], k: usize) -> u64 {
     let (_, &mut Candidate { key: Reverse(key), .. }, _) = candidates.select_nth_unstable(k - 1);
     key
 }
@@ -127,19 +124,4 @@ fn sort_best(candidates: &mut [Candidate], k: usize) -> &[Candidate] {
     keep_best(candidates, k);
     candidates[..k].sort_unstable();
     &candidates[..k]
-}
-
-/// A number in the order of the elements, in which every NaN is the greatest and the two zeros are equal.
-#[inline(always)]
-fn key<T: Element>(element: T) -> i64 {
-    if !T::DTYPE.is_float() {
-        return element.cast();
-    }
-    let number: f64 = element.cast();
-    let size = number.abs().to_bits() as i64;
-    match number {
-        _ if number.is_nan() => i64::MAX,
-        ..0.0 => -size,
-        _ => size,
-    }
 }

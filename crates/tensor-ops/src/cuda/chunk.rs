@@ -45,7 +45,7 @@ pub(super) struct Chunks {
 pub(super) struct Strip {
     ptr: *mut u8,
     chunk_step: isize,
-    lane_step: isize,
+    pub lane_step: isize,
     aligned: u32,
 }
 

@@ -9,10 +9,18 @@ use super::sources::headers;
 use crate::backend::Pointwise::{self, *};
 use crate::backend::{Formula, Term};
 
-/// Each term is a pack of its own type, so it is rounded as the op alone would round it. The constants are
-/// arguments of the kernel.
 impl Recipe for Formula {
+    const KERNELS: &'static [&'static str] = &Elementwise::KERNELS;
+
     fn source(&self) -> Source {
+        self.with_cuda(|function| function.source(self.name(), headers))
+    }
+}
+
+impl Formula {
+    /// Each term is a pack of its own type, so it is rounded as the op alone would round it. The constants are
+    /// arguments of the kernel.
+    pub(super) fn with_cuda<R>(&self, then: impl FnOnce(Elementwise<'_>) -> R) -> R {
         let (mut statements, mut constants) = (String::new(), 0);
         for (place, &(term, dtype)) in self.terms().iter().enumerate() {
             let value = match term {
@@ -35,7 +43,7 @@ impl Recipe for Formula {
             definitions: "#include \"pointwise.cuh\"",
             statements: &statements,
         };
-        function.source(self.name(), headers)
+        then(function)
     }
 }
 

@@ -23,7 +23,7 @@ impl CudaKernel for GatherArgs<'_> {
     }
 
     unsafe fn run(&self, cuda: &Cuda, _: Work<'_>) -> Result<()> {
-        let GatherArgs { x, axis, indices, out } = *self;
+        let GatherArgs { x, axis, indices, out, .. } = *self;
         let (size, stride) = (x.shape()[axis], x.strides()[axis]);
         let (units, jump) = (
             Units::new(&self.walk(), out, x, stride),

@@ -2,18 +2,12 @@
 
 use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_cuda::__private::Source;
 use tensor_cuda::Cuda;
 
 use super::find;
 use crate::backend::{CudaKernel, MapArgs};
 
 impl CudaKernel for MapArgs<'_> {
-    /// Each formula has a source of its own, which is generated.
-    fn sources() -> Vec<&'static Source> {
-        Vec::new()
-    }
-
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
         let (formula, _) = self.formula.split_constants();
         if formula.divisors().next().is_some() {

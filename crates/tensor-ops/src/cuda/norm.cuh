@@ -1,6 +1,6 @@
 // The layer norm of each row if the source defines CENTRES as true, and otherwise the RMS norm.
 #pragma once
-#include "line.cuh"
+#include "largest.cuh"
 #include "tiles.cuh"
 
 // Squares that underflow add nothing to a spread above this.

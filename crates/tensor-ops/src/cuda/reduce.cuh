@@ -36,6 +36,9 @@ struct Pass {
     Divisor by_parts;
     Part *partial;
     Axes<3> starts, along;
+#ifdef TERM
+    Terms terms;
+#endif
 };
 
 // One thread's share of a part of a row, or of a chunk of side by side rows.
@@ -66,9 +69,14 @@ DEVICE void locate(const Pass &pass, i64 first, Offsets<3> (&steps)[CHUNKS]) {
 }
 
 DEVICE void load(const Pass &pass, const Spot (&spots)[CHUNKS], Chunk (&chunks)[CHUNKS]) {
+    Bits pad = encode(Reducer::pad(pass.result));
+#ifdef TERM
+    UNROLLED(j, CHUNKS) chunks[j] = computed(pass.terms, spots[j], pad);
+#else
     int lanes = 0;
     UNROLLED(j, CHUNKS) lanes |= spots[j].lanes;
-    pass.x.load(chunks, [&](int j) { return spots[j]; }, lanes % LANES != 0, encode(Reducer::pad(pass.result)));
+    pass.x.load(chunks, [&](int j) { return spots[j]; }, lanes % LANES != 0, pad);
+#endif
 }
 
 template <int SPACING> DEVICE Part merged(const Teams &teams, const Output &result, Part mine) {

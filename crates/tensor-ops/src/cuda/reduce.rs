@@ -6,13 +6,13 @@ use std::ptr::null_mut;
 use tensor_core::__private::Walk;
 use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_cuda::__private::{Axes, Divisor, Param, Source, THREADS};
+use tensor_cuda::__private::{Axes, Divisor, Grid, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
 use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
 use super::team::{MOST_THREADS, MULTIPROCESSORS, Teams, WARP, side_by_side, tune};
 use super::typed::{ForElements, typed};
-use crate::backend::Reduction::*;
+use crate::backend::Reduction::{self, *};
 use crate::backend::{CudaKernel, ReduceArgs};
 
 static SUM: ForElements = typed!(elements "sum", "sum_rows.cuh", "");
@@ -22,6 +22,16 @@ static SEARCH: ForElements = typed!(elements "search", "search_rows.cuh", "");
 const ALONG: &str = "reduce_along";
 const ACROSS: &str = "reduce_across";
 const MERGE: &str = "merge_parts";
+pub(super) const KERNELS: [&str; 3] = [ALONG, ACROSS, MERGE];
+
+/// The header that has the kernels of a reduction.
+pub(super) fn header(reduction: Reduction) -> &'static str {
+    match reduction {
+        Sum | Mean => "sum_rows.cuh",
+        Product => "multiply_rows.cuh",
+        Max | Min | Argmax | Argmin => "search_rows.cuh",
+    }
+}
 
 /// The chunks that a thread has in flight, and the parts that it merges.
 const CHUNKS: usize = 4;
@@ -45,9 +55,10 @@ struct Output {
 }
 
 /// Mirrors the struct of this name in `reduce.cuh`.
+#[derive(Clone, Copy)]
 #[repr(C)]
-struct Pass {
-    x: Strip,
+pub(super) struct Pass {
+    pub x: Strip,
     cut: Cut,
     teams: Teams,
     result: Output,
@@ -213,6 +224,37 @@ impl ReduceArgs<'_> {
             Pass { x, cut, teams, result, gap, parts, part_len, by_parts, partial, starts, along },
         )
     }
+
+    /// The most work memory that `launch` takes.
+    pub(super) fn partial_bytes(&self) -> usize {
+        let parts = self.reduced_shape().into_iter().fold(1, usize::saturating_mul) / LEAST_PART;
+        let rows = if parts < 2 { 0 } else { self.out.layout().len() };
+        rows.saturating_mul(parts).min(MOST_PARTS) * PART_BYTES
+    }
+
+    /// Calls `queue(kernel, grid, parameter)` for each launch, with `extend` of the pass for the first. With too few
+    /// rows to keep a card busy, that reduces parts of each, and a second launch reduces those.
+    pub(super) fn launch<P: Param>(
+        &self,
+        mut work: Work<'_>,
+        extend: impl FnOnce(Pass) -> P,
+        queue: impl Fn(&'static str, Grid, &dyn Param) -> Result<()>,
+    ) -> Result<()> {
+        let ReduceArgs { x, reduction, out, .. } = *self;
+        let order = if matches!(reduction, Argmax | Argmin) { Walk::new } else { Walk::unordered };
+        let along = order(&self.reduced_shape()[..x.shape().len()], [x.strides()]);
+        let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
+        let (kernel, pass @ Pass { parts, result, teams, .. }) = self.pass(&starts, &along);
+        let lease = (parts > 1).then(|| work.take(starts.count() * parts * PART_BYTES)).transpose()?;
+        let partial = lease.as_ref().map_or(null_mut(), |lease| lease.ptr());
+        queue(kernel, teams.grid(parts), &extend(Pass { partial, ..pass }))?;
+        if parts == 1 {
+            return Ok(());
+        }
+        let teams = Teams::new(starts.count(), parts.div_ceil(CHUNKS), 1);
+        let starts = Axes::new(starts.axes().iter().map(|&(size, [_, out])| (size, [out])));
+        queue(MERGE, teams.grid(1), &Merge { teams, result, parts, partial, starts })
+    }
 }
 
 impl CudaKernel for ReduceArgs<'_> {
@@ -221,37 +263,16 @@ impl CudaKernel for ReduceArgs<'_> {
     }
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
-        for kernel in [ALONG, ACROSS, MERGE] {
+        for kernel in KERNELS {
             cuda.prepare(self.reduction.name(), self.source(), kernel)?;
         }
-        let parts = self.reduced_shape().into_iter().fold(1, usize::saturating_mul) / LEAST_PART;
-        let rows = if parts < 2 { 0 } else { self.out.layout().len() };
-        Ok(rows.saturating_mul(parts).min(MOST_PARTS) * PART_BYTES)
+        Ok(self.partial_bytes())
     }
 
-    /// With too few rows to keep a card busy, a first launch reduces parts of each, and a second those.
-    unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
-        let (ReduceArgs { x, reduction, out, .. }, source) = (*self, self.source());
-        let order = if matches!(reduction, Argmax | Argmin) { Walk::new } else { Walk::unordered };
-        let along = order(&self.reduced_shape()[..x.shape().len()], [x.strides()]);
-        let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
-        let (op, (kernel, mut pass)) = (reduction.name(), self.pass(&starts, &along));
-        let Pass { parts, result, .. } = pass;
-        let lease =
-            (parts > 1).then(|| work.take(starts.count() * parts * PART_BYTES)).transpose()?;
-        let partial = lease.as_ref().map_or(null_mut(), |lease| lease.ptr());
-        pass.partial = partial;
-        // SAFETY: a `Pass` is the kernel's one parameter. Its axes come from this call's views, and the lease
-        // has room for every part of every row.
-        unsafe { cuda.launch_grid(op, source, kernel, pass.teams.grid(parts), [&pass]) }?;
-        if parts == 1 {
-            return Ok(());
-        }
-        let teams = Teams::new(starts.count(), parts.div_ceil(CHUNKS), 1);
-        let starts = Axes::new(starts.axes().iter().map(|&(size, [_, out])| (size, [out])));
-        let merge = Merge { teams, result, parts, partial, starts };
-        // SAFETY: a `Merge` is the kernel's one parameter. The first launch writes every part, and the axes are
-        // those of this call's result.
-        unsafe { cuda.launch_grid(op, source, MERGE, teams.grid(1), [&merge]) }
+    unsafe fn run(&self, cuda: &Cuda, work: Work<'_>) -> Result<()> {
+        let (op, source) = (self.reduction.name(), self.source());
+        // SAFETY: each kernel comes with its one parameter, whose axes are those of this call's views. The work memory
+        // has room for every part of every row, and the first launch writes them all.
+        self.launch(work, |pass| pass, |kernel, grid, call| unsafe { cuda.launch_grid(op, source, kernel, grid, [call]) })
     }
 }

@@ -1,6 +1,6 @@
 // Sums and means.
 #pragma once
-#include "line.cuh"
+#include "largest.cuh"
 #include "reduction.cuh"
 #include "sum.cuh"
 

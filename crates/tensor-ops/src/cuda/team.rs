@@ -1,8 +1,5 @@
 //! Sharing out rows among teams of a block's threads.
 
-use tensor_core::__private::Walk;
-use tensor_core::MAX_RANK;
-use tensor_core::backend::RawView;
 use tensor_cuda::__private::Grid;
 
 pub(super) const WARP: usize = 32;
@@ -67,14 +64,6 @@ impl Teams {
         let threads = (self.rows_in_group * self.size) as usize;
         Grid { blocks: (self.groups * parts).min(MOST_BLOCKS), threads, shared_bytes: 0 }
     }
-}
-
-/// Where each row along `axis` starts in each of `views`, whose shapes differ only along that axis.
-pub(super) fn starts<const N: usize>(views: [RawView<'_>; N], axis: usize) -> Walk<N> {
-    let whole = views[0].shape();
-    let shape: [usize; MAX_RANK] =
-        std::array::from_fn(|i| whole.get(i).filter(|_| i != axis).map_or(1, |&size| size));
-    Walk::unordered(&shape[..whole.len()], views.map(RawView::strides))
 }
 
 /// Whether rows that start `across` apart have nearer neighbours in each other than along their own `step`.

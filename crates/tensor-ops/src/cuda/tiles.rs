@@ -5,8 +5,8 @@ use tensor_cuda::__private::{Axes, Grid, Param};
 use tensor_cuda::Cuda;
 
 use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
-use super::team::{MOST_THREADS, Teams, WARP, side_by_side, starts, tune};
-use crate::backend::AxisArgs;
+use super::team::{MOST_THREADS, Teams, WARP, side_by_side, tune};
+use crate::backend::{AxisArgs, starts};
 
 /// The threads in a block of the long form, and the shared memory that keeps their four chunks of one tile.
 const LONG_THREADS: usize = 768;

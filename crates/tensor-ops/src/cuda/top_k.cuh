@@ -1,6 +1,7 @@
 // The greatest elements of each row. Neither kernel needs work memory.
 #pragma once
 #include "chunk.cuh"
+#include "key.cuh"
 #include "team.cuh"
 
 // The most results of a row that are sorted in shared memory.
@@ -23,14 +24,7 @@ struct Selection {
 
 typedef Either<SIZE == 8, u64, u32> Key;
 
-// A number of the element's width, in the order of the elements. Every NaN is the greatest, and the two zeros are equal.
-DEVICE Key key_of(Bits bits) {
-    constexpr Key SIGN = (Key)1 << (8 * SIZE - 1);
-    constexpr Key INFINITE = (Key)(ELEMENT == F16 ? 0x7c00 : ELEMENT == BF16 ? 0x7f80 : ELEMENT == F32 ? 0x7f800000 : 0x7ffull << 52);
-    if (!IS_FLOAT) return ELEMENT == I32 || ELEMENT == I64 ? bits ^ SIGN : bits;
-    Key size = bits & (SIGN - 1);
-    return size > INFINITE ? SIGN | (SIGN - 1) : bits & SIGN ? SIGN - size : SIGN + size;
-}
+DEVICE Key key_of(Bits bits) { return key_of<Key>(ELEMENT, bits); }
 
 // An element of a row. No two have the same rank.
 struct Entry {

@@ -5,9 +5,9 @@ use tensor_core::backend::{RawView, Work};
 use tensor_cuda::__private::{Axes, Divisor, Grid, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::team::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS, WARP, starts, tune};
+use super::team::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS, WARP, tune};
 use super::typed::{ForElements, typed};
-use crate::backend::{CudaKernel, TopKArgs};
+use crate::backend::{CudaKernel, TopKArgs, starts};
 
 const OP: &str = "top_k";
 const RANK_ALL: &str = "rank_all";

@@ -1,5 +1,6 @@
 //! Joining tensors along an axis.
 
+use tensor_core::__private::{axis_among, axis_of};
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Queueing, Results, Size, Typed, operands, same_type};
 use tensor_core::{AsView, Axis, Destination, Result, Tensor, bail};
@@ -19,7 +20,7 @@ use crate::parts::{copy, part};
 /// # Errors
 /// Fails if there are none, if there is no such axis, or if they differ in another.
 pub fn concat<X: AsView>(parts: &[X], axis: impl Axis) -> Result<Tensor<X::Elem>> {
-    with_call(parts, axis.number(), |call| call.allocate())
+    with_call(parts, axis.number(), false, |call| call.allocate())
 }
 
 /// [`concat()`] into `to`.
@@ -31,12 +32,40 @@ pub fn concat_into<D: Destination>(
     axis: impl Axis,
     to: D,
 ) -> Result<D::Output> {
-    with_call(parts, axis.number(), |call| call.write(to))
+    with_call(parts, axis.number(), false, |call| call.write(to))
+}
+
+/// The parts side by side along a new axis, which is `axis` of the result. So -1 puts it last.
+///
+/// ```
+/// # use tensor_core::View;
+/// let (a, b) = (View::from_slice([2], &[1, 3])?, View::from_slice([2], &[2, 4])?);
+/// assert_eq!(tensor_ops::stack(&[a, b], -1)?.as_slice()?, [1, 2, 3, 4]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+///
+/// # Errors
+/// Fails if there are none, if their shapes differ, or if the result would have no such axis.
+pub fn stack<X: AsView>(parts: &[X], axis: impl Axis) -> Result<Tensor<X::Elem>> {
+    with_call(parts, axis.number(), true, |call| call.allocate())
+}
+
+/// [`stack`] into `to`.
+///
+/// # Errors
+/// Fails as [`stack`] does, or if `to` has another shape than the result.
+pub fn stack_into<D: Destination>(
+    parts: &[impl AsView<Elem = D::Elem>],
+    axis: impl Axis,
+    to: D,
+) -> Result<D::Output> {
+    with_call(parts, axis.number(), true, |call| call.write(to))
 }
 
 fn with_call<R>(
     parts: &[impl AsView],
     axis: i128,
+    stacks: bool,
     finish: impl FnOnce(Eager<'_, Concat>) -> Result<R>,
 ) -> Result<R> {
     /// The most parts that are listed without the heap.
@@ -49,16 +78,35 @@ fn with_call<R>(
         many = parts.iter().map(Input::of).collect();
         &many
     };
-    // The shape rule refuses a call with no parts.
-    let axis = inputs.first().map_or(Ok(0), |first| first.raw().layout().axis("concat", axis))?;
-    finish(Eager::new(&Concat { axis }, inputs))
+    let first = inputs.first().map(|first| first.raw().shape());
+    finish(Eager::new(&Concat::new(first, axis, stacks)?, inputs))
 }
 
-/// The op behind [`concat()`]. It takes any number of parts.
+/// The op behind [`concat()`] and [`stack`]. It takes any number of parts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Concat {
-    /// The axis that the parts are joined along.
+    /// The axis of the result that the parts are joined along.
     pub axis: usize,
+    /// Whether the parts lack that axis.
+    pub stacks: bool,
+}
+
+impl Concat {
+    /// The op for parts of which the `first` has this shape. The shape rule refuses a call with none.
+    ///
+    /// # Errors
+    /// Fails if the result would have no such axis.
+    pub fn new<S: Size>(first: Option<&[S]>, axis: i128, stacks: bool) -> Result<Concat> {
+        let axis = match first {
+            None => 0,
+            Some(shape) if !stacks => axis_of("concat", axis, shape)?,
+            Some(shape) => match axis_among(axis, shape.len() + 1) {
+                Some(axis) => axis,
+                None => bail!(OutOfBounds, "stack: cannot put axis {axis} into {shape:?}"),
+            },
+        };
+        Ok(Concat { axis, stacks })
+    }
 }
 
 // SAFETY: the sizes of the parts add up to that of the axis, so the copies cover the output.
@@ -66,7 +114,7 @@ unsafe impl Op for Concat {
     type Kernels = dyn OpKernels;
 
     fn name(&self) -> &'static str {
-        "concat"
+        if self.stacks { "stack" } else { "concat" }
     }
 
     fn operand_names(&self) -> &'static [&'static str] {
@@ -77,6 +125,17 @@ unsafe impl Op for Concat {
         let (Some(&first), axis) = (inputs.first(), self.axis) else {
             bail!(InvalidArgument, "there are no parts");
         };
+        if self.stacks {
+            let (shape, count) = (first.shape(), inputs.len().into());
+            if let Some(index) = inputs.iter().position(|other| other.shape() != shape) {
+                let other = inputs[index].shape();
+                bail!(Shape, "part 0 is {shape:?} and part {index} is {other:?}, and they must have one shape");
+            }
+            let Some((before, after)) = shape.split_at_checked(axis) else {
+                bail!(OutOfBounds, "cannot put axis {axis} into {shape:?}");
+            };
+            return results.push(same_type(first, inputs)?, &[before, &[count], after]);
+        }
         first.size(axis)?;
         let (shape, mut total) = (first.shape(), T::Size::from(0));
         let (before, after) = (&shape[..axis], &shape[axis + 1..]);
@@ -112,9 +171,13 @@ unsafe impl Op for Concat {
     ) -> Result<()> {
         let ([out], mut start) = (operands(outputs)?, 0);
         for &from in inputs {
-            let end = start + from.shape()[self.axis];
+            let end = start + if self.stacks { 1 } else { from.shape()[self.axis] };
+            let slice = match self.stacks {
+                true => out.layout().select(self.axis, start)?,
+                false => out.layout().slice(self.axis, start..end, 1)?,
+            };
             // SAFETY: the slice has the part's type and shape, and lies in the exclusive output.
-            unsafe { copy(from, part(out, &out.layout().slice(self.axis, start..end, 1)?)) }?;
+            unsafe { copy(from, part(out, &slice)) }?;
             start = end;
         }
         Ok(())

@@ -1,7 +1,7 @@
-//! Taking slices by index.
+//! Taking slices or elements by index.
 
 use tensor_core::backend::{RawView, Work};
-use tensor_core::op::{Eager, Input, Op, Queueing, Results, Shape, Typed, operands};
+use tensor_core::op::{Eager, Input, Op, Queueing, Results, Shape, Size, Typed, operands};
 use tensor_core::{AsView, Axis, DType, Destination, IndexElement, Result, Tensor, bail};
 
 use crate::backend::{FIND_BYTES, Fault, GatherArgs, Kernel, OpKernels};
@@ -44,11 +44,52 @@ pub fn gather_into<D: Destination>(
     Eager::new(&Gather::along(axis), &inputs).write(to)
 }
 
-/// The op behind [`gather`].
+/// The elements of `x` that `indices` name along `axis`, with an index for each element of the result. It is
+/// NumPy's `take_along_axis` and PyTorch's `gather`. The indices have the rank of `x`, and along each other axis
+/// either its size or 1. A negative index counts from the end.
+///
+/// ```
+/// # use tensor_core::View;
+/// let x = View::from_slice([2, 3], &[0, 1, 2, 10, 11, 12])?;
+/// let chosen = tensor_ops::gather_elements(x, 1, View::from_slice([2, 1], &[2, 0])?)?;
+/// assert_eq!(chosen.as_slice()?, [2, 10]);
+/// # Ok::<(), tensor_core::Error>(())
+/// ```
+///
+/// # Errors
+/// Fails if there is no such axis, if the shapes do not fit, or if an index is out of bounds.
+pub fn gather_elements<X: AsView>(
+    x: X,
+    axis: impl Axis,
+    indices: impl AsView<Elem: IndexElement>,
+) -> Result<Tensor<X::Elem>> {
+    let axis = x.as_raw().layout().axis("gather_elements", axis.number())?;
+    let inputs = [Input::of(&x), Input::of(&indices)];
+    Eager::new(&Gather::elements(axis), &inputs).allocate()
+}
+
+/// [`gather_elements`] into `to`, which a bad index leaves as it was.
+///
+/// # Errors
+/// Fails as [`gather_elements`] does, or if `to` has another shape than the result.
+pub fn gather_elements_into<D: Destination>(
+    x: impl AsView<Elem = D::Elem>,
+    axis: impl Axis,
+    indices: impl AsView<Elem: IndexElement>,
+    to: D,
+) -> Result<D::Output> {
+    let axis = x.as_raw().layout().axis("gather_elements", axis.number())?;
+    let inputs = [Input::of(&x), Input::of(&indices)];
+    Eager::new(&Gather::elements(axis), &inputs).write(to)
+}
+
+/// The op behind [`gather`] and [`gather_elements`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gather {
     /// The axis that the indices count along.
     pub axis: usize,
+    /// Whether each index names one element, and not a whole slice.
+    pub per_element: bool,
     /// Whether the indices are a loss's labels. None may then be negative, and errors call them labels.
     pub of_labels: bool,
 }
@@ -56,22 +97,75 @@ pub struct Gather {
 impl Gather {
     /// An ordinary gather.
     pub fn along(axis: usize) -> Gather {
-        Gather { axis, of_labels: false }
+        Gather { axis, per_element: false, of_labels: false }
+    }
+
+    /// A gather with an index for each element.
+    pub fn elements(axis: usize) -> Gather {
+        Gather { per_element: true, ..Gather::along(axis) }
+    }
+
+    /// A gather from the first axis, by labels.
+    pub fn by_labels() -> Gather {
+        Gather { of_labels: true, ..Gather::along(0) }
+    }
+
+    /// Fails unless indices can have this type.
+    pub(crate) fn check_type(&self, dtype: DType) -> Result<()> {
+        if !matches!(dtype, DType::U32 | DType::I32 | DType::I64) {
+            let what = if self.of_labels { "labels" } else { "indices" };
+            bail!(DType, "the {what} are {dtype}, and must be u32, i32 or i64");
+        }
+        Ok(())
     }
 
     /// The shape of the result.
     pub(crate) fn shape<T: Typed>(&self, x: T, indices: T) -> Result<Shape<T::Size>> {
-        if !matches!(indices.dtype(), DType::U32 | DType::I32 | DType::I64) {
-            let what = if self.of_labels { "labels" } else { "indices" };
-            bail!(DType, "the {what} are {}, and must be u32, i32 or i64", indices.dtype());
-        }
+        self.check_type(indices.dtype())?;
         x.size(self.axis)?;
-        Shape::join(&[&x.shape()[..self.axis], indices.shape(), &x.shape()[self.axis + 1..]])
+        let (axis, x, mut indices) = (self.axis, x.shape(), indices.shape());
+        if self.per_element {
+            let fits = |i: usize| i == axis || indices[i] == x[i] || indices[i].is(1);
+            if indices.len() != x.len() || !(0..x.len()).all(fits) {
+                bail!(
+                    Shape,
+                    "the indices {indices:?} must have the rank of {x:?}, and its size or 1 along each axis but {axis}"
+                );
+            }
+            indices = &indices[axis..=axis];
+        }
+        Shape::join(&[&x[..axis], indices, &x[axis + 1..]])
+    }
+
+    /// Fails unless every index is within the axis of `shape`.
+    ///
+    /// # Safety
+    /// The indices are written integers, which `kernels` can reach.
+    pub(crate) unsafe fn check_indices(
+        &self,
+        kernels: &(dyn OpKernels + 'static),
+        shape: &[usize],
+        indices: RawView<'_>,
+        work: Work<'_>,
+    ) -> Result<()> {
+        let (Gather { axis, of_labels, .. }, end) = (*self, shape[self.axis] as i64);
+        let fault = Fault::Outside { least: if of_labels { 0 } else { -end }, end };
+        if !indices.layout().is_empty()
+            // SAFETY: the indices are as the search needs them, and there is one.
+            && let Some(index) = unsafe { kernels.check(indices, fault, work) }?
+        {
+            if of_labels {
+                bail!(OutOfBounds, "the label {index} is not one of the {end} classes");
+            }
+            bail!(OutOfBounds, "index {index} is not in axis {axis} of {shape:?}");
+        }
+        Ok(())
     }
 
     fn kernel<'a>(&self, inputs: &[RawView<'a>], outputs: &[RawView<'a>]) -> Result<Kernel<'a>> {
         let ([x, indices], [out]) = (operands(inputs)?, operands(outputs)?);
-        Ok(Kernel::Gather(GatherArgs { x, axis: self.axis, indices, out }))
+        let Gather { axis, per_element, .. } = *self;
+        Ok(Kernel::Gather(GatherArgs { x, axis, indices, per_element, out }))
     }
 }
 
@@ -80,7 +174,7 @@ unsafe impl Op for Gather {
     type Kernels = dyn OpKernels;
 
     fn name(&self) -> &'static str {
-        "gather"
+        if self.per_element { "gather_elements" } else { "gather" }
     }
 
     fn operand_names(&self) -> &'static [&'static str] {
@@ -102,19 +196,9 @@ unsafe impl Op for Gather {
         inputs: &[RawView<'_>],
         work: Work<'_>,
     ) -> Result<()> {
-        let ([x, indices], Gather { axis, of_labels }) = (operands(inputs)?, *self);
-        let end = x.shape()[axis] as i64;
-        let fault = Fault::Outside { least: if of_labels { 0 } else { -end }, end };
-        if !indices.layout().is_empty()
-            // SAFETY: the indices are written and within reach, and the rule has found them to be integers.
-            && let Some(index) = unsafe { kernels.check(indices, fault, work) }?
-        {
-            if of_labels {
-                bail!(OutOfBounds, "the label {index} is not one of the {end} classes");
-            }
-            bail!(OutOfBounds, "index {index} is not in axis {axis} of {:?}", x.shape());
-        }
-        Ok(())
+        let [x, indices] = operands(inputs)?;
+        // SAFETY: the indices are written and within reach, and the rule has found them to be integers.
+        unsafe { self.check_indices(kernels, x.shape(), indices, work) }
     }
 
     fn work_bytes(

@@ -21,9 +21,23 @@ impl<F: Borrow<Formula>> Map<F> {
         outputs: &[RawView<'_>],
         then: impl FnOnce(&Kernel<'_>) -> Result<R>,
     ) -> Result<R> {
-        let (formula, shape) = (self.0.borrow(), outputs[0].shape());
+        let formula = self.0.borrow();
+        self.with_broadcast(inputs, outputs[0].shape(), |inputs| {
+            then(&Kernel::Map(MapArgs { formula, inputs, outputs }))
+        })
+    }
+
+    /// Calls `then` with the inputs broadcast to `shape`.
+    #[inline]
+    pub(crate) fn with_broadcast<R>(
+        &self,
+        inputs: &[RawView<'_>],
+        shape: &[usize],
+        then: impl FnOnce(&[RawView<'_>]) -> Result<R>,
+    ) -> Result<R> {
+        let formula = self.0.borrow();
         if inputs.iter().all(|x| same_shape(x.shape(), shape)) {
-            return then(&Kernel::Map(MapArgs { formula, inputs, outputs }));
+            return then(inputs);
         }
         let mut layouts = [const { None }; Formula::MAX_INPUTS];
         let mut wide = [inputs[0]; Formula::MAX_INPUTS];
@@ -36,7 +50,7 @@ impl<F: Borrow<Formula>> Map<F> {
                 }
             };
         }
-        then(&Kernel::Map(MapArgs { formula, inputs: &wide[..inputs.len()], outputs }))
+        then(&wide[..inputs.len()])
     }
 }
 

@@ -1,11 +1,14 @@
 //! Sums, products, means and extremes over any axes.
 
-use tensor_core::backend::{Layout, RawView, Work};
-use tensor_core::op::{Eager, Input, Op, Queueing, Results, Shape, Size, Typed, floats, operands};
-use tensor_core::{AsView, DType, Destination, Element, Float, MAX_RANK, Result, Tensor, bail};
+use tensor_core::__private::Tree;
+use tensor_core::backend::{RawView, Work};
+use tensor_core::op::{Eager, Op, Queueing, Results, Shape, Size, Typed, floats, operands};
+use tensor_core::{ArrayLike, DType, Destination, Device, Element, Float, Result, Tensor, bail};
 
-use crate::axes::{Axes, Selection, has};
-use crate::backend::{Kernel, OpKernels, ReduceArgs, Reduction};
+use super::map::Map;
+use crate::axes::{Axes, Reduced, Selection};
+use crate::backend::{FIND_BYTES, Formula, Kernel, MapReduceArgs, OpKernels, ReduceArgs, Reduction};
+use crate::expression::with_formula;
 
 /// Each op's two forms, its reduction, the bound on its elements `T`, and the type of its result.
 macro_rules! reductions {
@@ -13,25 +16,25 @@ macro_rules! reductions {
         $(
             $(#[$doc])+
             ///
-            /// The result lacks those axes, unless they are wrapped in [`Keep`](crate::Keep).
+            /// The result lacks those axes, unless they are wrapped in [`Keep`](crate::Keep). `x` may be an
+            /// [expression](crate::Eval), which is reduced as it is computed, with no temporary tensor.
             ///
             /// # Errors
             /// Fails if an axis is out of range or repeated, or [as any op can](crate#errors).
-            pub fn $op<T: $bound>(x: impl AsView<Elem = T>, axes: impl Axes) -> Result<Tensor<$result>> {
-                let x = Input::of(&x);
-                Eager::new(&Reduce::new(Reduction::$reduction, x, &axes.selection())?, &[x]).allocate()
+            pub fn $op<T: $bound>(x: impl ArrayLike<Elem = T>, axes: impl Axes) -> Result<Tensor<$result>> {
+                with_call::<T, _>(Reduction::$reduction, &x, &axes.selection(), None, |call| call.allocate())
             }
 
             #[doc = concat!("[`", stringify!($op), "`] into `to`.")]
             /// # Errors
             /// Fails as that does, or if `to` has another shape than the result.
             pub fn $into<T: $bound, D: Destination<Elem = $result>>(
-                x: impl AsView<Elem = T>,
+                x: impl ArrayLike<Elem = T>,
                 axes: impl Axes,
                 to: D,
             ) -> Result<D::Output> {
-                let x = Input::of(&x);
-                Eager::new(&Reduce::new(Reduction::$reduction, x, &axes.selection())?, &[x]).write(to)
+                let (axes, device) = (axes.selection(), to.target().device().clone());
+                with_call::<T, _>(Reduction::$reduction, &x, &axes, Some(&device), |call| call.write(to))
             }
         )+
     };
@@ -83,53 +86,78 @@ reductions! {
     argmin, argmin_into: Argmin for Element -> i64;
 }
 
-/// The op behind every reduction.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Reduce {
-    /// How the elements are combined.
-    pub reduction: Reduction,
-    /// Bit `i` is set if axis `i` is reduced.
-    pub axes: u8,
-    /// Whether the result has the reduced axes with size 1. Otherwise it lacks them.
-    pub keep: bool,
+/// Makes the call that reduces `x`. An expression that takes several passes computes its parts on `device`.
+fn with_call<T: Element, R>(
+    reduction: Reduction,
+    x: &dyn Tree,
+    axes: &Selection,
+    device: Option<&Device>,
+    finish: impl FnOnce(Eager<'_, Reduce<'_>>) -> Result<R>,
+) -> Result<R> {
+    with_formula::<T, R>(x, device, |formula, inputs| {
+        let mut shape = Shape::join(&[inputs[0].raw().shape()])?;
+        for x in &inputs[1..] {
+            shape = Shape::broadcast(&shape, x.raw().shape()).map_err(|error| error.within(reduction.name()))?;
+        }
+        let axes = axes.among(reduction.name(), &shape)?;
+        finish(Eager::new(&Reduce { reduction, axes, formula }, inputs))
+    })
 }
 
-impl Reduce {
-    fn new(reduction: Reduction, x: Input<'_>, axes: &Selection) -> Result<Reduce> {
-        let shape = x.raw().shape();
-        let mask =
-            axes.mask(shape.len(), &shape).map_err(|error| error.within(reduction.name()))?;
-        Ok(Reduce { reduction, axes: mask, keep: axes.keep })
-    }
+/// The op behind every reduction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reduce<'a> {
+    /// How the elements are combined.
+    pub reduction: Reduction,
+    /// The axes that are reduced.
+    pub axes: Reduced,
+    /// A formula of one output, which is reduced. With none, the one operand is.
+    pub formula: Option<&'a Formula>,
+}
 
+impl Reduce<'_> {
     /// Whether the result is one of the elements, or its position, so that no elements have none.
     fn chooses(&self) -> bool {
         !matches!(self.reduction, Reduction::Sum | Reduction::Product | Reduction::Mean)
     }
 
     /// The kernel's output keeps the reduced axes, with size 1.
-    fn with_kernel<R>(
+    pub(crate) fn with_kernel<R>(
         &self,
         inputs: &[RawView<'_>],
         outputs: &[RawView<'_>],
         then: impl FnOnce(&Kernel<'_>) -> Result<R>,
     ) -> Result<R> {
-        let ([x], [out], Reduce { reduction, axes, keep }) =
-            (operands(inputs)?, operands(outputs)?, *self);
-        let (mut shape, mut strides, rank) = ([1; MAX_RANK], [0; MAX_RANK], x.shape().len());
-        let in_result = (0..rank).filter(|&axis| keep || !has(axes, axis));
-        for (axis, (&size, &stride)) in in_result.zip(out.shape().iter().zip(out.strides())) {
-            if !has(axes, axis) {
-                (shape[axis], strides[axis]) = (size, stride);
-            }
+        let ([out], reduction, axes) = (operands(outputs)?, self.reduction, self.axes.mask);
+        let rank = inputs.iter().map(|x| x.shape().len()).fold(0, usize::max);
+        let layout = self.axes.kept_layout(rank, out)?;
+        let out = out.with_layout(&layout);
+        let Some(formula) = self.formula else {
+            let [x] = operands(inputs)?;
+            return then(&Kernel::Reduce(ReduceArgs { x, reduction, axes, out }));
+        };
+        Map(formula).with_broadcast(inputs, &self.terms(inputs)?.1, |inputs| {
+            then(&Kernel::MapReduce(MapReduceArgs { formula, inputs, reduction, axes, out }))
+        })
+    }
+
+    /// The type and shape of what is reduced.
+    fn terms<T: Typed>(&self, inputs: &[T]) -> Result<(DType, Shape<T::Size>)> {
+        let Some(formula) = self.formula else {
+            let [x] = operands(inputs)?;
+            return Ok((x.dtype(), Shape::join(&[x.shape()])?));
+        };
+        let mut results = Results::default();
+        Map(formula).results(inputs, &mut results)?;
+        match (results.iter().next(), formula.outputs(), inputs) {
+            (Some((dtype, shape)), [_], [_, ..]) => Ok((dtype, Shape::join(&[shape])?)),
+            _ => bail!(InvalidArgument, "the formula must have an input, and one output"),
         }
-        let layout = Layout::strided(&shape[..rank], &strides[..rank])?;
-        then(&Kernel::Reduce(ReduceArgs { x, reduction, axes, out: out.with_layout(&layout) }))
     }
 }
 
-// SAFETY: the kernel writes the whole of its output.
-unsafe impl Op for Reduce {
+// SAFETY: the kernel writes the whole of its output, and no divisor is zero.
+unsafe impl Op for Reduce<'_> {
     type Kernels = dyn OpKernels;
 
     fn name(&self) -> &'static str {
@@ -137,35 +165,25 @@ unsafe impl Op for Reduce {
     }
 
     fn operand_names(&self) -> &'static [&'static str] {
-        &["x"]
+        if self.formula.is_some() { &[] } else { &["x"] }
     }
 
     fn results<T: Typed>(&self, inputs: &[T], results: &mut Results<T::Size>) -> Result<()> {
-        let [x] = operands(inputs)?;
+        let (dtype, shape) = self.terms(inputs)?;
         let dtype = match self.reduction {
-            Reduction::Sum | Reduction::Product if x.dtype().is_float() => x.dtype(),
-            Reduction::Mean => floats(x.dtype())?,
-            Reduction::Max | Reduction::Min => x.dtype(),
+            Reduction::Sum | Reduction::Product if dtype.is_float() => dtype,
+            Reduction::Mean => floats(dtype)?,
+            Reduction::Max | Reduction::Min => dtype,
             Reduction::Sum | Reduction::Product | Reduction::Argmax | Reduction::Argmin => {
                 DType::I64
             }
         };
-        if let Some(last) = self.axes.checked_ilog2() {
-            x.size(last as usize)?;
-        }
-        let mut kept = Shape::join(&[x.shape()])?;
-        if self.keep {
-            (0..kept.len())
-                .filter(|&axis| has(self.axes, axis))
-                .for_each(|axis| kept[axis] = 1.into());
-        } else {
-            kept = kept.retain(|axis| !has(self.axes, axis));
-        }
+        let kept = self.axes.shape(&shape)?;
         if self.chooses()
             && !kept.iter().any(|size| size.is(0))
-            && let Some(axis) = x.shape().iter().position(|size| size.is(0))
+            && let Some(axis) = shape.iter().position(|size| size.is(0))
         {
-            bail!(Shape, "axis {axis} of {:?} has no element to choose", x.shape());
+            bail!(Shape, "axis {axis} of {shape:?} has no element to choose");
         }
         results.push(dtype, &[&kept])
     }
@@ -173,6 +191,18 @@ unsafe impl Op for Reduce {
     fn can_fail<T: Typed>(&self, inputs: &[T]) -> bool {
         let may_be_zero = |&size: &T::Size| T::Size::from(1).is_at_most(size) != Some(true);
         self.chooses() && inputs.iter().flat_map(T::shape).any(may_be_zero)
+            || self.formula.is_some_and(|formula| Map(formula).can_fail(inputs))
+    }
+
+    unsafe fn check_elements(
+        &self,
+        kernels: &Self::Kernels,
+        inputs: &[RawView<'_>],
+        work: Work<'_>,
+    ) -> Result<()> {
+        // SAFETY: this op's rule makes the map's checks of the same operands.
+        let check = |formula| unsafe { Map(formula).check_elements(kernels, inputs, work) };
+        self.formula.map_or(Ok(()), check)
     }
 
     fn work_bytes(
@@ -181,11 +211,12 @@ unsafe impl Op for Reduce {
         inputs: &[RawView<'_>],
         outputs: &[RawView<'_>],
     ) -> Result<usize> {
-        self.with_kernel(inputs, outputs, |kernel| kernels.measure(kernel))
+        let bytes = self.with_kernel(inputs, outputs, |kernel| kernels.measure(kernel))?;
+        Ok(if self.formula.is_some() { bytes.max(FIND_BYTES) } else { bytes })
     }
 
     fn queueing(&self) -> Queueing {
-        Queueing::Launch
+        self.formula.map_or(Queueing::Launch, |formula| Map(formula).queueing())
     }
 
     unsafe fn launch(
@@ -200,7 +231,6 @@ unsafe impl Op for Reduce {
     }
 
     fn settings(&self) -> Vec<String> {
-        let axes = Vec::from_iter((0..MAX_RANK).filter(|&axis| has(self.axes, axis)));
-        vec![format!("{}axes {axes:?}", if self.keep { "kept " } else { "" })]
+        vec![self.axes.to_string()]
     }
 }

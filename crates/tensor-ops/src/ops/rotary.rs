@@ -229,18 +229,14 @@ fn members(x: RawView<'_>, pairs: usize, interleaved: bool) -> Result<[(Layout, 
 /// From `a`, `b`, `cos` and `sin` to the turned `a` and `b`.
 fn formula(dtype: DType, tables: DType) -> Result<Formula> {
     let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
-    let cast = |formula: &mut Formula, place, to| match formula.dtype(place) == to {
-        true => Ok(place),
-        false => formula.apply(Pointwise::Cast(to), &[place]),
-    };
     let mut formula = Formula::EMPTY;
-    let mut read = |dtype| formula.input(dtype).and_then(|place| cast(&mut formula, place, wide));
+    let mut read = |dtype| formula.input(dtype).and_then(|place| formula.cast(place, wide));
     let [a, b, cos, sin] = [read(dtype)?, read(dtype)?, read(tables)?, read(tables)?];
     for (of_a, combine, of_b) in [(cos, Pointwise::Sub, sin), (sin, Pointwise::Add, cos)] {
         let left = formula.apply(Pointwise::Mul, &[a, of_a])?;
         let right = formula.apply(Pointwise::Mul, &[b, of_b])?;
         let turned = formula.apply(combine, &[left, right])?;
-        let rounded = cast(&mut formula, turned, dtype)?;
+        let rounded = formula.cast(turned, dtype)?;
         formula.output(rounded)?;
     }
     Ok(formula)

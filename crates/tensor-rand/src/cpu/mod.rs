@@ -1,24 +1,30 @@
-//! The CPU's kernel. It works a chunk at a time: first the words, then the elements.
+//! The CPU's kernels. A distribution is drawn a chunk at a time: first the words, then the elements.
 
 #![allow(clippy::needless_range_loop, reason = "loops over constant ranges unroll into registers")]
 
+mod categorical;
 mod doubles;
+mod permutation;
 mod singles;
 #[cfg(test)]
 mod tests;
 mod words;
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tensor_core::__private::Walk;
-use tensor_core::{Cpu, DType, Element, Isa, Result, bf16, f16, with_element};
+use tensor_core::backend::Work;
+use tensor_core::{Cpu, DType, Element, Isa, Result, bf16, f16, with_element, with_float};
 use tensor_simd::{dispatch, prefetch};
 
-use crate::backend::{RandKernels, RandomArgs, Recipe};
+use crate::backend::{CategoricalArgs, PermutationArgs, RandKernels, RandomArgs, Recipe};
 use words::{Chunk, WORDS};
 
 /// The chunks that are worth a thread.
 const GRAIN_CHUNKS: usize = 32;
+/// The elements of a permutation, or the weights and draws together, that are worth a thread.
+const GRAIN: usize = 1 << 13;
 
 /// Makes the first `count` elements of a chunk, packed. `to` is writable for all of the chunk's.
 type Transform = unsafe fn(&RandomArgs<'_>, &Chunk, count: usize, to: *mut u8);
@@ -32,6 +38,31 @@ unsafe impl RandKernels for Cpu {
         let task = |range| unsafe { draw(self.isa(), args, &walk, range) };
         self.parallel_ranges(walk.count(), GRAIN_CHUNKS * per_chunk, &task);
         Ok(())
+    }
+
+    unsafe fn permutation(&self, args: &PermutationArgs<'_>) -> Result<()> {
+        // SAFETY: `out` is packed i64s on the host, and the ranges are disjoint.
+        let task = |range| unsafe { dispatch!(self.isa(), S => permutation::write::<S>(args, range)) };
+        self.parallel_ranges(args.out.layout().len(), GRAIN, &task);
+        Ok(())
+    }
+
+    unsafe fn categorical(&self, args: &CategoricalArgs<'_>, mut work: Work<'_>) -> Result<Option<usize>> {
+        let (rows, (classes, _), bad) = (args.rows(), args.classes(), AtomicUsize::new(usize::MAX));
+        let per_task = GRAIN.div_ceil(classes.saturating_add(args.out.layout().len() / rows.count()));
+        let (tasks, bytes) = (rows.count().div_ceil(per_task), classes.div_ceil(8).saturating_mul(64));
+        work.take_team(self, tasks.min(self.threads()), bytes)?.run(tasks, |task, totals| {
+            for row in task * per_task..rows.count().min((task + 1) * per_task) {
+                // SAFETY: `T` is the type of the weights, each row is in one task, and the totals are this thread's.
+                let is_valid = with_float!(args.weights.dtype(), T => unsafe {
+                    categorical::draw::<T>(args, row, rows.offsets(row)[0], totals.cast())
+                });
+                if !is_valid {
+                    bad.fetch_min(row, Relaxed);
+                }
+            }
+        });
+        Ok(Some(bad.into_inner()).filter(|&row| row != usize::MAX))
     }
 }
 

@@ -1,7 +1,8 @@
-//! The header that gives `random.cu` the CPU's constants.
+//! The header that gives the kernels the CPU's constants.
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2};
 
+use crate::backend::PermutationArgs;
 use crate::coefficients::{CENTRE, COSINE, FAR_TAIL, LOG, SINE, TAIL};
 use crate::philox::{BLOCKS, MULTIPLIERS, ROUNDS};
 use crate::quantile::{LEAST, MOST};
@@ -11,6 +12,7 @@ pub(super) fn header() -> String {
     let mut text = String::new();
     let mut define = |name: &str, value: String| text += &format!("#define {name} {value}\n");
     define("ROUNDS", ROUNDS.to_string());
+    define("PERMUTING_ROUNDS", PermutationArgs::ROUNDS.to_string());
     define("BLOCKS", format!("{BLOCKS}ull"));
     for (i, multiplier) in MULTIPLIERS.iter().enumerate() {
         define(&format!("MULTIPLIER_{i}"), format!("{multiplier}u"));

@@ -1,27 +1,5 @@
 // The stream that docs/random.md defines. A thread turns one Philox block into four or two elements.
-#include "prelude.cuh"
-
-#include "constants.cuh"
-
-struct Stream {
-    u64 number, first_block;
-    u32 keys[ROUNDS][2];
-};
-
-struct Block {
-    u32 words[4];
-    DEVICE u64 half(int which) const { return words[2 * which] | (u64)words[2 * which + 1] << 32; }
-};
-
-DEVICE Block philox(const Stream &stream, Block x) {
-#pragma unroll
-    for (int round = 0; round < ROUNDS; round++) {
-        u64 first = (u64)x.words[0] * MULTIPLIER_0, second = (u64)x.words[2] * MULTIPLIER_1;
-        x = Block{{(u32)(second >> 32) ^ x.words[1] ^ stream.keys[round][0], (u32)second,
-                   (u32)(first >> 32) ^ x.words[3] ^ stream.keys[round][1], (u32)first}};
-    }
-    return x;
-}
+#include "philox.cuh"
 
 // Neighbours that one instruction stores.
 template <class T> struct alignas(4 * sizeof(T)) Four {
@@ -46,8 +24,7 @@ template <int N, class Element> DEVICE void draw(Elements out, const Axes<1> &ax
     typedef decltype(element(Block(), 0)) Value;
     Value values[N];
     auto compute = [&](i64 i) {
-        u64 index = (stream.first_block + i) % BLOCKS;
-        Block block = philox(stream, {{(u32)index, (u32)(index >> 32), (u32)stream.number, (u32)(stream.number >> 32)}});
+        Block block = block_of(stream, i);
 #pragma unroll
         for (int j = 0; j < N; j++) values[j] = element(block, j);
     };

@@ -4,7 +4,6 @@ use tensor_core::backend::{Layout, RawView};
 use tensor_core::{Destination, Device, Element, Result, Tensor, Uninit};
 
 use crate::backend::{RandomArgs, Recipe, kernels};
-use crate::philox::BLOCKS;
 use crate::{Distribution, Generator};
 
 impl Generator {
@@ -46,7 +45,7 @@ impl Generator {
         let words = out.layout().len() as u64 * recipe.words(out.dtype()) as u64;
         if words > 0 {
             let (seed, stream, block) =
-                (self.seed(), self.stream(), self.position().div_ceil(4) % BLOCKS);
+                (self.seed(), self.stream(), self.next_block());
             // SAFETY: `out` is exclusive and not empty, the recipe is for its type, and these are the kernels of
             // its own device.
             unsafe {

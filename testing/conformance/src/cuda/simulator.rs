@@ -232,6 +232,8 @@ fn a_new_scalar_or_layout_compiles_nothing(target: Target) -> Result<()> {
 struct Numbered(usize);
 
 impl Recipe for Numbered {
+    const KERNELS: &'static [&'static str] = Formula::KERNELS;
+
     fn source(&self) -> Source {
         Formula::of(Pointwise::Not, &[DType::Bool]).expect("it is well typed").source()
     }

@@ -1,14 +1,15 @@
 //! Choosing the loops of a reduction.
 
-use tensor_core::{DType, Isa};
-use tensor_simd::{Portable, dispatch};
+use tensor_core::{DType, Isa, match_dtype};
+use tensor_simd::dispatch;
 
 use super::folds::{
     FloatProduct, Fold, Folds, Greatest, GreatestInteger, ShrunkenTotal, Total, WrappingProduct,
     WrappingTotal,
 };
+use super::integers::{add_across, add_along, extreme_across, extreme_along};
 use super::loops::{
-    FoldSlab, fold_across, fold_along, greatest_across, greatest_along, sum_across, sum_along,
+    FoldSlab, fold_across, fold_along, greatest_across, greatest_along, product_across, product_along, sum_across, sum_along,
 };
 use super::slab::Slab;
 use crate::backend::Reduction;
@@ -30,6 +31,13 @@ pub(super) struct Folder {
     has_position: bool,
 }
 
+/// The loop `$loop` for each integer type and bool, which it calls `$t`, on the instruction set `$s`.
+macro_rules! for_integers {
+    ($isa:expr, $dtype:expr, $s:ident, $t:ident => $loop:expr) => {
+        dispatch!($isa, $s => match_dtype!($dtype, $t => $loop; I32 i32, I64 i64, U8 u8, U32 u32, Bool bool))
+    };
+}
+
 impl Folder {
     pub(super) fn new(isa: Isa, reduction: Reduction, dtype: DType, across: bool) -> Folder {
         use Reduction::*;
@@ -45,24 +53,23 @@ impl Folder {
                     (_, true) => sum_across::<S, f64>,
                 }),
             ),
-            (Sum | Mean, false) => Folder::plain::<WrappingTotal>(DType::I64, across),
-            (Product, true) => Folder::plain::<FloatProduct>(DType::F64, across),
+            (Sum | Mean, false) => Folder::of::<WrappingTotal>(dtype, for_integers!(isa, dtype, S, T => if across { add_across::<S, T> } else { add_along::<S, T> })),
+            (Product, true) => Folder::of::<FloatProduct>(DType::F64, dispatch!(isa, S => if across { product_across::<S> } else { product_along::<S> })),
             (Product, false) => Folder::plain::<WrappingProduct>(DType::I64, across),
             (_, true) => Folder::of::<Greatest>(
                 real,
-                match (real, across, position) {
-                    (DType::F32, false, false) => {
-                        dispatch!(isa, S => greatest_along::<S, f32, false>)
-                    }
-                    (DType::F32, false, true) => {
-                        dispatch!(isa, S => greatest_along::<S, f32, true>)
-                    }
-                    (DType::F32, true, _) => dispatch!(isa, S => greatest_across::<S, f32>),
-                    (_, false, _) => greatest_along::<Portable, f64, true>,
-                    (_, true, _) => greatest_across::<Portable, f64>,
-                },
+                dispatch!(isa, S => match_dtype!(real, R => match (across, position) {
+                    (false, false) => greatest_along::<S, R, false>,
+                    (false, true) => greatest_along::<S, R, true>,
+                    (true, _) => greatest_across::<S, R>,
+                }; F32 f32, F64 f64)),
             ),
-            (_, false) => Folder::plain::<GreatestInteger>(DType::I64, across),
+            (_, false) => Folder::of::<GreatestInteger>(dtype, for_integers!(isa, dtype, S, T => match (across, position) {
+                (false, false) => extreme_along::<S, T, false>,
+                (false, true) => extreme_along::<S, T, true>,
+                (true, false) => extreme_across::<S, T, false>,
+                (true, true) => extreme_across::<S, T, true>,
+            })),
         };
         folder.has_position = position;
         if matches!(reduction, Min | Argmin) {

@@ -21,7 +21,7 @@ impl Folds {
 }
 
 /// The rule that takes one more element into a running result.
-pub(super) trait Fold {
+pub(in crate::cpu) trait Fold {
     const IDENTITY: u64;
     fn fold(value: &mut u64, note: &mut u64, next: u64, position: u64);
 
@@ -66,7 +66,23 @@ fold!(GreatestInteger, i64::MIN as u64, |value, note, next, position| {
 });
 
 /// A product that moves powers of two into its note whenever it would leave the normal numbers.
-pub(super) struct FloatProduct;
+pub(in crate::cpu) struct FloatProduct;
+
+impl FloatProduct {
+    /// The product that a value and its note stand for.
+    #[inline(always)]
+    pub(in crate::cpu) fn value(value: u64, note: u64) -> f64 {
+        /// Any larger power takes every float out of range.
+        const FARTHEST: i64 = 2200;
+        let value = f64::from_bits(value);
+        match note as i64 {
+            0 => value,
+            power if power < -FARTHEST && value.is_finite() => 0f64.copysign(value),
+            power if power > FARTHEST && value.is_normal() => f64::INFINITY.copysign(value),
+            power => libm::scalbn(value, power.clamp(-FARTHEST, FARTHEST) as i32),
+        }
+    }
+}
 
 impl Fold for FloatProduct {
     const IDENTITY: u64 = 1f64.to_bits();
@@ -80,7 +96,7 @@ impl Fold for FloatProduct {
         }
         let (before, factor) = (f64::from_bits(*value), f64::from_bits(next));
         let mut product = before * factor;
-        if !product.is_normal() && before != 0.0 {
+        if !product.is_normal() && before.is_normal() {
             let power;
             (product, power) = split_product(before, factor);
             *note = note.wrapping_add_signed(power.into());

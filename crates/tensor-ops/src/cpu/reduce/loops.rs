@@ -5,9 +5,9 @@
 use tensor_core::Element;
 use tensor_simd::{Real, Simd, Vector};
 
-use super::folds::{Fold, Folds, GROUP, Greatest, Total, beats};
+use super::folds::{FloatProduct, Fold, Folds, GROUP, Greatest, Total, beats};
 use super::slab::Slab;
-use crate::cpu::vectors::{Sum, for_vectors, largest, splat, sums};
+use crate::cpu::vectors::{Sum, for_vectors, splat, sums};
 
 /// A loop. Its last argument is the bits that reverse the order of values, for a minimum to be found as a
 /// maximum, or else zero.
@@ -82,47 +82,126 @@ pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &S
     )
 }
 
-/// Vectors find the greatest element of a piece, and only one that wins is searched for its position.
+/// Multiplies each of `line` into a running product. Vectors do that unless a product leaves the normal numbers.
+#[inline(always)]
+fn multiply(values: &mut [u64], notes: &mut [u64], line: &[u64]) {
+    let product = |value: u64, next: u64| f64::from_bits(value) * f64::from_bits(next);
+    let is_plain = |(&value, &next): (&u64, &u64)| product(value, next).is_normal() | !f64::from_bits(value).is_normal();
+    if values.iter().zip(line).fold(true, |all, pair| all & is_plain(pair)) {
+        return values.iter_mut().zip(line).for_each(|(value, &next)| *value = product(*value, next).to_bits());
+    }
+    for ((value, note), &next) in values.iter_mut().zip(notes).zip(line) {
+        FloatProduct::fold(value, note, next, 0);
+    }
+}
+
+pub(super) fn product_across<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            let results = &slab.extent.results;
+            for line in slab.words() {
+                multiply(&mut folds.values[results.clone()], &mut folds.notes[results.clone()], line);
+            }
+        },
+    )
+}
+
+/// A long line is cut into chains that are multiplied side by side.
+pub(super) fn product_along<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, flip: u64) {
+    const CHAINS: usize = 32;
+    if slab.words().width() < 4 * CHAINS {
+        return fold_along::<FloatProduct>(folds, slab, flip);
+    }
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            for (result, line) in (slab.extent.results.start..).zip(slab.words()) {
+                let (mut values, mut notes) = ([FloatProduct::IDENTITY; CHAINS], [0; CHAINS]);
+                let (whole, rest) = line.as_chunks::<CHAINS>();
+                for factors in whole {
+                    multiply(&mut values, &mut notes, factors);
+                }
+                multiply(&mut values, &mut notes, rest);
+                for (value, note) in values.into_iter().zip(notes) {
+                    FloatProduct::join(&mut folds.values[result], &mut folds.notes[result], value, note);
+                }
+            }
+        },
+    )
+}
+
+/// The place of the first element that `is_it`, or else the length. It tests a block at a time.
+#[inline(always)]
+pub(super) fn first_where<T: Copy>(line: &[T], is_it: impl Fn(T) -> bool) -> usize {
+    const BLOCK: usize = 32;
+    let (blocks, rest) = line.as_chunks::<BLOCK>();
+    let found = |block: &[T]| block.iter().rev().fold(0u32, |bits, &x| bits << 1 | u32::from(is_it(x)));
+    for (number, block) in blocks.iter().enumerate() {
+        if block.iter().fold(false, |any, &x| any | is_it(x)) {
+            return number * BLOCK + found(block).trailing_zeros() as usize;
+        }
+    }
+    blocks.len() * BLOCK + rest.len().min(found(rest).trailing_zeros() as usize)
+}
+
+/// Vectors find the greatest element of each piece, and only the piece that wins is searched for its position.
 pub(super) fn greatest_along<S: Simd, R: Real + Element, const POSITION: bool>(
     folds: &mut Folds,
     slab: &Slab<'_>,
     flip: u64,
 ) {
-    const PIECE: usize = 512;
+    const PIECE: usize = 1024;
     let sign = sign(flip);
     S::vectorize(
         #[inline(always)]
         move || {
             for (result, line) in (slab.extent.results.start..).zip(slab.lines::<R>()) {
+                let (mut best, mut winner) = (f64::from_bits(folds.values[result]), None);
                 for (number, piece) in line.chunks(PIECE).enumerate() {
-                    let [nan] = sums::<R::Vector<S>, 1>(
-                        piece.len(),
-                        #[inline(always)]
-                        |span| [negative_part(span.load(piece))],
-                    );
-                    let greatest = largest::<R::Vector<S>>(
-                        piece.len(),
-                        #[inline(always)]
-                        |span| span.load(piece) * splat(sign),
-                    );
-                    let greatest = if nan.is_nan() { nan } else { greatest.into() };
-                    if beats(greatest, f64::from_bits(folds.values[result])) {
-                        folds.values[result] = greatest.to_bits();
-                        if POSITION {
-                            let less = |&&x: &&R| Into::<f64>::into(x) * sign < greatest;
-                            let is_number = |&&x: &&R| !Into::<f64>::into(x).is_nan();
-                            let before = match nan.is_nan() {
-                                true => piece.iter().take_while(is_number).count(),
-                                false => piece.iter().take_while(less).count(),
-                            };
-                            let start = slab.extent.positions.start + number * PIECE;
-                            folds.notes[result] = (start + before) as u64;
-                        }
+                    let greatest = greatest::<R::Vector<S>>(piece, sign);
+                    if beats(greatest, best) {
+                        (best, winner) = (greatest, Some(number * PIECE));
                     }
+                }
+                folds.values[result] = best.to_bits();
+                if POSITION && let Some(start) = winner {
+                    let wanted = R::nearest(best * sign);
+                    let within = first_where(&line[start..], |x| (x == wanted) | x.partial_cmp(&x).is_none());
+                    folds.notes[result] = (slab.extent.positions.start + start + within) as u64;
                 }
             }
         },
     )
+}
+
+/// The greatest of `sign` times each element, or NaN if there is one.
+#[inline(always)]
+fn greatest<V: Vector>(line: &[V::Elem], sign: f64) -> f64 {
+    let (lowest, sign) = (splat::<V>(f64::NEG_INFINITY), splat::<V>(sign));
+    let (mut tops, mut nans) = ([lowest; 4], [V::zero(); 4]);
+    let mut blocks = line.chunks_exact(4 * V::LANES);
+    for block in &mut blocks {
+        for_vectors::<V>(
+            4 * V::LANES,
+            #[inline(always)]
+            |span| {
+                let (i, x) = (span.start_in(block.len()) / V::LANES, span.load(block));
+                (tops[i], nans[i]) = ((x * sign).max(tops[i]), nans[i] + negative_part(x));
+            },
+        );
+    }
+    let (mut top, mut nan) = (tops[0].max(tops[1]).max(tops[2].max(tops[3])), nans[0] + nans[1] + (nans[2] + nans[3]));
+    let rest = blocks.remainder();
+    for_vectors::<V>(
+        rest.len(),
+        #[inline(always)]
+        |span| {
+            let x = span.load(rest);
+            (top, nan) = ((x * sign).first_n(span.lanes(), lowest).max(top), nan + negative_part(x));
+        },
+    );
+    if nan.all_lt(splat(1.0)) { top.largest().into() } else { f64::NAN }
 }
 
 /// Vectors pass over NaN and only notice it, so a result that has one is searched for the first.

@@ -1,7 +1,9 @@
 //! Reductions over any axes, with vectors along the elements of one result or across neighbouring results.
 
+mod computed;
 mod folder;
 mod folds;
+mod integers;
 mod loops;
 mod reducer;
 mod slab;
@@ -11,7 +13,9 @@ use tensor_core::backend::Work;
 use tensor_core::{Cpu, Result};
 
 use super::rows::{Group, Rows};
-use crate::backend::{CpuKernel, ReduceArgs, Reduction};
+use crate::backend::{CpuKernel, MapReduceArgs, Numbering, ReduceArgs, Reduction};
+use computed::Computed;
+pub(super) use folds::{FloatProduct, Fold};
 use folder::finds_position;
 use folds::{Folds, GROUP};
 use reducer::Reducer;
@@ -40,7 +44,28 @@ impl CpuKernel for ReduceArgs<'_> {
         }
     }
 
-    unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
+    unsafe fn run(&self, cpu: &Cpu, work: Work<'_>) -> Result<()> {
+        // SAFETY: the views are as the arguments say, and `x` holds the elements.
+        unsafe { self.reduce(cpu, None, work) }
+    }
+}
+
+impl CpuKernel for MapReduceArgs<'_> {
+    fn work_bytes(&self, cpu: &Cpu) -> Result<usize> {
+        Numbering::new(self.inputs)?.reduction(self).work_bytes(cpu)
+    }
+
+    unsafe fn run(&self, cpu: &Cpu, work: Work<'_>) -> Result<()> {
+        let numbering = &Numbering::new(self.inputs)?;
+        // SAFETY: the views are as the arguments say, and the numbering is that of the inputs.
+        unsafe { numbering.reduction(self).reduce(cpu, Some(&Computed { cpu, args: self, numbering }), work) }
+    }
+}
+
+impl ReduceArgs<'_> {
+    /// # Safety
+    /// As for [`CpuKernel::run`], but that with `computed`, `x` only numbers the elements that it gives.
+    unsafe fn reduce(&self, cpu: &Cpu, computed: Option<&Computed<'_>>, mut work: Work<'_>) -> Result<()> {
         let ReduceArgs { x, reduction, out, .. } = *self;
         let (isa, shape) = (cpu.isa(), &self.reduced_shape()[..x.shape().len()]);
         let row = match finds_position(reduction) {
@@ -52,7 +77,7 @@ impl CpuKernel for ReduceArgs<'_> {
         let denser = (1..step.unsigned_abs()).contains(&rows.across[0].unsigned_abs());
         let across =
             rows.lie_side_by_side() || rows.neighbours() >= SHORT && (denser || run < SHORT);
-        let reducer = Reducer::new(self, isa, &rows, &row, across);
+        let reducer = Reducer::new(self, computed, isa, &rows, &row, across);
 
         let most = if across { GROUP } else { (GRAIN / len.max(1)).clamp(1, GROUP) };
         let (groups, per_group) = (rows.groups(most), len.max(1) * most.min(rows.neighbours()));

@@ -6,8 +6,9 @@ use std::ops::Range;
 use tensor_core::__private::Walk;
 use tensor_core::{DType, Isa};
 
+use super::computed::{COMPUTED, Computed};
 use super::folder::{Folder, finds_position};
-use super::folds::{Folds, SHRINK};
+use super::folds::{FloatProduct, Folds, SHRINK};
 use super::slab::{Extent, Slab};
 use crate::backend::{ReduceArgs, Reduction};
 use crate::cpu::function::Function;
@@ -17,11 +18,13 @@ use crate::cpu::rows::{Group, Rows};
 use crate::cpu::tile::Tile;
 
 /// The elements that are packed or converted at a time.
-const PIECE: usize = 1024;
+const PIECE: usize = 4096;
 
 /// What every group of one call shares. A row is all the elements of one result.
 pub(super) struct Reducer<'a> {
     args: &'a ReduceArgs<'a>,
+    /// What gives the elements, if `x` only numbers them.
+    computed: Option<&'a Computed<'a>>,
     isa: Isa,
     rows: &'a Rows,
     /// Over one row.
@@ -41,6 +44,7 @@ fn conversion(isa: Isa, from: DType, folder: &Folder) -> Option<Function> {
 impl<'a> Reducer<'a> {
     pub(super) fn new(
         args: &'a ReduceArgs<'a>,
+        computed: Option<&'a Computed<'a>>,
         isa: Isa,
         rows: &'a Rows,
         row: &'a Walk<1>,
@@ -51,7 +55,7 @@ impl<'a> Reducer<'a> {
         let convert = conversion(isa, x.dtype(), &folder);
         let floats = x.dtype().is_float() && !finds_position(reduction);
         let finish = Function::cast(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
-        Reducer { args, isa, rows, row, across, folder, convert, finish }
+        Reducer { args, computed, isa, rows, row, across, folder, convert, finish }
     }
 
     /// Sets the folds to those of a range of each row in the group.
@@ -64,18 +68,76 @@ impl<'a> Reducer<'a> {
         let (along, across) = (self.rows.along[0], self.rows.across[0]);
         let steps = if self.across { [across, along] } else { [along, across] };
         for run in self.row.runs(range) {
-            let first = address(self.args.x, group.offsets[0] + run.offsets[0]);
+            let offset = group.offsets[0] + run.offsets[0];
             let extent =
                 Extent { results: 0..group.count, positions: run.index..run.index + run.len };
-            // SAFETY: the run is inside each of the group's rows, and the steps are those of `x`. A slab is
-            // made of it only if its lines are packed, and have the type that the folder reads.
+            // SAFETY: the run is inside each of the group's rows, and the steps are those of `x`. It has
+            // an address unless it is computed.
             unsafe {
-                match (steps, &self.convert) {
-                    ([1, pitch], None) => self.fold_packed(folds, first, pitch, extent),
-                    _ => self.fold_staged(folds, Tile { first, steps }, &extent),
+                match self.computed {
+                    Some(computed) => self.fold_computed(folds, computed, (offset, steps), &extent),
+                    None => self.fold_tile(folds, Tile { first: address(self.args.x, offset), steps }, extent),
                 }
             }
         }
+    }
+
+    /// # Safety
+    /// The tile's rows are lines of the type of `x` that cover the extent, in the reducer's direction.
+    #[inline(always)]
+    unsafe fn fold_tile(&self, folds: &mut Folds, tile: Tile, extent: Extent) {
+        // SAFETY: a slab is made of the tile only if its lines are packed, and have the type that the folder reads.
+        unsafe {
+            match (tile.steps, &self.convert) {
+                ([1, pitch], None) => self.fold_packed(folds, tile.first, pitch, extent),
+                _ => self.fold_staged(folds, tile, &extent),
+            }
+        }
+    }
+
+    /// Calls `each(offset, [width, height], piece)` for pieces of at most `most` elements that cover the extent,
+    /// whose lines have these steps. The offset is from the extent's first element.
+    #[inline(always)]
+    fn for_pieces(
+        &self,
+        Extent { results, positions }: &Extent,
+        ([step, pitch], most): ([isize; 2], usize),
+        mut each: impl FnMut(isize, [usize; 2], Extent),
+    ) {
+        let [inner, outer] = if self.across { [results, positions] } else { [positions, results] };
+        let widest = inner.len().min(most);
+        for row in (0..outer.len()).step_by(most / widest) {
+            for column in (0..inner.len()).step_by(widest) {
+                let (width, height) = (widest.min(inner.len() - column), (most / widest).min(outer.len() - row));
+                let inner = inner.start + column..inner.start + column + width;
+                let outer = outer.start + row..outer.start + row + height;
+                let [results, positions] = if self.across { [inner, outer] } else { [outer, inner] };
+                each(column as isize * step + row as isize * pitch, [width, height], Extent { results, positions });
+            }
+        }
+    }
+
+    /// Computes the lines a piece at a time, and folds in each piece.
+    ///
+    /// # Safety
+    /// The numbers from `first` on, by `steps`, are those of lines that cover the extent, in the reducer's direction.
+    #[inline(never)]
+    unsafe fn fold_computed(
+        &self,
+        folds: &mut Folds,
+        computed: &Computed<'_>,
+        (first, steps): (isize, [isize; 2]),
+        extent: &Extent,
+    ) {
+        #[repr(align(64))]
+        struct Piece(MaybeUninit<[u64; COMPUTED]>);
+        let mut stage = Piece(MaybeUninit::uninit());
+        let stage = stage.0.as_mut_ptr().cast::<u8>();
+        // SAFETY: a piece is clipped to the extent, and the stage holds it in any type.
+        self.for_pieces(extent, (steps, COMPUTED), |offset, shape, piece| unsafe {
+            computed.write(first + offset, steps, shape, stage);
+            self.fold_tile(folds, Tile::packed(stage, shape[0]), piece);
+        });
     }
 
     /// # Safety
@@ -101,39 +163,21 @@ impl<'a> Reducer<'a> {
     unsafe fn fold_staged(&self, folds: &mut Folds, tile: Tile, extent: &Extent) {
         let mut stages = [const { MaybeUninit::<[u64; PIECE]>::uninit() }; 2];
         let [packed, converted] = stages.each_mut().map(|stage| stage.as_mut_ptr().cast::<u8>());
-        let (Extent { results, positions }, [step, pitch]) = (extent, tile.steps);
-        let [inner, outer] = if self.across { [results, positions] } else { [positions, results] };
-        let most = inner.len().min(if self.across { 64 } else { PIECE });
         let size = self.args.x.dtype().size();
-        for row in (0..outer.len()).step_by(PIECE / most) {
-            for column in (0..inner.len()).step_by(most) {
-                let (width, height) =
-                    (most.min(inner.len() - column), (PIECE / most).min(outer.len() - row));
-                let offset = (column as isize * step + row as isize * pitch) * size as isize;
-                let inner = inner.start + column..inner.start + column + width;
-                let outer = outer.start + row..outer.start + row + height;
-                let [results, positions] =
-                    if self.across { [inner, outer] } else { [outer, inner] };
-                // SAFETY: the piece is clipped to the extent, and has at most `PIECE` elements, which a stage
-                // holds in any type. It ends up packed, and in the type that the folder reads.
-                unsafe {
-                    let mut first = tile.first.offset(offset);
-                    if step != 1 || height > 1 {
-                        Tile { first, ..tile }.copy_to(
-                            Tile::packed(packed, width),
-                            [width, height],
-                            size,
-                        );
-                        first = packed;
-                    }
-                    if let Some(convert) = &self.convert {
-                        convert.call(&Io::new(converted, [first; 3], width * height));
-                        first = converted;
-                    }
-                    self.fold_packed(folds, first, width as isize, Extent { results, positions });
-                }
+        // SAFETY: a piece is clipped to the extent, and has at most `PIECE` elements, which a stage holds in any
+        // type. It ends up packed, and in the type that the folder reads.
+        self.for_pieces(extent, (tile.steps, PIECE), |offset, [width, height], piece| unsafe {
+            let mut first = tile.first.offset(offset * size as isize);
+            if tile.steps[0] != 1 || height > 1 && tile.steps[1] != width as isize {
+                Tile { first, ..tile }.copy_to(Tile::packed(packed, width), [width, height], size);
+                first = packed;
             }
-        }
+            if let Some(convert) = &self.convert {
+                convert.call(&Io::new(converted, [first; 3], width * height));
+                first = converted;
+            }
+            self.fold_packed(folds, first, width as isize, piece);
+        });
     }
 
     /// Replaces each of the group's sums or means that is not finite, in case it overflowed on the way.
@@ -183,9 +227,8 @@ impl<'a> Reducer<'a> {
                 }
             }
             Reduction::Product if self.args.x.dtype().is_float() => {
-                for (value, &power) in values.iter_mut().zip(&folds.notes).filter(|x| *x.1 != 0) {
-                    let power = (power as i64).clamp(i32::MIN.into(), i32::MAX.into());
-                    *value = libm::scalbn(f64::from_bits(*value), power as i32).to_bits();
+                for (value, &power) in values.iter_mut().zip(&folds.notes) {
+                    *value = FloatProduct::value(*value, power).to_bits();
                 }
             }
             Reduction::Sum | Reduction::Product | Reduction::Mean | Reduction::Max => {}

@@ -8,7 +8,7 @@ use tensor_core::{Cpu, DType, Result, with_float};
 use tensor_simd::dispatch;
 
 use super::repeats::{Entry, Sums, add_repeats};
-use crate::backend::{GatherArgs, ScatterAddArgs};
+use crate::backend::{GatherArgs, ScatterArgs};
 use crate::cpu::gather::{GRAIN, index_at};
 
 fn is_half(args: &GatherArgs<'_>) -> bool {
@@ -16,13 +16,13 @@ fn is_half(args: &GatherArgs<'_>) -> bool {
 }
 
 fn may_be_needed(args: &GatherArgs<'_>) -> bool {
-    is_half(args)
-        || args.x.dtype().is_float() && args.indices.layout().len() > ScatterAddArgs::PLAIN_REPEATS
+    let most_repeats = if args.per_element { args.indices.shape()[args.axis] } else { args.indices.layout().len() };
+    is_half(args) || args.x.dtype().is_float() && most_repeats > ScatterArgs::PLAIN_REPEATS
 }
 
-/// The number of buckets that indices are sorted into by their low bits, a power of two.
+/// The number of buckets that targets are sorted into by the low bits of their numbers, a power of two.
 fn bucket_count(args: &GatherArgs<'_>) -> usize {
-    args.x.shape()[args.axis].min(args.indices.layout().len()).next_power_of_two()
+    args.targets().count().min(args.indices.layout().len()).next_power_of_two()
 }
 
 /// The bytes of the buckets and of the entries.
@@ -61,8 +61,8 @@ pub(super) unsafe fn add_if_needed(
     };
     let low_bits = buckets.len() - 1;
     // SAFETY: the indices are an input, which the op has checked, and `places` is their walk.
-    unsafe { for_entries(args, &places, |entry| buckets[entry.index & low_bits] += 1) };
-    if !is_half(args) && buckets.iter().all(|&size| size <= ScatterAddArgs::PLAIN_REPEATS) {
+    unsafe { for_entries(args, &places, |entry| buckets[entry.target & low_bits] += 1) };
+    if !is_half(args) && buckets.iter().all(|&size| size <= ScatterArgs::PLAIN_REPEATS) {
         return Ok(false);
     }
 
@@ -72,29 +72,29 @@ pub(super) unsafe fn add_if_needed(
     // entry is written.
     let entries = unsafe {
         for_entries(args, &places, |entry| {
-            let next = &mut buckets[entry.index & low_bits];
+            let next = &mut buckets[entry.target & low_bits];
             entries[*next].write(entry);
             *next += 1;
         });
         std::slice::from_raw_parts_mut(entries.as_mut_ptr().cast::<Entry>(), entries.len())
     };
-    if buckets.len() < args.x.shape()[args.axis] {
+    if buckets.len() < args.targets().count() {
         let mut start = 0;
         for &end in &*buckets {
             entries[std::mem::replace(&mut start, end)..end].sort_unstable();
         }
     }
 
-    let (entries, sums) = (&*entries, Sums { args, places, columns: args.columns() });
+    let (entries, sums) = (&*entries, Sums { args, places, targets: args.targets(), columns: args.columns() });
     let add: unsafe fn(&Sums<'_>, &[Entry]) =
         dispatch!(cpu.isa(), S => with_float!(args.x.dtype(), T => add_repeats::<S, T>));
     cpu.parallel_ranges(entries.len(), GRAIN / sums.columns.count(), &|range| {
         // A thread takes the groups that start in its range.
-        let starts_group = |&at: &usize| at == 0 || entries[at - 1].index != entries[at].index;
+        let starts_group = |&at: &usize| at == 0 || entries[at - 1].target != entries[at].target;
         let Some(first) = range.clone().find(starts_group) else { return };
         let end = (range.end..entries.len()).find(starts_group).unwrap_or(entries.len());
-        for repeats in entries[first..end].chunk_by(|a, b| a.index == b.index) {
-            // SAFETY: the entries are sorted by index, so `repeats` is all of one index, and its group
+        for repeats in entries[first..end].chunk_by(|a, b| a.target == b.target) {
+            // SAFETY: the entries are sorted by target, so `repeats` is all of one target, and its group
             // starts in one thread's range. `add` was chosen for the elements' type.
             unsafe { add(&sums, repeats) };
         }
@@ -107,13 +107,14 @@ pub(super) unsafe fn add_if_needed(
 /// # Safety
 /// The indices are written and in bounds, and `places` is [`GatherArgs::places`].
 #[inline(always)]
-unsafe fn for_entries(args: &GatherArgs<'_>, places: &Walk<2>, mut visit: impl FnMut(Entry)) {
-    let (args, [step, _]) = (*args, places.steps());
+unsafe fn for_entries(args: &GatherArgs<'_>, places: &Walk<3>, mut visit: impl FnMut(Entry)) {
+    let (args, [step, _, number_step]) = (*args, places.steps());
     for run in places.runs(0..places.count()) {
         for i in 0..run.len {
             // SAFETY: the first offset of `places` walks the indices' own shape and strides.
-            let index = unsafe { index_at(&args, run.offsets[0] + i as isize * step) } as usize;
-            visit(Entry { index, position: run.index + i });
+            let index = unsafe { index_at(&args, run.offsets[0] + i as isize * step) };
+            let target = (run.offsets[2] + i as isize * number_step + index) as usize;
+            visit(Entry { target, position: run.index + i });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Adding all the updates of one index, in the type that is computed in.
+//! Adding all the updates of one target, in the type that is computed in.
 
 use std::mem::MaybeUninit;
 use std::slice::from_raw_parts_mut;
@@ -6,35 +6,36 @@ use std::slice::from_raw_parts_mut;
 use tensor_core::__private::Walk;
 use tensor_simd::{Lanes, MAX_LANES, Simd, Vector};
 
-use crate::backend::{GatherArgs, ScatterAddArgs};
+use crate::backend::{GatherArgs, ScatterArgs};
 use crate::cpu::vectors::{Span, Sum, Wide, for_vectors};
 
 /// The columns whose sums are kept at a time, a whole number of vectors.
 const TILE: usize = 256;
 
-/// One of the indices, counted from the start of the axis, and its position among them.
+/// The number of the target that an index names, and the position of that index among them all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Entry {
-    pub(super) index: usize,
+    pub(super) target: usize,
     pub(super) position: usize,
 }
 
 /// Where the terms and the results of every sum lie.
 pub(super) struct Sums<'a> {
     pub(super) args: &'a GatherArgs<'a>,
-    pub(super) places: Walk<2>,
+    pub(super) places: Walk<3>,
+    pub(super) targets: Walk<1>,
     pub(super) columns: Walk<2>,
 }
 
-/// Adds the updates of one index to the slice that it names.
+/// Adds the updates of one target to its slice.
 ///
 /// # Safety
-/// The views are written `T`s in the host's memory. `repeats` is all the entries of one index, which is in
+/// The views are written `T`s in the host's memory. `repeats` is all the entries of one target, which is in
 /// bounds, and no other thread uses its slice.
 pub(super) unsafe fn add_repeats<S: Simd, T: Lanes>(sums: &Sums<'_>, repeats: &[Entry]) {
-    let GatherArgs { x, axis, out: updates, .. } = *sums.args;
-    let (plain, compensated) = repeats.split_at(repeats.len().min(ScatterAddArgs::PLAIN_REPEATS));
-    let slice = x.ptr().cast::<T>().wrapping_offset(repeats[0].index as isize * x.strides()[axis]);
+    let GatherArgs { x, out: updates, .. } = *sums.args;
+    let (plain, compensated) = repeats.split_at(repeats.len().min(ScatterArgs::PLAIN_REPEATS));
+    let slice = x.ptr().cast::<T>().wrapping_offset(sums.targets.offsets(repeats[0].target)[0]);
     let (width, [to_step, from_step]) = sums.columns.axes()[0];
     let mut running = [const { MaybeUninit::<[T::Real; TILE]>::uninit() }; 2];
     let [total, excess] = running.each_mut().map(|sums| sums.as_mut_ptr().cast::<T::Real>());

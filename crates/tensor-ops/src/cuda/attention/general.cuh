@@ -150,7 +150,7 @@ DEVICE bool write(const Problem &p, const Task<u64> &task, i64 number, const Row
     Real total = warp_reduce(query.weight.total, Sum());
     Partial<Real> partial(p, task.head, number, task.split);
     if (p.splits > 1 && task.strip == 0 && lane == 0) {
-        partial.reference() = attends ? fmax(query.reference, -largest_finite<Real>()) : query.reference;
+        partial.reference() = attends ? fmax(query.reference, -largest<Real>()) : query.reference;
         partial.total() = total;
     }
     bool doubtful = false;

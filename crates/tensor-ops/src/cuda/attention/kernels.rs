@@ -221,6 +221,7 @@ fn headers() -> Vec<(&'static str, String)> {
         ("attention/products.cuh", include_str!("products.cuh")),
         ("attention/softmax.cuh", include_str!("softmax.cuh")),
         ("attention/tile.cuh", include_str!("tile.cuh")),
+        ("largest.cuh", include_str!("../largest.cuh")),
         ("sum.cuh", include_str!("../sum.cuh")),
     ];
     all.map(|(name, text)| (name, text.into())).into()

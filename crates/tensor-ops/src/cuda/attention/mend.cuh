@@ -87,7 +87,7 @@ template <int TYPE> struct SlowRow {
         }
         double result = sum / total;
         // Rounding may carry an average past the largest float.
-        return isinf(result) && isfinite(sum) ? copysign(largest_finite<double>(), sum) : result;
+        return isinf(result) && isfinite(sum) ? copysign(largest<double>(), sum) : result;
     }
 
     // Writes the columns from `left` to `right`. Every lane of the warp calls it.

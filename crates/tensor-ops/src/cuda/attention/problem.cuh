@@ -3,7 +3,7 @@
 // A *head* is one matrix of keys with its values. Its *rows* are the queries of all the query heads in its group,
 // interleaved. A block's *task* is some rows of one head, some columns of the result, and one *split* of the keys.
 #pragma once
-#include "prelude.cuh"
+#include "largest.cuh"
 
 // These two mirror the Rust types of their names.
 
@@ -94,8 +94,3 @@ template <class Real> struct Partial {
     DEVICE Real &total() const { return start[1]; }
     DEVICE Real &sum(i64 column) const { return start[2 + column]; }
 };
-
-// The largest finite value of a type that is computed in.
-template <class Real> DEVICE Real largest_finite() {
-    return sizeof(Real) == 4 ? (Real)3.4028234663852886e38 : (Real)1.7976931348623157e308;
-}

@@ -49,7 +49,7 @@ struct OnlineSoftmax {
     DEVICE void weigh(Scores &scores, const bool (&attends)[2]) {
         float top[2], lag = LAG / sharpness;
         EACH(r, 2) {
-            top[r] = attends[r] ? -largest_finite<float>() : -infinity();
+            top[r] = attends[r] ? -largest<float>() : -infinity();
             EACH(j, STEP / 8) top[r] = fmaxf(top[r], fmaxf(scores[j][2 * r], scores[j][2 * r + 1]));
         }
         if (__any_sync(ALL_LANES, top[0] - reference[0] > lag || top[1] - reference[1] > lag)) {
@@ -62,7 +62,7 @@ struct OnlineSoftmax {
         }
         EACH(r, 2) {
             // Subtracting -inf would make NaN.
-            float base = fmaxf(reference[r], -largest_finite<float>()), parts[2];
+            float base = fmaxf(reference[r], -largest<float>()), parts[2];
             EACH(j, STEP / 8) EACH(i, 2) {
                 float &x = scores[j][2 * r + i];
                 x = quick_exp2(fmaf(x - base, sharpness, HEADROOM));

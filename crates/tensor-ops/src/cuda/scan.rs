@@ -1,4 +1,4 @@
-//! Running totals.
+//! Running sums and products.
 
 use std::ptr::null_mut;
 
@@ -8,13 +8,13 @@ use tensor_cuda::__private::{Axes, Divisor, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
 use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
-use super::team::{MULTIPROCESSORS, Teams, WARP, side_by_side, starts, tune};
+use super::team::{MULTIPROCESSORS, Teams, WARP, side_by_side, tune};
 use super::typed::{ForElements, typed};
-use crate::backend::{CudaKernel, CumsumArgs};
+use crate::backend::{CudaKernel, ScanArgs, starts};
 
-/// The name of the op and of its kernel.
-const OP: &str = "cumsum";
-static SOURCES: ForElements = typed!(elements "cumsum", "cumsum.cuh", "");
+const KERNEL: &str = "scan";
+static SUMS: ForElements = typed!(elements "cumsum", "scan.cuh", "#define MULTIPLIES false");
+static PRODUCTS: ForElements = typed!(elements "cumprod", "scan.cuh", "#define MULTIPLIES true");
 
 /// The blocks that keep a large card busy. Rows are cut into parts until there are this many.
 const BLOCKS: usize = 8 * MULTIPROCESSORS;
@@ -24,7 +24,7 @@ const MOST_PARTS: usize = 1 << 12;
 /// Room for the total of a part.
 const PART_BYTES: usize = 16;
 
-/// Mirrors the struct of this name in `cumsum.cuh`.
+/// Mirrors the struct of this name in `scan.cuh`.
 #[repr(C)]
 struct Scan {
     x: Strip,
@@ -48,13 +48,22 @@ fn most_parts(rows: usize, len: usize) -> usize {
     if parts < 4 { 1 } else { parts }
 }
 
-impl CudaKernel for CumsumArgs<'_> {
+impl ScanArgs<'_> {
+    /// The op's name, and its kernel's source.
+    fn source(&self) -> (&'static str, &'static Source) {
+        let (op, typed) = if self.multiplies { ("cumprod", &PRODUCTS) } else { ("cumsum", &SUMS) };
+        (op, typed.of(self.x.dtype()))
+    }
+}
+
+impl CudaKernel for ScanArgs<'_> {
     fn sources() -> Vec<&'static Source> {
-        SOURCES.0.iter().collect()
+        SUMS.0.iter().chain(&PRODUCTS.0).collect()
     }
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
-        cuda.prepare(OP, SOURCES.of(self.x.dtype()), OP)?;
+        let (op, source) = self.source();
+        cuda.prepare(op, source, KERNEL)?;
         let is_cut = most_parts(1, self.x.shape()[self.axis]) > 1;
         let parts = if is_cut { self.x.layout().len() / LEAST_PART } else { 0 };
         Ok(parts.min(MOST_PARTS) * PART_BYTES)
@@ -62,7 +71,7 @@ impl CudaKernel for CumsumArgs<'_> {
 
     /// With too few rows to keep a card busy, a first launch finds the total of each of their parts.
     unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
-        let CumsumArgs { x, axis, out } = *self;
+        let (ScanArgs { x, axis, out, .. }, (op, source)) = (*self, self.source());
         let (dtype, len, starts) = (x.dtype(), x.shape()[axis], starts([x, out], axis));
         let chunks = Chunks::new(dtype, len, true);
         let strip = |view: RawView<'_>| {
@@ -74,7 +83,7 @@ impl CudaKernel for CumsumArgs<'_> {
         };
 
         let (rows, (neighbours, [across, _])) = (starts.count(), starts.axes()[0]);
-        // As in `cumsum.cuh`.
+        // As in `scan.cuh`.
         let held = if lanes(dtype) > 4 { 2 } else { 4 };
         let one_tile = chunks.cut.chunks.div_ceil(held);
         let wanted = BLOCKS * THREADS / rows;
@@ -111,7 +120,7 @@ impl CudaKernel for CumsumArgs<'_> {
             scan.writes = writes;
             // SAFETY: a `Scan` is the kernel's one parameter, and it walks this call's two views. The lease has
             // room for every part of every row, and the first launch writes them all.
-            unsafe { cuda.launch_grid(OP, SOURCES.of(dtype), OP, teams.grid(parts), [&scan]) }?;
+            unsafe { cuda.launch_grid(op, source, KERNEL, teams.grid(parts), [&scan]) }?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-// Running totals. A team goes along a part of its row a tile at a time. A thread reads only the elements that it
-// later writes, so the operand may be the result.
+// Running sums, or products if the source defines MULTIPLIES as true. A team goes along a part of its row a tile at a
+// time. A thread reads only the elements that it later writes, so the operand may be the result.
 #pragma once
 #include "chunk.cuh"
 #include "sum.cuh"
@@ -16,14 +16,45 @@ struct WideTotal {
     DEVICE WideTotal operator+(WideTotal other) const { return {ordinary + other.ordinary, large + other.large}; }
     DEVICE explicit operator double() const { return large == 0 ? ordinary : (large + ordinary * (1 / SCALE)) * SCALE; }
 };
-typedef Either<ELEMENT == F64, WideTotal, Either<IS_FLOAT, double, u64>> Total;
+
+// The scan joins products with `+` too, and starts from a total whose bits are all zero.
+
+// A product of floats: a value whose size is from a half to one, unless it is zero or not finite, times two to a power.
+struct FloatProduct {
+    static constexpr i64 ONE = 0x3ffll << 52;
+    i64 bits_beside_one, power;
+
+    static DEVICE FloatProduct of(double x, i64 power = 0) {
+        int more = 0;
+        if (isfinite(x)) x = frexp(x, &more);
+        return {__double_as_longlong(x) ^ ONE, power + more};
+    }
+    DEVICE double value() const { return __longlong_as_double(bits_beside_one ^ ONE); }
+    DEVICE FloatProduct operator+(FloatProduct other) const { return of(value() * other.value(), power + other.power); }
+    // Any larger power takes every float out of range too.
+    DEVICE explicit operator double() const { return ldexp(value(), (int)max(-4096ll, min(power, 4096ll))); }
+};
+
+struct WrappingProduct {
+    u64 less_one;
+
+    static DEVICE WrappingProduct of(u64 x) { return {x - 1}; }
+    DEVICE WrappingProduct operator+(WrappingProduct other) const { return of((u64)*this * (u64)other); }
+    DEVICE explicit operator u64() const { return less_one + 1; }
+};
+
+typedef Either<MULTIPLIES, Either<IS_FLOAT, FloatProduct, WrappingProduct>,
+               Either<ELEMENT == F64, WideTotal, Either<IS_FLOAT, double, u64>>> Total;
 
 // The total of the tiles so far, whose error does not grow with their number.
 template <class T> struct Carry {
-    T total = 0;
+    T total = {};
 
-    static DEVICE T term(Value x) { return (T)x; }
-    DEVICE void add(T tile) { total += tile; }
+    static DEVICE T term(Value x) {
+        if constexpr (MULTIPLIES) return T::of(x);
+        else return (T)x;
+    }
+    DEVICE void add(T tile) { total = total + tile; }
     DEVICE T plus(T rest) const { return total + rest; }
 };
 template <> struct Carry<double> : RunningSum<double> {
@@ -95,11 +126,11 @@ template <class T> DEVICE void store(const Strip &out, i64 offset, int lanes, co
         UNROLLED(lane, LANES) rounded[lane] = IS_HALF ? round_to_odd((double)totals[lane]) : (Value)(double)totals[lane];
         out.store(Chunk::of(rounded), {out.ptr + offset, lanes});
     } else {
-        UNROLLED(lane, LANES) if (lane < lanes) ((T *)out.ptr)[offset + lane * out.lane_step] = totals[lane];
+        UNROLLED(lane, LANES) if (lane < lanes) ((u64 *)out.ptr)[offset + lane * out.lane_step] = (u64)totals[lane];
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) cumsum(const __grid_constant__ Scan call) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) scan(const __grid_constant__ Scan call) {
     const Teams &teams = call.teams;
     i64 group = call.by_parts.into((u64)blockIdx.x), part = blockIdx.x - group * call.parts, row = teams.row(group);
     bool exists = row < call.starts.count;

@@ -2,10 +2,10 @@
 
 use std::env::consts::EXE_SUFFIX;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::install::Source::{self, CondaForge, Prefix, Target};
 use crate::workspace::Workspace;
@@ -26,6 +26,9 @@ const ONNX_RUNTIME: &[&str] = &["onnxruntime==1.32.*", "numpy", "tokenizers<1", 
 /// What `benches/train/torch_train.py` imports. On AMD, MKL may choose slow kernels.
 const PYTORCH: &[&str] = &["pytorch-cpu=2.13=cpu_generic*", "libblas=*=*openblas", "numpy"];
 
+/// What `benches/eager/numpy_peer.py` imports.
+const NUMPY: &[&str] = &["numpy>=2.3,<3", "scipy>=1.16,<2", "ml_dtypes>=0.5,<1"];
+
 /// Installs OpenBLAS, and returns the path of its library.
 pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
     let (name, source, packages) = PEERS[0];
@@ -39,6 +42,11 @@ pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
 pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     if args.iter().any(|arg| arg == "--train") {
         return train(workspace, args);
+    }
+    if args.iter().any(|arg| arg == "--eager") {
+        build(process::cargo(&workspace.root, "build --release --package eager-bench"))?;
+        let mut command = eager(workspace, &release_program(workspace, "eager-bench"))?;
+        return process::run(command.args(args.iter().filter(|arg| *arg != "--eager")));
     }
     let peers = workspace.target.join("peers");
     let program = |name| release_program(workspace, name);
@@ -61,6 +69,16 @@ pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
         command.args(support::pip::python().map(|python| format!("--python={python}")));
     }
     process::run(command.arg("--peers").arg(peers).args(args))
+}
+
+/// Installs NumPy, and returns the command that runs a build of `benches/eager` beside it.
+pub fn eager(workspace: &Workspace, program: &Path) -> Result<Command> {
+    let packages = workspace.target.join("peers").join("scipy");
+    install::require(&packages, Source::Python, NUMPY)?;
+    let mut command = Command::new(program);
+    command.arg("--python").arg(support::pip::python().context("put a Python with pip on PATH")?);
+    command.env("PYTHONPATH", packages);
+    Ok(command)
 }
 
 /// `benches/train`, which runs `digits` from its own folder.

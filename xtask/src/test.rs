@@ -52,7 +52,7 @@ pub fn cblas(workspace: &Workspace) -> Result<()> {
     steps.finish()
 }
 
-/// `cargo xtask test --python`: the tests that exchange files and memory with NumPy.
+/// `cargo xtask test --python`: the tests that exchange files and memory with NumPy, and every op against it.
 pub fn python(workspace: &Workspace) -> Result<()> {
     let packages = workspace.target.join("peers").join("numpy");
     install::require(&packages, Source::Python, PYTHON_PEERS)?;
@@ -63,5 +63,8 @@ pub fn python(workspace: &Workspace) -> Result<()> {
     );
     let mut steps = Steps::new(&workspace.root);
     steps.run_some_tests(tests.env("PYTHONPATH", packages));
+    steps.run(&mut workspace.cargo_on_tests("build", "--lib --bins --examples"));
+    let mut ops = crate::bench::eager(workspace, &workspace.tests_folder().join("eager-bench"))?;
+    steps.run(ops.args(["--check", "--sizes", "l2"]));
     steps.finish()
 }

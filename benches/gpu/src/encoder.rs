@@ -4,12 +4,12 @@ use std::cell::RefCell;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use support::race::{Peer, quartiles};
 use tensor_conformance::{Encoder, EncoderSizes, encoder};
 use tensor_core::{AsView, Device, Float, bf16, f16};
 
-use crate::race::{quartiles, rounds, turn};
+use crate::race::{SCHEDULE, turn};
 use crate::target::Target;
-use crate::torch::Torch;
 
 const MINILM: EncoderSizes = EncoderSizes {
     vocabulary: 30522,
@@ -33,11 +33,11 @@ const SMALL: EncoderSizes = EncoderSizes {
 /// The runs of a program before the one that is checked, so that a GPU replays that one.
 const WARM_RUNS: usize = 4;
 
-pub fn run(target: &Target, small: bool, mut torch: Option<Torch>) -> Result<()> {
+pub fn run(target: &Target, small: bool, mut torch: Option<Peer>) -> Result<()> {
     let (sizes, many) = if small { (SMALL, 2) } else { (MINILM, 32) };
     let EncoderSizes { layers, hidden, tokens, .. } = sizes;
     println!("Device: {}\n", target.name);
-    println!("Peer: {}\n", torch.as_mut().map_or(Ok("none".into()), Torch::about)?);
+    println!("Peer: {}\n", torch.as_mut().map_or(Ok("none".into()), Peer::about)?);
     println!("{layers} layers of width {hidden}, on sequences of {tokens} tokens.");
     println!(
         "Times are median µs for a call and its wait. A ratio is PyTorch's over our program's.\n"
@@ -72,7 +72,7 @@ fn row<T: Float>(
     sizes: EncoderSizes,
     want: &[f64],
     limit: f64,
-    torch: Option<&mut Torch>,
+    torch: Option<&mut Peer>,
 ) -> Result<bool> {
     let (device, function) = (&target.device, Encoder::<T>::FUNCTION);
     let model = encoder::<T>(device, sizes)?;
@@ -109,20 +109,26 @@ type Contestant<'a> = &'a mut dyn FnMut(usize) -> Result<f64>;
 fn race<T: Float>(
     [eager, program]: [Contestant<'_>; 2],
     sizes: EncoderSizes,
-    torch: Option<&mut Torch>,
+    torch: Option<&mut Peer>,
 ) -> Result<Vec<Vec<f64>>> {
-    let Some(torch) = torch else { return rounds(&mut [eager, program]) };
+    let Some(torch) = torch else { return SCHEDULE.run(&mut [eager, program]) };
     let EncoderSizes { vocabulary, layers, hidden, heads, intermediate, batch, tokens } = sizes;
-    torch.prepare(json!({
+    torch.ask("prepare", json!({
         "op": "encoder", "dtype": T::DTYPE.to_string(), "vocabulary": vocabulary, "layers": layers,
         "hidden": hidden, "heads": heads, "intermediate": intermediate, "batch": batch, "tokens": tokens,
     }))?;
     let torch = RefCell::new(torch);
     let theirs = |graphed| {
         let torch = &torch;
-        move |calls| torch.borrow_mut().waiting_turn(calls, graphed)
+        // There is a wait after each call. With `graphed`, a call replays a CUDA graph.
+        move |calls: usize| {
+            let seconds = torch
+                .borrow_mut()
+                .ask("waiting_turn", json!({"calls": calls, "graphed": graphed}))?;
+            Ok(serde_json::from_value(seconds)?)
+        }
     };
-    rounds(&mut [eager, program, &mut theirs(false), &mut theirs(true)])
+    SCHEDULE.run(&mut [eager, program, &mut theirs(false), &mut theirs(true)])
 }
 
 fn cells(times: &[Vec<f64>]) -> String {

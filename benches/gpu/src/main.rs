@@ -9,7 +9,6 @@ mod ops;
 mod ours;
 mod race;
 mod target;
-mod torch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -17,10 +16,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use support::DeviceName;
+use support::race::Peer;
 use tensor_cuda::Cuda;
 
 use target::Target;
-use torch::Torch;
 
 /// Checks and times the CUDA backend. On the simulator it only checks.
 #[derive(Parser)]
@@ -44,19 +43,19 @@ enum Job {
     /// Run an encoder of MiniLM's size with seeded weights, against the CPU, and time it
     Encoder {
         #[command(flatten)]
-        peer: Peer,
+        peer: PeerOptions,
     },
     /// Time fills, random numbers, transfers, products and ops
     Race {
         /// Run only the cases whose name contains one of these
         filters: Vec<String>,
         #[command(flatten)]
-        peer: Peer,
+        peer: PeerOptions,
     },
 }
 
 #[derive(Args)]
-struct Peer {
+struct PeerOptions {
     /// A Python with PyTorch [default: no peer]
     #[arg(long, requires = "script")]
     python: Option<PathBuf>,
@@ -65,10 +64,17 @@ struct Peer {
     script: Option<PathBuf>,
 }
 
-impl Peer {
-    fn start(self, device: DeviceName) -> Result<Option<Torch>> {
+impl PeerOptions {
+    fn start(self, device: DeviceName) -> Result<Option<Peer>> {
         let paths = self.python.zip(self.script);
-        paths.map(|(python, script)| Torch::start(&python, &script, device)).transpose()
+        paths
+            .map(|(python, script)| {
+                Peer::start(
+                    "PyTorch",
+                    std::process::Command::new(python).arg(script).arg(device.to_string()),
+                )
+            })
+            .transpose()
     }
 }
 

@@ -1,12 +1,13 @@
 //! Times layers whose weights are offloaded to the host, to show how far transfers overlap products.
 
 use anyhow::{Result, ensure};
+use support::race::quartiles;
 use tensor_blas::matmul_into;
 use tensor_core::{Device, Tensor};
 use tensor_fill::{fill, full};
 use tensor_pool::{Greedy, Lifespan, Offload, Pool, Requests};
 
-use crate::race::{quartiles, rounds, turn};
+use crate::race::{SCHEDULE, turn};
 use crate::target::Target;
 
 const LAYERS: usize = 8;
@@ -52,7 +53,7 @@ pub fn run(target: &Target, small: bool) -> Result<()> {
         return Ok(());
     }
     let [products, transfers, both] = &mut passes;
-    let times = rounds(&mut [products, transfers, both])?;
+    let times = SCHEDULE.run(&mut [products, transfers, both])?;
     let [products, transfers, both] = [0, 1, 2].map(|i| quartiles(times[i].clone())[1] * 1e3);
     let moved = plans[1].bytes_in() >> 20;
     println!("Device: {}\n", target.name);

@@ -3,30 +3,32 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use support::race::{Peer, Schedule, quartiles};
 
 use crate::cases::{self, Case};
 use crate::ours;
 use crate::target::Target;
-use crate::torch::Torch;
 
-const ROUNDS: usize = 11;
-/// Long enough that the wait at its end adds little.
-const TURN_SECONDS: f64 = 0.004;
+/// A turn is long enough that the wait at its end adds little.
+pub const SCHEDULE: Schedule = Schedule { rounds: 11, turn_seconds: 0.004 };
 
 /// With `filters`, only the cases whose name contains one of them are run.
 pub fn run(
     target: &Target,
     small: bool,
     filters: &[String],
-    mut torch: Option<Torch>,
+    mut torch: Option<Peer>,
 ) -> Result<()> {
     println!("Device: {}\n", target.name);
     if target.simulated {
         println!("This is the simulator: each result is checked, and nothing is timed.\n");
         println!("| Case | Result |\n|---|---|");
     } else {
-        println!("Peer: {}\n", torch.as_mut().map_or(Ok("none".into()), Torch::about)?);
-        println!("Medians of {ROUNDS} rounds. A ratio above 1 means that ours is faster.\n");
+        println!("Peer: {}\n", torch.as_mut().map_or(Ok("none".into()), Peer::about)?);
+        println!(
+            "Medians of {} rounds. A ratio above 1 means that ours is faster.\n",
+            SCHEDULE.rounds
+        );
         println!("| Case | Ours, µs | PyTorch, µs | Ours | Ratio | Its quartiles |");
         println!("|---|--:|--:|--:|--:|--:|");
     }
@@ -49,7 +51,7 @@ pub fn run(
     Ok(())
 }
 
-fn row(target: &Target, case: &Case, torch: Option<&mut Torch>) -> Result<String> {
+fn row(target: &Target, case: &Case, torch: Option<&mut Peer>) -> Result<String> {
     let mut call = ours::prepare(case, &target.device, &target.second)?;
     if target.simulated {
         return Ok("correct".into());
@@ -57,10 +59,10 @@ fn row(target: &Target, case: &Case, torch: Option<&mut Torch>) -> Result<String
     let mut ours = |calls| turn(target, &mut call, calls);
     let times = match torch {
         Some(torch) => {
-            torch.prepare(case)?;
-            rounds(&mut [&mut ours, &mut |calls| torch.turn(calls)])?
+            torch.ask("prepare", serde_json::to_value(case)?)?;
+            SCHEDULE.run(&mut [&mut ours, &mut |calls| torch.turn(calls)])?
         }
-        None => rounds(&mut [&mut ours])?,
+        None => SCHEDULE.run(&mut [&mut ours])?,
     };
     Ok(cells(case, &times[0], times.get(1).map(Vec::as_slice)))
 }
@@ -80,31 +82,6 @@ pub fn turn(
     Ok(start.elapsed().as_secs_f64() / calls as f64)
 }
 
-/// Each contestant's seconds for a call, in each round. Who goes first rotates.
-pub fn rounds(contestants: &mut [&mut dyn FnMut(usize) -> Result<f64>]) -> Result<Vec<Vec<f64>>> {
-    let fitting = |seconds: f64| ((TURN_SECONDS / seconds) as usize).clamp(1, 100_000);
-    let mut calls = Vec::new();
-    for turn in contestants.iter_mut() {
-        // Twice, since a single short call is mostly the wait for it.
-        let guess = fitting(turn(1)?);
-        calls.push(fitting(turn(guess)?));
-    }
-    let mut times = vec![Vec::new(); calls.len()];
-    for round in 0..ROUNDS {
-        for who in (0..calls.len()).map(|place| (round + place) % calls.len()) {
-            times[who].push(contestants[who](calls[who])?);
-        }
-    }
-    Ok(times)
-}
-
-/// The lower quartile, the median and the upper quartile.
-pub fn quartiles(values: impl IntoIterator<Item = f64>) -> [f64; 3] {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
-}
-
 fn cells(case: &Case, ours: &[f64], theirs: Option<&[f64]>) -> String {
     let micros = |times: &[f64]| quartiles(times.iter().copied())[1] * 1e6;
     let ((amount, unit), time) = (case.amount(), micros(ours));
@@ -116,26 +93,8 @@ fn cells(case: &Case, ours: &[f64], theirs: Option<&[f64]>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::RefCell;
-
     use super::*;
     use crate::cases::{Type, Work};
-
-    #[test]
-    fn turns_have_equal_lengths_and_take_it_in_turns_to_go_first() {
-        let log = RefCell::new(Vec::new());
-        let contestant = |name: char, seconds: f64| {
-            let log = &log;
-            move |calls| {
-                log.borrow_mut().push((name, calls));
-                Ok(seconds)
-            }
-        };
-        let [fast, slow] = [TURN_SECONDS / 8.0, TURN_SECONDS / 2.0];
-        let times = rounds(&mut [&mut contestant('a', fast), &mut contestant('b', slow)]).unwrap();
-        assert_eq!(times, [[fast; ROUNDS], [slow; ROUNDS]]);
-        assert_eq!(log.borrow()[4..8], [('a', 8), ('b', 2), ('b', 2), ('a', 8)]);
-    }
 
     #[test]
     fn the_ratio_is_the_peers_time_over_ours() {

@@ -213,11 +213,18 @@ impl Layout {
         Ok([self.narrow(axis, 0, index, 1), self.narrow(axis, index, size, 1)])
     }
 
-    pub(crate) fn split(&self, axis: usize, sizes: &[usize]) -> Result<impl Iterator<Item = Moved>> {
+    pub(crate) fn split(
+        &self,
+        axis: usize,
+        sizes: &[usize],
+    ) -> Result<impl Iterator<Item = Moved>> {
         let total: u128 = sizes.iter().map(|&size| size as u128).sum();
         if total != self.shape[axis] as u128 {
             let shape = self.shape();
-            bail!(Shape, "split: the sizes {sizes:?} add up to {total}, and not to axis {axis} of {shape:?}");
+            bail!(
+                Shape,
+                "split: the sizes {sizes:?} add up to {total}, and not to axis {axis} of {shape:?}"
+            );
         }
         Ok(sizes.iter().scan(0, move |end, size| {
             *end += size;

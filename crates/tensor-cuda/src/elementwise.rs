@@ -65,7 +65,9 @@ impl Elementwise<'_> {
     /// The function alone. It numbers its operands from the outputs on.
     pub fn text(&self) -> String {
         let Elementwise { inputs, outputs, statements, .. } = *self;
-        let mut text = "template <class Place> DEVICE void formula(const Place &at, const u64 *constants) {\n".to_string();
+        let mut text =
+            "template <class Place> DEVICE void formula(const Place &at, const u64 *constants) {\n"
+                .to_string();
         for (i, &dtype) in inputs.iter().enumerate() {
             let (dtype, operand) = (type_name(dtype), outputs.len() + i);
             _ = writeln!(text, "auto x{i} = at.template load<{dtype}>({operand});");
@@ -173,7 +175,11 @@ impl Cuda {
             let (packs, blocks) = ((len / lanes) as u32, blocks_for(len / lanes));
             // SAFETY: these are the parameters of `packed`, and each view is exactly that many aligned packs.
             return unsafe {
-                self.launch_generated(op, recipe, packed, Grid::of(blocks),
+                self.launch_generated(
+                    op,
+                    recipe,
+                    packed,
+                    Grid::of(blocks),
                     [&pointers, constants, &packs],
                 )
             };
@@ -183,7 +189,11 @@ impl Cuda {
         // SAFETY: these are the parameters of `strided`. The tiling walks these views, and marks as bundled
         // only those that it found aligned.
         unsafe {
-            self.launch_generated(op, recipe, strided, Grid::of(blocks),
+            self.launch_generated(
+                op,
+                recipe,
+                strided,
+                Grid::of(blocks),
                 [&pointers, constants, &tiling],
             )
         }

@@ -8,8 +8,8 @@ use tensor_core::Result;
 
 use crate::Cuda;
 use crate::launch::Grid;
-use crate::params::Param;
 use crate::modules::{Generated, KEPT_KERNELS};
+use crate::params::Param;
 use crate::queue::check_process;
 use crate::recent::Recent;
 use crate::source::Source;
@@ -17,7 +17,7 @@ use crate::source::Source;
 /// All that decides a generated source. It is the key of the caches.
 pub trait Recipe: Any + Clone + Eq + Send {
     /// The kernels of the source.
-    const KERNELS: &'static [&'static str] ;
+    const KERNELS: &'static [&'static str];
 
     /// Writes the source.
     fn source(&self) -> Source;
@@ -60,7 +60,10 @@ impl Cuda {
         grid: Grid,
         params: [&dyn Param; N],
     ) -> Result<()> {
-        let place = R::KERNELS.iter().position(|&kernel| kernel == name).expect("the recipe has the kernel");
+        let place = R::KERNELS
+            .iter()
+            .position(|&kernel| kernel == name)
+            .expect("the recipe has the kernel");
         let loaded = self.generated(op, recipe)?;
         // SAFETY: the parameters are this kernel's, and its module waits for the stream before it is unloaded.
         unsafe { self.launch_function(op, loaded.functions[place].cu_function(), grid, params) }

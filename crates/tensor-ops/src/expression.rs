@@ -219,7 +219,11 @@ impl<'a> Builder<'a> {
             };
         }
         let result = self.formula.apply(function, &places[..operands.len()])?;
-        if self.formula.dtype(result) == wide { self.formula.cast(result, self.dtype) } else { Ok(result) }
+        if self.formula.dtype(result) == wide {
+            self.formula.cast(result, self.dtype)
+        } else {
+            Ok(result)
+        }
     }
 
     fn term(&mut self, operand: &'a dyn Tree) -> Result<u8> {

@@ -128,11 +128,16 @@ pub use ops::reduce::{
 pub use ops::repeat::{repeat, repeat_into, tile, tile_into};
 pub use ops::rotary::{Pairing, rotary, rotary_into, rotary_tables};
 pub use ops::scan::{cumprod, cumprod_into, cumsum, cumsum_into};
-pub use ops::scatter::{scatter, scatter_add, scatter_add_assign, scatter_add_into, scatter_assign, scatter_into};
+pub use ops::scatter::{
+    scatter, scatter_add, scatter_add_assign, scatter_add_into, scatter_assign, scatter_into,
+};
 pub use ops::select::{masked_select, nonzero};
 pub use ops::softmax::{log_softmax, log_softmax_into, softmax, softmax_into};
 pub use ops::sort::{argsort, argsort_into, sort, sort_into};
-pub use ops::statistics::{all, all_into, any, any_into, logsumexp, logsumexp_into, norm, norm_into, std, std_into, var, var_into};
+pub use ops::statistics::{
+    all, all_into, any, any_into, logsumexp, logsumexp_into, norm, norm_into, std, std_into, var,
+    var_into,
+};
 pub use ops::top_k::{top_k, top_k_into};
 pub use ops::triangle::{tril, tril_into, triu, triu_into};
 

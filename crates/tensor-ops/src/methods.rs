@@ -8,7 +8,10 @@ use tensor_core::{
 use crate::axes::Axes;
 use crate::backend::Combine;
 use crate::ops::pad::Padding;
-use crate::ops::{elementwise, gather, norm, pad, reduce, repeat, scan, scatter, select, softmax, sort, statistics, top_k, triangle};
+use crate::ops::{
+    elementwise, gather, norm, pad, reduce, repeat, scan, scatter, select, softmax, sort,
+    statistics, top_k, triangle,
+};
 
 /// Methods that call the function of their name in `$module`. Each group has one signature: the bound on
 /// the elements `T`, the arguments after `self`, and the result.

@@ -64,12 +64,22 @@ impl Sequence<'_> {
     }
 
     /// A formula of one output, whose inputs broadcast to `out`.
-    pub(crate) fn map(&mut self, formula: &Formula, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    pub(crate) fn map(
+        &mut self,
+        formula: &Formula,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         Map(formula).with_kernel(inputs, &[out], |kernel| self.kernel(kernel))
     }
 
     /// As [`copy_along`].
-    pub(crate) fn copy(&self, axes: &[(usize, [isize; 2])], from: RawView<'_>, to: RawView<'_>) -> Result<()> {
+    pub(crate) fn copy(
+        &self,
+        axes: &[(usize, [isize; 2])],
+        from: RawView<'_>,
+        to: RawView<'_>,
+    ) -> Result<()> {
         // SAFETY: only `Sequence::run` makes a sequence that does not just measure, and its caller vouches for
         // each copy.
         if self.measures() { Ok(()) } else { unsafe { copy_along(axes, from, to) } }
@@ -105,7 +115,9 @@ macro_rules! sequence_methods {
             work: Work<'_>,
         ) -> Result<()> {
             // SAFETY: both of the op's checks have passed, which is all that its steps rest on.
-            unsafe { Sequence::run(kernels, work, &|sequence| self.steps(sequence, inputs, outputs[0])) }
+            unsafe {
+                Sequence::run(kernels, work, &|sequence| self.steps(sequence, inputs, outputs[0]))
+            }
         }
     };
 }

@@ -41,7 +41,11 @@ pub unsafe trait RandKernels: Send + Sync {
     ///
     /// # Safety
     /// `args.out` is as for [`random`](Self::random). The weights are written, and these kernels can reach them.
-    unsafe fn categorical(&self, args: &CategoricalArgs<'_>, work: Work<'_>) -> Result<Option<usize>> {
+    unsafe fn categorical(
+        &self,
+        args: &CategoricalArgs<'_>,
+        work: Work<'_>,
+    ) -> Result<Option<usize>> {
         let _ = work;
         bail!(Unsupported, "categorical: no kernel for {}", args.out.device())
     }

@@ -12,6 +12,8 @@ pub mod memory;
 pub mod number;
 pub mod pip;
 pub mod progress;
+#[cfg(feature = "race")]
+pub mod race;
 #[cfg(feature = "table")]
 pub mod table;
 #[cfg(feature = "text")]

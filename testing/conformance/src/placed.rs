@@ -57,6 +57,14 @@ pub fn narrowed(rng: &mut Rng, shape: &[usize]) -> Vec<usize> {
     shape[dropped..].iter().map(|&size| if rng.random_ratio(1, 4) { 1 } else { size }).collect()
 }
 
+/// Every index of `shape`, in row-major order.
+pub fn indices_of(shape: &[usize]) -> impl Iterator<Item = Vec<usize>> {
+    let inner = |axis: usize| shape[axis + 1..].iter().product::<usize>();
+    (0..shape.iter().product()).map(move |position: usize| {
+        (0..shape.len()).map(|axis| position / inner(axis) % shape[axis]).collect()
+    })
+}
+
 /// Problems that are large only to start threads, or none under a tool that sets `TENSOR_TEST_SMALL`.
 pub fn large<T>(problems: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
     problems.into_iter().filter(|_| std::env::var_os("TENSOR_TEST_SMALL").is_none())
@@ -302,6 +310,16 @@ impl Placed {
             let key = |x: T| if x.cast::<f64>().is_nan() { u64::MAX } else { to_bits(x) };
             Ok(self.view::<T>().broadcast_to(shape)?.to_vec()?.into_iter().map(key).collect())
         })
+    }
+
+    /// The row-major position of an index. Any index along an axis of size 1 means its one element.
+    pub fn position(&self, index: &[usize]) -> usize {
+        self.shape.iter().zip(index).fold(0, |before, (size, i)| before * size + i % size)
+    }
+
+    /// The first value at an index, as for [`Placed::position`].
+    pub fn at(&self, index: &[usize]) -> f64 {
+        self.values[self.position(index)]
     }
 
     /// The first values, broadcast to `shape`.

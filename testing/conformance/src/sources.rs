@@ -2,6 +2,8 @@
 
 use tensor_core::{DType, Result};
 use tensor_cuda::__private::{Recipe, Source};
+use tensor_ops::__private::Reducing;
+use tensor_ops::backend::Reduction::{Argmin, Max, Product, Sum};
 use tensor_ops::backend::{Formula, Pointwise};
 
 use crate::cases::functions::taking;
@@ -20,8 +22,8 @@ pub fn sources() -> Vec<(&'static str, &'static Source)> {
     crates.iter().flat_map(|&(name, all)| all.iter().map(move |&source| (name, source))).collect()
 }
 
-/// Generated sources with their names: an add and a GELU in each float type, and for every type a few long
-/// formulas that hold each function between them.
+/// Generated sources with their names: an add and a GELU in each float type, for every type a few long
+/// formulas that hold each function between them, and each kind of reduction of a formula.
 pub fn generated() -> Result<Vec<(String, Source)>> {
     let mut all = Vec::new();
     for function in [Pointwise::Add, Pointwise::Gelu] {
@@ -37,6 +39,12 @@ pub fn generated() -> Result<Vec<(String, Source)>> {
                 side_by_side(dtype, functions)?.source(),
             ));
         }
+    }
+    for (reduction, dtype) in
+        [(Sum, DType::F16), (Product, DType::F64), (Max, DType::U8), (Argmin, DType::F32)]
+    {
+        let recipe = Reducing::new(&Formula::of(Pointwise::Mul, &[dtype; 2])?, reduction);
+        all.push((format!("{} of a product of {dtype}", reduction.name()), recipe.source()));
     }
     Ok(all)
 }

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Debug};
 
-use tensor_core::{DType, Result};
+use tensor_core::{DType, Result, View};
 use tensor_graph::{Function, Value};
 
 use crate::compare::Near;
-use crate::placed::{Placed, Placer};
+use crate::placed::{Placed, Placer, indices_of};
 
 /// An op with its settings, such as an axis.
 pub trait Spec: Debug {
@@ -113,6 +113,29 @@ pub struct Expected {
 impl Expected {
     pub fn new(dtype: DType, shape: &[usize], elements: impl IntoIterator<Item = Want>) -> Self {
         Expected { dtype, shape: shape.into(), elements: elements.into_iter().collect() }
+    }
+
+    /// The result of an op that turns the elements over `axes` of `x`, in row-major order, into one of `dtype`.
+    pub fn over(
+        x: &Placed,
+        axes: &[usize],
+        dtype: DType,
+        of_row: &dyn Fn(&[f64]) -> Want,
+    ) -> Result<Expected> {
+        let (reduced, kept): (Vec<_>, Vec<_>) =
+            (0..x.shape.len()).partition(|axis| axes.contains(axis));
+        let shape = Vec::from_iter(kept.iter().map(|&axis| x.shape[axis]));
+        let len: usize = reduced.iter().map(|&axis| x.shape[axis]).product();
+        let rows =
+            View::from_slice(&x.shape, &x.values)?.permute([kept, reduced].concat())?.to_vec()?;
+        let results =
+            (0..shape.iter().product()).map(|row: usize| of_row(&rows[row * len..][..len]));
+        Ok(Expected::new(dtype, &shape, results))
+    }
+
+    /// The result whose element at each index is `at(index)`, exactly.
+    pub fn from_fn(dtype: DType, shape: &[usize], at: impl Fn(&[usize]) -> f64) -> Expected {
+        Expected::new(dtype, shape, indices_of(shape).map(|index| Want::Exact(at(&index))))
     }
 
     /// The result of an op that turns each row of `x` along `axis` into `len` elements of `dtype`.

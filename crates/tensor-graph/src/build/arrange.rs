@@ -25,7 +25,9 @@ impl Function<'_> {
     /// # Errors
     /// Fails as [`tensor_ops::tile`] does.
     pub fn tile(&self, x: Value, counts: &[usize]) -> Result<Value> {
-        self.composite("tile", &[x], &|| self.apply_one(Repeat::tiling(self.shape(x)?.len(), counts)?, &[x]))
+        self.composite("tile", &[x], &|| {
+            self.apply_one(Repeat::tiling(self.shape(x)?.len(), counts)?, &[x])
+        })
     }
 
     /// Each element, `count` times in a row along an axis.
@@ -34,7 +36,9 @@ impl Function<'_> {
     /// Fails as [`tensor_ops::repeat`] does.
     pub fn repeat(&self, x: Value, axis: impl Axis, count: usize) -> Result<Value> {
         let axis = axis.number();
-        self.composite("repeat", &[x], &|| self.apply_one(Repeat::along(&self.shape(x)?, axis, count)?, &[x]))
+        self.composite("repeat", &[x], &|| {
+            self.apply_one(Repeat::along(&self.shape(x)?, axis, count)?, &[x])
+        })
     }
 
     /// The matrices of the last two axes, with zeros below `diagonal`. The main diagonal is 0.
@@ -58,14 +62,21 @@ impl Function<'_> {
 impl Gradient for Pad {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
         let (f, mut g, padding) = (node.f, node.gradient(), self.padding());
-        for (axis, &widths @ [before, _]) in self.widths().iter().enumerate().filter(|(_, widths)| **widths != [0, 0]) {
+        for (axis, &widths @ [before, _]) in
+            self.widths().iter().enumerate().filter(|(_, widths)| **widths != [0, 0])
+        {
             let size = f.size(node.inputs[0], axis)?;
             let inside = f.slice(g, axis, before, size + before)?;
             g = match padding {
                 Padding::Constant(_) => inside,
                 _ => {
                     let sources = f.pad(f.positions(0, size)?, &[widths], padding)?;
-                    f.scatter_add(f.widened(f.filled_like(inside, 0.0)?)?, axis, sources, f.widened(g)?)?
+                    f.scatter_add(
+                        f.widened(f.filled_like(inside, 0.0)?)?,
+                        axis,
+                        sources,
+                        f.widened(g)?,
+                    )?
                 }
             };
         }
@@ -75,7 +86,8 @@ impl Gradient for Pad {
 
 impl Gradient for Repeat {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
-        let (f, mut g, own) = (node.f, node.f.widened(node.gradient())?, node.f.shape(node.inputs[0])?);
+        let (f, mut g, own) =
+            (node.f, node.f.widened(node.gradient())?, node.f.shape(node.inputs[0])?);
         let sizes = [&vec![Dim::ONE; self.counts().len() - own.len()], &own[..]].concat();
         let mut shape = f.shape(g)?;
         for (axis, &count) in self.counts().iter().enumerate().filter(|(_, count)| **count != 1) {

@@ -53,7 +53,14 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails as [`tensor_ops::scatter`] does. A run fails for an index that is out of bounds.
-    pub fn scatter(&self, x: Value, axis: impl Axis, indices: Value, updates: Value, combine: Combine) -> Result<Value> {
+    pub fn scatter(
+        &self,
+        x: Value,
+        axis: impl Axis,
+        indices: Value,
+        updates: Value,
+        combine: Combine,
+    ) -> Result<Value> {
         let axis = self.axis("scatter", &[x, indices, updates], axis.number())?;
         self.apply_one(Scatter::elements(axis, combine), &[x, indices, updates])
     }
@@ -128,8 +135,12 @@ impl Gradient for Scatter {
                 let mut shape = f.shape(indices)?;
                 let numbers = f.positions_along(shape.len(), axis, shape[axis])?;
                 shape[axis] = f.size(x, axis)?;
-                let last = f.apply_one(*self, &[f.full(shape, DType::I64, -1)?, indices, numbers])?;
-                (f.if_else(f.lt(last, 0)?, g, 0.0)?, f.if_else(f.eq(gather(last)?, numbers)?, gather(g)?, 0.0)?)
+                let last =
+                    f.apply_one(*self, &[f.full(shape, DType::I64, -1)?, indices, numbers])?;
+                (
+                    f.if_else(f.lt(last, 0)?, g, 0.0)?,
+                    f.if_else(f.eq(gather(last)?, numbers)?, gather(g)?, 0.0)?,
+                )
             }
             // Ties share the gradient equally.
             _ => {

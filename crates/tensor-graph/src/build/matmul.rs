@@ -49,10 +49,14 @@ impl Function<'_> {
             floats(same_type(&*self.ty("einsum", first)?, &[&*self.ty("einsum", last)?])?)?;
             let a = self.prepared(first, &plan.operands[0])?;
             let [of_a, of_b] = &plan.operands[..] else { return Ok(a) };
-            let (a, b) = (self.reshape(a, of_a.shape)?, self.reshape(self.prepared(last, of_b)?, of_b.shape)?);
+            let (a, b) = (
+                self.reshape(a, of_a.shape)?,
+                self.reshape(self.prepared(last, of_b)?, of_b.shape)?,
+            );
             // With no batch, a constant is a matrix, which a program packs.
             let b = if of_b.shape[0] == Dim::ONE { self.squeeze(b, 0)? } else { b };
-            let product = if of_a.shape[2] == Dim::ONE { self.mul(a, b)? } else { self.matmul(a, b)? };
+            let product =
+                if of_a.shape[2] == Dim::ONE { self.mul(a, b)? } else { self.matmul(a, b)? };
             self.permute(self.reshape(product, &plan.shape[..])?, &plan.order)
         })
     }
@@ -60,7 +64,8 @@ impl Function<'_> {
     /// An operand of `einsum`, with its axes in order.
     fn prepared(&self, mut x: Value, steps: &Preparation<Dim>) -> Result<Value> {
         for &[first, second] in &steps.diagonals {
-            let indices = self.positions_along(self.shape(x)?.len(), first, self.size(x, first)?)?;
+            let indices =
+                self.positions_along(self.shape(x)?.len(), first, self.size(x, first)?)?;
             x = self.squeeze(self.gather_elements(x, second, indices)?, second)?;
         }
         x = steps.squeezed.iter().try_fold(x, |x, &axis| self.squeeze(x, axis))?;

@@ -1,9 +1,9 @@
 //! Reductions and running totals.
 
 use tensor_core::{Axis, DType, Result, bail};
-use tensor_ops::__private::{Reduced, Selection};
-use tensor_ops::__private::scan::Scan;
 use tensor_ops::__private::reduce::Reduce;
+use tensor_ops::__private::scan::Scan;
+use tensor_ops::__private::{Reduced, Selection};
 use tensor_ops::Axes;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
 
@@ -82,7 +82,10 @@ impl Function<'_> {
 
     /// A reduction that leaves its axes, with size 1.
     pub(super) fn reduce_keeping(&self, reduction: Reduction, x: Value, axes: u8) -> Result<Value> {
-        self.apply_one(Reduce { reduction, axes: Reduced { mask: axes, keep: true }, formula: None }, &[x])
+        self.apply_one(
+            Reduce { reduction, axes: Reduced { mask: axes, keep: true }, formula: None },
+            &[x],
+        )
     }
 
     /// As [`Function::reduce_keeping`], over the last axis.
@@ -114,7 +117,8 @@ impl Gradient for Scan {
         let zeros = f.cumsum(f.eq(x, 0.0)?, axis)?;
         let is_first_zero = f.and(f.eq(x, 0.0)?, f.eq(zeros, 1)?)?;
         let share = |x: Value| from_here_on(node.if_used(g, f.mul(g, f.cumprod(x, axis)?)?)?);
-        let from_zero_on = f.if_else(is_first_zero, share(f.if_else(is_first_zero, 1.0, x)?)?, 0.0)?;
+        let from_zero_on =
+            f.if_else(is_first_zero, share(f.if_else(is_first_zero, 1.0, x)?)?, 0.0)?;
         Ok(each([f.if_else(f.eq(zeros, 0)?, f.div(share(x)?, x)?, from_zero_on)?]))
     }
 }

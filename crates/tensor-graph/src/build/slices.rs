@@ -133,12 +133,21 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if there is no such axis, or unless the sizes add up to its size in every run.
-    pub fn split(&self, x: Value, axis: impl Axis, sizes: &[impl Into<Dim> + Copy]) -> Result<Vec<Value>> {
+    pub fn split(
+        &self,
+        x: Value,
+        axis: impl Axis,
+        sizes: &[impl Into<Dim> + Copy],
+    ) -> Result<Vec<Value>> {
         let axis = self.axis("split", &[x], axis.number())?;
-        let (sizes, shape) = (Vec::from_iter(sizes.iter().map(|&size| size.into())), self.shape(x)?);
+        let (sizes, shape) =
+            (Vec::from_iter(sizes.iter().map(|&size| size.into())), self.shape(x)?);
         let total = sizes.iter().fold(Dim::ZERO, |total, &size| total + size);
         if total != shape[axis] {
-            bail!(Shape, "split: the sizes {sizes:?} add up to {total}, and not to axis {axis} of {shape:?}");
+            bail!(
+                Shape,
+                "split: the sizes {sizes:?} add up to {total}, and not to axis {axis} of {shape:?}"
+            );
         }
         let mut end = Dim::ZERO;
         let part = |size: Dim| {

@@ -57,8 +57,10 @@ impl Gradient for Statistic {
         // The forward result may have been rounded to a half type.
         let y = || f.apply_one(Statistic { axes, ..*self }, &[x]);
         let share = |correction: usize| {
-            let reduced = Vec::from_iter((0..shape.len()).filter(|&i| axes.has(i)).map(|i| shape[i]));
-            let divisor = f.sub(f.full((), f.dtype(x)?, Dim::product(&reduced))?, correction as f64)?;
+            let reduced =
+                Vec::from_iter((0..shape.len()).filter(|&i| axes.has(i)).map(|i| shape[i]));
+            let divisor =
+                f.sub(f.full((), f.dtype(x)?, Dim::product(&reduced))?, correction as f64)?;
             // Halved, the distance from the mean fits.
             let half = f.sub(f.mul(x, 0.5)?, f.mul(f.reduce_keeping(Mean, x, axes.mask)?, 0.5)?)?;
             f.div(half, f.maximum(divisor, 0.0)?)

@@ -91,7 +91,12 @@ impl Traced<'_, '_> {
     /// # Errors
     /// Fails as that method does.
     pub fn split(self, axis: impl Axis, sizes: &[impl Into<Dim> + Copy]) -> Result<Vec<Self>> {
-        Ok(self.f.split(self.value, axis, sizes)?.into_iter().map(|part| self.f.trace(part)).collect())
+        Ok(self
+            .f
+            .split(self.value, axis, sizes)?
+            .into_iter()
+            .map(|part| self.f.trace(part))
+            .collect())
     }
 
     methods! {

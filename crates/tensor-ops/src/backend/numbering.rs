@@ -26,7 +26,12 @@ impl Numbering {
     pub(crate) fn new(inputs: &[RawView<'_>]) -> Result<Numbering> {
         let (shape, rank) = (inputs[0].shape(), inputs[0].shape().len());
         let distinct = |x: &&RawView<'_>| -> usize {
-            shape.iter().zip(x.strides()).filter(|(_, stride)| **stride != 0).map(|(size, _)| size).product()
+            shape
+                .iter()
+                .zip(x.strides())
+                .filter(|(_, stride)| **stride != 0)
+                .map(|(size, _)| size)
+                .product()
         };
         let lead = inputs.iter().rev().max_by_key(distinct).unwrap_or(&inputs[0]).strides();
         // The slowest axis comes first, and a broadcast one counts as that.
@@ -39,9 +44,11 @@ impl Numbering {
         let (mut padded, mut in_inputs) = ([1; MAX_RANK], [[0; MAX_RANK]; Formula::MAX_INPUTS]);
         for (place, &axis) in order.iter().enumerate() {
             let size = shape[axis].max(1);
-            let stays_apart = place > 0 && shape[order[place - 1]] > 1 && inputs.iter().any(|x| {
-                x.strides()[axis].wrapping_mul(size as isize) != x.strides()[order[place - 1]]
-            });
+            let stays_apart = place > 0
+                && shape[order[place - 1]] > 1
+                && inputs.iter().any(|x| {
+                    x.strides()[axis].wrapping_mul(size as isize) != x.strides()[order[place - 1]]
+                });
             padded[place] = if stays_apart { (size + 1).next_multiple_of(PADDING) } else { size };
             in_inputs.iter_mut().zip(inputs).for_each(|(to, x)| to[place] = x.strides()[axis]);
         }

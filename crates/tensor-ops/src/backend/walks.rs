@@ -114,7 +114,10 @@ impl GatherArgs<'_> {
     /// Over the elements that share one index, with the places in `x` and in `out`.
     pub(crate) fn columns(&self) -> Walk<2> {
         let (whole, mut shape) = (self.out.shape(), self.shape_of_indices());
-        shape.iter_mut().zip(whole).for_each(|(size, &all)| *size = if *size == 1 { all } else { 1 });
+        shape
+            .iter_mut()
+            .zip(whole)
+            .for_each(|(size, &all)| *size = if *size == 1 { all } else { 1 });
         Walk::unordered(&shape[..whole.len()], [&self.strides()[0], self.out.strides()])
     }
 

@@ -13,7 +13,12 @@ const BLOCK: usize = 64;
 /// Calls `write(place, i)` for candidates `i` of `len`, so that the last call for each place has a kept one. Places
 /// count from `filled`, which it advances, and stay below `room`.
 #[inline(always)]
-fn compact(len: usize, keeps: impl Fn(usize) -> bool, (filled, room): (&mut usize, usize), write: impl Fn(usize, usize)) {
+fn compact(
+    len: usize,
+    keeps: impl Fn(usize) -> bool,
+    (filled, room): (&mut usize, usize),
+    write: impl Fn(usize, usize),
+) {
     let mut place = *filled;
     for start in (0..len).step_by(BLOCK) {
         let block = start..len.min(start + BLOCK);
@@ -70,12 +75,20 @@ pub(crate) unsafe fn elements(x: RawView<'_>, mask: RawView<'_>, out: RawView<'_
         for run in walk.runs(0..walk.count()) {
             // SAFETY: the run lies within both operands, and each place is within `out`.
             unsafe {
-                let (from, to) = (x.ptr().cast::<T>().offset(run.offsets[0]), out.ptr().cast::<T>());
+                let (from, to) =
+                    (x.ptr().cast::<T>().offset(run.offsets[0]), out.ptr().cast::<T>());
                 let flags = mask.ptr().cast::<bool>().offset(run.offsets[1]);
-                let write = |place: usize, i: usize| to.add(place).write(from.offset(i as isize * step).read());
+                let write = |place: usize, i: usize| {
+                    to.add(place).write(from.offset(i as isize * step).read())
+                };
                 match mask_step {
                     1 => compact(run.len, |i| *flags.add(i), (&mut filled, room), write),
-                    _ => compact(run.len, |i| *flags.offset(i as isize * mask_step), (&mut filled, room), write),
+                    _ => compact(
+                        run.len,
+                        |i| *flags.offset(i as isize * mask_step),
+                        (&mut filled, room),
+                        write,
+                    ),
                 }
             }
         }

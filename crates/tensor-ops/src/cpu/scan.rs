@@ -21,8 +21,7 @@ impl CpuKernel for ScanArgs<'_> {
         // Neighbours share cache lines unless the elements of a row lie closer together than they do.
         let is_across = rows.across[0].unsigned_abs() < rows.along[0].unsigned_abs();
         let width = if is_across { SIDE_BY_SIDE.min(rows.neighbours()) } else { 1 };
-        let scan: unsafe fn(&ScanArgs<'_>, &Rows, Group) =
-            with_element!(x.dtype(), T => if multiplies { scan::<T, Product> } else { scan::<T, Sum> });
+        let scan: unsafe fn(&ScanArgs<'_>, &Rows, Group) = with_element!(x.dtype(), T => if multiplies { scan::<T, Product> } else { scan::<T, Sum> });
         cpu.parallel_ranges(rows.groups(width), GRAIN / (rows.len * width), &|numbers| {
             // SAFETY: `T` is the type of `x`, the rows are those of the arguments, and no other thread has
             // this group.

@@ -39,13 +39,20 @@ impl CpuKernel for SortArgs<'_> {
     unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
         let (SortArgs { x, axis, out, .. }, [threads, bytes]) = (*self, self.shares(cpu));
         let (rows, per_task) = (starts([x, out], axis), GRAIN.div_ceil(x.shape()[axis]));
-        let row: unsafe fn(&SortArgs<'_>, [isize; 2], *mut u8) = with_element!(x.dtype(), T => row::<T>);
+        let row: unsafe fn(&SortArgs<'_>, [isize; 2], *mut u8) =
+            with_element!(x.dtype(), T => row::<T>);
         work.take_team(cpu, threads, bytes)?.run(rows.count().div_ceil(per_task), |task, lent| {
             for run in rows.runs(task * per_task..rows.count().min((task + 1) * per_task)) {
                 for i in 0..run.len as isize {
                     // SAFETY: `T` is the type of `x`, and the offsets are those of a row that no other task has.
                     // The memory is this thread's, and has the size that `shares` gave.
-                    unsafe { row(self, [0, 1].map(|view| run.offsets[view] + i * rows.steps()[view]), lent) };
+                    unsafe {
+                        row(
+                            self,
+                            [0, 1].map(|view| run.offsets[view] + i * rows.steps()[view]),
+                            lent,
+                        )
+                    };
                 }
             }
         });
@@ -78,10 +85,14 @@ unsafe fn row<T: Element>(args: &SortArgs<'_>, [from, to]: [isize; 2], work: *mu
             by_counting(len, |index| key(read(index)) as u8, give);
         } else if size_of::<T>() <= 4 && args.is_narrow() {
             let entry = |index| key(read(index)) << 32 | index as u64;
-            by_comparing(work.cast(), len, entry, |place, entry| give(place, entry as u32 as usize));
+            by_comparing(work.cast(), len, entry, |place, entry| {
+                give(place, entry as u32 as usize)
+            });
         } else {
             let entry = |index| u128::from(key(read(index))) << 64 | index as u128;
-            by_comparing(work.cast(), len, entry, |place, entry| give(place, entry as u64 as usize));
+            by_comparing(work.cast(), len, entry, |place, entry| {
+                give(place, entry as u64 as usize)
+            });
         }
     }
 }

@@ -29,7 +29,8 @@ impl Recipe for Reducing {
     fn source(&self) -> Source {
         let Reducing(formula, header) = self;
         let term = formula.dtype(formula.outputs()[0]);
-        let [element, term] = [if term == DType::Bool { DType::U8 } else { term }, term].map(type_name);
+        let [element, term] =
+            [if term == DType::Bool { DType::U8 } else { term }, term].map(type_name);
         let function = formula.with_cuda(|function| function.text());
         let text = format!(
             "#define ELEMENT {element}\n#define TERM {term}\n#include \"computed.cuh\"\n{function}#include \"{header}\"\n"
@@ -69,7 +70,8 @@ impl CudaKernel for MapReduceArgs<'_> {
         let extend = |pass: Pass| {
             let steps = places.offsets(pass.x.lane_step as usize);
             let can_bundle = |(i, x): (usize, &RawView<'_>)| {
-                let whole = places.axes()[1..].iter().all(|(_, strides)| strides[i] % lanes as isize == 0);
+                let whole =
+                    places.axes()[1..].iter().all(|(_, strides)| strides[i] % lanes as isize == 0);
                 let aligned = x.ptr().addr().is_multiple_of(lanes * x.dtype().size());
                 u32::from(pass.x.is_aligned() && steps[i] == 1 && whole && aligned) << i
             };
@@ -84,7 +86,11 @@ impl CudaKernel for MapReduceArgs<'_> {
         };
         // SAFETY: the recipe's kernels are those of `reduce.cuh` with `computed.cuh`, which take the extended
         // pass. The numbering leads from each element of the pass to one of every input.
-        unsafe { args.launch(work, extend, |kernel, grid, call| cuda.launch_generated(op, &recipe, kernel, grid, [call])) }
+        unsafe {
+            args.launch(work, extend, |kernel, grid, call| {
+                cuda.launch_generated(op, &recipe, kernel, grid, [call])
+            })
+        }
     }
 }
 
@@ -95,6 +101,9 @@ mod tests {
     #[test]
     fn the_kernels_have_the_same_constants() {
         let (inputs, constants) = (Formula::MAX_INPUTS, Formula::MAX_TERMS + 1);
-        assert!(include_str!("computed.cuh").contains(&format!("MAX_INPUTS = {inputs}, MAX_CONSTANTS = {constants};")));
+        assert!(
+            include_str!("computed.cuh")
+                .contains(&format!("MAX_INPUTS = {inputs}, MAX_CONSTANTS = {constants};"))
+        );
     }
 }

@@ -245,7 +245,8 @@ impl ReduceArgs<'_> {
         let along = order(&self.reduced_shape()[..x.shape().len()], [x.strides()]);
         let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
         let (kernel, pass @ Pass { parts, result, teams, .. }) = self.pass(&starts, &along);
-        let lease = (parts > 1).then(|| work.take(starts.count() * parts * PART_BYTES)).transpose()?;
+        let lease =
+            (parts > 1).then(|| work.take(starts.count() * parts * PART_BYTES)).transpose()?;
         let partial = lease.as_ref().map_or(null_mut(), |lease| lease.ptr());
         queue(kernel, teams.grid(parts), &extend(Pass { partial, ..pass }))?;
         if parts == 1 {
@@ -273,6 +274,10 @@ impl CudaKernel for ReduceArgs<'_> {
         let (op, source) = (self.reduction.name(), self.source());
         // SAFETY: each kernel comes with its one parameter, whose axes are those of this call's views. The work memory
         // has room for every part of every row, and the first launch writes them all.
-        self.launch(work, |pass| pass, |kernel, grid, call| unsafe { cuda.launch_grid(op, source, kernel, grid, [call]) })
+        self.launch(
+            work,
+            |pass| pass,
+            |kernel, grid, call| unsafe { cuda.launch_grid(op, source, kernel, grid, [call]) },
+        )
     }
 }

@@ -42,12 +42,14 @@ unsafe impl Param for Scatter {}
 impl Scatter {
     fn new(args: &ScatterArgs<'_>, sorted: List) -> Scatter {
         let (ScatterArgs { out, updates, combine, .. }, gather) = (*args, args.reversed());
-        let (dtype, places, targets, columns) = (out.dtype(), gather.places(), gather.targets(), gather.columns());
+        let (dtype, places, targets, columns) =
+            (out.dtype(), gather.places(), gather.targets(), gather.columns());
         let ((run, steps), outer) = (columns.axes()[0], &columns.axes()[1..]);
         let of_targets = targets.axes().iter().map(|&(size, [out])| (size, out));
         let of_places = places.axes().iter().map(|&(size, [_, updates, _])| (size, updates));
         let of = |view: usize| outer.iter().map(move |&(size, strides)| (size, strides[view]));
-        let vectors = has_vectors(dtype, steps[0], of(0).chain(of_targets)) && has_vectors(dtype, steps[1], of(1).chain(of_places));
+        let vectors = has_vectors(dtype, steps[0], of(0).chain(of_targets))
+            && has_vectors(dtype, steps[1], of(1).chain(of_places));
         let cut = Chunks::new(dtype, run, vectors);
         let first = (cut.cut.chunks, [steps[0] * cut.pitch, steps[1] * cut.pitch, 1]);
         let outer = outer.iter().map(|&(size, [out, updates])| (size, [out, updates, 0]));
@@ -82,15 +84,23 @@ impl CudaKernel for ScatterArgs<'_> {
     unsafe fn run(&self, cuda: &Cuda, work: Work<'_>) -> Result<()> {
         let ScatterArgs { out, axis, indices, combine, .. } = *self;
         let (count, places) = (indices.layout().len(), Axes::of(&self.reversed().places()));
-        let (size, indices, source) = (out.shape()[axis], Elements::of(indices), SOURCES.of(out.dtype()));
+        let (size, indices, source) =
+            (out.shape()[axis], Elements::of(indices), SOURCES.of(out.dtype()));
         let mut lists = Lists::new(work, count, count)?;
         // SAFETY: the parameters are those of these kernels. The first writes the whole list, and keeps every index
         // within the axis, which is not empty.
         unsafe {
-            cuda.launch(OP, &sort::SOURCE, LIST, blocks_for(count), [&lists.current, &indices, &places, &size])?;
+            cuda.launch(
+                OP,
+                &sort::SOURCE,
+                LIST,
+                blocks_for(count),
+                [&lists.current, &indices, &places, &size],
+            )?;
             lists.sort(cuda, OP)?;
             let scatter = Scatter::new(self, lists.current);
-            let launch = |kernel, threads| cuda.launch(OP, source, kernel, blocks_for(threads), [&scatter]);
+            let launch =
+                |kernel, threads| cuda.launch(OP, source, kernel, blocks_for(threads), [&scatter]);
             if combine != Combine::Add {
                 return launch(KEEP_ONE, count * scatter.columns.count());
             }

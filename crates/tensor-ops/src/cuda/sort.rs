@@ -9,7 +9,8 @@ use tensor_cuda::Cuda;
 
 use crate::backend::{CudaKernel, SortArgs, starts};
 
-pub(super) static SOURCE: Source = Source::with_headers("sort.cu", include_str!("sort.cu"), super::sources::headers);
+pub(super) static SOURCE: Source =
+    Source::with_headers("sort.cu", include_str!("sort.cu"), super::sources::headers);
 
 // `sort.cu` explains these constants.
 const GROUP: usize = 64;
@@ -39,8 +40,16 @@ pub(super) struct Lists {
 
 impl Lists {
     /// Loads the kernels of the sort and those in `more`, and gives the work memory for `count` entries.
-    pub(super) fn prepare(cuda: &Cuda, op: &str, more: &[&'static str], count: usize) -> Result<usize> {
-        ["rank_groups", "merge"].iter().chain(more).try_for_each(|name| cuda.prepare(op, &SOURCE, name))?;
+    pub(super) fn prepare(
+        cuda: &Cuda,
+        op: &str,
+        more: &[&'static str],
+        count: usize,
+    ) -> Result<usize> {
+        ["rank_groups", "merge"]
+            .iter()
+            .chain(more)
+            .try_for_each(|name| cuda.prepare(op, &SOURCE, name))?;
         Ok(Lists::bytes(count))
     }
 
@@ -52,7 +61,13 @@ impl Lists {
     pub(super) fn new(mut work: Work<'_>, count: usize, len: usize) -> Result<Lists> {
         let lease = work.take(Lists::bytes(count))?;
         let array = |index: usize| lease.ptr().wrapping_add(index * count * size_of::<i64>());
-        let list = |first| List { keys: array(first), payloads: array(first + 1), count, len, by_len: Divisor::new(len) };
+        let list = |first| List {
+            keys: array(first),
+            payloads: array(first + 1),
+            count,
+            len,
+            by_len: Divisor::new(len),
+        };
         Ok(Lists { current: list(0), spare: list(2), _lease: lease })
     }
 
@@ -69,7 +84,8 @@ impl Lists {
                     _ => cuda.launch(op, &SOURCE, "merge", blocks, [to, from, &sorted]),
                 }
             }?;
-            (self.current, self.spare, sorted) = (self.spare, self.current, (sorted * WAYS).max(GROUP));
+            (self.current, self.spare, sorted) =
+                (self.spare, self.current, (sorted * WAYS).max(GROUP));
         }
         Ok(())
     }
@@ -90,16 +106,25 @@ impl CudaKernel for SortArgs<'_> {
 
     unsafe fn run(&self, cuda: &Cuda, work: Work<'_>) -> Result<()> {
         let SortArgs { x, axis, gives_indices, out } = *self;
-        let (along, rows) = ((x.shape()[axis], [x, out].map(|view| view.strides()[axis])), starts([x, out], axis));
+        let (along, rows) =
+            ((x.shape()[axis], [x, out].map(|view| view.strides()[axis])), starts([x, out], axis));
         let axes = Axes::new(once(along).chain(rows.axes().iter().copied()));
-        let (mut lists, blocks) = (Lists::new(work, axes.count(), along.0)?, blocks_for(axes.count()));
-        let (x, out, gives_indices) = (Elements::of(x), Elements::of(out), u32::from(gives_indices));
+        let (mut lists, blocks) =
+            (Lists::new(work, axes.count(), along.0)?, blocks_for(axes.count()));
+        let (x, out, gives_indices) =
+            (Elements::of(x), Elements::of(out), u32::from(gives_indices));
         // SAFETY: the parameters are those of these kernels, and the axes walk this call's two views. The first
         // writes the whole list, whose payloads are indices within a row.
         unsafe {
             cuda.launch(OP, &SOURCE, LIST, blocks, [&lists.current, &x, &axes])?;
             lists.sort(cuda, OP)?;
-            cuda.launch(OP, &SOURCE, GIVE, blocks, [&lists.current, &x, &axes, &out, &gives_indices])
+            cuda.launch(
+                OP,
+                &SOURCE,
+                GIVE,
+                blocks,
+                [&lists.current, &x, &axes, &out, &gives_indices],
+            )
         }
     }
 }

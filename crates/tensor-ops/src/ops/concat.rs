@@ -129,7 +129,10 @@ unsafe impl Op for Concat {
             let (shape, count) = (first.shape(), inputs.len().into());
             if let Some(index) = inputs.iter().position(|other| other.shape() != shape) {
                 let other = inputs[index].shape();
-                bail!(Shape, "part 0 is {shape:?} and part {index} is {other:?}, and they must have one shape");
+                bail!(
+                    Shape,
+                    "part 0 is {shape:?} and part {index} is {other:?}, and they must have one shape"
+                );
             }
             let Some((before, after)) = shape.split_at_checked(axis) else {
                 bail!(OutOfBounds, "cannot put axis {axis} into {shape:?}");

@@ -20,7 +20,10 @@ use crate::sequence::{Sequence, sequence_methods};
 ///
 /// # Errors
 /// Fails if a label is negative, or is not below `classes`.
-pub fn one_hot<T: Element>(labels: impl AsView<Elem: IndexElement>, classes: usize) -> Result<Tensor<T>> {
+pub fn one_hot<T: Element>(
+    labels: impl AsView<Elem: IndexElement>,
+    classes: usize,
+) -> Result<Tensor<T>> {
     Eager::new(&OneHot { classes, dtype: T::DTYPE }, &[Input::of(&labels)]).allocate()
 }
 
@@ -47,7 +50,12 @@ pub struct OneHot {
 }
 
 impl OneHot {
-    fn steps(&self, sequence: &mut Sequence<'_>, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    fn steps(
+        &self,
+        sequence: &mut Sequence<'_>,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         let ([indices], OneHot { classes, dtype }) = (operands(inputs)?, *self);
         let diagonals = Layout::contiguous(&[classes.saturating_mul(2)])?;
         let bytes = diagonals.bytes(dtype)?.max(FIND_BYTES);
@@ -57,7 +65,13 @@ impl OneHot {
         sequence.fill(main.with_layout(&Layout::contiguous(&[])?), 1.0)?;
         let identity = Layout::strided(&[classes; 2], &[-1, 1])?;
         let x = main.with_layout(&identity);
-        sequence.kernel(&Kernel::Gather(GatherArgs { x, axis: 0, indices, per_element: false, out }))
+        sequence.kernel(&Kernel::Gather(GatherArgs {
+            x,
+            axis: 0,
+            indices,
+            per_element: false,
+            out,
+        }))
     }
 }
 
@@ -85,7 +99,12 @@ unsafe impl Op for OneHot {
         true
     }
 
-    unsafe fn check_elements(&self, kernels: &Self::Kernels, inputs: &[RawView<'_>], work: Work<'_>) -> Result<()> {
+    unsafe fn check_elements(
+        &self,
+        kernels: &Self::Kernels,
+        inputs: &[RawView<'_>],
+        work: Work<'_>,
+    ) -> Result<()> {
         let [labels] = operands(inputs)?;
         // SAFETY: the labels are written and within reach, and the rule has found them to be integers.
         unsafe { Gather::by_labels().check_indices(kernels, &[self.classes], labels, work) }

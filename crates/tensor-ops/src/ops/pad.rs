@@ -3,7 +3,9 @@
 use arrayvec::ArrayVec;
 use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Queueing, Results, Shape, Size, Typed, operands};
-use tensor_core::{AsView, Destination, Element, ErrorKind, MAX_RANK, Result, Tensor, bail, with_element};
+use tensor_core::{
+    AsView, Destination, Element, ErrorKind, MAX_RANK, Result, Tensor, bail, with_element,
+};
 
 use crate::backend::OpKernels;
 use crate::parts::moved;
@@ -62,10 +64,11 @@ pub struct Pad {
 /// The two zeros are different paddings.
 impl PartialEq for Pad {
     fn eq(&self, other: &Pad) -> bool {
-        self.widths == other.widths && match (self.padding, other.padding) {
-            (Padding::Constant(a), Padding::Constant(b)) => a.to_bits() == b.to_bits(),
-            (a, b) => a == b,
-        }
+        self.widths == other.widths
+            && match (self.padding, other.padding) {
+                (Padding::Constant(a), Padding::Constant(b)) => a.to_bits() == b.to_bits(),
+                (a, b) => a == b,
+            }
     }
 }
 
@@ -77,7 +80,11 @@ impl Pad {
     pub fn new(widths: &[[usize; 2]], padding: Padding) -> Result<Pad> {
         match widths.try_into() {
             Ok(widths) => Ok(Pad { widths, padding }),
-            Err(_) => bail!(Shape, "pad: there are widths for {} axes, and the most is {MAX_RANK}", widths.len()),
+            Err(_) => bail!(
+                Shape,
+                "pad: there are widths for {} axes, and the most is {MAX_RANK}",
+                widths.len()
+            ),
         }
     }
 
@@ -91,7 +98,12 @@ impl Pad {
         self.padding
     }
 
-    fn steps(&self, sequence: &mut Sequence<'_>, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    fn steps(
+        &self,
+        sequence: &mut Sequence<'_>,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         let ([x], strides) = (operands(inputs)?, out.strides());
         if sequence.measures() {
             let fills = matches!(self.padding, Padding::Constant(_));
@@ -101,14 +113,17 @@ impl Pad {
         let rank = x.shape().len();
         let mut written: ArrayVec<_, MAX_RANK> =
             (0..rank).map(|i| (x.shape()[i], [strides[i], x.strides()[i]])).collect();
-        let mut corner = (0..rank).fold(out, |corner, i| moved(corner, along(i, self.widths[i][0])));
+        let mut corner =
+            (0..rank).fold(out, |corner, i| moved(corner, along(i, self.widths[i][0])));
         sequence.copy(&written, x, corner)?;
         written.iter_mut().for_each(|(_, [to, from])| *from = *to);
 
         for (axis, &[before, after]) in self.widths.iter().enumerate().rev() {
             let (size, stride) = (x.shape()[axis], strides[axis]);
             let last = moved(corner, along(axis, size.wrapping_sub(1)));
-            for (edge, outward, width) in [(corner, stride.wrapping_neg(), before), (last, stride, after)] {
+            for (edge, outward, width) in
+                [(corner, stride.wrapping_neg(), before), (last, stride, after)]
+            {
                 let mut done = 0;
                 while done < width {
                     // A reflection turns where the last one ended, and takes all that lies behind.
@@ -120,7 +135,10 @@ impl Pad {
                     if let Padding::Constant(value) = self.padding {
                         let (shape, steps): (ArrayVec<_, MAX_RANK>, ArrayVec<_, MAX_RANK>) =
                             written.iter().map(|&(size, [to, _])| (size, to)).unzip();
-                        sequence.fill(moved(turn, outward).with_layout(&Layout::strided(&shape, &steps)?), value)?;
+                        sequence.fill(
+                            moved(turn, outward).with_layout(&Layout::strided(&shape, &steps)?),
+                            value,
+                        )?;
                     } else {
                         sequence.copy(&written, moved(turn, inward), moved(turn, outward))?;
                     }
@@ -160,7 +178,10 @@ unsafe impl Op for Pad {
             }
             match size.checked_add(before.into()).and_then(|size| size.checked_add(after.into())) {
                 Some(padded) => *size = padded,
-                None => bail!(Overflow, "axis {axis} of {old:?} overflows with {before} and {after} more"),
+                None => bail!(
+                    Overflow,
+                    "axis {axis} of {old:?} overflows with {before} and {after} more"
+                ),
             }
         }
         if let Padding::Constant(value) = self.padding

@@ -7,7 +7,9 @@ use tensor_core::{ArrayLike, DType, Destination, Device, Element, Float, Result,
 
 use super::map::Map;
 use crate::axes::{Axes, Reduced, Selection};
-use crate::backend::{FIND_BYTES, Formula, Kernel, MapReduceArgs, OpKernels, ReduceArgs, Reduction};
+use crate::backend::{
+    FIND_BYTES, Formula, Kernel, MapReduceArgs, OpKernels, ReduceArgs, Reduction,
+};
 use crate::expression::with_formula;
 
 /// Each op's two forms, its reduction, the bound on its elements `T`, and the type of its result.
@@ -97,7 +99,8 @@ fn with_call<T: Element, R>(
     with_formula::<T, R>(x, device, |formula, inputs| {
         let mut shape = Shape::join(&[inputs[0].raw().shape()])?;
         for x in &inputs[1..] {
-            shape = Shape::broadcast(&shape, x.raw().shape()).map_err(|error| error.within(reduction.name()))?;
+            shape = Shape::broadcast(&shape, x.raw().shape())
+                .map_err(|error| error.within(reduction.name()))?;
         }
         let axes = axes.among(reduction.name(), &shape)?;
         finish(Eager::new(&Reduce { reduction, axes, formula }, inputs))

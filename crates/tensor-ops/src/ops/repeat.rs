@@ -29,7 +29,11 @@ pub fn tile<X: AsView>(x: X, counts: &[usize]) -> Result<Tensor<X::Elem>> {
 ///
 /// # Errors
 /// Fails as that does, or if `to` has another shape than the result.
-pub fn tile_into<D: Destination>(x: impl AsView<Elem = D::Elem>, counts: &[usize], to: D) -> Result<D::Output> {
+pub fn tile_into<D: Destination>(
+    x: impl AsView<Elem = D::Elem>,
+    counts: &[usize],
+    to: D,
+) -> Result<D::Output> {
     Eager::new(&Repeat::tiling(x.as_raw().shape().len(), counts)?, &[Input::of(&x)]).write(to)
 }
 
@@ -38,7 +42,8 @@ pub fn tile_into<D: Destination>(x: impl AsView<Elem = D::Elem>, counts: &[usize
 /// # Errors
 /// Fails if there is no such axis, or if the result would have too many elements.
 pub fn repeat<X: AsView>(x: X, axis: impl Axis, count: usize) -> Result<Tensor<X::Elem>> {
-    Eager::new(&Repeat::along(x.as_raw().shape(), axis.number(), count)?, &[Input::of(&x)]).allocate()
+    Eager::new(&Repeat::along(x.as_raw().shape(), axis.number(), count)?, &[Input::of(&x)])
+        .allocate()
 }
 
 /// [`repeat`] into `to`.
@@ -51,7 +56,8 @@ pub fn repeat_into<D: Destination>(
     count: usize,
     to: D,
 ) -> Result<D::Output> {
-    Eager::new(&Repeat::along(x.as_raw().shape(), axis.number(), count)?, &[Input::of(&x)]).write(to)
+    Eager::new(&Repeat::along(x.as_raw().shape(), axis.number(), count)?, &[Input::of(&x)])
+        .write(to)
 }
 
 /// The op behind [`tile`] and [`repeat`]. It is one copy, in which each axis is split in two.
@@ -68,7 +74,11 @@ impl Repeat {
     /// Fails for more counts than a tensor has axes.
     pub fn tiling(rank: usize, counts: &[usize]) -> Result<Repeat> {
         if rank.max(counts.len()) > MAX_RANK {
-            bail!(Shape, "tile: there are counts for {} axes, and the most is {MAX_RANK}", counts.len());
+            bail!(
+                Shape,
+                "tile: there are counts for {} axes, and the most is {MAX_RANK}",
+                counts.len()
+            );
         }
         let counts = (counts.len()..rank).map(|_| 1).chain(counts.iter().copied()).collect();
         Ok(Repeat { counts, tiles: true })
@@ -80,7 +90,8 @@ impl Repeat {
     /// Fails if there is no such axis.
     pub fn along<S: Size>(shape: &[S], axis: i128, count: usize) -> Result<Repeat> {
         let axis = tensor_core::__private::axis_of("repeat", axis, shape)?;
-        let counts = (0..shape.len().min(MAX_RANK)).map(|i| if i == axis { count } else { 1 }).collect();
+        let counts =
+            (0..shape.len().min(MAX_RANK)).map(|i| if i == axis { count } else { 1 }).collect();
         Ok(Repeat { counts, tiles: false })
     }
 
@@ -94,7 +105,12 @@ impl Repeat {
         self.tiles
     }
 
-    fn steps(&self, sequence: &mut Sequence<'_>, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    fn steps(
+        &self,
+        sequence: &mut Sequence<'_>,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         let [x] = operands(inputs)?;
         let added = (x.shape().len()..self.counts.len()).map(|_| (1, 0));
         let of_x = added.chain(x.shape().iter().copied().zip(x.strides().iter().copied()));
@@ -131,7 +147,11 @@ unsafe impl Op for Repeat {
         for (size, &count) in shape.iter_mut().zip(counts) {
             match size.checked_mul(count.into()) {
                 Some(repeated) => *size = repeated,
-                None => bail!(Overflow, "{:?} overflows when it is repeated {counts:?} times", x.shape()),
+                None => bail!(
+                    Overflow,
+                    "{:?} overflows when it is repeated {counts:?} times",
+                    x.shape()
+                ),
             }
         }
         results.push(x.dtype(), &[&shape])

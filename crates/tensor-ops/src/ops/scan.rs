@@ -61,7 +61,8 @@ pub struct Scan {
 
 impl Scan {
     fn kernel<'a>(&self, inputs: &[RawView<'a>], outputs: &[RawView<'a>]) -> Result<Kernel<'a>> {
-        let ([x], [out], Scan { axis, multiplies }) = (operands(inputs)?, operands(outputs)?, *self);
+        let ([x], [out], Scan { axis, multiplies }) =
+            (operands(inputs)?, operands(outputs)?, *self);
         Ok(Kernel::Scan(ScanArgs { x, axis, multiplies, out }))
     }
 }

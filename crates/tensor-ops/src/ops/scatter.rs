@@ -188,7 +188,8 @@ unsafe impl Op for Scatter {
     }
 
     fn results<T: Typed>(&self, inputs: &[T], results: &mut Results<T::Size>) -> Result<()> {
-        let ([x, indices, updates], Gather { axis, per_element, .. }) = (operands(inputs)?, self.gather);
+        let ([x, indices, updates], Gather { axis, per_element, .. }) =
+            (operands(inputs)?, self.gather);
         let dtype = same_type(x, &[updates])?;
         if self.combine == Combine::Add {
             numbers(dtype)?;

@@ -71,7 +71,9 @@ fn places(mask: &Tensor<bool>) -> Result<Tensor<i64>> {
         };
     }
     let positions = positions(mask.view(), count)?;
-    let column = |(&size, &stride): (&usize, &isize)| remainder(div(&positions, stride as i64)?, size as i64);
+    let column = |(&size, &stride): (&usize, &isize)| {
+        remainder(div(&positions, stride as i64)?, size as i64)
+    };
     stack(&shape.iter().zip(mask.strides()).map(column).collect::<Result<Vec<_>>>()?, 1)
 }
 

@@ -28,7 +28,11 @@ pub fn sort<X: AsView>(x: X, axis: impl Axis) -> Result<Tensor<X::Elem>> {
 ///
 /// # Errors
 /// Fails as that does, or if `to` has another shape than the result.
-pub fn sort_into<D: Destination>(x: impl AsView<Elem = D::Elem>, axis: impl Axis, to: D) -> Result<D::Output> {
+pub fn sort_into<D: Destination>(
+    x: impl AsView<Elem = D::Elem>,
+    axis: impl Axis,
+    to: D,
+) -> Result<D::Output> {
     Eager::new(&Sort::new(x.as_raw(), axis.number(), false)?, &[Input::of(&x)]).write(to)
 }
 
@@ -44,7 +48,11 @@ pub fn argsort(x: impl AsView, axis: impl Axis) -> Result<Tensor<i64>> {
 ///
 /// # Errors
 /// Fails as that does, or if `to` has another shape than the result.
-pub fn argsort_into<D: Destination<Elem = i64>>(x: impl AsView, axis: impl Axis, to: D) -> Result<D::Output> {
+pub fn argsort_into<D: Destination<Elem = i64>>(
+    x: impl AsView,
+    axis: impl Axis,
+    to: D,
+) -> Result<D::Output> {
     Eager::new(&Sort::new(x.as_raw(), axis.number(), true)?, &[Input::of(&x)]).write(to)
 }
 
@@ -63,7 +71,12 @@ impl Sort {
         Ok(Sort { axis: x.layout().axis(op.name(), axis)?, ..op })
     }
 
-    fn steps(&self, sequence: &mut Sequence<'_>, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    fn steps(
+        &self,
+        sequence: &mut Sequence<'_>,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         let ([x], Sort { axis, gives_indices }) = (operands(inputs)?, *self);
         sequence.kernel(&Kernel::Sort(SortArgs { x, axis, gives_indices, out }))
     }

@@ -117,7 +117,12 @@ pub struct Statistic {
 }
 
 impl Statistic {
-    fn steps(&self, sequence: &mut Sequence<'_>, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    fn steps(
+        &self,
+        sequence: &mut Sequence<'_>,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         let [x] = operands(inputs)?;
         let layout = self.axes.kept_layout(x.shape().len(), out)?;
         let (out, axes) = (out.with_layout(&layout), self.axes.kept());
@@ -129,7 +134,8 @@ impl Statistic {
         if constant.is_some() {
             return Ok(());
         }
-        let mut passes = Passes { sequence, axes, x, out, packed: &Layout::contiguous(layout.shape())? };
+        let mut passes =
+            Passes { sequence, axes, x, out, packed: &Layout::contiguous(layout.shape())? };
         match self.measure {
             Measure::Variance(correction) => passes.variance(count - correction, false),
             Measure::Deviation(correction) => passes.variance(count - correction, true),
@@ -212,7 +218,8 @@ impl<'a> Passes<'a, '_> {
         out: RawView<'_>,
         body: impl Fn(&mut Formula, [u8; N]) -> Result<u8>,
     ) -> Result<()> {
-        let rounded = |f: &mut Formula, places| body(f, places).and_then(|y| f.cast(y, out.dtype()));
+        let rounded =
+            |f: &mut Formula, places| body(f, places).and_then(|y| f.cast(y, out.dtype()));
         self.sequence.map(&formula(inputs, &rounded)?, &inputs, out)
     }
 
@@ -221,7 +228,8 @@ impl<'a> Passes<'a, '_> {
         let power = |exponent: i32| libm::scalbn(1.0, exponent);
         self.reduce(Max, [self.x], scale, |f, [x]| f.apply(Abs, &[x]))?;
         self.map([scale], scale, |f, [top]| {
-            let (not_large, not_small) = (with(f, Le, top, power(400))?, with(f, Ge, top, power(-400))?);
+            let (not_large, not_small) =
+                (with(f, Le, top, power(400))?, with(f, Ge, top, power(-400))?);
             let one = f.constant(1.0, DType::F64)?;
             let unless_large = or_else(f, not_small, one, power(600))?;
             or_else(f, not_large, unless_large, power(-600))
@@ -279,13 +287,17 @@ impl<'a> Passes<'a, '_> {
             _ if order.is_infinite() => self.reduce(extreme, [x], out, |f, [x]| f.apply(Abs, &[x])),
             2.0 if real == DType::F32 => {
                 let [squares] = self.temporaries(DType::F64)?;
-                self.reduce(Sum, [x], squares, |f, [x]| f.cast(x, DType::F64).and_then(|x| square(f, x)))?;
+                self.reduce(Sum, [x], squares, |f, [x]| {
+                    f.cast(x, DType::F64).and_then(|x| square(f, x))
+                })?;
                 self.map([squares], out, |f, [squares]| f.apply(Sqrt, &[squares]))
             }
             2.0 => {
                 let [scale, squares] = self.temporaries(real)?;
                 self.find_scale(scale)?;
-                self.reduce(Sum, [x, scale], squares, |f, both| f.apply(Mul, &both).and_then(|x| square(f, x)))?;
+                self.reduce(Sum, [x, scale], squares, |f, both| {
+                    f.apply(Mul, &both).and_then(|x| square(f, x))
+                })?;
                 self.map([squares, scale], out, |f, [squares, scale]| {
                     f.apply(Sqrt, &[squares]).and_then(|root| f.apply(Div, &[root, scale]))
                 })

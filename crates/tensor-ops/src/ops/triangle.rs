@@ -54,7 +54,12 @@ pub struct Triangle {
 }
 
 impl Triangle {
-    fn steps(&self, sequence: &mut Sequence<'_>, inputs: &[RawView<'_>], out: RawView<'_>) -> Result<()> {
+    fn steps(
+        &self,
+        sequence: &mut Sequence<'_>,
+        inputs: &[RawView<'_>],
+        out: RawView<'_>,
+    ) -> Result<()> {
         let [x] = operands(inputs)?;
         let &[.., rows, columns] = x.shape() else { return Ok(()) };
         let count = if x.layout().is_empty() { 0 } else { rows - 1 + columns };
@@ -67,7 +72,11 @@ impl Triangle {
             sequence.fill(moved(lowest, start as isize).with_layout(&run), kept.into())?;
         }
         let mut formula = Formula::EMPTY;
-        let places = [formula.input(DType::Bool)?, formula.input(x.dtype())?, formula.constant(0, x.dtype())?];
+        let places = [
+            formula.input(DType::Bool)?,
+            formula.input(x.dtype())?,
+            formula.constant(0, x.dtype())?,
+        ];
         let chosen = formula.apply(Pointwise::IfElse, &places)?;
         formula.output(chosen)?;
         sequence.map(&formula, &[moved(lowest, main), x], out)

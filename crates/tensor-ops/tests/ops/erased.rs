@@ -7,17 +7,25 @@ use tensor_core::op::{InPlace, Op, RawCall, Results};
 use tensor_core::{
     AnyTensor, AsView, Cpu, DType, Device, Element, Isa, Result, Scratch, Tensor, with_element,
 };
+use tensor_ops::__private::Reduced;
 use tensor_ops::__private::attention::ScaledDotProduct;
 use tensor_ops::__private::concat::Concat;
 use tensor_ops::__private::gather::Gather;
 use tensor_ops::__private::map::Map;
 use tensor_ops::__private::norm::Norm;
+use tensor_ops::__private::one_hot::OneHot;
+use tensor_ops::__private::pad::Pad;
 use tensor_ops::__private::reduce::Reduce;
 use tensor_ops::__private::rotary::Rotary;
-use tensor_ops::__private::scatter_add::ScatterAdd;
+use tensor_ops::__private::scan::Scan;
+use tensor_ops::__private::scatter::Scatter;
 use tensor_ops::__private::softmax::Softmax;
+use tensor_ops::__private::sort::Sort;
+use tensor_ops::__private::statistics::{Measure, Statistic};
+use tensor_ops::__private::triangle::Triangle;
 use tensor_ops::Pairing::{Halves, Interleaved};
 use tensor_ops::backend::{Formula, Pointwise, Reduction};
+use tensor_ops::{Combine, Padding};
 use tensor_testkit::{TestDevice, fails};
 
 type Rng = rand::rngs::Xoshiro256PlusPlus;
@@ -68,6 +76,10 @@ impl<O: Op + std::fmt::Debug> Erased for O {
 /// An op, and the type and shape of each input.
 type Case = (Box<dyn Erased>, Vec<(DType, Vec<usize>)>);
 
+fn reduce(reduction: Reduction, mask: u8, keep: bool) -> Reduce<'static> {
+    Reduce { reduction, axes: Reduced { mask, keep }, formula: None }
+}
+
 fn cases(float: DType, [a, b, c]: [usize; 3]) -> Result<Vec<Case>> {
     let (x, indices) = (|shape: &[usize]| (float, shape.to_vec()), (DType::I32, vec![b]));
     let (cube, mask) = (|| x(&[a, b, c]), (DType::Bool, vec![b, c]));
@@ -80,8 +92,18 @@ fn cases(float: DType, [a, b, c]: [usize; 3]) -> Result<Vec<Case>> {
         (Box::new(Norm { epsilon: 1e-5, centres: false }), vec![cube(), x(&[c])]),
         (Box::new(Norm { epsilon: 1e-5, centres: true }), vec![cube(), x(&[c]), x(&[c])]),
         (Box::new(Gather::along(1)), vec![x(&[a, 4, c]), indices.clone()]),
-        (Box::new(ScatterAdd { axis: 1 }), vec![x(&[a, 4, c]), indices, cube()]),
-        (Box::new(Concat { axis: 1 }), vec![cube(), x(&[a, 2, c])]),
+        (Box::new(OneHot { classes: 5, dtype: float }), vec![indices.clone()]),
+        (Box::new(Scatter::adding(1)), vec![x(&[a, 4, c]), indices, cube()]),
+        (
+            Box::new(Scatter::elements(1, Combine::Add)),
+            vec![x(&[a, 4, c]), (DType::I32, vec![a, b, c]), cube()],
+        ),
+        (Box::new(Pad::new(&[[0, 0], [1, 0], [2, 1]], Padding::Constant(1.0))?), vec![cube()]),
+        (Box::new(Triangle { upper: true, diagonal: -1 }), vec![cube()]),
+        (Box::new(Scan { axis: 1, multiplies: false }), vec![cube()]),
+        (Box::new(Sort { axis: 1, gives_indices: true }), vec![cube()]),
+        (Box::new(Sort { axis: 2, gives_indices: false }), vec![cube()]),
+        (Box::new(Concat { axis: 1, stacks: false }), vec![cube(), x(&[a, 2, c])]),
         (rotary(Interleaved)?, vec![cube(), x(&[b, c / 2]), x(&[b, c / 2])]),
         (rotary(Halves)?, vec![cube(), x(&[c / 3]), x(&[c / 3])]),
         (Box::new(ScaledDotProduct::default()), qkv.clone()),
@@ -96,9 +118,17 @@ fn cases(float: DType, [a, b, c]: [usize; 3]) -> Result<Vec<Case>> {
     for reduction in [Reduction::Mean, Reduction::Product, Reduction::Argmax] {
         for axes in [1, 2, 4, 5, 7] {
             for keep in [false, true] {
-                all.push((Box::new(Reduce { reduction, axes, keep }), vec![cube()]));
+                all.push((Box::new(reduce(reduction, axes, keep)), vec![cube()]));
             }
         }
+    }
+    for (measure, mask) in
+        [(Measure::Variance(0), 2), (Measure::LogSumExp, 4), (Measure::Norm(3.0), 5)]
+    {
+        all.push((
+            Box::new(Statistic { measure, axes: Reduced { mask, keep: false } }),
+            vec![cube()],
+        ));
     }
     Ok(all)
 }
@@ -209,8 +239,8 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
     let (x, n) = (x.as_raw(), n.as_raw());
     let add = Map(Formula::of(Pointwise::Add, &[DType::F32; 2])?);
     let (softmax, attention) = (Softmax { axis: 0, log: false }, ScaledDotProduct::default());
-    let sum = Reduce { reduction: Reduction::Sum, axes: 5, keep: false };
-    let mean = Reduce { reduction: Reduction::Mean, axes: 1, keep: false };
+    let sum = reduce(Reduction::Sum, 5, false);
+    let mean = reduce(Reduction::Mean, 1, false);
     let rotary = |dtype| Rotary::new(Halves, dtype, dtype);
     // SAFETY: the inputs are borrowed tensors, and each of these calls is refused before it writes.
     let check = |op: &dyn Erased, inputs: &[_], outputs: &[_]| unsafe {
@@ -223,7 +253,7 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
     fails(sum.result(&[x]), OutOfBounds, "sum: shape [1, 1] has no axis 2");
     fails(check(&add, &[x, x], &[]), InvalidArgument, "add: it has 1 results and 0 destinations");
     let (labels, message) =
-        (Gather { axis: 0, of_labels: true }, "gather: the label -1 is not one of the 1 classes");
+        (Gather::by_labels(), "gather: the label -1 is not one of the 1 classes");
     fails(check(&labels, &[x, n], &[x]), OutOfBounds, message);
     let mixed = "the operands are f32 and i32, and must have one type";
     for (result, message) in [
@@ -238,10 +268,10 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
             &format!("rms_norm: {mixed}"),
         ),
         (
-            Concat { axis: 0 }.result(&[x.with_layout(n.layout()), n]).map(drop),
+            Concat { axis: 0, stacks: false }.result(&[x.with_layout(n.layout()), n]).map(drop),
             &format!("concat: {mixed}"),
         ),
-        (ScatterAdd { axis: 0 }.result(&[x, n, n]).map(drop), &format!("scatter_add: {mixed}")),
+        (Scatter::adding(0).result(&[x, n, n]).map(drop), &format!("scatter_add: {mixed}")),
         (rotary(DType::F32)?.result(&[x, x, n]).map(drop), &format!("rotary: {mixed}")),
         (
             rotary(DType::F64)?.result(&[x; 3]).map(drop),

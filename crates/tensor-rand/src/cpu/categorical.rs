@@ -10,13 +10,22 @@ use crate::philox::{block, join};
 /// # Safety
 /// The weights are written `T`s on the host, and nothing else uses this row of `args.out`. `totals` is aligned and
 /// writable for a word for each class.
-pub(super) unsafe fn draw<T: Element>(args: &CategoricalArgs<'_>, number: usize, offset: isize, totals: *mut u64) -> bool {
+pub(super) unsafe fn draw<T: Element>(
+    args: &CategoricalArgs<'_>,
+    number: usize,
+    offset: isize,
+    totals: *mut u64,
+) -> bool {
     let CategoricalArgs { seed, stream, block: first_block, weights, out } = *args;
     let ((classes, step), count) = (args.classes(), out.shape()[out.shape().len() - 1]);
     // SAFETY: each class is below the length of the row.
-    let weight = |class: usize| unsafe { weights.ptr().cast::<T>().offset(offset + class as isize * step).read() }.cast::<f64>();
+    let weight = |class: usize| {
+        unsafe { weights.ptr().cast::<T>().offset(offset + class as isize * step).read() }
+            .cast::<f64>()
+    };
     // The bits of a finite number that is not negative are in its order, and all others are above them.
-    let top = f64::from_bits((0..classes).map(|class| (weight(class) + 0.0).to_bits()).fold(0, u64::max));
+    let top =
+        f64::from_bits((0..classes).map(|class| (weight(class) + 0.0).to_bits()).fold(0, u64::max));
     if !(top > 0.0 && top.is_finite()) {
         return false;
     }
@@ -37,7 +46,12 @@ pub(super) unsafe fn draw<T: Element>(args: &CategoricalArgs<'_>, number: usize,
         let random = join(words[element % 2 * 2], words[element % 2 * 2 + 1]);
         let target = ((u128::from(random) * u128::from(total)) >> 64) as u64;
         // SAFETY: the element is in this row of the packed result.
-        unsafe { out.ptr().cast::<i64>().add(element).write(totals.partition_point(|&sum| sum <= target) as i64) };
+        unsafe {
+            out.ptr()
+                .cast::<i64>()
+                .add(element)
+                .write(totals.partition_point(|&sum| sum <= target) as i64)
+        };
     }
     true
 }

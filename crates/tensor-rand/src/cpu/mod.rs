@@ -42,15 +42,22 @@ unsafe impl RandKernels for Cpu {
 
     unsafe fn permutation(&self, args: &PermutationArgs<'_>) -> Result<()> {
         // SAFETY: `out` is packed i64s on the host, and the ranges are disjoint.
-        let task = |range| unsafe { dispatch!(self.isa(), S => permutation::write::<S>(args, range)) };
+        let task =
+            |range| unsafe { dispatch!(self.isa(), S => permutation::write::<S>(args, range)) };
         self.parallel_ranges(args.out.layout().len(), GRAIN, &task);
         Ok(())
     }
 
-    unsafe fn categorical(&self, args: &CategoricalArgs<'_>, mut work: Work<'_>) -> Result<Option<usize>> {
+    unsafe fn categorical(
+        &self,
+        args: &CategoricalArgs<'_>,
+        mut work: Work<'_>,
+    ) -> Result<Option<usize>> {
         let (rows, (classes, _), bad) = (args.rows(), args.classes(), AtomicUsize::new(usize::MAX));
-        let per_task = GRAIN.div_ceil(classes.saturating_add(args.out.layout().len() / rows.count()));
-        let (tasks, bytes) = (rows.count().div_ceil(per_task), classes.div_ceil(8).saturating_mul(64));
+        let per_task =
+            GRAIN.div_ceil(classes.saturating_add(args.out.layout().len() / rows.count()));
+        let (tasks, bytes) =
+            (rows.count().div_ceil(per_task), classes.div_ceil(8).saturating_mul(64));
         work.take_team(self, tasks.min(self.threads()), bytes)?.run(tasks, |task, totals| {
             for row in task * per_task..rows.count().min((task + 1) * per_task) {
                 // SAFETY: `T` is the type of the weights, each row is in one task, and the totals are this thread's.

@@ -38,7 +38,11 @@ pub(super) unsafe fn write<S: Simd>(args: &PermutationArgs<'_>, range: Range<usi
                     highs[pending] = (next as u64 >> bits[0]) as u32;
                     (next, pending) = (next + 1, pending + 1);
                 }
-                let groups = lows.as_chunks_mut::<LANES>().0.iter_mut().zip(highs.as_chunks_mut::<LANES>().0);
+                let groups = lows
+                    .as_chunks_mut::<LANES>()
+                    .0
+                    .iter_mut()
+                    .zip(highs.as_chunks_mut::<LANES>().0);
                 for (low, high) in groups.take(pending.div_ceil(LANES)) {
                     for keys in args.keys.as_chunks::<2>().0 {
                         for i in 0..LANES {
@@ -51,7 +55,8 @@ pub(super) unsafe fn write<S: Simd>(args: &PermutationArgs<'_>, range: Range<usi
                     let value = u64::from(highs[i]) << bits[0] | u64::from(lows[i]);
                     // SAFETY: the place is in `range`. A value that is too large is written over in a later turn.
                     unsafe { to.add(places[i]).write(value) };
-                    (places[pending], lows[pending], highs[pending]) = (places[i], lows[i], highs[i]);
+                    (places[pending], lows[pending], highs[pending]) =
+                        (places[i], lows[i], highs[i]);
                     pending += usize::from(value >= len as u64);
                 }
             }

@@ -11,7 +11,8 @@ use tensor_cuda::Cuda;
 use crate::backend::{CategoricalArgs, PermutationArgs, RandKernels, RandomArgs, Recipe};
 use crate::philox::{ROUNDS, round_key};
 
-pub(crate) static SOURCE: Source = Source::with_headers("random.cu", include_str!("random.cu"), headers);
+pub(crate) static SOURCE: Source =
+    Source::with_headers("random.cu", include_str!("random.cu"), headers);
 static CHOOSE: Source = Source::with_headers("choose.cu", include_str!("choose.cu"), headers);
 
 fn headers() -> Vec<(&'static str, String)> {
@@ -103,25 +104,43 @@ unsafe impl RandKernels for Cuda {
     unsafe fn permutation(&self, args: &PermutationArgs<'_>) -> Result<()> {
         let (len, [low, high], op) = (args.out.layout().len(), args.bits(), "permutation");
         // SAFETY: the parameters are those of this kernel, and `out` is that many packed i64s.
-        unsafe { self.launch(op, &CHOOSE, op, blocks_for(len), [&args.out.ptr(), &len, &args.keys, &low, &high]) }
+        unsafe {
+            self.launch(
+                op,
+                &CHOOSE,
+                op,
+                blocks_for(len),
+                [&args.out.ptr(), &len, &args.keys, &low, &high],
+            )
+        }
     }
 
-    unsafe fn categorical(&self, args: &CategoricalArgs<'_>, mut work: Work<'_>) -> Result<Option<usize>> {
+    unsafe fn categorical(
+        &self,
+        args: &CategoricalArgs<'_>,
+        mut work: Work<'_>,
+    ) -> Result<Option<usize>> {
         let (CategoricalArgs { seed, stream, block, weights, out }, op) = (*args, "categorical");
-        let (rows, (classes, step), len) = (Axes::of(&args.rows()), args.classes(), out.layout().len());
-        let lease = work.take(weights.layout().len().saturating_add(1).saturating_mul(size_of::<u64>()))?;
+        let (rows, (classes, step), len) =
+            (Axes::of(&args.rows()), args.classes(), out.layout().len());
+        let lease =
+            work.take(weights.layout().len().saturating_add(1).saturating_mul(size_of::<u64>()))?;
         let (bad, totals) = (lease.ptr(), lease.ptr().wrapping_add(FAULT_WORD_BYTES));
         let (by_count, mut first_bad) = (Divisor::new(len / rows.count()), [0; FAULT_WORD_BYTES]);
         // SAFETY: the parameters are those of these kernels. The lease has the word and a total for each weight,
         // all of which the first kernel writes. The word is all ones once it is cleared.
         unsafe {
             self.clear_fault_word(bad)?;
-            let params: [&dyn Param; _] = [&totals, &bad, &Elements::of(weights), &rows, &classes, &step, &args.unit()];
+            let params: [&dyn Param; _] =
+                [&totals, &bad, &Elements::of(weights), &rows, &classes, &step, &args.unit()];
             self.launch(op, &CHOOSE, "add_weights", rows.count(), params)?;
-            let params: [&dyn Param; _] = [&out.ptr(), &len, &totals, &classes, &by_count, &Stream::new(seed, stream, block)];
+            let params: [&dyn Param; _] =
+                [&out.ptr(), &len, &totals, &classes, &by_count, &Stream::new(seed, stream, block)];
             self.launch(op, &CHOOSE, "draw_classes", blocks_for(len), params)?;
             self.download(bad, first_bad.as_mut_ptr(), FAULT_WORD_BYTES)?;
         }
-        Ok(Some(u64::from_le_bytes(first_bad)).filter(|&row| row != u64::MAX).map(|row| row as usize))
+        Ok(Some(u64::from_le_bytes(first_bad))
+            .filter(|&row| row != u64::MAX)
+            .map(|row| row as usize))
     }
 }

@@ -23,7 +23,8 @@ impl Generator {
         let kernels = kernels(device)?;
         let draw = |out: RawView<'_>| {
             if len > 0 {
-                let words = |i: usize| block(self.seed(), self.stream(), self.next_block() + i as u64 / 4);
+                let words =
+                    |i: usize| block(self.seed(), self.stream(), self.next_block() + i as u64 / 4);
                 let keys = std::array::from_fn(|i| words(i)[i % 4]);
                 // SAFETY: `out` is a new tensor of i64s on the kernels' device, and is not empty.
                 unsafe { kernels.permutation(&PermutationArgs { keys, out }) }?;
@@ -49,7 +50,11 @@ impl Generator {
     /// # Errors
     /// Fails if a row has a weight that is negative or not finite, or has none above zero. It also fails if the
     /// device has no kernel or is out of memory. The generator then stays as it was.
-    pub fn categorical(&mut self, weights: impl AsView<Elem: Float>, count: usize) -> Result<Tensor<i64>> {
+    pub fn categorical(
+        &mut self,
+        weights: impl AsView<Elem: Float>,
+        count: usize,
+    ) -> Result<Tensor<i64>> {
         let (weights, shape) = (weights.as_raw(), weights.as_raw().shape());
         let Some((&classes, rows)) = shape.split_last() else {
             bail!(Shape, "categorical: the weights have no axis of classes");

@@ -44,8 +44,7 @@ impl Generator {
     unsafe fn draw(&mut self, recipe: Recipe, out: RawView<'_>) -> Result<()> {
         let words = out.layout().len() as u64 * recipe.words(out.dtype()) as u64;
         if words > 0 {
-            let (seed, stream, block) =
-                (self.seed(), self.stream(), self.next_block());
+            let (seed, stream, block) = (self.seed(), self.stream(), self.next_block());
             // SAFETY: `out` is exclusive and not empty, the recipe is for its type, and these are the kernels of
             // its own device.
             unsafe {

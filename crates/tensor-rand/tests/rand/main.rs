@@ -1,6 +1,7 @@
 //! The random fills, against the stream's definition, recorded values and statistics.
 
 mod bounds;
+mod choices;
 mod definition;
 mod fit;
 mod independence;

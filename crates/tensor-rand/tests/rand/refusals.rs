@@ -12,7 +12,7 @@ const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
 
 #[track_caller]
-fn message(kind: ErrorKind, result: Result<impl Debug>) -> String {
+pub fn message(kind: ErrorKind, result: Result<impl Debug>) -> String {
     let error = result.unwrap_err();
     assert_eq!(error.kind(), kind, "{error}");
     error.to_string()

@@ -6,10 +6,12 @@ use libm::scalbn;
 use rand::RngExt;
 use tensor_core::op::Op;
 use tensor_core::{DType, Result};
+use tensor_ops::__private::Reduced;
 use tensor_ops::__private::attention::ScaledDotProduct;
 use tensor_ops::__private::norm::Norm;
 use tensor_ops::__private::reduce::Reduce;
-use tensor_ops::__private::scatter_add::ScatterAdd;
+use tensor_ops::__private::scatter::Scatter;
+use tensor_ops::__private::statistics::{Measure, Statistic};
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
 
 use crate::Target;
@@ -21,6 +23,7 @@ cases! {
         sums_and_means_do_not_overflow_on_the_way for FLOATS,
         a_product_is_right_whenever_it_fits for FLOATS,
         norms_work_at_any_magnitude for FLOATS,
+        statistics_work_at_any_magnitude for FLOATS,
         a_constant_row_gives_the_bias_at_any_magnitude for FLOATS,
         a_scatter_add_of_many_repeats_stays_accurate for FLOATS,
         attention_takes_scores_that_overflow for FLOATS,
@@ -60,6 +63,8 @@ fn check(
     Ok(())
 }
 
+const ROWS: Reduced = Reduced { mask: 0b10, keep: false };
+
 /// Reduces each row, when the rows are packed and when they lie side by side.
 fn check_rows(
     placer: &mut Placer,
@@ -69,7 +74,7 @@ fn check_rows(
 ) -> Result<()> {
     [Form::Rows, Form::Columns].into_iter().try_for_each(|form| {
         let x = matrix(placer, rows, form)?;
-        check(placer, Reduce { reduction, axes: 0b10, keep: false }, &[&x], &[rows.len()], want)
+        check(placer, Reduce { reduction, axes: ROWS, formula: None }, &[&x], &[rows.len()], want)
     })
 }
 
@@ -103,7 +108,11 @@ fn sums_and_means_do_not_overflow_on_the_way(target: Target, dtype: DType) -> Re
         check_rows(&mut placer, Mean, &rows, &means)?;
         // The slack of the largest float reaches past it.
         let (x, to) = (matrix(&mut placer, &rows[1..2], Form::Rows)?, placer.any_destination(&[])?);
-        run(Reduce { reduction: Mean, axes: 0b11, keep: false }, &[&x], &[&to])?;
+        run(
+            Reduce { reduction: Mean, axes: Reduced { mask: 0b11, ..ROWS }, formula: None },
+            &[&x],
+            &[&to],
+        )?;
         assert!(to.result("a mean")?[0].is_finite(), "the mean of {len} times {most:e}");
     }
     Ok(())
@@ -164,6 +173,32 @@ fn norms_work_at_any_magnitude(target: Target, dtype: DType) -> Result<()> {
     Ok(())
 }
 
+fn statistics_work_at_any_magnitude(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let (most, least) = exponents(dtype);
+    let powers = [most - 3, most / 2, 0, least / 2, least];
+    let near = |value: f64| Near { value, slack: 8.0 * working_epsilon(dtype) * value.abs() };
+    let mut check_measure = |measure, rows: &[Vec<f64>], want: &[Near]| {
+        let x = matrix(&mut placer, rows, Form::Rows)?;
+        check(&mut placer, Statistic { measure, axes: ROWS }, &[&x], &[rows.len()], want)
+    };
+    let rows = powers.map(|power| vec![scalbn(3.0, power), scalbn(-4.0, power)]);
+    for (measure, unit) in [
+        (Measure::Deviation(0), 3.5),
+        (Measure::Norm(2.0), 5.0),
+        (Measure::Norm(3.0), 91f64.cbrt()),
+        (Measure::Norm(-1.0), 12.0 / 7.0),
+    ] {
+        check_measure(measure, &rows, &powers.map(|power| near(scalbn(unit, power))))?;
+    }
+    // The spread is one unit in the last place of the mean.
+    let far = 1.0 / crate::compare::epsilon(dtype);
+    check_measure(Measure::Variance(0), &[halves(3000, far, far + 1.0)], &[near(0.25)])?;
+    let (big, inf) = (scalbn(1.0, most), f64::INFINITY);
+    let rows = [[big, 0.0], [-big, -inf], [-inf, -inf], [inf, inf], [inf, f64::NAN]].map(Vec::from);
+    check_measure(Measure::LogSumExp, &rows, &[big, -big, -inf, inf, f64::NAN].map(Near::exactly))
+}
+
 fn a_constant_row_gives_the_bias_at_any_magnitude(target: Target, dtype: DType) -> Result<()> {
     let mut placer = Placer::new(target.open()?, dtype);
     let rows = [1.0, -0.3, 1e-9, 0.0].map(|share| vec![rounded(dtype, share * largest(dtype)); 77]);
@@ -192,7 +227,7 @@ fn a_scatter_add_of_many_repeats_stays_accurate(target: Target, dtype: DType) ->
             vec![Near { value, slack }; width]
         };
         let want = Vec::from_iter(repeats.iter().flat_map(row));
-        check(&mut placer, ScatterAdd { axis: 0 }, &[&x, &indices, &updates], &x.shape, &want)?;
+        check(&mut placer, Scatter::adding(0), &[&x, &indices, &updates], &x.shape, &want)?;
     }
     Ok(())
 }

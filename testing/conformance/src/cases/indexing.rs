@@ -1,21 +1,23 @@
-//! Gather, scatter-add, top-k and concat, and the checks of indices and divisors.
+//! Gathers, scatters and `one_hot`, and the checks of indices and divisors.
 
 use rand::RngExt;
 use tensor_core::{DType, Result, match_dtype, with_element, with_numeric};
 use tensor_graph::{Function, Value};
-use tensor_ops as ops;
+use tensor_ops::{self as ops, Combine};
 
 use super::functions::edge;
 use crate::Target;
 use crate::checker::Checker;
 use crate::compare::{NUMBERS, TYPES, assert_same, rounded, total, working_epsilon};
-use crate::placed::{Form, Placed, Placer, Rng, Values, any_shape, any_size, large, pick};
+use crate::placed::{
+    Form, Placed, Placer, Rng, Values, any_shape, any_size, indices_of, large, pick,
+};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
 cases! {
     EachIsa => [repeats_add_in_order_and_round_once for NUMBERS, many_slices_are_gathered for TYPES];
     Nothing => [
-        the_greatest_of_long_rows_are_found for TYPES,
+        many_elements_are_scattered_in_order for [DType::F32, DType::F16, DType::I64],
         a_bad_index_is_named_and_nothing_is_written,
         a_zero_divisor_is_found_and_nothing_is_written for [DType::I32, DType::I64, DType::U8, DType::U32],
     ];
@@ -24,8 +26,14 @@ cases! {
 pub const ENTRIES: &[Entry] = &[
     Entry { name: "gather", types: &TYPES, least_rank: 1, example: Gather::example },
     Entry { name: "scatter_add", types: &NUMBERS, least_rank: 1, example: ScatterAdd::example },
-    Entry { name: "top_k", types: &TYPES, least_rank: 1, example: TopK::example },
-    Entry { name: "concat", types: &TYPES, least_rank: 1, example: Concat::example },
+    Entry {
+        name: "gather_elements",
+        types: &TYPES,
+        least_rank: 1,
+        example: GatherElements::example,
+    },
+    Entry { name: "scatter", types: &TYPES, least_rank: 1, example: Scatter::example },
+    Entry { name: "one_hot", types: &TYPES, least_rank: 0, example: OneHot::example },
 ];
 
 /// Of such different sizes that another order gives other bits.
@@ -37,7 +45,7 @@ macro_rules! with_index {
     };
 }
 
-fn edges(placer: &mut Placer, shape: &[usize]) -> Result<Placed> {
+pub fn edges(placer: &mut Placer, shape: &[usize]) -> Result<Placed> {
     let (dtype, form) = (placer.dtype, Form::any(&mut placer.rng));
     placer.operand(dtype, shape, form, &|rng, _| edge(dtype, rng))
 }
@@ -184,46 +192,159 @@ impl Spec for ScatterAdd {
     }
 }
 
+/// Any axis of `shape`, and an index for each element along it. Some other axes of the indices broadcast.
+fn element_indices(placer: &mut Placer, shape: &[usize]) -> Result<(usize, Placed)> {
+    let rng = &mut placer.rng;
+    let axis = rng.random_range(0..shape.len());
+    let mut of_indices =
+        Vec::from_iter(shape.iter().map(|&size| pick(rng, &[size, size, size, 1])));
+    of_indices[axis] = if shape[axis] == 0 { 0 } else { any_size(rng) % 10 };
+    Ok((axis, indices(placer, &of_indices, shape[axis])?))
+}
+
+/// As [`sources`], with an index for each element.
+fn element_sources(x: &Placed, axis: usize, indices: &Placed) -> (Vec<usize>, Vec<usize>) {
+    let mut shape = x.shape.clone();
+    shape[axis] = indices.shape[axis];
+    let source = |mut index: Vec<usize>| {
+        index[axis] = indices.at(&index).rem_euclid(x.shape[axis] as f64) as usize;
+        x.position(&index)
+    };
+    let sources = indices_of(&shape).map(source).collect();
+    (shape, sources)
+}
+
 #[derive(Debug)]
-struct Concat {
+struct GatherElements {
     axis: usize,
 }
 
-impl Concat {
+impl GatherElements {
     fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
-        let (axis, mut parts) =
-            (placer.rng.random_range(0..shape.len()), vec![edges(placer, shape)?]);
-        let mut shape = shape.to_vec();
-        for _ in 0..pick(&mut placer.rng, &[0, 1, 1, 2, 3, 7, 8, 16, 22]) {
-            shape[axis] = any_size(&mut placer.rng) % 8;
-            parts.push(edges(placer, &shape)?);
-        }
-        Ok(Example::new(Concat { axis }, parts))
+        let (axis, indices) = element_indices(placer, shape)?;
+        Ok(Example::new(GatherElements { axis }, [edges(placer, shape)?, indices]))
     }
 }
 
-impl Spec for Concat {
+impl Spec for GatherElements {
     fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
-        with_element!(x[0].dtype(), T => {
-            let parts = Vec::from_iter(x.iter().map(|x| x.view::<T>()));
-            ops::concat_into(&parts, self.axis, to[0].view_mut())
-        })
+        with_element!(x[0].dtype(), T => with_index!(x[1].dtype(), I => {
+            ops::gather_elements_into(x[0].view::<T>(), self.axis, x[1].view::<I>(), to[0].view_mut())
+        }))
     }
 
     fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
-        let mut shape = x[0].shape.clone();
-        shape[self.axis] = x.iter().map(|x| x.shape[self.axis]).sum();
-        let outer: usize = shape[..self.axis].iter().product();
-        let runs = (0..outer).flat_map(|i| {
-            x.iter().flat_map(move |x| {
-                &x.values[i * (x.values.len() / outer)..][..x.values.len() / outer]
-            })
-        });
-        Ok(vec![Expected::new(x[0].dtype(), &shape, runs.copied().map(Want::Exact))])
+        let (shape, sources) = element_sources(x[0], self.axis, x[1]);
+        let elements = sources.into_iter().map(|at| Want::Exact(x[0].values[at]));
+        Ok(vec![Expected::new(x[0].dtype(), &shape, elements)])
     }
 
     fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
-        Ok(vec![f.concat(x, self.axis)?])
+        Ok(vec![f.gather_elements(x[0], self.axis, x[1])?])
+    }
+}
+
+const COMBINES: [Combine; 4] = [Combine::Add, Combine::Replace, Combine::Min, Combine::Max];
+
+#[derive(Debug)]
+struct Scatter {
+    axis: usize,
+    combine: Combine,
+}
+
+impl Scatter {
+    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let combine = pick(&mut placer.rng, &COMBINES[usize::from(placer.dtype == DType::Bool)..]);
+        let (x, (axis, indices)) = (edges(placer, shape)?, element_indices(placer, shape)?);
+        let (whole, _) = element_sources(&x, axis, &indices);
+        let of_updates = crate::placed::narrowed(&mut placer.rng, &whole);
+        Ok(Example::new(Scatter { axis, combine }, [x, indices, edges(placer, &of_updates)?]))
+    }
+}
+
+impl Spec for Scatter {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_element!(x[0].dtype(), T => with_index!(x[1].dtype(), I => {
+            let (start, indices, updates) = (x[0].view::<T>(), x[1].view::<I>(), x[2].view::<T>());
+            ops::scatter_into(start, self.axis, indices, updates, self.combine, to[0].view_mut())
+        }))
+    }
+
+    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
+        let (dtype, (shape, sources)) = (x[0].dtype(), element_sources(x[0], self.axis, x[1]));
+        let mut terms = Vec::from_iter(x[0].values.iter().map(|&start| vec![start]));
+        sources
+            .into_iter()
+            .zip(x[2].spread(&shape)?)
+            .for_each(|(at, update)| terms[at].push(update));
+        let extreme = |terms: &[f64], of_two: fn(f64, f64) -> f64| {
+            let nan = terms.iter().copied().find(|x| x.is_nan());
+            Want::near(nan.unwrap_or(terms.iter().copied().fold(f64::NAN, of_two)), 0.0)
+        };
+        let want = terms.iter().map(|terms| match self.combine {
+            Combine::Add => sum_of_repeats(dtype, terms),
+            Combine::Min => extreme(terms, f64::min),
+            Combine::Max => extreme(terms, f64::max),
+            _ => Want::Exact(terms[terms.len() - 1]),
+        });
+        Ok(vec![Expected::new(dtype, &x[0].shape, want)])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![f.scatter(x[0], self.axis, x[1], x[2], self.combine)?])
+    }
+
+    fn has_the_cpus_bits(&self) -> bool {
+        true
+    }
+}
+
+fn many_elements_are_scattered_in_order(target: Target, dtype: DType) -> Result<()> {
+    let mut checker = Checker::new(target, dtype)?;
+    for (shape, axis, count) in [([2, 40], 1, 2600), ([1, 2], 1, 9000), ([30, 300], 0, 120)] {
+        let mut whole = shape;
+        whole[axis] = count;
+        let (x, updates) = (checker.any(&shape, UNEVEN)?, checker.any(&whole, UNEVEN)?);
+        let at = indices(&mut checker, &whole, shape[axis])?;
+        checker.check(&GatherElements { axis }, &[&x, &at])?;
+        for combine in COMBINES {
+            checker.check(&Scatter { axis, combine }, &[&x, &at, &updates])?;
+        }
+    }
+    Ok(())
+}
+
+#[derive(Debug)]
+struct OneHot {
+    classes: usize,
+    dtype: DType,
+}
+
+impl OneHot {
+    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let (classes, form) = (any_size(&mut placer.rng) % 20 + 1, Form::any(&mut placer.rng));
+        let of_labels = pick(&mut placer.rng, &[DType::U32, DType::I32, DType::I64]);
+        let label = |rng: &mut Rng, _| rng.random_range(0..classes) as f64;
+        let labels = placer.operand(of_labels, &shape[..shape.len().min(7)], form, &label)?;
+        Ok(Example::new(OneHot { classes, dtype: placer.dtype }, [labels]))
+    }
+}
+
+impl Spec for OneHot {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_element!(self.dtype, T => with_index!(x[0].dtype(), I => {
+            ops::one_hot_into(x[0].view::<I>(), self.classes, to[0].view_mut::<T>())
+        }))
+    }
+
+    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
+        let shape = [&x[0].shape[..], &[self.classes]].concat();
+        let is_hot = |index: &[usize]| f64::from(x[0].at(index) == index[shape.len() - 1] as f64);
+        Ok(vec![Expected::from_fn(self.dtype, &shape, is_hot)])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![f.one_hot(x[0], self.classes, self.dtype)?])
     }
 }
 
@@ -289,12 +410,21 @@ fn a_bad_index_is_named_and_nothing_is_written(target: Target) -> Result<()> {
             }
         };
         let indices = placer.operand(dtype, &[40, 30], Form::Columns, &index)?;
-        let outcome = with_index!(dtype, I => {
-            ops::scatter_add_assign(x.view_mut::<f32>(), 0, indices.view::<I>(), updates.view::<f32>())
+        let outcomes = with_index!(dtype, I => {
+            let (indices, updates) = (indices.view::<I>(), updates.view::<f32>());
+            let (column, values) = (indices.select(1, 10)?.slice(0, 17..24)?, updates.select(0, 0)?.slice(0, ..7)?);
+            [
+                ops::scatter_add_assign(x.view_mut::<f32>(), 0, indices, updates),
+                ops::scatter_assign(x.view_mut::<f32>(), 0, column, values, Combine::Max),
+                ops::gather_elements_into(values, 0, column, x.view_mut()),
+                ops::one_hot_into(column.select(0, 6)?, 7, x.view_mut::<f32>()),
+            ]
         });
-        let message = outcome.expect_err("an index is out of bounds").to_string();
-        assert!(message.contains(&bad.to_string()), "{message}");
-        assert_same(&x.result(&message)?, &x.values, &message);
+        for outcome in outcomes {
+            let message = outcome.expect_err("an index is out of bounds").to_string();
+            assert!(message.contains(&bad.to_string()), "{message}");
+            assert_same(&x.result(&message)?, &x.values, &message);
+        }
     }
     Ok(())
 }
@@ -308,62 +438,5 @@ fn a_zero_divisor_is_found_and_nothing_is_written(target: Target, dtype: DType) 
     let message = outcome.expect_err("a divisor is zero").to_string();
     assert!(message.contains("by zero"), "{message}");
     assert_same(&x.result(&message)?, &x.values, &message);
-    Ok(())
-}
-
-#[derive(Debug)]
-pub struct TopK {
-    pub axis: usize,
-    pub k: usize,
-}
-
-impl TopK {
-    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
-        let axis = placer.rng.random_range(0..shape.len());
-        let any = placer.rng.random_range(0..shape[axis] + 2);
-        let k = pick(&mut placer.rng, &[any, any, any, 1, usize::MAX]);
-        Ok(Example::new(TopK { axis, k }, [edges(placer, shape)?]))
-    }
-}
-
-impl Spec for TopK {
-    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
-        let [values, indices] = to else { panic!("top_k has two results") };
-        with_element!(x[0].dtype(), T => {
-            ops::top_k_into(x[0].view::<T>(), self.axis, self.k, values.view_mut(), indices.view_mut()).map(drop)
-        })
-    }
-
-    /// A stable sort of the whole row.
-    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
-        let (x, len) = (x[0], self.k.min(x[0].shape[self.axis]));
-        let result = |dtype, want: fn(usize, f64) -> Want| {
-            Expected::along(x, self.axis, (dtype, len), &|row| {
-                let mut all = Vec::from_iter(row.iter().copied().enumerate());
-                all.sort_by(|(_, a), (_, b)| {
-                    b.partial_cmp(a).unwrap_or(b.is_nan().cmp(&a.is_nan()))
-                });
-                all[..len].iter().map(|&(index, value)| want(index, value)).collect()
-            })
-        };
-        let values = result(x.dtype(), |_, value| Want::Exact(value));
-        Ok(vec![values, result(DType::I64, |index, _| Want::Integer(index as i64))])
-    }
-
-    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
-        Ok(<[_; 2]>::from(f.top_k(x[0], self.axis, self.k)?).into())
-    }
-}
-
-/// Rows that rise replace their candidates most often.
-fn the_greatest_of_long_rows_are_found(target: Target, dtype: DType) -> Result<()> {
-    let mut checker = Checker::new(target, dtype)?;
-    for (shape, axis, k) in [([3, 12_000], 1, 50), ([1100, 3], 0, 700)] {
-        let rising =
-            checker.any(&shape, |rng, index| index as f64 / 200.0 + rng.random_range(0.0..2.0))?;
-        for x in [rising, edges(&mut checker, &shape)?] {
-            checker.check(&TopK { axis, k }, &[&x])?;
-        }
-    }
     Ok(())
 }

@@ -4,9 +4,10 @@ use rand::RngExt;
 use tensor_core::{DType, Result};
 use tensor_ops::backend::Reduction::*;
 
-use super::indexing::{ScatterAdd, TopK};
+use super::indexing::ScatterAdd;
 use super::reductions::{Cumsum, Reduce};
 use super::rows::{Norm, Softmax};
+use super::sorting::TopK;
 use crate::Target;
 use crate::checker::Checker;
 use crate::compare::{FLOATS, NUMBERS, TYPES};

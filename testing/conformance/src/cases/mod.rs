@@ -1,7 +1,9 @@
 //! The cases that every backend runs.
 
+mod arrange;
 pub mod attention;
 mod copies;
+mod einsum;
 mod extremes;
 pub mod faults;
 mod files;
@@ -23,6 +25,8 @@ mod rows;
 mod scalars;
 mod shared;
 mod shared_model;
+mod sorting;
+mod statistics;
 mod threads;
 pub mod training;
 pub mod transfers;
@@ -33,8 +37,17 @@ use crate::spec::Entry;
 
 /// Every op of `tensor-ops`.
 fn entries() -> Vec<Entry> {
-    [pointwise::ENTRIES, reductions::ENTRIES, rows::ENTRIES, indexing::ENTRIES, attention::ENTRIES]
-        .concat()
+    [
+        pointwise::ENTRIES,
+        reductions::ENTRIES,
+        rows::ENTRIES,
+        indexing::ENTRIES,
+        statistics::ENTRIES,
+        sorting::ENTRIES,
+        arrange::ENTRIES,
+        attention::ENTRIES,
+    ]
+    .concat()
 }
 
 pub fn common() -> Vec<Case> {
@@ -49,6 +62,9 @@ pub fn common() -> Vec<Case> {
         reductions::cases,
         rows::cases,
         indexing::cases,
+        statistics::cases,
+        sorting::cases,
+        einsum::cases,
         lengths::cases,
         attention::cases,
         extremes::cases,

@@ -1,11 +1,14 @@
 //! A seed gives the CPU's bits.
 
+use rand::RngExt;
+use tensor_core::ErrorKind::InvalidArgument;
 use tensor_core::{DType, Device, Element, Float, Result, with_element, with_float};
 use tensor_rand::{
     Bernoulli, Distribution, Generator, Init, Normal, TruncatedNormal, Uniform, UniformInt,
 };
 
-use crate::compare::{FLOATS, TYPES, assert_same, bits, traffic};
+use crate::compare::{FLOATS, TYPES, assert_same, bits, fails_saying, traffic};
+use crate::placed::{Placed, Placer};
 use crate::target::{Target, host};
 
 cases! {
@@ -14,6 +17,8 @@ cases! {
         integers_have_the_cpus_bits,
         coin_flips_have_the_cpus_bits for TYPES,
         many_elements_have_the_cpus_bits,
+        permutations_have_the_cpus_bits,
+        classes_have_the_cpus_bits for FLOATS,
     ];
 }
 
@@ -107,4 +112,35 @@ fn many_elements_have_the_cpus_bits(target: Target) -> Result<()> {
     agree::<f32>(device, draws, Normal::new(0.0, 1.0)?)?;
     agree::<f64>(device, draws, Normal::new(0.0, 1.0)?)?;
     agree::<u32>(device, draws, UniformInt::new(0, 1000)?)
+}
+
+fn permutations_have_the_cpus_bits(target: Target) -> Result<()> {
+    let device = &target.open()?;
+    for len in [0, 1, 2, 255, 256, 257, 5000, 40_000] {
+        let draw =
+            |device: &Device| bits(Generator::with_stream(len as u64, 3).permutation(device, len)?);
+        assert_same(&draw(device)?, &draw(&host())?, &format!("a permutation of {len}"));
+    }
+    Ok(())
+}
+
+fn classes_have_the_cpus_bits(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let draw = |weights: &Placed, count| with_float!(dtype, T => bits(Generator::new(11).categorical(weights.view::<T>(), count)?));
+    for (shape, count) in
+        [(&[1][..], 3), (&[3, 2, 5], 7), (&[300, 33], 1), (&[2, 9000], 1501), (&[0, 4], 2)]
+    {
+        let weights = placer.any(shape, |rng, _| rng.random_range(-9.0..2.0f64).exp())?;
+        assert_same(
+            &draw(&weights, count)?,
+            &draw(&weights.moved_to(&host())?, count)?,
+            &format!("{weights:?}"),
+        );
+    }
+    for bad in [-1.0, f64::NAN, f64::INFINITY] {
+        let weight = |_: &mut _, i: usize| if i % 1000 == 999 && i > 1000 { bad } else { 1.0 };
+        let weights = placer.operand(dtype, &[9, 500], crate::placed::Form::Rows, &weight)?;
+        fails_saying(draw(&weights, 2), InvalidArgument, &["row 3 of the weights [9, 500]"]);
+    }
+    Ok(())
 }

@@ -2,16 +2,16 @@
 
 use rand::RngExt;
 use rand::seq::SliceRandom;
-use tensor_core::{DType, Element, Result, View, with_element, with_float};
+use tensor_core::{DType, Element, Result, View, match_dtype, with_element, with_float};
 use tensor_graph::{Function, Value};
-use tensor_ops as ops;
 use tensor_ops::backend::Reduction::{self, *};
+use tensor_ops::{self as ops, Eval};
 
 use super::functions::edge;
 use crate::Target;
 use crate::checker::Checker;
-use crate::compare::{FLOATS, TYPES, total, working_epsilon};
-use crate::placed::{Form, Placed, Placer, Rng, large, pick};
+use crate::compare::{FLOATS, TYPES, assert_same, bits, doubles, total, working_epsilon};
+use crate::placed::{Form, Placed, Placer, Rng, Values, any_shape, large, narrowed, pick};
 use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 
 cases! {
@@ -19,12 +19,14 @@ cases! {
         over_few_long_rows for TYPES,
         a_million_equal_terms_stay_accurate_in_any_layout,
         sums_keep_infinities_and_nan_to_their_own_rows,
+        an_expression_gives_the_bits_of_its_result for [DType::F32, DType::Bf16, DType::I32],
     ];
     Nothing => [choosing_from_nothing_is_an_error, long_running_totals for TYPES, running_totals_come_back_from_overflow];
 }
 
 pub const ENTRIES: &[Entry] = &[
     Entry { name: "cumsum", types: &TYPES, least_rank: 1, example: Cumsum::example },
+    Entry { name: "cumprod", types: &TYPES, least_rank: 1, example: Cumprod::example },
     Entry { name: "sum", types: &TYPES, least_rank: 0, example: |p, shape| any(Sum, p, shape) },
     Entry {
         name: "product",
@@ -146,14 +148,7 @@ impl Spec for Reduce {
             Argmax | Argmin => DType::I64,
             _ => dtype,
         };
-        let (reduced, kept): (Vec<_>, Vec<_>) =
-            (0..x.shape.len()).partition(|axis| self.axes.contains(axis));
-        let shape = Vec::from_iter(kept.iter().map(|&axis| x.shape[axis]));
-        let len: usize = reduced.iter().map(|&axis| x.shape[axis]).product();
-        let rows =
-            View::from_slice(&x.shape, &x.values)?.permute([kept, reduced].concat())?.to_vec()?;
-        let of_row = |row: usize| self.of_row(dtype, &rows[row * len..][..len], kernels);
-        Ok(vec![Expected::new(result, &shape, (0..shape.iter().product()).map(of_row))])
+        Ok(vec![Expected::over(x, &self.axes, result, &|row| self.of_row(dtype, row, kernels))?])
     }
 
     fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
@@ -242,6 +237,30 @@ fn sums_keep_infinities_and_nan_to_their_own_rows(target: Target) -> Result<()> 
     Ok(())
 }
 
+/// The terms are small whole numbers, so every order of summation is exact.
+fn an_expression_gives_the_bits_of_its_result(target: Target, dtype: DType) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, dtype);
+    let mut shapes = vec![vec![2, 9001], vec![4500, 3], vec![70, 2, 131]];
+    shapes.extend((0..tensor_testkit::cases(24)).map(|_| any_shape(&mut placer.rng)));
+    for shape in shapes {
+        let small: Values = |rng, _| rng.random_range(-3.0..3.0f64).round();
+        let narrow = narrowed(&mut placer.rng, &shape);
+        let (x, y) = (placer.any(&shape, small)?, placer.any(&narrow, small)?);
+        let axes = Vec::from_iter((0..shape.len()).filter(|_| placer.rng.random_bool(0.6)));
+        let case = &format!("{x:?} and {y:?} over {axes:?}");
+        match_dtype!(dtype, T => {
+            let terms = || x.view::<T>() * y.view::<T>() - y.view::<T>();
+            let whole = terms().eval()?;
+            assert_same(&doubles(ops::sum(terms(), &axes)?)?, &doubles(ops::sum(&whole, &axes)?)?, case);
+            if !whole.is_empty() {
+                assert_same(&doubles(ops::min(terms(), &axes)?)?, &doubles(ops::min(&whole, &axes)?)?, case);
+                assert_same(&bits(ops::argmax(terms(), &axes)?)?, &bits(ops::argmax(&whole, &axes)?)?, case);
+            }
+        }; F32 f32, Bf16 tensor_core::bf16, I32 i32);
+    }
+    Ok(())
+}
+
 fn choosing_from_nothing_is_an_error(target: Target) -> Result<()> {
     let x = tensor_fill::zeros::<f32>(&target.open()?, [2, 0])?;
     assert!(ops::max(&x, 1).is_err() && ops::min(&x, 1).is_err());
@@ -295,11 +314,56 @@ impl Spec for Cumsum {
     }
 }
 
+#[derive(Debug)]
+struct Cumprod {
+    axis: usize,
+}
+
+impl Cumprod {
+    fn example(placer: &mut Placer, shape: &[usize]) -> Result<Example> {
+        let (axis, form) = (placer.rng.random_range(0..shape.len()), Form::any(&mut placer.rng));
+        let factors =
+            Reduce { reduction: Product, axes: vec![axis] }.operand(placer, shape, form)?;
+        Ok(Example::new(Cumprod { axis }, [factors]))
+    }
+}
+
+impl Spec for Cumprod {
+    fn eager(&self, x: &[&Placed], to: &mut [Placed]) -> Result<()> {
+        with_element!(x[0].dtype(), T => ops::cumprod_into(x[0].view::<T>(), self.axis, to[0].view_mut()))
+    }
+
+    fn reference(&self, x: &[&Placed], _: Kernels) -> Result<Vec<Expected>> {
+        let dtype = x[0].dtype();
+        let of_row = |row: &[f64]| {
+            let (mut whole, mut real) = (1i64, 1.0);
+            let running = |&factor: &f64| {
+                (whole, real) = (whole.wrapping_mul(factor as i64), real * factor);
+                let slack = row.len() as f64 * f64::EPSILON * real.abs();
+                if dtype.is_float() { Want::near(real, slack) } else { Want::Integer(whole) }
+            };
+            row.iter().map(running).collect()
+        };
+        let result = if dtype.is_float() { dtype } else { DType::I64 };
+        Ok(vec![Expected::along(x[0], self.axis, (result, x[0].shape[self.axis]), &of_row)])
+    }
+
+    fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
+        Ok(vec![f.cumprod(x[0], self.axis)?])
+    }
+}
+
 fn long_running_totals(target: Target, dtype: DType) -> Result<()> {
     let mut checker = Checker::new(target, dtype)?;
     for (shape, axis) in [([2, 20_000], 1), ([300, 150], 0)] {
         let x = Cumsum::terms(&mut checker, &shape)?;
         checker.check(&Cumsum { axis }, &[&x])?;
+        let x = Reduce { reduction: Product, axes: vec![axis] }.operand(
+            &mut checker,
+            &shape,
+            Form::Rows,
+        )?;
+        checker.check(&Cumprod { axis }, &[&x])?;
     }
     Ok(())
 }

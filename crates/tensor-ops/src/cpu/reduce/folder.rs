@@ -9,7 +9,8 @@ use super::folds::{
 };
 use super::integers::{add_across, add_along, extreme_across, extreme_along};
 use super::loops::{
-    FoldSlab, fold_across, fold_along, greatest_across, greatest_along, product_across, product_along, sum_across, sum_along,
+    FoldSlab, fold_across, fold_along, greatest_across, greatest_along, product_across,
+    product_along, sum_across, sum_along,
 };
 use super::slab::Slab;
 use crate::backend::Reduction;
@@ -53,8 +54,14 @@ impl Folder {
                     (_, true) => sum_across::<S, f64>,
                 }),
             ),
-            (Sum | Mean, false) => Folder::of::<WrappingTotal>(dtype, for_integers!(isa, dtype, S, T => if across { add_across::<S, T> } else { add_along::<S, T> })),
-            (Product, true) => Folder::of::<FloatProduct>(DType::F64, dispatch!(isa, S => if across { product_across::<S> } else { product_along::<S> })),
+            (Sum | Mean, false) => Folder::of::<WrappingTotal>(
+                dtype,
+                for_integers!(isa, dtype, S, T => if across { add_across::<S, T> } else { add_along::<S, T> }),
+            ),
+            (Product, true) => Folder::of::<FloatProduct>(
+                DType::F64,
+                dispatch!(isa, S => if across { product_across::<S> } else { product_along::<S> }),
+            ),
             (Product, false) => Folder::plain::<WrappingProduct>(DType::I64, across),
             (_, true) => Folder::of::<Greatest>(
                 real,
@@ -64,12 +71,15 @@ impl Folder {
                     (true, _) => greatest_across::<S, R>,
                 }; F32 f32, F64 f64)),
             ),
-            (_, false) => Folder::of::<GreatestInteger>(dtype, for_integers!(isa, dtype, S, T => match (across, position) {
-                (false, false) => extreme_along::<S, T, false>,
-                (false, true) => extreme_along::<S, T, true>,
-                (true, false) => extreme_across::<S, T, false>,
-                (true, true) => extreme_across::<S, T, true>,
-            })),
+            (_, false) => Folder::of::<GreatestInteger>(
+                dtype,
+                for_integers!(isa, dtype, S, T => match (across, position) {
+                    (false, false) => extreme_along::<S, T, false>,
+                    (false, true) => extreme_along::<S, T, true>,
+                    (true, false) => extreme_across::<S, T, false>,
+                    (true, true) => extreme_across::<S, T, true>,
+                }),
+            ),
         };
         folder.has_position = position;
         if matches!(reduction, Min | Argmin) {

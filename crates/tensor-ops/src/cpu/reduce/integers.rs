@@ -12,7 +12,9 @@ use super::loops::first_where;
 use super::slab::Slab;
 
 /// An integer type or bool.
-pub(super) trait Whole: Element + Ord + Into<i64> + BitXor<Output = Self> + Not<Output = Self> {
+pub(super) trait Whole:
+    Element + Ord + Into<i64> + BitXor<Output = Self> + Not<Output = Self>
+{
     const LEAST: Self;
 }
 
@@ -33,7 +35,9 @@ pub(super) fn add_along<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _
     S::vectorize(
         #[inline(always)]
         move || {
-            for (sum, line) in folds.values[slab.extent.results.clone()].iter_mut().zip(slab.lines::<T>()) {
+            for (sum, line) in
+                folds.values[slab.extent.results.clone()].iter_mut().zip(slab.lines::<T>())
+            {
                 if size_of::<T>() > 1 {
                     *sum = line.iter().fold(*sum, |sum, &x| sum.wrapping_add_signed(x.into()));
                     continue;
@@ -51,7 +55,8 @@ pub(super) fn add_across<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, 
     S::vectorize(
         #[inline(always)]
         move || {
-            let (sums, mut lines) = (&mut folds.values[slab.extent.results.clone()], slab.lines::<T>());
+            let (sums, mut lines) =
+                (&mut folds.values[slab.extent.results.clone()], slab.lines::<T>());
             if size_of::<T>() > 1 {
                 for line in lines {
                     for (sum, &x) in sums.iter_mut().zip(line) {
@@ -80,7 +85,11 @@ fn turn<T: Whole>(flip: u64) -> T {
 }
 
 /// A line is left as soon as it has given the greatest value that its type has.
-pub(super) fn extreme_along<S: Simd, T: Whole, const POSITION: bool>(folds: &mut Folds, slab: &Slab<'_>, flip: u64) {
+pub(super) fn extreme_along<S: Simd, T: Whole, const POSITION: bool>(
+    folds: &mut Folds,
+    slab: &Slab<'_>,
+    flip: u64,
+) {
     let turn = turn::<T>(flip);
     S::vectorize(
         #[inline(always)]
@@ -90,7 +99,8 @@ pub(super) fn extreme_along<S: Simd, T: Whole, const POSITION: bool>(folds: &mut
                 while start < line.len() && best != !T::LEAST {
                     // The first pieces are short, since a row of bools is often settled at once.
                     let end = line.len().min(start + start.clamp(128, 2048));
-                    let greatest = line[start..end].iter().fold(T::LEAST, |best, &x| best.max(x ^ turn));
+                    let greatest =
+                        line[start..end].iter().fold(T::LEAST, |best, &x| best.max(x ^ turn));
                     if greatest > best {
                         (best, place) = (greatest, start);
                     }
@@ -107,10 +117,15 @@ pub(super) fn extreme_along<S: Simd, T: Whole, const POSITION: bool>(folds: &mut
     )
 }
 
-pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(folds: &mut Folds, slab: &Slab<'_>, flip: u64) {
+pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(
+    folds: &mut Folds,
+    slab: &Slab<'_>,
+    flip: u64,
+) {
     /// The lines whose numbers 16 bits hold.
     const PIECE: usize = 1 << 16;
-    let (turn, mut lines, mut start) = (turn::<T>(flip), slab.lines::<T>(), slab.extent.positions.start);
+    let (turn, mut lines, mut start) =
+        (turn::<T>(flip), slab.lines::<T>(), slab.extent.positions.start);
     while let Some(piece) = lines.next_block(PIECE) {
         let (mut greatest, mut places) = ([T::LEAST; GROUP], [0u16; GROUP]);
         S::vectorize(
@@ -119,7 +134,11 @@ pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(folds: &mu
                 for (number, line) in piece.enumerate() {
                     for ((best, place), &x) in greatest.iter_mut().zip(&mut places).zip(line) {
                         if POSITION {
-                            *place = std::hint::select_unpredictable(x ^ turn > *best, number as u16, *place);
+                            *place = std::hint::select_unpredictable(
+                                x ^ turn > *best,
+                                number as u16,
+                                *place,
+                            );
                         }
                         *best = (x ^ turn).max(*best);
                     }

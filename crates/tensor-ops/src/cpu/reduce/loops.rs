@@ -86,9 +86,14 @@ pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &S
 #[inline(always)]
 fn multiply(values: &mut [u64], notes: &mut [u64], line: &[u64]) {
     let product = |value: u64, next: u64| f64::from_bits(value) * f64::from_bits(next);
-    let is_plain = |(&value, &next): (&u64, &u64)| product(value, next).is_normal() | !f64::from_bits(value).is_normal();
+    let is_plain = |(&value, &next): (&u64, &u64)| {
+        product(value, next).is_normal() | !f64::from_bits(value).is_normal()
+    };
     if values.iter().zip(line).fold(true, |all, pair| all & is_plain(pair)) {
-        return values.iter_mut().zip(line).for_each(|(value, &next)| *value = product(*value, next).to_bits());
+        return values
+            .iter_mut()
+            .zip(line)
+            .for_each(|(value, &next)| *value = product(*value, next).to_bits());
     }
     for ((value, note), &next) in values.iter_mut().zip(notes).zip(line) {
         FloatProduct::fold(value, note, next, 0);
@@ -101,7 +106,11 @@ pub(super) fn product_across<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, _: u64
         move || {
             let results = &slab.extent.results;
             for line in slab.words() {
-                multiply(&mut folds.values[results.clone()], &mut folds.notes[results.clone()], line);
+                multiply(
+                    &mut folds.values[results.clone()],
+                    &mut folds.notes[results.clone()],
+                    line,
+                );
             }
         },
     )
@@ -124,7 +133,12 @@ pub(super) fn product_along<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, flip: u
                 }
                 multiply(&mut values, &mut notes, rest);
                 for (value, note) in values.into_iter().zip(notes) {
-                    FloatProduct::join(&mut folds.values[result], &mut folds.notes[result], value, note);
+                    FloatProduct::join(
+                        &mut folds.values[result],
+                        &mut folds.notes[result],
+                        value,
+                        note,
+                    );
                 }
             }
         },
@@ -136,7 +150,8 @@ pub(super) fn product_along<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, flip: u
 pub(super) fn first_where<T: Copy>(line: &[T], is_it: impl Fn(T) -> bool) -> usize {
     const BLOCK: usize = 32;
     let (blocks, rest) = line.as_chunks::<BLOCK>();
-    let found = |block: &[T]| block.iter().rev().fold(0u32, |bits, &x| bits << 1 | u32::from(is_it(x)));
+    let found =
+        |block: &[T]| block.iter().rev().fold(0u32, |bits, &x| bits << 1 | u32::from(is_it(x)));
     for (number, block) in blocks.iter().enumerate() {
         if block.iter().fold(false, |any, &x| any | is_it(x)) {
             return number * BLOCK + found(block).trailing_zeros() as usize;
@@ -167,7 +182,9 @@ pub(super) fn greatest_along<S: Simd, R: Real + Element, const POSITION: bool>(
                 folds.values[result] = best.to_bits();
                 if POSITION && let Some(start) = winner {
                     let wanted = R::nearest(best * sign);
-                    let within = first_where(&line[start..], |x| (x == wanted) | x.partial_cmp(&x).is_none());
+                    let within = first_where(&line[start..], |x| {
+                        (x == wanted) | x.partial_cmp(&x).is_none()
+                    });
                     folds.notes[result] = (slab.extent.positions.start + start + within) as u64;
                 }
             }
@@ -191,14 +208,16 @@ fn greatest<V: Vector>(line: &[V::Elem], sign: f64) -> f64 {
             },
         );
     }
-    let (mut top, mut nan) = (tops[0].max(tops[1]).max(tops[2].max(tops[3])), nans[0] + nans[1] + (nans[2] + nans[3]));
+    let (mut top, mut nan) =
+        (tops[0].max(tops[1]).max(tops[2].max(tops[3])), nans[0] + nans[1] + (nans[2] + nans[3]));
     let rest = blocks.remainder();
     for_vectors::<V>(
         rest.len(),
         #[inline(always)]
         |span| {
             let x = span.load(rest);
-            (top, nan) = ((x * sign).first_n(span.lanes(), lowest).max(top), nan + negative_part(x));
+            (top, nan) =
+                ((x * sign).first_n(span.lanes(), lowest).max(top), nan + negative_part(x));
         },
     );
     if nan.all_lt(splat(1.0)) { top.largest().into() } else { f64::NAN }

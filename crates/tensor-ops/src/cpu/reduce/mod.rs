@@ -15,8 +15,8 @@ use tensor_core::{Cpu, Result};
 use super::rows::{Group, Rows};
 use crate::backend::{CpuKernel, MapReduceArgs, Numbering, ReduceArgs, Reduction};
 use computed::Computed;
-pub(super) use folds::{FloatProduct, Fold};
 use folder::finds_position;
+pub(super) use folds::{FloatProduct, Fold};
 use folds::{Folds, GROUP};
 use reducer::Reducer;
 
@@ -58,14 +58,25 @@ impl CpuKernel for MapReduceArgs<'_> {
     unsafe fn run(&self, cpu: &Cpu, work: Work<'_>) -> Result<()> {
         let numbering = &Numbering::new(self.inputs)?;
         // SAFETY: the views are as the arguments say, and the numbering is that of the inputs.
-        unsafe { numbering.reduction(self).reduce(cpu, Some(&Computed { cpu, args: self, numbering }), work) }
+        unsafe {
+            numbering.reduction(self).reduce(
+                cpu,
+                Some(&Computed { cpu, args: self, numbering }),
+                work,
+            )
+        }
     }
 }
 
 impl ReduceArgs<'_> {
     /// # Safety
     /// As for [`CpuKernel::run`], but that with `computed`, `x` only numbers the elements that it gives.
-    unsafe fn reduce(&self, cpu: &Cpu, computed: Option<&Computed<'_>>, mut work: Work<'_>) -> Result<()> {
+    unsafe fn reduce(
+        &self,
+        cpu: &Cpu,
+        computed: Option<&Computed<'_>>,
+        mut work: Work<'_>,
+    ) -> Result<()> {
         let ReduceArgs { x, reduction, out, .. } = *self;
         let (isa, shape) = (cpu.isa(), &self.reduced_shape()[..x.shape().len()]);
         let row = match finds_position(reduction) {

@@ -76,7 +76,11 @@ impl<'a> Reducer<'a> {
             unsafe {
                 match self.computed {
                     Some(computed) => self.fold_computed(folds, computed, (offset, steps), &extent),
-                    None => self.fold_tile(folds, Tile { first: address(self.args.x, offset), steps }, extent),
+                    None => self.fold_tile(
+                        folds,
+                        Tile { first: address(self.args.x, offset), steps },
+                        extent,
+                    ),
                 }
             }
         }
@@ -108,11 +112,17 @@ impl<'a> Reducer<'a> {
         let widest = inner.len().min(most);
         for row in (0..outer.len()).step_by(most / widest) {
             for column in (0..inner.len()).step_by(widest) {
-                let (width, height) = (widest.min(inner.len() - column), (most / widest).min(outer.len() - row));
+                let (width, height) =
+                    (widest.min(inner.len() - column), (most / widest).min(outer.len() - row));
                 let inner = inner.start + column..inner.start + column + width;
                 let outer = outer.start + row..outer.start + row + height;
-                let [results, positions] = if self.across { [inner, outer] } else { [outer, inner] };
-                each(column as isize * step + row as isize * pitch, [width, height], Extent { results, positions });
+                let [results, positions] =
+                    if self.across { [inner, outer] } else { [outer, inner] };
+                each(
+                    column as isize * step + row as isize * pitch,
+                    [width, height],
+                    Extent { results, positions },
+                );
             }
         }
     }

@@ -16,7 +16,11 @@ fn is_half(args: &GatherArgs<'_>) -> bool {
 }
 
 fn may_be_needed(args: &GatherArgs<'_>) -> bool {
-    let most_repeats = if args.per_element { args.indices.shape()[args.axis] } else { args.indices.layout().len() };
+    let most_repeats = if args.per_element {
+        args.indices.shape()[args.axis]
+    } else {
+        args.indices.layout().len()
+    };
     is_half(args) || args.x.dtype().is_float() && most_repeats > ScatterArgs::PLAIN_REPEATS
 }
 
@@ -85,7 +89,8 @@ pub(super) unsafe fn add_if_needed(
         }
     }
 
-    let (entries, sums) = (&*entries, Sums { args, places, targets: args.targets(), columns: args.columns() });
+    let (entries, sums) =
+        (&*entries, Sums { args, places, targets: args.targets(), columns: args.columns() });
     let add: unsafe fn(&Sums<'_>, &[Entry]) =
         dispatch!(cpu.isa(), S => with_float!(args.x.dtype(), T => add_repeats::<S, T>));
     cpu.parallel_ranges(entries.len(), GRAIN / sums.columns.count(), &|range| {

@@ -48,14 +48,22 @@ unsafe fn combine_in_place(cpu: &Cpu, args: &GatherArgs<'_>, combine: Combine) {
         return unsafe {
             match (combine, dtype) {
                 (Combine::Add, DType::U8) => combine_each(args, &walk, u8::wrapping_add),
-                (Combine::Add, DType::I32 | DType::U32) => combine_each(args, &walk, u32::wrapping_add),
+                (Combine::Add, DType::I32 | DType::U32) => {
+                    combine_each(args, &walk, u32::wrapping_add)
+                }
                 (Combine::Add, DType::I64) => combine_each(args, &walk, u64::wrapping_add),
                 (Combine::Add, DType::F32) => combine_each(args, &walk, |a: f32, b| a + b),
                 (Combine::Add, DType::F64) => combine_each(args, &walk, |a: f64, b| a + b),
                 (Combine::Add, _) => unreachable!("{dtype} is not added in place"),
-                (Combine::Replace, _) => with_element!(dtype, T => combine_each(args, &walk, |_, b: T| b)),
-                (Combine::Min, _) => with_element!(dtype, T => combine_each(args, &walk, extreme::<T, true>)),
-                (Combine::Max, _) => with_element!(dtype, T => combine_each(args, &walk, extreme::<T, false>)),
+                (Combine::Replace, _) => {
+                    with_element!(dtype, T => combine_each(args, &walk, |_, b: T| b))
+                }
+                (Combine::Min, _) => {
+                    with_element!(dtype, T => combine_each(args, &walk, extreme::<T, true>))
+                }
+                (Combine::Max, _) => {
+                    with_element!(dtype, T => combine_each(args, &walk, extreme::<T, false>))
+                }
             }
         };
     }

@@ -52,7 +52,10 @@ fn labels(term: &str, dots: impl Fn(usize) -> usize) -> Result<Vec<Label>> {
     let (before, after) = term.split_once("...").unzip();
     let parts = [before.unwrap_or(term), after.unwrap_or_default()];
     if let Some(other) = parts.concat().chars().find(|c| !c.is_ascii_alphabetic()) {
-        bail!(InvalidArgument, "the term {term:?} has {other:?}, and may have only letters and one `...`");
+        bail!(
+            InvalidArgument,
+            "the term {term:?} has {other:?}, and may have only letters and one `...`"
+        );
     }
     let count = if after.is_some() { dots(term.len() - 3) } else { 0 };
     let [before, after] = parts.map(|part| part.chars().map(Label::Letter));
@@ -70,7 +73,10 @@ fn parse<S: Size>(equation: &str, shapes: &[&[S]]) -> Result<(Vec<Vec<Label>>, V
     let terms = Vec::from_iter(left.unwrap_or(&equation).split(','));
     if terms.len() != shapes.len() || terms.len() > 2 {
         let (terms, operands) = (terms.len(), shapes.len());
-        bail!(InvalidArgument, "it names {terms} operands and has {operands}, and there must be one or two");
+        bail!(
+            InvalidArgument,
+            "it names {terms} operands and has {operands}, and there must be one or two"
+        );
     }
     let mut inputs = Vec::new();
     for (term, shape) in terms.into_iter().zip(shapes) {
@@ -122,7 +128,11 @@ impl<S: Size> Operand<S> {
                     operand.steps.diagonals.push([first, operand.axes.len()]);
                 }
                 Some(first) => {
-                    bail!(Shape, "{label} has the sizes {} and {size} in {shape:?}", operand.axes[first].1)
+                    bail!(
+                        Shape,
+                        "{label} has the sizes {} and {size} in {shape:?}",
+                        operand.axes[first].1
+                    )
                 }
             }
         }
@@ -148,7 +158,8 @@ impl<S: Size> Operand<S> {
     /// Puts the axes in the order of `groups`, each of which becomes one axis.
     fn arrange(&mut self, groups: [&[Label]; 3]) -> Result<()> {
         let labels = self.labels();
-        self.steps.order = groups.concat().into_iter().filter_map(|label| place(&labels, label)).collect();
+        self.steps.order =
+            groups.concat().into_iter().filter_map(|label| place(&labels, label)).collect();
         for (i, group) in groups.into_iter().enumerate() {
             let mut sizes = group.iter().filter_map(|&label| self.size(label));
             match sizes.try_fold(S::from(1), S::checked_mul) {
@@ -166,7 +177,8 @@ impl<S: Size> Plan<S> {
     /// # Errors
     /// Fails, naming the equation, if it is malformed or does not fit the shapes.
     pub fn new(equation: &str, shapes: &[&[S]]) -> Result<Plan<S>> {
-        Plan::unnamed(equation, shapes).map_err(|error| error.within(format_args!("einsum: {equation:?}")))
+        Plan::unnamed(equation, shapes)
+            .map_err(|error| error.within(format_args!("einsum: {equation:?}")))
     }
 
     fn unnamed(equation: &str, shapes: &[&[S]]) -> Result<Plan<S>> {
@@ -174,26 +186,39 @@ impl<S: Size> Plan<S> {
         if output.len() > MAX_RANK {
             bail!(Shape, "the result has {} axes, and the most is {MAX_RANK}", output.len());
         }
-        let operands = inputs.into_iter().zip(shapes).map(|(labels, shape)| Operand::new(labels, shape));
+        let operands =
+            inputs.into_iter().zip(shapes).map(|(labels, shape)| Operand::new(labels, shape));
         let mut operands = operands.collect::<Result<Vec<_>>>()?;
         let mut made = output.clone();
         if let [a, b] = &mut operands[..] {
             // A size of 1 broadcasts, which is as if the operand lacked that label.
-            let broadcasts = |other: Option<S>, size: S| size.is(1) && other.is_some_and(|other| other != size);
+            let broadcasts =
+                |other: Option<S>, size: S| size.is(1) && other.is_some_and(|other| other != size);
             a.steps.squeezed = a.remove(|label, size| broadcasts(b.size(label), size));
             b.steps.squeezed = b.remove(|label, size| broadcasts(a.size(label), size));
             for &(label, size) in &a.axes {
                 if let Some(other) = b.size(label).filter(|&other| other != size) {
-                    bail!(Shape, "{label} has the size {size} in {:?} and {other} in {:?}", shapes[0], shapes[1]);
+                    bail!(
+                        Shape,
+                        "{label} has the size {size} in {:?} and {other} in {:?}",
+                        shapes[0],
+                        shapes[1]
+                    );
                 }
             }
-            a.steps.summed = a.remove(|label, _| !output.contains(&label) && b.size(label).is_none());
-            b.steps.summed = b.remove(|label, _| !output.contains(&label) && a.size(label).is_none());
-            let [batch, rows, columns] = [(true, true), (true, false), (false, true)].map(|wanted| {
-                let is_wanted = |&label: &Label| (a.size(label).is_some(), b.size(label).is_some()) == wanted;
-                Vec::from_iter(output.iter().copied().filter(is_wanted))
-            });
-            let inner = Vec::from_iter(a.labels().into_iter().filter(|label| !output.contains(label)));
+            a.steps.summed =
+                a.remove(|label, _| !output.contains(&label) && b.size(label).is_none());
+            b.steps.summed =
+                b.remove(|label, _| !output.contains(&label) && a.size(label).is_none());
+            let [batch, rows, columns] =
+                [(true, true), (true, false), (false, true)].map(|wanted| {
+                    let is_wanted = |&label: &Label| {
+                        (a.size(label).is_some(), b.size(label).is_some()) == wanted
+                    };
+                    Vec::from_iter(output.iter().copied().filter(is_wanted))
+                });
+            let inner =
+                Vec::from_iter(a.labels().into_iter().filter(|label| !output.contains(label)));
             a.arrange([&batch, &rows, &inner])?;
             b.arrange([&batch, &inner, &columns])?;
             made = [batch, rows, columns].concat();

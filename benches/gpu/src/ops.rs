@@ -2,7 +2,10 @@
 
 use serde::Serialize;
 use tensor_core::{Device, Element, Float, Operand, Result, Tensor, f16};
-use tensor_ops::{Attention, Eval, Pairing, TensorOps, cast, concat, if_else, rotary};
+use tensor_ops::{
+    Attention, Combine, Eval, Padding, Pairing, TensorOps, cast, concat, einsum, if_else, one_hot,
+    rotary, stack, sum,
+};
 use tensor_rand::{Generator, Normal, UniformInt};
 
 /// What both sides need to know of an op.
@@ -79,6 +82,7 @@ macro_rules! table {
 
 /// Larger than any card's cache.
 const LARGE: [usize; 2] = [8192, 4096];
+const MEDIUM: [usize; 2] = [2048, 2048];
 /// So small that the time is the cost of a call.
 const TINY: [usize; 2] = [128, 384];
 /// The heads of a small encoder, and of a decoder's prompt.
@@ -144,6 +148,18 @@ table! {
         a.permute([0, 2, 1, 3])?.to_tensor();
     "copy every other", [LARGE], "a[:, ::2].contiguous()", a.slice_step(1, .., 2)?.to_tensor();
     "concat", [LARGE, LARGE], "torch.cat([a, b], 1)", concat(&[a, b], 1);
+    "stack", [LARGE, LARGE], "torch.stack([a, b], 1)", stack(&[a, b], 1);
+    "pad", [LARGE], "F.pad(a, (2, 2, 2, 2))", a.pad(&[[2, 2]; 2], Padding::Constant(0.0));
+    "tile", [LARGE], "a.tile(1, 2)", a.tile(&[1, 2]);
+    "repeat", [LARGE], "a.repeat_interleave(2, 1)", a.repeat(1, 2);
+    "tril", [LARGE], "a.tril()", a.tril(0);
+    "one_hot", [[1000]], indices 32768, "F.one_hot(i, len(a))", one_hot::<i64>(i, a.len());
+    "nonzero", [MEDIUM], "m.nonzero()", m.nonzero();
+    "masked_select", [MEDIUM], "a[m]", a.masked_select(m);
+    "gather_elements", [[32000, 1024]], indices 8192, "a.gather(0, i[:, None].expand(-1, a.shape[1]))",
+        a.gather_elements(0, i.unsqueeze(1)?);
+    "scatter", [[1 << 20], [1 << 20]], indices 1048576, "a.scatter_reduce(0, i, b, 'amax')",
+        a.scatter(0, i, b, Combine::Max);
     "gather", [[32000, 4096]], indices 8192, "F.embedding(i, a)", a.gather(0, i);
     "gather", [[30522, 384]], indices 128, "F.embedding(i, a)", a.gather(0, i);
     "gather", [[1 << 24]], indices 4194304, "a[i]", a.gather(0, i);
@@ -175,6 +191,15 @@ table! {
     "min of all", [LARGE], "a.amin()", a.min(..);
     "argmin of columns", [LARGE], "a.argmin(0)", a.argmin(0);
     "cumsum", [LARGE], "a.cumsum(-1)", a.cumsum(-1);
+    "cumprod", [[1 << 22, 8]], "a.cumprod(-1)", a.cumprod(-1);
+    "sum of an expression", [LARGE, LARGE], "(a * b).sum(-1)", sum(a * b, -1);
+    "var of rows", [LARGE], "a.var(-1)", a.var(-1, 1);
+    "norm of rows", [LARGE], "a.norm(dim=-1)", a.norm(-1, 2.0);
+    "logsumexp of rows", [LARGE], "a.logsumexp(-1)", a.logsumexp(-1);
+    "any of rows", [LARGE], "m.any(-1)", m.any(-1);
+    "einsum", [MEDIUM, MEDIUM], "torch.einsum('ij,kj', a, b)", einsum("ij,kj", &[a, b]);
+    "sort", [MEDIUM], "a.sort(stable=True)", a.sort(-1);
+    "argsort", [[1, 50257]], "a.argsort(stable=True)", a.argsort(-1);
     "top_k", [[1, 50257]], "a.topk(50)", a.top_k(-1, 50).map(|(values, _)| values);
     "top_k", [[64, 32000]], "a.topk(50)", a.top_k(-1, 50).map(|(values, _)| values);
 

@@ -224,3 +224,57 @@ fn indices_are_checked_even_if_the_result_is_empty() {
     assert_eq!(gather(x, 0, many(&[2])).unwrap().shape(), [1 << 30, 0]);
     assert_eq!(gather(x, 0, many(&[u32::MAX])).unwrap_err().kind(), OutOfBounds);
 }
+
+#[test]
+fn padding_and_repeating_name_what_does_not_fit() {
+    let (x, zero) = (floats(&[2, 0]), Padding::Constant(0.0));
+    fails(
+        pad(&x, &[[1, 1]], zero),
+        Shape,
+        "pad: the widths [[1, 1]] are not one pair for each axis of [2, 0]",
+    );
+    fails(
+        pad(&x, &[[0, 0], [0, 1]], Padding::Edge),
+        Shape,
+        "pad: axis 1 of [2, 0] has no element to pad with",
+    );
+    let message = format!("pad: axis 0 of [2, 0] overflows with {} and 0 more", usize::MAX);
+    fails(pad(&x, &[[usize::MAX, 0], [0, 0]], zero), Overflow, &message);
+    fails(
+        pad(filled::<u8>(&[1]), &[[1, 0]], Padding::Constant(-1.0)),
+        InvalidArgument,
+        "pad: u8 cannot hold the constant -1",
+    );
+    fails(tile(&x, &[1; 9]), Shape, "tile: there are counts for 9 axes, and the most is 8");
+    fails(repeat(&x, -3, 2), OutOfBounds, "repeat: shape [2, 0] has no axis -3");
+    fails(triu(floats(&[3]), 0), Shape, "triu: [3] has fewer than the two axes of a matrix");
+    fails(
+        x.split(0, &[1, 2]),
+        Shape,
+        "split: the sizes [1, 2] add up to 3, and not to axis 0 of [2, 0]",
+    );
+    fails(norm(&x, 0, f64::NAN), InvalidArgument, "norm: the order is NaN");
+    let message = "gather_elements: the indices [3, 1] must have the rank of [2, 0], and its size or 1 along each axis but 1";
+    fails(gather_elements(&x, 1, filled::<u32>(&[3, 1])), Shape, message);
+}
+
+#[test]
+fn einsum_names_the_fault_in_an_equation() {
+    let x = floats(&[2, 3]);
+    for (equation, kind, message) in [
+        ("ij", InvalidArgument, "it names 1 operands and has 2, and there must be one or two"),
+        (
+            "i1,ij",
+            InvalidArgument,
+            "the term \"i1\" has '1', and may have only letters and one `...`",
+        ),
+        ("ijk,ij", Shape, "the term \"ijk\" does not have one label for each axis of [2, 3]"),
+        ("ij,ij->k", InvalidArgument, "the result has k, and no operand does"),
+        ("ij,ij->ii", InvalidArgument, "the result has i twice"),
+        ("i...,i...->i", InvalidArgument, "`...` stands for 1 axes, and the result leaves it out"),
+        ("ii,ij", Shape, "i has the sizes 2 and 3 in [2, 3]"),
+        ("ij,jk", Shape, "j has the size 3 in [2, 3] and 2 in [2, 3]"),
+    ] {
+        fails(einsum(equation, &[&x, &x]), kind, &format!("einsum: {equation:?}: {message}"));
+    }
+}

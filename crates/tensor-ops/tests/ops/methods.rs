@@ -42,3 +42,25 @@ fn the_methods_leave_those_of_other_traits_alone() -> Result<()> {
     assert_eq!((x.iter()?.max(), x.iter()?.sum::<i32>()), (Some(3), 4));
     Ok(())
 }
+
+/// The values are NumPy's.
+#[test]
+fn einsum_broadcasts_its_dots_and_orders_an_implicit_result() -> Result<()> {
+    let x = View::from_slice([2, 1, 2], &[1.0f32, 2.0, 3.0, 4.0])?;
+    let y = View::from_slice([3, 2], &[1.0f32, 0.0, 0.0, 1.0, 1.0, 1.0])?;
+    let dots = tensor_ops::einsum("...k, ...k", &[x, y])?;
+    assert_eq!(
+        (dots.shape(), dots.as_slice()?),
+        (&[2, 3][..], &[1.0, 2.0, 3.0, 3.0, 4.0, 7.0][..])
+    );
+    assert_eq!(tensor_ops::einsum("ba", &[y])?, y.t());
+    Ok(())
+}
+
+#[test]
+fn a_split_gives_views_of_the_parts() -> Result<()> {
+    let x = View::from_slice([2, 3], &[0, 1, 2, 3, 4, 5])?;
+    let parts = x.split(-1, &[1, 0, 2])?.iter().map(View::to_vec).collect::<Result<Vec<_>>>()?;
+    assert_eq!(parts, [vec![0, 3], vec![], vec![1, 2, 4, 5]]);
+    Ok(())
+}

@@ -152,6 +152,6 @@ table! {
         "log_softmax", "a - logsumexp(a, axis)", a.log_softmax(axis);
         "layer_norm", "(a - a.mean(1)[:, None]) / np.sqrt(a.var(1) + 1e-5)[:, None] * r + r", a.layer_norm(r, r, 1e-5);
         "rms_norm", "a / np.sqrt((a * a).mean(1) + 1e-5)[:, None] * r", a.rms_norm(r, 1e-5);
-        "einsum of rows", "np.einsum('ij,ij->i', a, b)", ops::einsum("ij,ij->i", &[a, b]);
+        "einsum of rows", "np.einsum('ij,ij->i', a, b) if a.dtype.kind == 'f' else (a * b).sum(1)", ops::einsum("ij,ij->i", &[a, b]);
     }
 }

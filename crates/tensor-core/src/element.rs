@@ -208,17 +208,16 @@ element!(bool, Bool, Int, |scalar| match scalar {
 /// Truncates to f32 and sets the last bit if anything was lost. Rounding that to a half type gives
 /// what rounding the exact value would, which rounding to nearest twice does not.
 #[inline]
-fn round_to_odd(scalar: Scalar) -> f32 {
-    let nearest = f32::from_scalar(scalar);
-    let order = match scalar {
-        Scalar::Float(x) => f64::from(nearest).abs().partial_cmp(&x.abs()),
-        Scalar::Int(x) => Some((nearest.abs() as u64).cmp(&x.unsigned_abs())),
-    };
-    match order {
-        Some(std::cmp::Ordering::Less) => f32::from_bits(nearest.to_bits() | 1),
-        Some(std::cmp::Ordering::Greater) => f32::from_bits((nearest.to_bits() - 1) | 1),
-        _ => nearest,
+pub(crate) fn round_to_odd(scalar: Scalar) -> f32 {
+    fn sides<T: PartialOrd>(rounded: T, exact: T) -> [u32; 2] {
+        [(rounded < exact).into(), (rounded > exact).into()]
     }
+    let nearest = f32::from_scalar(scalar);
+    let [less, greater] = match scalar {
+        Scalar::Float(x) => sides(f64::from(nearest).abs(), x.abs()),
+        Scalar::Int(x) => sides(nearest.abs() as u64, x.unsigned_abs()),
+    };
+    f32::from_bits(nearest.to_bits().wrapping_sub(greater) | less | greater)
 }
 
 /// `with_element!(dtype, T => expr)` evaluates `expr` with `T` naming that element type.

@@ -79,7 +79,6 @@ mod cpu {
     mod scatter;
     mod softmax;
     mod sort;
-    mod tile;
     mod top_k;
     mod vectors;
 }

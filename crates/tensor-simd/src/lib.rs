@@ -19,6 +19,7 @@ mod math;
 mod neon;
 mod portable;
 mod saturate;
+mod transpose;
 mod vector;
 
 pub use isa::Isa;
@@ -29,7 +30,8 @@ pub use {
     lanes::Lanes,
     math::{Math, Scalars},
     portable::{Portable, Portable512},
-    saturate::{Saturate, saturate},
+    saturate::Saturate,
+    transpose::transpose,
     vector::{MAX_LANES, Real, Simd, Vector, VectorF32, VectorU32},
 };
 
@@ -46,14 +48,17 @@ pub mod __dispatch {
 
 /// `dispatch!(isa, S => expr)` evaluates `expr` with `S` naming the [`Simd`] type of `isa`, or of
 /// the best set below it that the processor has. `expr` calls [`Simd::vectorize`] where it needs to.
+///
+/// `dispatch!(up to Avx2: isa, S => expr)` makes no copy for AVX-512. That keeps builds quick, and suits the loops
+/// that only wait for their loads and stores.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! dispatch {
-    ($isa:expr, $simd:ident => $body:expr) => {
+    (up to $widest:ident: $isa:expr, $simd:ident => $body:expr) => {
         match $crate::Isa::at_most($isa) {
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx512 | $crate::Isa::Avx512Bf16 => {
-                type $simd = $crate::__dispatch::Avx512;
+                type $simd = $crate::__dispatch::$widest;
                 $body
             }
             #[cfg(target_arch = "x86_64")]
@@ -71,5 +76,8 @@ macro_rules! dispatch {
                 $body
             }
         }
+    };
+    ($isa:expr, $simd:ident => $body:expr) => {
+        $crate::dispatch!(up to Avx512: $isa, $simd => $body)
     };
 }

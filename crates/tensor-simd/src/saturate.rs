@@ -1,29 +1,9 @@
 //! Converting floats to integers in a way that the compiler turns into vectors, which it does not for `as`.
 
-use crate::vector::Simd;
-
 /// A float type that converts to the integer type `I`.
 pub trait Saturate<I> {
     /// The same as `self as I`: towards zero, saturating, and 0 for NaN.
     fn saturate(self) -> I;
-}
-
-/// Converts `len` packed floats.
-///
-/// # Safety
-/// `from` is readable and `to` is writable for `len` elements. They are apart or, with elements of one size,
-/// the same.
-#[inline]
-pub unsafe fn saturate<S: Simd, A: Saturate<B>, B>(from: *const A, to: *mut B, len: usize) {
-    S::vectorize(
-        #[inline(always)]
-        move || {
-            for i in 0..len {
-                // SAFETY: `i` is below `len`, and a write can overwrite only the element just read.
-                unsafe { to.add(i).write(from.add(i).read().saturate()) };
-            }
-        },
-    )
 }
 
 macro_rules! conversions {
@@ -35,10 +15,10 @@ macro_rules! conversions {
                 const MOST: $float = ((<$integer>::MAX as u64 + 1) as $float).next_down();
                 let inside = if self > LEAST { self } else { LEAST };
                 let inside = if inside < MOST { inside } else { MOST };
-                let inside = if self.is_nan() { 0.0 } else { inside };
+                let inside = if LEAST < 0.0 && self.is_nan() { 0.0 } else { inside };
                 // SAFETY: `inside` is a number from `LEAST` to `MOST`, whose whole part both types hold.
                 let whole = unsafe { inside.to_int_unchecked::<$wide>() } as $integer;
-                if self > MOST { <$integer>::MAX } else { whole }
+                if MOST as $integer < <$integer>::MAX && self > MOST { <$integer>::MAX } else { whole }
             }
         }
     )+};

@@ -1,98 +1,217 @@
-//! Copying one run of elements, with or without a change of type.
+//! Converting packed elements from one type to another.
+
+use std::mem::MaybeUninit;
 
 use half::{bf16, f16};
-use tensor_simd::{Lanes, Saturate, Simd, Vector, dispatch, saturate};
+use tensor_simd::{Lanes, Portable, Saturate, Simd, Vector, dispatch};
 
-use crate::{DType, Element, Isa, match_dtype, with_element};
+use crate::element::{Scalar, round_to_odd};
+use crate::{DType, Element, Isa, match_dtype};
 
-/// `len` elements to copy, `steps` apart in the destination and in the source.
-#[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub to: *mut u8,
-    pub from: *const u8,
-    pub steps: [isize; 2],
-    pub len: usize,
+/// Takes where the elements are, where they go and their number.
+type Loop = unsafe fn(*const u8, *mut u8, usize);
+
+/// The loops that do [`Element::cast`] for one pair of types.
+#[derive(Clone, Copy, Debug)]
+pub struct Conversion {
+    first: Loop,
+    /// If there is one, the first gives f32s and this goes on from them.
+    second: Option<Loop>,
+    /// The bytes in an element, before and after.
+    sizes: [u8; 2],
 }
 
-/// Copies a span. To be safe to call, it needs `len` elements that can be read at `from` and written at
-/// `to`, of the two types that [`copier`] chose it for, and the two sides must be disjoint.
-pub(super) type CopySpan = unsafe fn(Isa, Span);
-
-pub(super) fn copier(from: DType, to: DType) -> CopySpan {
-    match (from, to) {
-        _ if from == to => match from.size() {
-            1 => same::<u8>,
-            2 => same::<u16>,
-            4 => same::<u32>,
-            _ => same::<u64>,
-        },
-        (DType::F32, DType::F16) => through_f32::<f32, f16>,
-        (DType::F32, DType::Bf16) => through_f32::<f32, bf16>,
-        (DType::F16, DType::F32) => through_f32::<f16, f32>,
-        (DType::Bf16, DType::F32) => through_f32::<bf16, f32>,
-        (DType::F32 | DType::F64, DType::I32 | DType::I64 | DType::U8 | DType::U32) => {
-            match_dtype!(from, A =>
-                match_dtype!(to, B => to_integers::<A, B>; I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)
-        }
-        _ => with_element!(from, A => with_element!(to, B => cast::<A, B>)),
-    }
-}
-
-#[inline(always)]
-unsafe fn map<A, B>(span: Span, f: impl Fn(A) -> B) {
-    let (to, from) = (span.to.cast::<B>(), span.from.cast::<A>());
-    for i in 0..span.len as isize {
-        // SAFETY: `i` is below the span's length, so each side has an element there.
-        unsafe { to.offset(i * span.steps[0]).write(f(from.offset(i * span.steps[1]).read())) };
-    }
-}
-
-unsafe fn same<T: Copy>(_: Isa, span: Span) {
-    // SAFETY: `copier` chose a `T` of the elements' size and alignment, and the sides are disjoint.
-    unsafe {
-        match span.steps {
-            [1, 1] => span.to.copy_from_nonoverlapping(span.from, span.len * size_of::<T>()),
-            [1, 0] => map(Span { steps: [1, 0], ..span }, |x: T| x),
-            _ => map(span, |x: T| x),
-        }
-    }
-}
-
-unsafe fn cast<A: Element, B: Element>(_: Isa, span: Span) {
-    // SAFETY: `copier` chose `A` and `B` as the types of the span's two sides.
-    unsafe { map(span, A::cast::<B>) }
-}
-
-unsafe fn to_integers<A: Element + Saturate<B>, B: Element>(isa: Isa, span: Span) {
-    // SAFETY: `copier` chose `A` and `B` as the types of the two sides, which are disjoint, and `saturate`
-    // gets only steps of 1.
-    unsafe {
-        if span.steps != [1, 1] {
-            return cast::<A, B>(isa, span);
-        }
-        dispatch!(isa, S => saturate::<S, A, B>(span.from.cast(), span.to.cast(), span.len))
-    }
-}
-
-unsafe fn through_f32<A: Lanes<Real = f32>, B: Lanes<Real = f32>>(isa: Isa, span: Span) {
-    #[inline(always)]
-    unsafe fn packed<S: Simd, A: Lanes<Real = f32>, B: Lanes<Real = f32>>(span: Span) {
-        let (to, from, lanes) = (span.to.cast::<B>(), span.from.cast::<A>(), S::F32::LANES);
-        let whole = span.len - span.len % lanes;
-        // SAFETY: both sides are packed, and the vectors and the rest cover exactly `len` elements.
-        unsafe {
-            for i in (0..whole).step_by(lanes) {
-                B::store::<S>(A::load::<S>(from.add(i)), to.add(i));
+impl Conversion {
+    /// The conversion for this instruction set.
+    pub fn new(isa: Isa, from: DType, to: DType) -> Conversion {
+        use DType::*;
+        let (first, second) = match (from, to) {
+            _ if from == to || from == F32 || to == F32 => (direct(isa, from, to), None),
+            (F64 | I32 | U32 | I64, Bf16) | (F64, F16) => {
+                (to_odd(isa, from), Some(direct(isa, F32, to)))
             }
-            let rest = span.len - whole;
-            B::store_n::<S>(A::load_n::<S>(from.add(whole), rest), to.add(whole), rest);
+            // f32 holds these exactly, or else they are past the range of f16. So they are still rounded once.
+            (F16 | Bf16, _) | (_, F16 | Bf16) => {
+                (direct(isa, from, F32), Some(direct(isa, F32, to)))
+            }
+            _ => (direct(isa, from, to), None),
+        };
+        Conversion { first, second, sizes: [from.size() as u8, to.size() as u8] }
+    }
+
+    /// Converts `len` elements.
+    ///
+    /// # Safety
+    /// `from` is readable and `to` is writable for `len` elements of the two types. They are apart or, with elements
+    /// of one size, the same.
+    #[inline]
+    pub unsafe fn run(&self, from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: `new` chose the loops for these types.
+        unsafe {
+            match self.second {
+                None => (self.first)(from, to, len),
+                Some(second) => self.through_f32(second, from, to, len),
+            }
         }
     }
-    // SAFETY: `copier` chose `A` and `B` as the sides' types, and `packed` gets only steps of 1.
-    unsafe {
-        if span.steps != [1, 1] {
-            return map(span, |x: A| B::narrow(x.widen()));
+
+    /// # Safety
+    /// As for [`Conversion::run`], and `second` is this conversion's.
+    unsafe fn through_f32(&self, second: Loop, from: *const u8, to: *mut u8, len: usize) {
+        const PIECE: usize = 1024;
+        #[repr(align(64))]
+        struct Stage(MaybeUninit<[f32; PIECE]>);
+        let (mut stage, [from_size, to_size]) =
+            (Stage(MaybeUninit::uninit()), self.sizes.map(usize::from));
+        for start in (0..len).step_by(PIECE) {
+            let (stage, count) = (stage.0.as_mut_ptr().cast(), PIECE.min(len - start));
+            // SAFETY: the piece lies within `len` and fits the stage, which the first loop writes.
+            unsafe {
+                (self.first)(from.add(start * from_size), stage, count);
+                second(stage, to.add(start * to_size), count);
+            }
         }
-        dispatch!(isa, S => S::vectorize(#[inline(always)] || packed::<S, A, B>(span)))
     }
+}
+
+/// The one loop for types of which either is f32, or neither is a half type.
+fn direct(isa: Isa, from: DType, to: DType) -> Loop {
+    use DType::*;
+    macro_rules! casts {
+        ($($variant:ident $type:ty),+ => $to:ty) => {
+            dispatch!(up to Avx2: isa, S => match_dtype!(from, A => cast::<S, A, $to>; $($variant $type),+))
+        };
+    }
+    // A bool is a u8 of 0 or 1, and only widening looks at a sign.
+    match (from, to) {
+        (F16, F16) | (Bf16, Bf16) => copy::<2>,
+        (U8, U8) | (Bool, U8 | Bool) => copy::<1>,
+        (F32, F32) | (I32 | U32, I32 | U32) => copy::<4>,
+        (F64, F64) | (I64, I64) => copy::<8>,
+        (F16, _) => dispatch!(isa, S => by_vector::<S, f16, f32>),
+        (Bf16, _) => dispatch!(isa, S => by_vector::<S, bf16, f32>),
+        (_, F16) => dispatch!(isa, S => by_vector::<S, f32, f16>),
+        (_, Bf16) => dispatch!(isa, S => by_vector::<S, f32, bf16>),
+        (F32 | F64, I64) if isa < Isa::Avx512 => {
+            dispatch!(up to Avx2: isa, S => match_dtype!(from, A => mostly_small::<S, A>; F32 f32, F64 f64))
+        }
+        (F32 | F64, I32 | I64 | U8 | U32) => dispatch!(isa, S => match_dtype!(from, A =>
+            match_dtype!(to, B => saturating::<S, A, B>; I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)),
+        (I64, F32 | F64) => {
+            dispatch!(isa, S => match_dtype!(to, B => cast::<S, i64, B>; F32 f32, F64 f64))
+        }
+        (_, F32) => casts!(F64 f64, I32 i32, U32 u32, U8 u8, Bool u8 => f32),
+        (_, F64) => casts!(F32 f32, I32 i32, U32 u32, U8 u8, Bool u8 => f64),
+        (_, I64) => casts!(I32 i32, U32 u32, U8 u8, Bool u8 => i64),
+        (_, I32 | U32) => casts!(I64 i64, U8 u8, Bool u8 => u32),
+        (_, U8) => casts!(I32 u32, U32 u32, I64 i64 => u8),
+        (_, Bool) => casts!(F32 f32, F64 f64, I32 u32, U32 u32, I64 i64, U8 u8 => bool),
+    }
+}
+
+/// The loop that rounds to an f32 which a half type can be rounded from.
+fn to_odd(isa: Isa, from: DType) -> Loop {
+    unsafe fn odd<S: Simd, A: Element>(from: *const u8, to: *mut u8, len: usize) {
+        let exactly =
+            |x: A| if A::DTYPE == DType::I64 { x.to_scalar() } else { Scalar::Float(x.cast()) };
+        // SAFETY: `to_odd` chose `A` as the type of the elements, and f32s are wanted.
+        unsafe {
+            map::<S, A, f32>(
+                from,
+                to,
+                len,
+                #[inline(always)]
+                |x| round_to_odd(exactly(x)),
+            )
+        }
+    }
+    match from {
+        DType::I64 => odd::<Portable, i64>,
+        _ => {
+            dispatch!(up to Avx2: isa, S => match_dtype!(from, A => odd::<S, A>; F64 f64, I32 i32, U32 u32))
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Conversion::run`], from `A` to `B`. The same holds for each function below.
+#[inline(always)]
+unsafe fn map<S: Simd, A, B>(from: *const u8, to: *mut u8, len: usize, convert: impl Fn(A) -> B) {
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            for i in 0..len {
+                // SAFETY: `i` is below `len`, and a write can overwrite only the element just read.
+                unsafe { to.cast::<B>().add(i).write(convert(from.cast::<A>().add(i).read())) };
+            }
+        },
+    )
+}
+
+unsafe fn copy<const SIZE: usize>(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: both sides have `len` elements of `SIZE` bytes, and `copy_from` allows them to be the same.
+    unsafe { to.copy_from(from, len * SIZE) }
+}
+
+unsafe fn cast<S: Simd, A: Element, B: Element>(from: *const u8, to: *mut u8, len: usize) {
+    // The test for zero stays in the elements' own width.
+    let convert =
+        |x: A| if B::DTYPE == DType::Bool { (x != A::default()).cast() } else { x.cast() };
+    // SAFETY: `direct` chose types with the sizes and the values of the elements.
+    unsafe { map::<S, A, B>(from, to, len, convert) }
+}
+
+unsafe fn saturating<S: Simd, A: Saturate<B>, B>(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: `direct` chose `A` and `B` as the types of the two sides.
+    unsafe { map::<S, A, B>(from, to, len, A::saturate) }
+}
+
+/// Floats to i64. Before AVX-512, vectors convert only to i32, which is enough for most pieces.
+unsafe fn mostly_small<S: Simd, A: Element + Saturate<i32>>(
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) {
+    const PIECE: usize = 256;
+    let (from, to) = (from.cast::<A>(), to.cast::<i64>());
+    S::vectorize(
+        #[inline(always)]
+        move || {
+            for start in (0..len).step_by(PIECE) {
+                let (piece, mut fits) = (start..len.min(start + PIECE), true);
+                // SAFETY: the piece lies within `len`, and a write can overwrite only the element just read.
+                unsafe {
+                    for i in piece.clone() {
+                        fits &= (from.add(i).read() > i32::MIN.cast())
+                            & (from.add(i).read() < i32::MAX.cast());
+                    }
+                    for i in piece {
+                        let x = from.add(i).read();
+                        to.add(i).write(if fits { x.saturate().into() } else { x.cast() });
+                    }
+                }
+            }
+        },
+    )
+}
+
+unsafe fn by_vector<S: Simd, A: Lanes<Real = f32>, B: Lanes<Real = f32>>(
+    from: *const u8,
+    to: *mut u8,
+    len: usize,
+) {
+    let (from, to, lanes) = (from.cast::<A>(), to.cast::<B>(), S::F32::LANES);
+    S::vectorize(
+        // SAFETY: `direct` chose the types, and the vectors and the rest cover exactly `len` elements.
+        #[inline(always)]
+        move || unsafe {
+            let (whole, rest) = (len - len % lanes, len % lanes);
+            for vector in 0..len / lanes {
+                B::store::<S>(A::load::<S>(from.add(vector * lanes)), to.add(vector * lanes));
+            }
+            if rest > 0 {
+                B::store_n::<S>(A::load_n::<S>(from.add(whole), rest), to.add(whole), rest);
+            }
+        },
+    )
 }

@@ -23,10 +23,14 @@ trait Dividend: Copy + Default {
 
     /// The same as [`Dividend::divide`], in steps that the compiler can turn into vectors.
     fn divider(divisor: Self, wanted: Wanted) -> impl Fn(Self, (), ()) -> Self;
+
+    /// The same again, for up to 32 bits, by a division of floats. A quotient that is not whole is further from any
+    /// whole number than rounding can move it.
+    fn divide_as_floats(self, divisor: Self, wanted: Wanted) -> Self;
 }
 
 macro_rules! dividend {
-    ($($t:ty: $unsigned:ty, $double:ty;)+) => {$(
+    ($($t:ty: $unsigned:ty, $double:ty, $float:ty;)+) => {$(
         impl Dividend for $t {
             #[inline(always)]
             fn divide(self, divisor: $t, wanted: Wanted) -> $t {
@@ -38,6 +42,16 @@ macro_rules! dividend {
                     Wanted::Floored => whole - wraps,
                     Wanted::Remainder => rest + wraps * divisor,
                 }
+            }
+
+            #[inline(always)]
+            fn divide_as_floats(self, divisor: $t, wanted: Wanted) -> $t {
+                /// Added to a whole number, this leaves it in the low bits.
+                const SHIFT: $float = (3u64 << (<$float>::MANTISSA_DIGITS - 2)) as $float;
+                let quotient = self as $float / divisor as $float;
+                let whole = if wanted == Wanted::Truncated { quotient.trunc() } else { quotient.floor() };
+                let whole = (whole + SHIFT).to_bits() as $t;
+                if wanted == Wanted::Remainder { self.wrapping_sub(whole.wrapping_mul(divisor)) } else { whole }
             }
 
             #[inline(always)]
@@ -67,10 +81,10 @@ macro_rules! dividend {
 }
 
 dividend! {
-    u8: u8, u16;
-    i32: u32, u64;
-    u32: u32, u64;
-    i64: u64, u128;
+    u8: u8, u16, f32;
+    i32: u32, u64, f64;
+    u32: u32, u64, f64;
+    i64: u64, u128, f64;
 }
 
 /// The loop of a `function` that divides integers of `dtype`.
@@ -104,6 +118,13 @@ unsafe fn divide<S: Simd, T: Dividend>(io: &Io, wanted: Wanted) {
         // Finding the multiplier takes a division itself.
         if io.repeats[1] && io.len >= GROUP {
             by_group::<S, T, (), (), T>(io, T::divider(io.from[1].cast::<T>().read(), wanted))
+        } else if size_of::<T>() <= 4 && S::FUSED {
+            // The instruction sets with a fused multiply-add also round in vectors.
+            by_group::<S, T, T, (), T>(
+                io,
+                #[inline(always)]
+                move |x, divisor, ()| x.divide_as_floats(divisor, wanted),
+            )
         } else {
             divide_each::<T>(io, wanted)
         }

@@ -1,24 +1,26 @@
 //! The loop of each [`Pointwise`] function.
 //!
-//! f32 and f64 have a loop for each instruction set. Halves mostly widen to f32, and integers mostly
-//! have one loop for all processors, which keeps builds quick.
+//! f32 and f64 have a loop for each instruction set. Halves mostly widen to f32, and integers mostly stop at AVX2,
+//! which keeps builds quick.
 
-use tensor_core::{DType, Element, Isa, bf16, f16, match_dtype};
-use tensor_simd::{Lanes, Math, Portable, Saturate, Scalars, Simd, Vector, dispatch, saturate};
+use tensor_core::__private::Conversion;
+use tensor_core::{DType, Isa, bf16, f16, match_dtype};
+use tensor_simd::{Lanes, Math, Portable, Scalars, Simd, Vector, dispatch};
 
 use super::division::division;
 use super::line::{STAGED, Stage};
-use super::loops::{GROUP, Io, Loop, by_element, by_group, by_one_vector, by_vector};
+use super::loops::{GROUP, Io, Loop, by_group, by_one_vector, by_vector};
 use super::vectors::splat;
 use crate::backend::Pointwise::{self, *};
 
 /// The [`Loop`] that calls `$driver` with a closure.
 macro_rules! looped {
-    ($driver:expr, $function:expr) => {
+    ($driver:expr, $function:expr) => {{
         // SAFETY: the driver reads and writes the types of the function, which are those that this `Loop`
         // is chosen for.
-        |io: &Io| unsafe { $driver(io, $function) }
-    };
+        let run: Loop = |io: &Io| unsafe { $driver(io, $function) };
+        run
+    }};
 }
 
 macro_rules! scalars {
@@ -39,14 +41,19 @@ macro_rules! scalars {
 }
 
 macro_rules! vectors {
-    ($simd:ty, $from:ty => $to:ty, |$a:ident| $body:expr) => {
-        looped!(by_vector::<$simd, $from, $to, 1>, #[inline(always)] |$a, _| $body)
-    };
     ($simd:ty, $t:ty, |$a:ident| $body:expr) => {
-        vectors!($simd, $t => $t, |$a| $body)
+        looped!(
+            by_vector::<$simd, $t, 1>,
+            #[inline(always)]
+            |$a, _| $body
+        )
     };
     ($simd:ty, $t:ty, |$a:ident, $b:ident| $body:expr) => {
-        looped!(by_vector::<$simd, $t, $t, 2>, #[inline(always)] |$a, $b| $body)
+        looped!(
+            by_vector::<$simd, $t, 2>,
+            #[inline(always)]
+            |$a, $b| $body
+        )
     };
 }
 
@@ -139,99 +146,98 @@ macro_rules! floats {
     };
 }
 
-macro_rules! integers {
-    ($function:expr, $isa:expr, $t:ty) => {{
+/// The functions for which a sign matters.
+macro_rules! ordered {
+    ($function:expr, $simd:ty, $t:ty) => {{
         const ZERO: $t = 0;
         match $function {
-            Neg => scalars!(Portable, $t, |a| a.wrapping_neg()),
-            Abs => scalars!(Portable, $t, |a| a.abs_diff(0) as $t),
-            Sign => scalars!(Portable, $t, |a| a.cmp(&ZERO) as $t),
-            Relu => scalars!(Portable, $t, |a| Ord::max(a, ZERO)),
-            Not => scalars!(Portable, $t, |a| a ^ 1),
-            Add => scalars!(Portable, $t, |a, b| a.wrapping_add(b)),
-            Sub => scalars!(Portable, $t, |a, b| a.wrapping_sub(b)),
-            Mul => scalars!(Portable, $t, |a, b| a.wrapping_mul(b)),
-            Minimum => scalars!(Portable, $t, |a, b| a.min(b)),
-            Maximum => scalars!(Portable, $t, |a, b| a.max(b)),
-            BitwiseNot => scalars!(Portable, $t, |a| !a),
-            BitwiseAnd | And => scalars!(Portable, $t, |a, b| a & b),
-            BitwiseOr | Or => scalars!(Portable, $t, |a, b| a | b),
-            BitwiseXor => scalars!(Portable, $t, |a, b| a ^ b),
-            // A negative count is past the width too, as a u64. The oldest x86-64 vectors cannot shift each
-            // lane by a count of its own.
-            ShiftLeft => dispatch!($isa, S => scalars!(S, $t, |a, b| {
-                if (b as u64) < <$t>::BITS.into() { a.wrapping_shl(b as u32) } else { 0 }
-            })),
-            ShiftRight => dispatch!($isa, S => scalars!(S, $t, |a, b| {
+            Abs => scalars!($simd, $t, |a| a.abs_diff(0) as $t),
+            Sign => scalars!($simd, $t, |a| <$t>::from(a > ZERO) - <$t>::from(a < ZERO)),
+            Relu => scalars!($simd, $t, |a| Ord::max(a, ZERO)),
+            Minimum => scalars!($simd, $t, |a, b| a.min(b)),
+            Maximum => scalars!($simd, $t, |a, b| a.max(b)),
+            // A negative count is past the width too, as a u64.
+            ShiftRight => scalars!($simd, $t, |a, b| {
                 let sign = a >> (<$t>::BITS - 1) >> 1;
                 if (b as u64) < <$t>::BITS.into() { a.wrapping_shr(b as u32) } else { sign }
-            })),
-            other => comparison::<Portable, $t>(other),
+            }),
+            other => comparison::<$simd, $t>(other),
         }
     }};
 }
 
+/// The functions that give the same bits for signed and unsigned integers.
+macro_rules! signless {
+    ($function:expr, $simd:ty, $t:ty) => {
+        match $function {
+            Neg => scalars!($simd, $t, |a| a.wrapping_neg()),
+            Add => scalars!($simd, $t, |a, b| a.wrapping_add(b)),
+            Sub => scalars!($simd, $t, |a, b| a.wrapping_sub(b)),
+            Mul => scalars!($simd, $t, |a, b| a.wrapping_mul(b)),
+            BitwiseNot => scalars!($simd, $t, |a| !a),
+            BitwiseAnd | And => scalars!($simd, $t, |a, b| a & b),
+            BitwiseOr | Or => scalars!($simd, $t, |a, b| a | b),
+            BitwiseXor => scalars!($simd, $t, |a, b| a ^ b),
+            _ => scalars!($simd, $t, |a, b| if b < <$t>::BITS as $t {
+                a.wrapping_shl(b as u32)
+            } else {
+                0
+            }),
+        }
+    };
+}
+
 /// A function for operands of one type.
 #[derive(Clone, Copy)]
-pub(super) struct Function {
-    run: Loop,
-    /// From the operands' half type to the f32 that `run` takes.
-    widen: Option<Loop>,
-    /// From the f32 that `run` gives to the result's half type.
-    narrow: Option<Loop>,
-    arity: u8,
-    /// The bytes in an operand's element and in the result's.
-    sizes: [u8; 2],
+pub(super) enum Function {
+    Plain(Loop),
+    Cast(Conversion),
+    /// A loop for f32 that is given halves.
+    Widened {
+        run: Loop,
+        isa: Isa,
+        half: DType,
+        arity: u8,
+        gives_halves: bool,
+    },
 }
 
 impl Function {
     /// `from` is the type of the last operand, and `to` the result's.
     pub(super) fn new(isa: Isa, function: Pointwise, from: DType, to: DType) -> Function {
         use DType::*;
-        let (mut widen, mut narrow) = (None, None);
-        let run: Loop = match (function, from) {
-            (IfElse, _) => match from.size() {
-                1 => if_else::<Portable, u8>,
-                2 => if_else::<Portable, u16>,
-                4 => dispatch!(isa, S => if_else::<S, u32>),
-                _ => if_else::<Portable, u64>,
-            },
-            (Cast(_), _) if from == to => match from.size() {
-                1 => copy::<1>,
-                2 => copy::<2>,
-                4 => copy::<4>,
-                _ => copy::<8>,
-            },
-            (Cast(F32), F16 | Bf16) => widening(isa, from),
-            (Cast(F16 | Bf16), F32) => narrowing(isa, to),
-            // f32 holds these exactly, so they are still rounded once.
-            (Cast(F16 | Bf16), U8 | Bool) => {
-                narrow = Some(narrowing(isa, to));
-                cast(isa, from, F32)
-            }
-            (Cast(_), F16 | Bf16) => {
-                widen = Some(widening(isa, from));
-                Function::new(isa, function, F32, to).run
-            }
-            (Cast(_), _) => cast(isa, from, to),
+        let of_f32 = || dispatch!(isa, S => floats!(function, S, f32, unrolled));
+        Function::Plain(match (function, from) {
+            (Cast(_), _) => return Function::Cast(Conversion::new(isa, from, to)),
+            (IfElse, _) => dispatch!(up to Avx2: isa, S => match from.size() {
+                1 => if_else::<S, u8>,
+                2 => if_else::<S, u16>,
+                4 => if_else::<S, u32>,
+                _ => if_else::<S, u64>,
+            }),
             (Add | Sub | Mul, F32 | F64 | F16 | Bf16) => dispatch!(isa, S =>
                 tensor_core::with_float!(from, T => arithmetic::<S, T>(function))),
-            (_, F32) => dispatch!(isa, S => floats!(function, S, f32, unrolled)),
+            (Neg, F16 | Bf16) => dispatch!(up to Avx2: isa, S => scalars!(S, u16, |a| a ^ 0x8000)),
+            (Abs, F16 | Bf16) => dispatch!(up to Avx2: isa, S => scalars!(S, u16, |a| a & 0x7fff)),
             (_, F16 | Bf16) => {
-                widen = Some(widening(isa, from));
-                narrow = (to == from).then(|| narrowing(isa, to));
-                Function::new(isa, function, F32, if to == from { F32 } else { to }).run
+                let (arity, gives_halves) = (function.arity() as u8, to == from);
+                return Function::Widened { run: of_f32(), isa, half: from, arity, gives_halves };
             }
+            (_, F32) => of_f32(),
             (_, F64) => dispatch!(isa, S => floats!(function, S, f64, compact)),
             (Div | FloorDiv | Remainder, _) => division(isa, function, from),
-            (BitwiseNot, Bool) => Function::new(isa, Not, from, to).run,
-            (_, I32) => integers!(function, isa, i32),
-            (_, I64) => integers!(function, isa, i64),
-            (_, U32) => integers!(function, isa, u32),
-            _ => integers!(function, isa, u8),
-        };
-        let sizes = [from.size() as u8, to.size() as u8];
-        Function { run, widen, narrow, arity: function.arity() as u8, sizes }
+            (Not | BitwiseNot, Bool) => dispatch!(up to Avx2: isa, S => scalars!(S, u8, |a| a ^ 1)),
+            (
+                Neg | Add | Sub | Mul | ShiftLeft | And | Or | BitwiseNot | BitwiseAnd | BitwiseOr
+                | BitwiseXor,
+                _,
+            ) => {
+                dispatch!(up to Avx2: isa, S => signless::<S>(function, from))
+            }
+            // Only AVX-512 has the least and the greatest of 64-bit integers.
+            (_, I64) => dispatch!(isa, S => ordered!(function, S, i64)),
+            _ => dispatch!(up to Avx2: isa, S => ordered::<S>(function, from)),
+        })
     }
 
     /// An addition, subtraction or multiplication of halves and one f32, which is the first operand if
@@ -242,55 +248,78 @@ impl Function {
         half: DType,
         scalar_first: bool,
     ) -> Function {
-        let run = dispatch!(isa, S => match_dtype!(half, T =>
-            scalar_arithmetic::<S, T>(function, scalar_first); F16 f16, Bf16 bf16));
-        Function { run, widen: None, narrow: None, arity: 2, sizes: [half.size() as u8; 2] }
-    }
-
-    pub(super) fn cast(isa: Isa, from: DType, to: DType) -> Function {
-        Function::new(isa, Cast(to), from, to)
+        Function::Plain(dispatch!(isa, S => match_dtype!(half, T =>
+            scalar_arithmetic::<S, T>(function, scalar_first); F16 f16, Bf16 bf16)))
     }
 
     /// # Safety
     /// As for [`Loop`].
     #[inline(always)]
     pub(super) unsafe fn call(&self, io: &Io) {
-        // SAFETY: `io` has the function's own types, which `run` takes unless there is a conversion to
-        // make.
+        // SAFETY: `io` has the types that the function was chosen for. The one operand of a cast never repeats.
         unsafe {
-            match (self.widen, self.narrow) {
-                (None, None) => (self.run)(io),
-                _ => self.through_f32(io),
+            match *self {
+                Function::Plain(run) => run(io),
+                Function::Cast(ref conversion) => conversion.run(io.from[0], io.to, io.len),
+                Function::Widened { run, isa, half, arity, gives_halves } => {
+                    let narrow = gives_halves.then(|| Conversion::new(isa, DType::F32, half));
+                    through_f32(
+                        io,
+                        Conversion::new(isa, half, DType::F32),
+                        (run, arity.into()),
+                        narrow,
+                    )
+                }
             }
         }
     }
+}
 
-    #[inline(never)]
-    unsafe fn through_f32(&self, io: &Io) {
-        let mut stages = [Stage::new(), Stage::new(), Stage::new()];
-        let [wide @ .., result] = stages.each_mut().map(Stage::ptr);
-        let [from_size, to_size] = self.sizes.map(usize::from);
-        for start in (0..io.len).step_by(STAGED) {
-            // SAFETY: a piece lies within `len`, and it fits a stage, as does a group. Each loop gets the
-            // types that it was chosen for: f32 in a stage, and the function's own in `io`.
-            unsafe {
-                let (to, len) = (io.to.add(start * to_size), STAGED.min(io.len - start));
-                let mut piece =
-                    Io { to: if self.narrow.is_some() { result } else { to }, len, ..*io };
-                for (i, &wide) in wide[..self.arity.into()].iter().enumerate() {
-                    let (start, len) = if io.repeats[i] { (0, GROUP) } else { (start, len) };
-                    piece.from[i] = io.from[i].add(start * from_size);
-                    if let Some(widen) = self.widen {
-                        widen(&Io::new(wide, [piece.from[i]; 3], len));
-                        piece.from[i] = wide;
-                    }
-                }
-                (self.run)(&piece);
-                if let Some(narrow) = self.narrow {
-                    narrow(&Io::new(to, [result; 3], len));
-                }
+/// # Safety
+/// `io` is as a [`Loop`] requires, for `arity` operands that `widen` takes. `run` takes f32s, and gives those that
+/// `narrow` takes, or else bools.
+#[inline(never)]
+unsafe fn through_f32(
+    io: &Io,
+    widen: Conversion,
+    (run, arity): (Loop, usize),
+    narrow: Option<Conversion>,
+) {
+    let mut stages = [Stage::new(), Stage::new(), Stage::new()];
+    let [wide @ .., result] = stages.each_mut().map(Stage::ptr);
+    for start in (0..io.len).step_by(STAGED) {
+        // SAFETY: a piece lies within `len`, and it fits a stage, as does a group. Each loop gets the
+        // types that it was chosen for: f32 in a stage, and the function's own in `io`.
+        unsafe {
+            let len = STAGED.min(io.len - start);
+            let mut piece =
+                Io { to: if narrow.is_some() { result } else { io.to.add(start) }, len, ..*io };
+            for (i, &wide) in wide[..arity].iter().enumerate() {
+                let (start, len) = if io.repeats[i] { (0, GROUP) } else { (start, len) };
+                widen.run(io.from[i].add(2 * start), wide, len);
+                piece.from[i] = wide;
+            }
+            run(&piece);
+            if let Some(narrow) = narrow {
+                narrow.run(result, io.to.add(2 * start), len);
             }
         }
+    }
+}
+
+fn signless<S: Simd>(function: Pointwise, dtype: DType) -> Loop {
+    match dtype.size() {
+        1 => signless!(function, S, u8),
+        4 => signless!(function, S, u32),
+        _ => signless!(function, S, u64),
+    }
+}
+
+fn ordered<S: Simd>(function: Pointwise, dtype: DType) -> Loop {
+    match dtype {
+        DType::I32 => ordered!(function, S, i32),
+        DType::U32 => ordered!(function, S, u32),
+        _ => ordered!(function, S, u8),
     }
 }
 
@@ -317,7 +346,7 @@ fn scalar_arithmetic<S: Simd, T: Lanes<Real = f32>>(
             // other operand and in the result.
             |io: &Io| unsafe {
                 let scalar = io.from[$place].cast::<f32>().read();
-                by_vector::<S, T, T, 1>(
+                by_vector::<S, T, 1>(
                     &Io::new(io.to, [io.from[1 - $place]; 3], io.len),
                     #[inline(always)]
                     move |$x, _| {
@@ -375,29 +404,4 @@ unsafe fn copy<const SIZE: usize>(io: &Io) {
     // SAFETY: both pointers have `len` elements of `SIZE` bytes, and `copy_from` allows them to be the
     // same.
     unsafe { io.to.copy_from(io.from[0], io.len * SIZE) }
-}
-
-fn widening(isa: Isa, from: DType) -> Loop {
-    dispatch!(isa, S => match_dtype!(from, T => vectors!(S, T => f32, |a| a); F16 f16, Bf16 bf16))
-}
-
-fn narrowing(isa: Isa, to: DType) -> Loop {
-    dispatch!(isa, S => match_dtype!(to, T => vectors!(S, f32 => T, |a| a); F16 f16, Bf16 bf16))
-}
-
-/// From any type but a half.
-fn cast(isa: Isa, from: DType, to: DType) -> Loop {
-    use DType::*;
-    match (from, to) {
-        (F32 | F64, I32 | I64 | U8 | U32) => dispatch!(isa, S => match_dtype!(from, A =>
-            match_dtype!(to, B => saturating::<S, A, B>; I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)),
-        (F32, Bool) => scalars!(Portable, f32, |a| a != 0.0),
-        _ => match_dtype!(from, A => tensor_core::with_element!(to, B =>
-            looped!(by_element, A::cast::<B>)); F32 f32, F64 f64, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool),
-    }
-}
-
-unsafe fn saturating<S: Simd, A: Saturate<B>, B>(io: &Io) {
-    // SAFETY: `cast` chose `A` and `B` as the types of the operand and of the result.
-    unsafe { saturate::<S, A, B>(io.from[0].cast(), io.to.cast(), io.len) }
 }

@@ -2,10 +2,8 @@
 
 use std::mem::MaybeUninit;
 
-use tensor_core::__private::SendPtr;
+use tensor_core::__private::{SendPtr, Tile};
 use tensor_core::backend::RawView;
-
-use super::tile::Tile;
 
 /// The elements that fit in a [`Stage`].
 pub(super) const STAGED: usize = 512;

@@ -1,5 +1,7 @@
 //! The shapes of loop that apply a function to packed elements.
 
+use std::mem::MaybeUninit;
+
 use tensor_simd::{Lanes, Simd, Vector};
 
 use super::vectors::Wide;
@@ -40,9 +42,9 @@ pub(super) type Loop = unsafe fn(&Io);
 /// # Safety
 /// `io` is as a [`Loop`] requires, for the types of `function`.
 #[inline(always)]
-pub(super) unsafe fn by_vector<S: Simd, A: Lanes, B: Lanes<Real = A::Real>, const N: usize>(
+pub(super) unsafe fn by_vector<S: Simd, T: Lanes, const N: usize>(
     io: &Io,
-    function: impl Fn(Wide<A, S>, Wide<A, S>) -> Wide<A, S>,
+    function: impl Fn(Wide<T, S>, Wide<T, S>) -> Wide<T, S>,
 ) {
     S::vectorize(
         // SAFETY: whole groups and then the rest cover exactly `len` elements, which each pointer of a
@@ -50,22 +52,22 @@ pub(super) unsafe fn by_vector<S: Simd, A: Lanes, B: Lanes<Real = A::Real>, cons
         // group.
         #[inline(always)]
         move || unsafe {
-            let (mut a, mut b) = (io.from[0].cast::<A>(), io.from[N - 1].cast::<A>());
-            let (mut to, len, lanes) = (io.to.cast::<B>(), io.len, Wide::<A, S>::LANES);
+            let (mut a, mut b) = (io.from[0].cast::<T>(), io.from[N - 1].cast::<T>());
+            let (mut to, len, lanes) = (io.to.cast::<T>(), io.len, Wide::<T, S>::LANES);
             let steps = if N == 1 { [GROUP; 2] } else { [io.step(0), io.step(1)] };
             for _ in 0..len / GROUP {
                 for vector in 0..GROUP / lanes {
                     let i = vector * lanes;
-                    let y = function(A::load::<S>(a.add(i)), A::load::<S>(b.add(i)));
-                    B::store::<S>(y, to.add(i));
+                    let y = function(T::load::<S>(a.add(i)), T::load::<S>(b.add(i)));
+                    T::store::<S>(y, to.add(i));
                 }
                 (a, b, to) = (a.add(steps[0]), b.add(steps[1]), to.add(GROUP));
             }
             let (mut i, rest) = (0, len % GROUP);
             while i < rest {
                 let n = lanes.min(rest - i);
-                let y = function(A::load_n::<S>(a.add(i), n), A::load_n::<S>(b.add(i), n));
-                B::store_n::<S>(y, to.add(i), n);
+                let y = function(T::load_n::<S>(a.add(i), n), T::load_n::<S>(b.add(i), n));
+                T::store_n::<S>(y, to.add(i), n);
                 i += lanes;
             }
         },
@@ -119,40 +121,54 @@ pub(super) unsafe fn by_group<S: Simd, A: Copy, B: Copy, C: Copy, R: Copy + Defa
     function: impl Fn(A, B, C) -> R,
 ) {
     S::vectorize(
-        // SAFETY: whole groups and then the rest cover exactly `len` elements, which each pointer of a
-        // `Loop` has. An operand that repeats stays on its one group, and reading a `()` touches no
-        // memory.
+        // SAFETY: every group lies within the `len` elements that each pointer of a `Loop` has, and the last is
+        // read before any element is written. An operand that repeats stays on its one group, and reading a `()`
+        // touches no memory.
         #[inline(always)]
         move || unsafe {
-            let (mut to, len, steps) =
-                (io.to.cast::<R>(), io.len, [io.step(0), io.step(1), io.step(2)]);
-            let (mut a, mut b, mut c) =
-                (io.from[0].cast::<A>(), io.from[1].cast::<B>(), io.from[2].cast::<C>());
-            for _ in 0..len / GROUP {
-                let mut group = [R::default(); GROUP];
-                for i in 0..GROUP {
-                    group[i] = function(a.add(i).read(), b.add(i).read(), c.add(i).read());
+            let (first, len) = (io.to.cast::<R>(), io.len);
+            let from = (io.from[0].cast::<A>(), io.from[1].cast::<B>(), io.from[2].cast::<C>());
+            let steps = [io.step(0), io.step(1), io.step(2)];
+            if len < GROUP {
+                for i in 0..len {
+                    first.add(i).write(function(
+                        from.0.add(i).read(),
+                        from.1.add(i).read(),
+                        from.2.add(i).read(),
+                    ));
+                    // This keeps the compiler from adding vector code for so few elements.
+                    std::hint::black_box(());
                 }
-                to.cast::<[R; GROUP]>().write(group);
-                (a, b, c, to) = (a.add(steps[0]), b.add(steps[1]), c.add(steps[2]), to.add(GROUP));
+                return;
             }
-            for i in 0..len % GROUP {
-                to.add(i).write(function(a.add(i).read(), b.add(i).read(), c.add(i).read()));
+            // A last group that overlaps the one before is computed first, by the same code, and is written last.
+            let mut last = MaybeUninit::<[R; GROUP]>::uninit();
+            let ragged = !len.is_multiple_of(GROUP);
+            let (mut to, mut start, mut groups) = (first, 0, len / GROUP);
+            if ragged {
+                (to, start, groups) = (last.as_mut_ptr().cast(), len - GROUP, 1);
+            }
+            loop {
+                let skipped = |operand: usize| start * (steps[operand] / GROUP);
+                let (mut a, mut b, mut c) =
+                    (from.0.add(skipped(0)), from.1.add(skipped(1)), from.2.add(skipped(2)));
+                for _ in 0..groups {
+                    let mut group = [R::default(); GROUP];
+                    for i in 0..GROUP {
+                        group[i] = function(a.add(i).read(), b.add(i).read(), c.add(i).read());
+                    }
+                    to.cast::<[R; GROUP]>().write(group);
+                    (a, b, c, to) =
+                        (a.add(steps[0]), b.add(steps[1]), c.add(steps[2]), to.add(GROUP));
+                }
+                if start == 0 {
+                    break;
+                }
+                (to, start, groups) = (first, std::hint::black_box(0), len / GROUP);
+            }
+            if ragged {
+                first.add(len - GROUP).cast::<[R; GROUP]>().write(last.assume_init());
             }
         },
     )
-}
-
-/// A [`Loop`] in the least code, of a function of one scalar.
-///
-/// # Safety
-/// `io` is as a [`Loop`] requires, for the types of `function`.
-#[inline(always)]
-pub(super) unsafe fn by_element<A, R>(io: &Io, function: impl Fn(A) -> R) {
-    let (from, to) = (io.from[0].cast::<A>(), io.to.cast::<R>());
-    for i in 0..io.len {
-        // SAFETY: `i` is below `len`, and both pointers of a `Loop` have that many elements. The one
-        // operand of a function never repeats.
-        unsafe { to.add(i).write(function(from.add(i).read())) };
-    }
 }

@@ -82,8 +82,10 @@ impl Statistic {
     fn of_row(&self, dtype: DType, row: &[f64]) -> Want {
         let (len, sizes) = (row.len() as f64, row.iter().map(|x| x.abs()));
         let variance = |correction: usize| {
-            let mean = total(row.iter().copied()) / len;
-            let squares = total(row.iter().map(|x| (x - mean).powi(2)));
+            // From the first element, a constant row has no rounding at all.
+            let shifted = || row.iter().map(|x| x - row[0]);
+            let mean = total(shifted()) / len;
+            let squares = total(shifted().map(|x| (x - mean).powi(2)));
             if row.len() > correction { squares / (len - correction as f64) } else { f64::NAN }
         };
         let value = match self.measure {

@@ -2,12 +2,12 @@
 
 use std::mem::MaybeUninit;
 
+use tensor_core::__private::Tile;
 use tensor_simd::prefetch;
 
 use super::grid::{Grid, LEAST_CHUNK};
 use super::program::{PLACES, Program, REGISTERS, SCALARS, Scalar, Source, Step, TERMS, Value};
 use crate::cpu::loops::{GROUP, Io};
-use crate::cpu::tile::Tile;
 
 /// The address of each place.
 pub(super) type Places = [*mut u8; PLACES];

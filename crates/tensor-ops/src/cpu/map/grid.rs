@@ -11,7 +11,7 @@ pub(super) const VIEWS: usize = Formula::MAX_OUTPUTS + Formula::MAX_INPUTS;
 /// What a tile shrinks to if every term needs a register of the widest type.
 pub(super) const LEAST_CHUNK: usize = 64;
 /// The width of a tile in which some view is transposed.
-const SQUARE: usize = 32;
+const SQUARE: usize = LEAST_CHUNK;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cut {

@@ -33,7 +33,7 @@ impl CpuKernel for MapArgs<'_> {
         // SAFETY: the program is this grid's, and the grid's inputs are the kernel's, which are written.
         unsafe { scalars.compute(&program, &grid) };
         // Larger squares use more of each page that they touch.
-        let most = if grid.is_transposed() { 2 * CHUNK } else { CHUNK };
+        let most = if grid.is_transposed() { 16 * CHUNK } else { CHUNK };
         let chunk =
             if program.is_one_loop() { SERIAL } else { Registers::capacity(&program, most) };
         let (plane, tile) = (grid.plane(), grid.tile(chunk));

@@ -7,7 +7,9 @@ use super::folds::{
     FloatProduct, Fold, Folds, Greatest, GreatestInteger, ShrunkenTotal, Total, WrappingProduct,
     WrappingTotal,
 };
-use super::integers::{add_across, add_along, extreme_across, extreme_along};
+use super::integers::{
+    add_across, add_along, extreme_across, extreme_along, multiply_across, multiply_along,
+};
 use super::loops::{
     FoldSlab, fold_across, fold_along, greatest_across, greatest_along, product_across,
     product_along, sum_across, sum_along,
@@ -59,10 +61,15 @@ impl Folder {
                 for_integers!(isa, dtype, S, T => if across { add_across::<S, T> } else { add_along::<S, T> }),
             ),
             (Product, true) => Folder::of::<FloatProduct>(
-                DType::F64,
-                dispatch!(isa, S => if across { product_across::<S> } else { product_along::<S> }),
+                real,
+                dispatch!(isa, S => match_dtype!(real, R =>
+                    if across { product_across::<S, R> } else { product_along::<S, R> }; F32 f32, F64 f64)),
             ),
-            (Product, false) => Folder::plain::<WrappingProduct>(DType::I64, across),
+            (Product, false) => Folder::of::<WrappingProduct>(
+                dtype,
+                match_dtype!(dtype, T => if across { multiply_across::<T> } else { multiply_along::<T> };
+                    I32 i32, I64 i64, U8 u8, U32 u32, Bool bool),
+            ),
             (_, true) => Folder::of::<Greatest>(
                 real,
                 dispatch!(isa, S => match_dtype!(real, R => match (across, position) {
@@ -90,7 +97,10 @@ impl Folder {
 
     /// The slow sum of floats that cannot overflow, since it takes each term times `SHRINK`.
     pub(super) fn shrunken_sum(across: bool) -> Folder {
-        Folder::plain::<ShrunkenTotal>(DType::F64, across)
+        Folder::of::<ShrunkenTotal>(
+            DType::F64,
+            if across { fold_across::<ShrunkenTotal> } else { fold_along::<ShrunkenTotal> },
+        )
     }
 
     fn of<F: Fold>(reads: DType, fold: FoldSlab) -> Folder {
@@ -100,10 +110,6 @@ impl Folder {
             }
         };
         Folder { reads, fold, join, flip: 0, identity: F::IDENTITY, has_position: false }
-    }
-
-    fn plain<F: Fold>(reads: DType, across: bool) -> Folder {
-        Folder::of::<F>(reads, if across { fold_across::<F> } else { fold_along::<F> })
     }
 
     /// Folds in a slab, which must have the type and the direction that the folder was made for.

@@ -78,6 +78,37 @@ pub(super) fn add_across<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, 
     )
 }
 
+/// Four chains hide a multiplication's latency.
+pub(super) fn multiply_along<T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+    for (product, line) in
+        folds.values[slab.extent.results.clone()].iter_mut().zip(slab.lines::<T>())
+    {
+        let (mut chains, (fours, rest)) = ([1i64; 4], line.as_chunks::<4>());
+        for four in fours {
+            chains = std::array::from_fn(|i| chains[i].wrapping_mul(four[i].into()));
+        }
+        let factors = chains.into_iter().chain(rest.iter().map(|&x| x.into()));
+        *product = factors.fold(*product as i64, i64::wrapping_mul) as u64;
+    }
+}
+
+pub(super) fn multiply_across<T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+    let (products, mut lines) = (&mut folds.values[slab.extent.results.clone()], slab.lines::<T>());
+    while lines.height() >= 4 {
+        let four = [(); 4].map(|()| &lines.next().expect("there are four")[..products.len()]);
+        for (i, product) in products.iter_mut().enumerate() {
+            let factor = |product: i64, line: &&[T]| product.wrapping_mul(line[i].into());
+            *product = four.iter().fold(*product as i64, factor) as u64;
+        }
+    }
+    for line in lines {
+        products
+            .iter_mut()
+            .zip(line)
+            .for_each(|(product, &x)| *product = product.wrapping_mul(x.into() as u64));
+    }
+}
+
 /// The bits that reverse the order of `T`s, if `flip` does so for i64s.
 #[inline(always)]
 fn turn<T: Whole>(flip: u64) -> T {
@@ -117,6 +148,14 @@ pub(super) fn extreme_along<S: Simd, T: Whole, const POSITION: bool>(
     )
 }
 
+/// The results that stay in registers together.
+const CHUNK: usize = 32;
+
+#[inline(always)]
+fn chunk<T>(line: &[T], start: usize) -> &[T; CHUNK] {
+    line[start..].first_chunk().expect("the chunk lies within the line")
+}
+
 pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(
     folds: &mut Folds,
     slab: &Slab<'_>,
@@ -124,24 +163,48 @@ pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(
 ) {
     /// The lines whose numbers 16 bits hold.
     const PIECE: usize = 1 << 16;
+    /// The lines that a chunk passes while it is in registers.
+    const BLOCK: usize = 16;
     let (turn, mut lines, mut start) =
         (turn::<T>(flip), slab.lines::<T>(), slab.extent.positions.start);
-    while let Some(piece) = lines.next_block(PIECE) {
+    while let Some(mut piece) = lines.next_block(PIECE) {
         let (mut greatest, mut places) = ([T::LEAST; GROUP], [0u16; GROUP]);
+        let (bests, numbers, width) = (&mut greatest, &mut places, piece.width());
         S::vectorize(
             #[inline(always)]
-            || {
-                for (number, line) in piece.enumerate() {
-                    for ((best, place), &x) in greatest.iter_mut().zip(&mut places).zip(line) {
-                        if POSITION {
-                            *place = std::hint::select_unpredictable(
-                                x ^ turn > *best,
-                                number as u16,
-                                *place,
-                            );
-                        }
-                        *best = (x ^ turn).max(*best);
+            move || {
+                let take = |best: &mut T, place: &mut u16, x: T, number: usize| {
+                    if POSITION {
+                        *place = std::hint::select_unpredictable(
+                            x ^ turn > *best,
+                            number as u16,
+                            *place,
+                        );
                     }
+                    *best = (x ^ turn).max(*best);
+                };
+                if width < CHUNK {
+                    for (number, line) in piece.enumerate() {
+                        (0..width)
+                            .for_each(|i| take(&mut bests[i], &mut numbers[i], line[i], number));
+                    }
+                    return;
+                }
+                let mut first = 0;
+                while let Some(block) = piece.next_block(BLOCK) {
+                    // The last chunk overlaps the one before, and taking an element twice changes nothing.
+                    for start in (0..width).step_by(CHUNK).map(|start| start.min(width - CHUNK)) {
+                        let (mut best, mut place) = (*chunk(bests, start), *chunk(numbers, start));
+                        for (number, line) in (first..).zip(block.clone()) {
+                            let line = chunk(line, start);
+                            for i in 0..CHUNK {
+                                take(&mut best[i], &mut place[i], line[i], number);
+                            }
+                        }
+                        bests[start..][..CHUNK].copy_from_slice(&best);
+                        numbers[start..][..CHUNK].copy_from_slice(&place);
+                    }
+                    first += BLOCK;
                 }
             },
         );

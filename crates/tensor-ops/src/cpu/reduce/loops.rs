@@ -82,64 +82,97 @@ pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &S
     )
 }
 
-/// Multiplies each of `line` into a running product. Vectors do that unless a product leaves the normal numbers.
+/// The running products that stay in registers together.
+const CHAINS: usize = 16;
+/// The factors that each of them takes between two checks.
+const UNCHECKED: usize = 32;
+
+/// Multiplies `count` rows of factors into the running products. Vectors do that unless a product leaves the normal
+/// numbers.
 #[inline(always)]
-fn multiply(values: &mut [u64], notes: &mut [u64], line: &[u64]) {
-    let product = |value: u64, next: u64| f64::from_bits(value) * f64::from_bits(next);
-    let is_plain = |(&value, &next): (&u64, &u64)| {
-        product(value, next).is_normal() | !f64::from_bits(value).is_normal()
-    };
-    if values.iter().zip(line).fold(true, |all, pair| all & is_plain(pair)) {
-        return values
-            .iter_mut()
-            .zip(line)
-            .for_each(|(value, &next)| *value = product(*value, next).to_bits());
+#[allow(clippy::needless_range_loop, reason = "iterator adapters may not be inlined")]
+fn multiply<'a, R: Real>(
+    values: &mut [u64; CHAINS],
+    notes: &mut [u64],
+    count: usize,
+    row: impl Fn(usize) -> &'a [R; CHAINS],
+) {
+    let (mut products, mut least) = ([0.0; CHAINS], [f64::MAX; CHAINS]);
+    for i in 0..CHAINS {
+        products[i] = f64::from_bits(values[i]);
     }
-    for ((value, note), &next) in values.iter_mut().zip(notes).zip(line) {
-        FloatProduct::fold(value, note, next, 0);
+    for factors in (0..count).map(&row) {
+        for i in 0..CHAINS {
+            products[i] *= factors[i].into();
+            least[i] = if products[i].abs() < least[i] { products[i].abs() } else { least[i] };
+        }
+    }
+    let mut is_plain = true;
+    for i in 0..CHAINS {
+        let stayed_normal = (least[i] >= f64::MIN_POSITIVE) & (products[i].abs() <= f64::MAX);
+        is_plain &= stayed_normal | !f64::from_bits(values[i]).is_normal();
+    }
+    if is_plain {
+        return (0..CHAINS).for_each(|i| values[i] = products[i].to_bits());
+    }
+    (0..count).for_each(|number| multiply_each(values, notes, row(number)));
+}
+
+#[inline(never)]
+fn multiply_each<R: Real>(values: &mut [u64], notes: &mut [u64], factors: &[R]) {
+    for ((value, note), &factor) in values.iter_mut().zip(notes).zip(factors) {
+        FloatProduct::fold(value, note, factor.into().to_bits(), 0);
     }
 }
 
-pub(super) fn product_across<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+pub(super) fn product_across<S: Simd, R: Real + Element>(
+    folds: &mut Folds,
+    slab: &Slab<'_>,
+    _: u64,
+) {
     S::vectorize(
         #[inline(always)]
         move || {
-            let results = &slab.extent.results;
-            for line in slab.words() {
-                multiply(
-                    &mut folds.values[results.clone()],
-                    &mut folds.notes[results.clone()],
-                    line,
-                );
+            let (results, mut lines) = (&slab.extent.results, slab.lines::<R>());
+            let (chunks, rest) = folds.values[results.clone()].as_chunks_mut::<CHAINS>();
+            let (notes, whole) = (&mut folds.notes[results.clone()], chunks.len() * CHAINS);
+            while let Some(block) = lines.next_block(UNCHECKED) {
+                for (number, values) in chunks.iter_mut().enumerate() {
+                    let row = |i: usize| &block.line(i).as_chunks().0[number];
+                    multiply(values, &mut notes[number * CHAINS..], block.height(), row);
+                }
+                block.for_each(|line| multiply_each(rest, &mut notes[whole..], &line[whole..]));
             }
         },
     )
 }
 
 /// A long line is cut into chains that are multiplied side by side.
-pub(super) fn product_along<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, flip: u64) {
-    const CHAINS: usize = 32;
-    if slab.words().width() < 4 * CHAINS {
-        return fold_along::<FloatProduct>(folds, slab, flip);
-    }
+pub(super) fn product_along<S: Simd, R: Real + Element>(
+    folds: &mut Folds,
+    slab: &Slab<'_>,
+    _: u64,
+) {
     S::vectorize(
         #[inline(always)]
         move || {
-            for (result, line) in (slab.extent.results.start..).zip(slab.words()) {
-                let (mut values, mut notes) = ([FloatProduct::IDENTITY; CHAINS], [0; CHAINS]);
-                let (whole, rest) = line.as_chunks::<CHAINS>();
-                for factors in whole {
-                    multiply(&mut values, &mut notes, factors);
+            for (result, mut line) in (slab.extent.results.start..).zip(slab.lines::<R>()) {
+                let (mut value, mut note) = (folds.values[result], folds.notes[result]);
+                if line.len() >= 4 * CHAINS {
+                    let (mut values, mut notes) = ([FloatProduct::IDENTITY; CHAINS], [0; CHAINS]);
+                    let (whole, rest) = line.as_chunks::<CHAINS>();
+                    for block in whole.chunks(UNCHECKED) {
+                        multiply(&mut values, &mut notes, block.len(), |i| &block[i]);
+                    }
+                    (0..CHAINS).for_each(|i| {
+                        FloatProduct::join(&mut value, &mut note, values[i], notes[i])
+                    });
+                    line = rest;
                 }
-                multiply(&mut values, &mut notes, rest);
-                for (value, note) in values.into_iter().zip(notes) {
-                    FloatProduct::join(
-                        &mut folds.values[result],
-                        &mut folds.notes[result],
-                        value,
-                        note,
-                    );
+                for &factor in line {
+                    FloatProduct::fold(&mut value, &mut note, factor.into().to_bits(), 0);
                 }
+                (folds.values[result], folds.notes[result]) = (value, note);
             }
         },
     )
@@ -149,15 +182,9 @@ pub(super) fn product_along<S: Simd>(folds: &mut Folds, slab: &Slab<'_>, flip: u
 #[inline(always)]
 pub(super) fn first_where<T: Copy>(line: &[T], is_it: impl Fn(T) -> bool) -> usize {
     const BLOCK: usize = 32;
-    let (blocks, rest) = line.as_chunks::<BLOCK>();
-    let found =
-        |block: &[T]| block.iter().rev().fold(0u32, |bits, &x| bits << 1 | u32::from(is_it(x)));
-    for (number, block) in blocks.iter().enumerate() {
-        if block.iter().fold(false, |any, &x| any | is_it(x)) {
-            return number * BLOCK + found(block).trailing_zeros() as usize;
-        }
-    }
-    blocks.len() * BLOCK + rest.len().min(found(rest).trailing_zeros() as usize)
+    let has_it = |block: &[T; BLOCK]| block.iter().fold(false, |any, &x| any | is_it(x));
+    let skipped = line.as_chunks().0.iter().take_while(|block| !has_it(block)).count() * BLOCK;
+    skipped + line[skipped..].iter().take_while(|&&x| !is_it(x)).count()
 }
 
 /// Vectors find the greatest element of each piece, and only the piece that wins is searched for its position.

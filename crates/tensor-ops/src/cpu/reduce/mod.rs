@@ -86,8 +86,11 @@ impl ReduceArgs<'_> {
         let ((run, [step]), len) = (row.axes()[0], row.count());
         let rows = Rows::over(out.shape(), [x, out], len, [step, 0]);
         let denser = (1..step.unsigned_abs()).contains(&rows.across[0].unsigned_abs());
-        let across =
-            rows.lie_side_by_side() || rows.neighbours() >= SHORT && (denser || run < SHORT);
+        // Only floats have loops that gain from a vector which is mostly empty.
+        let few_floats =
+            rows.lie_side_by_side() && x.dtype().is_float() && reduction != Reduction::Product;
+        let across = few_floats
+            || rows.neighbours() >= SHORT && (denser || rows.lie_side_by_side() || run < SHORT);
         let reducer = Reducer::new(self, computed, isa, &rows, &row, across);
 
         let most = if across { GROUP } else { (GRAIN / len.max(1)).clamp(1, GROUP) };

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use tensor_core::__private::Walk;
+use tensor_core::__private::{Conversion, Tile, Walk};
 use tensor_core::{DType, Isa};
 
 use super::computed::{COMPUTED, Computed};
@@ -11,11 +11,8 @@ use super::folder::{Folder, finds_position};
 use super::folds::{FloatProduct, Folds, SHRINK};
 use super::slab::{Extent, Slab};
 use crate::backend::{ReduceArgs, Reduction};
-use crate::cpu::function::Function;
 use crate::cpu::line::{Line, Stage, address};
-use crate::cpu::loops::Io;
 use crate::cpu::rows::{Group, Rows};
-use crate::cpu::tile::Tile;
 
 /// The elements that are packed or converted at a time.
 const PIECE: usize = 4096;
@@ -32,13 +29,13 @@ pub(super) struct Reducer<'a> {
     across: bool,
     pub(super) folder: Folder,
     /// To the type that the folder reads, if `x` has another.
-    convert: Option<Function>,
+    convert: Option<Conversion>,
     /// From the folds to the output's type.
-    finish: Function,
+    finish: Conversion,
 }
 
-fn conversion(isa: Isa, from: DType, folder: &Folder) -> Option<Function> {
-    (folder.reads != from).then(|| Function::cast(isa, from, folder.reads))
+fn conversion(isa: Isa, from: DType, folder: &Folder) -> Option<Conversion> {
+    (folder.reads != from).then(|| Conversion::new(isa, from, folder.reads))
 }
 
 impl<'a> Reducer<'a> {
@@ -54,7 +51,8 @@ impl<'a> Reducer<'a> {
         let folder = Folder::new(isa, reduction, x.dtype(), across);
         let convert = conversion(isa, x.dtype(), &folder);
         let floats = x.dtype().is_float() && !finds_position(reduction);
-        let finish = Function::cast(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
+        let finish =
+            Conversion::new(isa, if floats { DType::F64 } else { DType::I64 }, out.dtype());
         Reducer { args, computed, isa, rows, row, across, folder, convert, finish }
     }
 
@@ -178,12 +176,12 @@ impl<'a> Reducer<'a> {
         // type. It ends up packed, and in the type that the folder reads.
         self.for_pieces(extent, (tile.steps, PIECE), |offset, [width, height], piece| unsafe {
             let mut first = tile.first.offset(offset * size as isize);
-            if tile.steps[0] != 1 || height > 1 && tile.steps[1] != width as isize {
+            if !tile.is_packed([width, height]) {
                 Tile { first, ..tile }.copy_to(Tile::packed(packed, width), [width, height], size);
                 first = packed;
             }
             if let Some(convert) = &self.convert {
-                convert.call(&Io::new(converted, [first; 3], width * height));
+                convert.run(first, converted, width * height);
                 first = converted;
             }
             self.fold_packed(folds, first, width as isize, piece);
@@ -245,13 +243,9 @@ impl<'a> Reducer<'a> {
         }
         let (to, mut stage) =
             (Line::of(self.args.out, group.offsets[1], self.rows.across[1]), Stage::new());
-        let from = [values.as_ptr().cast(); 3];
+        let from = values.as_ptr().cast();
         // SAFETY: the group's results are `across` apart in `out`, and a stage holds more than a group.
         // `finish` converts the folds' words to the type of `out`.
-        unsafe {
-            to.write(group.count, stage.ptr(), |to| {
-                self.finish.call(&Io::new(to, from, group.count))
-            })
-        }
+        unsafe { to.write(group.count, stage.ptr(), |to| self.finish.run(from, to, group.count)) }
     }
 }

@@ -93,7 +93,8 @@ fn cut(axes: &[(usize, [isize; 2])], most: usize) -> (usize, [usize; 2]) {
     let (next, longest) = (denser.unwrap_or(1), others.max_by_key(|&axis| axes[axis].0));
     let down = longest.filter(|_| width * axes[next].0 < FEW).unwrap_or(next);
     // A tile that transposes is about square, so that it uses the whole of each cache line on both sides.
-    let columns = if denser.is_some() { (most / axes[down].0).max(FEW) } else { most }.min(width);
+    let columns =
+        if denser.is_some() { (most / axes[down].0.min(FEW)).max(FEW) } else { most }.min(width);
     (down, [columns, (most / columns).min(axes[down].0)])
 }
 

@@ -1,6 +1,6 @@
 //! Copying a rectangle of elements of any type between any strides.
 
-use tensor_simd::transpose;
+use tensor_simd::{prefetch_l2, transpose};
 
 /// Evenly spaced rows.
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +156,12 @@ unsafe fn copy_as<T: Copy, const N: usize>(
             let (from_pitch, to_pitch, side) = (from.steps[0], to.steps[1], N.max(FEW));
             for row in (0..height).step_by(side).map(|row| row.min(height - side)) {
                 let (source, target) = (from.at::<T>(0, row), to.at::<T>(0, row));
+                // The processor cannot follow so many short streams, so each one's part of a later tile is asked for.
+                if (row * size_of::<T>()).is_multiple_of(64) {
+                    (0..width).for_each(|column| {
+                        prefetch_l2(from.at::<T>(column, row + height).cast_const())
+                    });
+                }
                 for column in (0..width).step_by(side).map(|column| column.min(width - side)) {
                     for part in 0..(side / N).pow(2) {
                         let (column, row) =

@@ -21,8 +21,12 @@ enum Wanted {
 trait Dividend: Copy + Default {
     fn divide(self, divisor: Self, wanted: Wanted) -> Self;
 
-    /// The same as [`Dividend::divide`], in steps that the compiler can turn into vectors.
-    fn divider(divisor: Self, wanted: Wanted) -> impl Fn(Self, (), ()) -> Self;
+    /// The same as [`Dividend::divide`], in steps that the compiler can turn into vectors. `REMAINDER` says whether that
+    /// is wanted.
+    fn divider<const REMAINDER: bool>(
+        divisor: Self,
+        wanted: Wanted,
+    ) -> impl Fn(Self, (), ()) -> Self;
 
     /// The same again, for up to 32 bits, by a division of floats. A quotient that is not whole is further from any
     /// whole number than rounding can move it.
@@ -55,7 +59,7 @@ macro_rules! dividend {
             }
 
             #[inline(always)]
-            fn divider(divisor: $t, wanted: Wanted) -> impl Fn($t, (), ()) -> $t {
+            fn divider<const REMAINDER: bool>(divisor: $t, wanted: Wanted) -> impl Fn($t, (), ()) -> $t {
                 const BITS: u32 = <$t>::BITS;
                 let size = divisor.abs_diff(0);
                 // The reciprocal of `size` is `(2^BITS + multiplier) / 2^(BITS + log)`, rounded up.
@@ -73,7 +77,7 @@ macro_rules! dividend {
                     let high = (<$double>::from(n).wrapping_mul(multiplier.into()) >> BITS) as $unsigned;
                     let whole = high.wrapping_add(n.wrapping_sub(high) >> first_shift) >> last_shift;
                     let whole = (whole as $t ^ sign).wrapping_sub(sign);
-                    if wanted == Wanted::Remainder { x.wrapping_sub(whole.wrapping_mul(divisor)) } else { whole }
+                    if REMAINDER { x.wrapping_sub(whole.wrapping_mul(divisor)) } else { whole }
                 }
             }
         }
@@ -117,7 +121,13 @@ unsafe fn divide<S: Simd, T: Dividend>(io: &Io, wanted: Wanted) {
     unsafe {
         // Finding the multiplier takes a division itself.
         if io.repeats[1] && io.len >= GROUP {
-            by_group::<S, T, (), (), T>(io, T::divider(io.from[1].cast::<T>().read(), wanted))
+            let divisor = io.from[1].cast::<T>().read();
+            match wanted {
+                Wanted::Remainder => {
+                    by_group::<S, T, (), (), T>(io, T::divider::<true>(divisor, wanted))
+                }
+                _ => by_group::<S, T, (), (), T>(io, T::divider::<false>(divisor, wanted)),
+            }
         } else if size_of::<T>() <= 4 && S::FUSED {
             // The instruction sets with a fused multiply-add also round in vectors.
             by_group::<S, T, T, (), T>(

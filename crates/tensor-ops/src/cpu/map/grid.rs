@@ -10,7 +10,7 @@ use crate::backend::{Formula, MapArgs};
 pub(super) const VIEWS: usize = Formula::MAX_OUTPUTS + Formula::MAX_INPUTS;
 /// What a tile shrinks to if every term needs a register of the widest type.
 pub(super) const LEAST_CHUNK: usize = 64;
-/// The width of a tile in which some view is transposed.
+/// The least width of a tile in which some view is transposed, and its greatest height.
 const SQUARE: usize = LEAST_CHUNK;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,7 +101,7 @@ impl<'a> Grid<'a> {
         let width = match self.cut {
             Cut::Row => return [width.min(chunk), 1],
             Cut::Rows => width,
-            Cut::Square => (chunk / height).clamp(SQUARE, width),
+            Cut::Square => (chunk / height.min(SQUARE)).clamp(SQUARE, width),
         };
         [width, height.min(chunk / width)]
     }

@@ -4,8 +4,8 @@ use tensor_core::{DType, Isa, match_dtype};
 use tensor_simd::dispatch;
 
 use super::folds::{
-    FloatProduct, Fold, Folds, Greatest, GreatestInteger, ShrunkenTotal, Total, WrappingProduct,
-    WrappingTotal,
+    FloatProduct, Fold, Folds, Greatest, GreatestInteger, Room, ShrunkenTotal, Total,
+    WrappingProduct, WrappingTotal,
 };
 use super::integers::{
     add_across, add_along, extreme_across, extreme_along, multiply_across, multiply_along,
@@ -27,7 +27,7 @@ pub(super) struct Folder {
     pub(super) reads: DType,
     fold: FoldSlab,
     /// Folds in the values and notes of a later part.
-    pub(super) join: fn(&mut Folds, &[u64], &[u64]),
+    pub(super) join: fn(&mut Folds<'_>, &[u64], &[u64]),
     /// The bits that reverse the order of values, for a minimum to be found as a maximum.
     pub(super) flip: u64,
     identity: u64,
@@ -72,10 +72,12 @@ impl Folder {
             ),
             (_, true) => Folder::of::<Greatest>(
                 real,
-                dispatch!(isa, S => match_dtype!(real, R => match (across, position) {
-                    (false, false) => greatest_along::<S, R, false>,
-                    (false, true) => greatest_along::<S, R, true>,
-                    (true, _) => greatest_across::<S, R>,
+                dispatch!(isa, S => match_dtype!(real, R => match reduction {
+                    _ if across => greatest_across::<S, R>,
+                    Max => greatest_along::<S, R, false, false>,
+                    Argmax => greatest_along::<S, R, false, true>,
+                    Min => greatest_along::<S, R, true, false>,
+                    _ => greatest_along::<S, R, true, true>,
                 }; F32 f32, F64 f64)),
             ),
             (_, false) => Folder::of::<GreatestInteger>(
@@ -104,7 +106,7 @@ impl Folder {
     }
 
     fn of<F: Fold>(reads: DType, fold: FoldSlab) -> Folder {
-        let join = |folds: &mut Folds, values: &[u64], notes: &[u64]| {
+        let join = |folds: &mut Folds<'_>, values: &[u64], notes: &[u64]| {
             for (i, (&value, &note)) in values.iter().zip(notes).enumerate() {
                 F::join(&mut folds.values[i], &mut folds.notes[i], value, note);
             }
@@ -114,13 +116,18 @@ impl Folder {
 
     /// Folds in a slab, which must have the type and the direction that the folder was made for.
     #[inline(always)]
-    pub(super) fn fold(&self, folds: &mut Folds, slab: &Slab<'_>) {
+    pub(super) fn fold(&self, folds: &mut Folds<'_>, slab: &Slab<'_>) {
         (self.fold)(folds, slab, self.flip)
     }
 
-    /// Empties `count` folds, whose first element will have this position.
-    pub(super) fn start(&self, folds: &mut Folds, count: usize, position: usize) {
-        folds.values[..count].fill(self.identity);
-        folds.notes[..count].fill(if self.has_position { position as u64 } else { 0 });
+    /// `count` empty folds, whose first element will have this position.
+    pub(super) fn start<'a>(
+        &self,
+        [values, notes]: &'a mut [Room<u64>; 2],
+        count: usize,
+        position: usize,
+    ) -> Folds<'a> {
+        let note = if self.has_position { position as u64 } else { 0 };
+        Folds { values: values.filled(count, self.identity), notes: notes.filled(count, note) }
     }
 }

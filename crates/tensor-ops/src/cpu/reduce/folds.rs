@@ -1,23 +1,36 @@
 //! Running results, which are f64 or i64 whatever the elements are, and how each takes in an element.
 
-/// The most results in a group.
-pub(super) const GROUP: usize = 256;
+use std::mem::MaybeUninit;
+
+/// The most results in a group. Their elements at one position are then a page of f32s, which memory streams well.
+pub(super) const GROUP: usize = 1024;
 /// 2^-64, which leaves room to add as many floats as a tensor can have.
 pub(super) const SHRINK: f64 = 1.0 / (1u128 << 64) as f64;
 
-/// The running results of a group, as bits.
-pub(super) struct Folds {
-    pub(super) values: [u64; GROUP],
-    /// A float sum's rounding error, the power of two that a float product lacks, or an extreme's
-    /// position.
-    pub(super) notes: [u64; GROUP],
+/// Room on the stack for a number for each result of a group. Only the part that is used is written.
+#[repr(align(64))]
+pub(super) struct Room<T>([MaybeUninit<T>; GROUP]);
+
+impl<T: Copy> Room<T> {
+    #[inline(always)]
+    pub(super) fn new() -> Self {
+        Room([const { MaybeUninit::uninit() }; _])
+    }
+
+    #[inline(always)]
+    pub(super) fn filled(&mut self, count: usize, value: T) -> &mut [T] {
+        self.0[..count].fill(MaybeUninit::new(value));
+        // SAFETY: these elements have just been written.
+        unsafe { self.0[..count].assume_init_mut() }
+    }
 }
 
-impl Folds {
-    #[inline(always)]
-    pub(super) fn new() -> Folds {
-        Folds { values: [0; GROUP], notes: [0; GROUP] }
-    }
+/// The running results of a group, as bits.
+pub(super) struct Folds<'a> {
+    pub(super) values: &'a mut [u64],
+    /// A float sum's rounding error, the power of two that a float product lacks, or an extreme's
+    /// position.
+    pub(super) notes: &'a mut [u64],
 }
 
 /// The rule that takes one more element into a running result.

@@ -7,7 +7,7 @@ use std::ops::{BitXor, Not};
 use tensor_core::Element;
 use tensor_simd::Simd;
 
-use super::folds::{Fold, Folds, GROUP, GreatestInteger};
+use super::folds::{Fold, Folds, GreatestInteger, Room};
 use super::loops::first_where;
 use super::slab::Slab;
 
@@ -31,7 +31,7 @@ whole!(i32: i32::MIN, i64: i64::MIN, u8: 0, u32: 0, bool: false);
 /// The lines of bytes whose sums fit 16 bits.
 const BYTES: usize = 256;
 
-pub(super) fn add_along<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+pub(super) fn add_along<S: Simd, T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'_>, _: u64) {
     S::vectorize(
         #[inline(always)]
         move || {
@@ -51,7 +51,7 @@ pub(super) fn add_along<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _
     )
 }
 
-pub(super) fn add_across<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+pub(super) fn add_across<S: Simd, T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'_>, _: u64) {
     S::vectorize(
         #[inline(always)]
         move || {
@@ -66,20 +66,23 @@ pub(super) fn add_across<S: Simd, T: Whole>(folds: &mut Folds, slab: &Slab<'_>, 
                 return;
             }
             while let Some(block) = lines.next_block(BYTES) {
-                let mut few = [0u16; GROUP];
+                let mut room = Room::new();
+                let few = room.filled(sums.len(), 0u16);
                 for line in block {
                     for (few, &x) in few.iter_mut().zip(line) {
                         *few = few.wrapping_add(x.into() as u16);
                     }
                 }
-                sums.iter_mut().zip(few).for_each(|(sum, few)| *sum = sum.wrapping_add(few.into()));
+                sums.iter_mut()
+                    .zip(few)
+                    .for_each(|(sum, &mut few)| *sum = sum.wrapping_add(few.into()));
             }
         },
     )
 }
 
 /// Four chains hide a multiplication's latency.
-pub(super) fn multiply_along<T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+pub(super) fn multiply_along<T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'_>, _: u64) {
     for (product, line) in
         folds.values[slab.extent.results.clone()].iter_mut().zip(slab.lines::<T>())
     {
@@ -92,7 +95,7 @@ pub(super) fn multiply_along<T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u6
     }
 }
 
-pub(super) fn multiply_across<T: Whole>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+pub(super) fn multiply_across<T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'_>, _: u64) {
     let (products, mut lines) = (&mut folds.values[slab.extent.results.clone()], slab.lines::<T>());
     while lines.height() >= 4 {
         let four = [(); 4].map(|()| &lines.next().expect("there are four")[..products.len()]);
@@ -117,7 +120,7 @@ fn turn<T: Whole>(flip: u64) -> T {
 
 /// A line is left as soon as it has given the greatest value that its type has.
 pub(super) fn extreme_along<S: Simd, T: Whole, const POSITION: bool>(
-    folds: &mut Folds,
+    folds: &mut Folds<'_>,
     slab: &Slab<'_>,
     flip: u64,
 ) {
@@ -157,19 +160,20 @@ fn chunk<T>(line: &[T], start: usize) -> &[T; CHUNK] {
 }
 
 pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(
-    folds: &mut Folds,
+    folds: &mut Folds<'_>,
     slab: &Slab<'_>,
     flip: u64,
 ) {
     /// The lines whose numbers 16 bits hold.
     const PIECE: usize = 1 << 16;
     /// The lines that a chunk passes while it is in registers.
-    const BLOCK: usize = 16;
+    const BLOCK: usize = 8;
     let (turn, mut lines, mut start) =
         (turn::<T>(flip), slab.lines::<T>(), slab.extent.positions.start);
     while let Some(mut piece) = lines.next_block(PIECE) {
-        let (mut greatest, mut places) = ([T::LEAST; GROUP], [0u16; GROUP]);
-        let (bests, numbers, width) = (&mut greatest, &mut places, piece.width());
+        let (mut rooms, width) = ((Room::new(), Room::new()), piece.width());
+        let (greatest, places) = (rooms.0.filled(width, T::LEAST), rooms.1.filled(width, 0u16));
+        let (bests, numbers) = (&mut *greatest, &mut *places);
         S::vectorize(
             #[inline(always)]
             move || {
@@ -208,7 +212,9 @@ pub(super) fn extreme_across<S: Simd, T: Whole, const POSITION: bool>(
                 }
             },
         );
-        for ((result, best), place) in slab.extent.results.clone().zip(greatest).zip(places) {
+        for ((result, &mut best), &mut place) in
+            slab.extent.results.clone().zip(greatest).zip(places)
+        {
             let (value, note) = (&mut folds.values[result], &mut folds.notes[result]);
             let position = (start + usize::from(place)) as u64;
             GreatestInteger::fold(value, note, (best ^ turn).into() as u64 ^ flip, position);

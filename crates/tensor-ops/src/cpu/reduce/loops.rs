@@ -3,17 +3,17 @@
 #![forbid(unsafe_code)]
 
 use tensor_core::Element;
-use tensor_simd::{Real, Simd, Vector};
+use tensor_simd::{MAX_LANES, Real, Simd, Vector};
 
-use super::folds::{FloatProduct, Fold, Folds, GROUP, Greatest, Total, beats};
+use super::folds::{FloatProduct, Fold, Folds, Greatest, Room, Total, beats};
 use super::slab::Slab;
 use crate::cpu::vectors::{Sum, for_vectors, splat, sums};
 
 /// A loop. Its last argument is the bits that reverse the order of values, for a minimum to be found as a
 /// maximum, or else zero.
-pub(super) type FoldSlab = fn(&mut Folds, &Slab<'_>, u64);
+pub(super) type FoldSlab = fn(&mut Folds<'_>, &Slab<'_>, u64);
 
-pub(super) fn fold_along<F: Fold>(folds: &mut Folds, slab: &Slab<'_>, flip: u64) {
+pub(super) fn fold_along<F: Fold>(folds: &mut Folds<'_>, slab: &Slab<'_>, flip: u64) {
     for (result, line) in slab.extent.results.clone().zip(slab.words()) {
         let (mut value, mut note) = (folds.values[result], folds.notes[result]);
         for (position, next) in slab.extent.positions.clone().zip(line) {
@@ -23,7 +23,7 @@ pub(super) fn fold_along<F: Fold>(folds: &mut Folds, slab: &Slab<'_>, flip: u64)
     }
 }
 
-pub(super) fn fold_across<F: Fold>(folds: &mut Folds, slab: &Slab<'_>, flip: u64) {
+pub(super) fn fold_across<F: Fold>(folds: &mut Folds<'_>, slab: &Slab<'_>, flip: u64) {
     let results = &slab.extent.results;
     for (position, line) in slab.extent.positions.clone().zip(slab.words()) {
         let running =
@@ -34,7 +34,11 @@ pub(super) fn fold_across<F: Fold>(folds: &mut Folds, slab: &Slab<'_>, flip: u64
     }
 }
 
-pub(super) fn sum_along<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+pub(super) fn sum_along<S: Simd, R: Real + Element>(
+    folds: &mut Folds<'_>,
+    slab: &Slab<'_>,
+    _: u64,
+) {
     S::vectorize(
         #[inline(always)]
         move || {
@@ -50,7 +54,16 @@ pub(super) fn sum_along<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &Sl
     )
 }
 
-pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &Slab<'_>, _: u64) {
+/// The running results for which there are whole vectors.
+fn padded(count: usize) -> usize {
+    count.next_multiple_of(MAX_LANES)
+}
+
+pub(super) fn sum_across<S: Simd, R: Real + Element>(
+    folds: &mut Folds<'_>,
+    slab: &Slab<'_>,
+    _: u64,
+) {
     /// The elements of a result that are added plainly before they go into its [`Sum`].
     const BLOCK: usize = 8;
     S::vectorize(
@@ -58,8 +71,9 @@ pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &S
         move || {
             let mut lines = slab.lines::<R>();
             let count = lines.width();
-            assert!(count <= GROUP);
-            let (mut totals, mut excesses) = ([R::default(); GROUP], [R::default(); GROUP]);
+            let mut rooms = [Room::new(), Room::new()];
+            let [totals, excesses] =
+                rooms.each_mut().map(|room| room.filled(padded(count), R::default()));
             while let Some(block) = lines.next_block(BLOCK) {
                 for_vectors::<R::Vector<S>>(
                     count,
@@ -69,7 +83,7 @@ pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &S
                         for i in 0..block.height() {
                             sum = sum + span.load(block.line(i));
                         }
-                        Sum::add_at(span, &mut totals, &mut excesses, sum);
+                        Sum::add_at(span, totals, excesses, sum);
                     },
                 );
             }
@@ -84,8 +98,6 @@ pub(super) fn sum_across<S: Simd, R: Real + Element>(folds: &mut Folds, slab: &S
 
 /// The running products that stay in registers together.
 const CHAINS: usize = 16;
-/// The factors that each of them takes between two checks.
-const UNCHECKED: usize = 32;
 
 /// Multiplies `count` rows of factors into the running products. Vectors do that unless a product leaves the normal
 /// numbers.
@@ -126,7 +138,7 @@ fn multiply_each<R: Real>(values: &mut [u64], notes: &mut [u64], factors: &[R]) 
 }
 
 pub(super) fn product_across<S: Simd, R: Real + Element>(
-    folds: &mut Folds,
+    folds: &mut Folds<'_>,
     slab: &Slab<'_>,
     _: u64,
 ) {
@@ -136,7 +148,7 @@ pub(super) fn product_across<S: Simd, R: Real + Element>(
             let (results, mut lines) = (&slab.extent.results, slab.lines::<R>());
             let (chunks, rest) = folds.values[results.clone()].as_chunks_mut::<CHAINS>();
             let (notes, whole) = (&mut folds.notes[results.clone()], chunks.len() * CHAINS);
-            while let Some(block) = lines.next_block(UNCHECKED) {
+            while let Some(block) = lines.next_block(8) {
                 for (number, values) in chunks.iter_mut().enumerate() {
                     let row = |i: usize| &block.line(i).as_chunks().0[number];
                     multiply(values, &mut notes[number * CHAINS..], block.height(), row);
@@ -149,7 +161,7 @@ pub(super) fn product_across<S: Simd, R: Real + Element>(
 
 /// A long line is cut into chains that are multiplied side by side.
 pub(super) fn product_along<S: Simd, R: Real + Element>(
-    folds: &mut Folds,
+    folds: &mut Folds<'_>,
     slab: &Slab<'_>,
     _: u64,
 ) {
@@ -161,7 +173,7 @@ pub(super) fn product_along<S: Simd, R: Real + Element>(
                 if line.len() >= 4 * CHAINS {
                     let (mut values, mut notes) = ([FloatProduct::IDENTITY; CHAINS], [0; CHAINS]);
                     let (whole, rest) = line.as_chunks::<CHAINS>();
-                    for block in whole.chunks(UNCHECKED) {
+                    for block in whole.chunks(64) {
                         multiply(&mut values, &mut notes, block.len(), |i| &block[i]);
                     }
                     (0..CHAINS).for_each(|i| {
@@ -187,31 +199,37 @@ pub(super) fn first_where<T: Copy>(line: &[T], is_it: impl Fn(T) -> bool) -> usi
     skipped + line[skipped..].iter().take_while(|&&x| !is_it(x)).count()
 }
 
-/// Vectors find the greatest element of each piece, and only the piece that wins is searched for its position.
-pub(super) fn greatest_along<S: Simd, R: Real + Element, const POSITION: bool>(
-    folds: &mut Folds,
+/// Vectors find the extreme of each piece, and only the piece that wins is searched for its position. `LEAST` says
+/// whether there is a flip.
+pub(super) fn greatest_along<
+    S: Simd,
+    R: Real + Element,
+    const LEAST: bool,
+    const POSITION: bool,
+>(
+    folds: &mut Folds<'_>,
     slab: &Slab<'_>,
     flip: u64,
 ) {
     const PIECE: usize = 1024;
-    let sign = sign(flip);
     S::vectorize(
         #[inline(always)]
         move || {
             for (result, line) in (slab.extent.results.start..).zip(slab.lines::<R>()) {
                 let (mut best, mut winner) = (f64::from_bits(folds.values[result]), None);
                 for (number, piece) in line.chunks(PIECE).enumerate() {
-                    let greatest = greatest::<R::Vector<S>>(piece, sign);
+                    let greatest = extreme::<R::Vector<S>, LEAST>(piece);
                     if beats(greatest, best) {
                         (best, winner) = (greatest, Some(number * PIECE));
                     }
                 }
                 folds.values[result] = best.to_bits();
                 if POSITION && let Some(start) = winner {
-                    let wanted = R::nearest(best * sign);
-                    let within = first_where(&line[start..], |x| {
-                        (x == wanted) | x.partial_cmp(&x).is_none()
-                    });
+                    let (wanted, line) = (R::nearest(best * sign(flip)), &line[start..]);
+                    let within = match best.is_nan() {
+                        true => line.iter().take_while(|&&x| !x.into().is_nan()).count(),
+                        false => first_where(line, |x| x == wanted),
+                    };
                     folds.notes[result] = (slab.extent.positions.start + start + within) as u64;
                 }
             }
@@ -219,40 +237,53 @@ pub(super) fn greatest_along<S: Simd, R: Real + Element, const POSITION: bool>(
     )
 }
 
-/// The greatest of `sign` times each element, or NaN if there is one.
+/// The greatest element, or the least one negated, or NaN if there is one.
 #[inline(always)]
-fn greatest<V: Vector>(line: &[V::Elem], sign: f64) -> f64 {
-    let (lowest, sign) = (splat::<V>(f64::NEG_INFINITY), splat::<V>(sign));
-    let (mut tops, mut nans) = ([lowest; 4], [V::zero(); 4]);
-    let mut blocks = line.chunks_exact(4 * V::LANES);
-    for block in &mut blocks {
+fn extreme<V: Vector, const LEAST: bool>(line: &[V::Elem]) -> f64 {
+    let block = 4 * V::LANES;
+    let worst = splat::<V>(if LEAST { f64::INFINITY } else { f64::NEG_INFINITY });
+    let (mut bests, mut sums) = ([worst; 4], [V::zero(); 4]);
+    let (blocks, short) =
+        if line.len() < block { (0, line) } else { (line.len().div_ceil(block), &line[..0]) };
+    // The last block overlaps the one before.
+    for number in 0..blocks {
+        let elements = &line[(number * block).min(line.len() - block)..][..block];
         for_vectors::<V>(
-            4 * V::LANES,
+            block,
             #[inline(always)]
             |span| {
-                let (i, x) = (span.start_in(block.len()) / V::LANES, span.load(block));
-                (tops[i], nans[i]) = ((x * sign).max(tops[i]), nans[i] + negative_part(x));
+                let (i, x) = (span.start_in(block) / V::LANES, span.load(elements));
+                (bests[i], sums[i]) = (better::<V, LEAST>(x, bests[i]), sums[i] + x);
             },
         );
     }
-    let (mut top, mut nan) =
-        (tops[0].max(tops[1]).max(tops[2].max(tops[3])), nans[0] + nans[1] + (nans[2] + nans[3]));
-    let rest = blocks.remainder();
     for_vectors::<V>(
-        rest.len(),
+        short.len(),
         #[inline(always)]
         |span| {
-            let x = span.load(rest);
-            (top, nan) =
-                ((x * sign).first_n(span.lanes(), lowest).max(top), nan + negative_part(x));
+            let x = span.load(short);
+            (bests[0], sums[0]) =
+                (better::<V, LEAST>(x.first_n(span.lanes(), worst), bests[0]), sums[0] + x);
         },
     );
-    if nan.all_lt(splat(1.0)) { top.largest().into() } else { f64::NAN }
+    let [a, b, c, d] = bests;
+    let best = better::<V, LEAST>(better::<V, LEAST>(a, b), better::<V, LEAST>(c, d));
+    // Infinities of both signs also sum to NaN, so that only raises a doubt.
+    let sure = negative_part(sums[0] + sums[1] + (sums[2] + sums[3])).all_lt(splat(1.0));
+    if !sure && line.iter().any(|&x| x.into().is_nan()) {
+        return f64::NAN;
+    }
+    (if LEAST { best * splat(-1.0) } else { best }).largest().into()
+}
+
+#[inline(always)]
+fn better<V: Vector, const LEAST: bool>(a: V, b: V) -> V {
+    if LEAST { a.min(b) } else { a.max(b) }
 }
 
 /// Vectors pass over NaN and only notice it, so a result that has one is searched for the first.
 pub(super) fn greatest_across<S: Simd, R: Real + Element>(
-    folds: &mut Folds,
+    folds: &mut Folds<'_>,
     slab: &Slab<'_>,
     flip: u64,
 ) {
@@ -262,13 +293,16 @@ pub(super) fn greatest_across<S: Simd, R: Real + Element>(
     const BLOCK: usize = 8;
     let (sign, mut all, mut start) = (sign(flip), slab.lines::<R>(), slab.extent.positions.start);
     while let Some(piece) = all.next_block(PIECE) {
-        let mut running = [f64::NEG_INFINITY, 0.0, 0.0].map(|start| [R::nearest(start); GROUP]);
+        let (mut rooms, mut starts) =
+            ([Room::new(), Room::new(), Room::new()], [f64::NEG_INFINITY, 0.0, 0.0].into_iter());
+        let mut running = rooms.each_mut().map(|room| {
+            room.filled(padded(piece.width()), R::nearest(starts.next().unwrap_or(0.0)))
+        });
         let ([greatest, places, nans], mut lines) = (&mut running, piece.clone());
         S::vectorize(
             #[inline(always)]
             move || {
                 let mut first = 0;
-                assert!(lines.width() <= GROUP);
                 while let Some(block) = lines.next_block(BLOCK) {
                     for_vectors::<R::Vector<S>>(
                         block.width(),

@@ -17,7 +17,7 @@ use crate::backend::{CpuKernel, MapReduceArgs, Numbering, ReduceArgs, Reduction}
 use computed::Computed;
 use folder::finds_position;
 pub(super) use folds::{FloatProduct, Fold};
-use folds::{Folds, GROUP};
+use folds::{GROUP, Room};
 use reducer::Reducer;
 
 /// The elements that are worth a thread.
@@ -98,14 +98,11 @@ impl ReduceArgs<'_> {
         let parts = (TASKS / groups).min(per_group / GRAIN);
         if parts < 2 {
             cpu.parallel_ranges(groups, GRAIN / per_group, &|numbers| {
-                let mut folds = Folds::new();
+                let mut room = [Room::new(), Room::new()];
                 for group in numbers.map(|number| rows.group(most, number)) {
                     // SAFETY: the group is one of the rows', which walk this call's views, and its number
                     // goes to one thread.
-                    unsafe {
-                        reducer.fold(&mut folds, group, 0..len);
-                        reducer.write(&mut folds, group);
-                    }
+                    unsafe { reducer.write(reducer.fold(&mut room, group, 0..len), group) }
                 }
             });
             return Ok(());
@@ -118,21 +115,21 @@ impl ReduceArgs<'_> {
             partial.get().wrapping_add((part * words + word) * rows.count() + group.index)
         };
         cpu.parallel(cpu.threads(), groups * parts, &|task, _| {
-            let (group, part, mut folds) =
-                (rows.group(most, task % groups), task / groups, Folds::new());
+            let (group, part) = (rows.group(most, task % groups), task / groups);
+            let mut room = [Room::new(), Room::new()];
             let range = len.min(part * part_len)..len.min((part + 1) * part_len);
             // SAFETY: the group is one of the rows', and the range is within a row. The lease has a word
             // for every part and result, and each pair of a group and a part goes to one task.
             unsafe {
-                reducer.fold(&mut folds, group, range);
+                let folds = reducer.fold(&mut room, group, range);
                 for (word, from) in [&folds.values, &folds.notes][..words].iter().enumerate() {
                     place(part, word, group).copy_from(from.as_ptr(), group.count);
                 }
             }
         });
-        let mut folds = Folds::new();
+        let mut room = [Room::new(), Room::new()];
         for group in (0..groups).map(|number| rows.group(most, number)) {
-            reducer.folder.start(&mut folds, group.count, 0);
+            let mut folds = reducer.folder.start(&mut room, group.count, 0);
             // SAFETY: the tasks have written all of the lease, and have ended.
             unsafe {
                 let read =
@@ -140,7 +137,7 @@ impl ReduceArgs<'_> {
                 (0..parts).for_each(|part| {
                     (reducer.folder.join)(&mut folds, read(part, 0), read(part, words - 1))
                 });
-                reducer.write(&mut folds, group);
+                reducer.write(folds, group);
             }
         }
         Ok(())

@@ -8,10 +8,10 @@ use tensor_core::{DType, Isa};
 
 use super::computed::{COMPUTED, Computed};
 use super::folder::{Folder, finds_position};
-use super::folds::{FloatProduct, Folds, SHRINK};
+use super::folds::{FloatProduct, Folds, GROUP, Room, SHRINK};
 use super::slab::{Extent, Slab};
 use crate::backend::{ReduceArgs, Reduction};
-use crate::cpu::line::{Line, Stage, address};
+use crate::cpu::line::{Line, address};
 use crate::cpu::rows::{Group, Rows};
 
 /// The elements that are packed or converted at a time.
@@ -56,13 +56,19 @@ impl<'a> Reducer<'a> {
         Reducer { args, computed, isa, rows, row, across, folder, convert, finish }
     }
 
-    /// Sets the folds to those of a range of each row in the group.
+    /// The folds of a range of each row in the group.
     ///
     /// # Safety
     /// `x` is written and in the host's memory, and `rows` and `row` are its walks. The group is one of the
     /// rows', and the range is within a row.
-    pub(super) unsafe fn fold(&self, folds: &mut Folds, group: Group, range: Range<usize>) {
-        self.folder.start(folds, group.count, range.start);
+    pub(super) unsafe fn fold<'r>(
+        &self,
+        room: &'r mut [Room<u64>; 2],
+        group: Group,
+        range: Range<usize>,
+    ) -> Folds<'r> {
+        let mut started = self.folder.start(room, group.count, range.start);
+        let folds = &mut started;
         let (along, across) = (self.rows.along[0], self.rows.across[0]);
         let steps = if self.across { [across, along] } else { [along, across] };
         for run in self.row.runs(range) {
@@ -82,12 +88,13 @@ impl<'a> Reducer<'a> {
                 }
             }
         }
+        started
     }
 
     /// # Safety
     /// The tile's rows are lines of the type of `x` that cover the extent, in the reducer's direction.
     #[inline(always)]
-    unsafe fn fold_tile(&self, folds: &mut Folds, tile: Tile, extent: Extent) {
+    unsafe fn fold_tile(&self, folds: &mut Folds<'_>, tile: Tile, extent: Extent) {
         // SAFETY: a slab is made of the tile only if its lines are packed, and have the type that the folder reads.
         unsafe {
             match (tile.steps, &self.convert) {
@@ -132,7 +139,7 @@ impl<'a> Reducer<'a> {
     #[inline(never)]
     unsafe fn fold_computed(
         &self,
-        folds: &mut Folds,
+        folds: &mut Folds<'_>,
         computed: &Computed<'_>,
         (first, steps): (isize, [isize; 2]),
         extent: &Extent,
@@ -153,7 +160,7 @@ impl<'a> Reducer<'a> {
     #[inline(always)]
     unsafe fn fold_packed(
         &self,
-        folds: &mut Folds,
+        folds: &mut Folds<'_>,
         first: *const u8,
         pitch: isize,
         extent: Extent,
@@ -168,7 +175,7 @@ impl<'a> Reducer<'a> {
     /// # Safety
     /// The tile's rows are lines of `x` that cover the extent, in the reducer's direction.
     #[inline(never)]
-    unsafe fn fold_staged(&self, folds: &mut Folds, tile: Tile, extent: &Extent) {
+    unsafe fn fold_staged(&self, folds: &mut Folds<'_>, tile: Tile, extent: &Extent) {
         let mut stages = [const { MaybeUninit::<[u64; PIECE]>::uninit() }; 2];
         let [packed, converted] = stages.each_mut().map(|stage| stage.as_mut_ptr().cast::<u8>());
         let size = self.args.x.dtype().size();
@@ -194,14 +201,16 @@ impl<'a> Reducer<'a> {
     /// As for [`Reducer::fold`].
     #[cold]
     unsafe fn sum_again(&self, results: &mut [u64], group: Group) {
-        let (folder, mut shrunken) = (Folder::shrunken_sum(self.across), Folds::new());
+        let (folder, mut room) = (Folder::shrunken_sum(self.across), [Room::new(), Room::new()]);
         let convert = conversion(self.isa, self.args.x.dtype(), &folder);
         // SAFETY: the new reducer has the same views and walks, and the range is a whole row.
-        unsafe {
-            Reducer { folder, convert, ..*self }.fold(&mut shrunken, group, 0..self.rows.len)
+        let shrunken = unsafe {
+            Reducer { folder, convert, ..*self }.fold(&mut room, group, 0..self.rows.len)
         };
         let divisor = if self.args.reduction == Reduction::Mean { self.rows.len } else { 1 };
-        for (result, sum) in results.iter_mut().zip(shrunken.values.map(f64::from_bits)) {
+        for (result, sum) in
+            results.iter_mut().zip(shrunken.values.iter().copied().map(f64::from_bits))
+        {
             if !f64::from_bits(*result).is_finite() {
                 let again = sum / divisor as f64 / SHRINK;
                 // Rounding must not carry a mean of finite terms past the largest float.
@@ -215,12 +224,9 @@ impl<'a> Reducer<'a> {
     ///
     /// # Safety
     /// As for [`Reducer::fold`], and nothing else uses the group's results.
-    pub(super) unsafe fn write(&self, folds: &mut Folds, group: Group) {
-        let values = &mut folds.values[..group.count];
+    pub(super) unsafe fn write(&self, Folds { values, notes }: Folds<'_>, group: Group) {
         match self.args.reduction {
-            Reduction::Argmax | Reduction::Argmin => {
-                values.copy_from_slice(&folds.notes[..group.count])
-            }
+            Reduction::Argmax | Reduction::Argmin => values.copy_from_slice(notes),
             Reduction::Min => values.iter_mut().for_each(|value| *value ^= self.folder.flip),
             Reduction::Sum | Reduction::Mean if self.args.x.dtype().is_float() => {
                 let is_finite = |sum: &u64| f64::from_bits(*sum).abs() < f64::INFINITY;
@@ -235,17 +241,23 @@ impl<'a> Reducer<'a> {
                 }
             }
             Reduction::Product if self.args.x.dtype().is_float() => {
-                for (value, &power) in values.iter_mut().zip(&folds.notes) {
+                for (value, &power) in values.iter_mut().zip(&*notes) {
                     *value = FloatProduct::value(*value, power).to_bits();
                 }
             }
             Reduction::Sum | Reduction::Product | Reduction::Mean | Reduction::Max => {}
         }
-        let (to, mut stage) =
-            (Line::of(self.args.out, group.offsets[1], self.rows.across[1]), Stage::new());
+        let (to, mut stage) = (
+            Line::of(self.args.out, group.offsets[1], self.rows.across[1]),
+            MaybeUninit::<[u64; GROUP]>::uninit(),
+        );
         let from = values.as_ptr().cast();
-        // SAFETY: the group's results are `across` apart in `out`, and a stage holds more than a group.
+        // SAFETY: the group's results are `across` apart in `out`, and the stage holds a group.
         // `finish` converts the folds' words to the type of `out`.
-        unsafe { to.write(group.count, stage.ptr(), |to| self.finish.run(from, to, group.count)) }
+        unsafe {
+            to.write(group.count, stage.as_mut_ptr().cast(), |to| {
+                self.finish.run(from, to, group.count)
+            })
+        }
     }
 }

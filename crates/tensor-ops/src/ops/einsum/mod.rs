@@ -49,8 +49,11 @@ fn run<T: Float>(plan: &Plan<usize>, operands: &[View<'_, T>]) -> Result<Tensor<
     let (a, b) = (matrices(first, a, &mut for_a)?, matrices(second, b, &mut for_b)?);
     let mut product = match (first.shape, second.shape) {
         ([_, _, 1], _) => mul(a, b)?,
-        // A half type's products would be rounded before they are added.
         ([_, 1, _], [_, _, 1]) if size_of::<T>() > 2 => sum(a * b.t(), -1)?,
+        // A half type's products would be rounded before they are added. Short rows are not worth a product each.
+        ([_, 1, ..64], [_, _, 1]) => {
+            sum(&a.convert::<f32>()? * &b.t().convert::<f32>()?, -1)?.convert()?
+        }
         _ => matmul(a, b)?,
     };
     product.set_shape(&plan.shape[..])?;

@@ -11,7 +11,7 @@ mod program;
 use std::ops::Range;
 
 use tensor_core::backend::Work;
-use tensor_core::{Cpu, Result};
+use tensor_core::{Cpu, Isa, Result};
 
 use super::rows::SERIAL;
 use crate::backend::{CpuKernel, MapArgs};
@@ -26,9 +26,21 @@ const CHUNK: usize = 1024;
 
 impl CpuKernel for MapArgs<'_> {
     unsafe fn run(&self, cpu: &Cpu, _: Work<'_>) -> Result<()> {
+        // SAFETY: the views are as the arguments say.
+        unsafe { self.compute(cpu.isa(), Some(cpu)) };
+        Ok(())
+    }
+}
+
+impl MapArgs<'_> {
+    /// Runs the kernel with the threads of `team`, or else on this thread alone.
+    ///
+    /// # Safety
+    /// As for [`CpuKernel::run`].
+    pub(super) unsafe fn compute(&self, isa: Isa, team: Option<&Cpu>) {
         let walk = Grid::walk(self);
         let (grid, mut program) = (Grid::new(self, &walk), Program::empty());
-        compile::compile(&mut program, cpu.isa(), self.formula, &grid);
+        compile::compile(&mut program, isa, self.formula, &grid);
         let mut scalars = Scalars::new();
         // SAFETY: the program is this grid's, and the grid's inputs are the kernel's, which are written.
         unsafe { scalars.compute(&program, &grid) };
@@ -74,12 +86,8 @@ impl CpuKernel for MapArgs<'_> {
                 column += tile[0];
             }
         };
-        if walk.count() < SERIAL {
-            run(0..tiles);
-            return Ok(());
-        }
+        let Some(cpu) = team.filter(|_| walk.count() >= SERIAL) else { return run(0..tiles) };
         let grain = (GRAIN / program.cost.max(1)).max(SERIAL / 2);
         cpu.parallel_ranges(tiles, grain.div_ceil(tile[0] * tile[1]), &run);
-        Ok(())
     }
 }

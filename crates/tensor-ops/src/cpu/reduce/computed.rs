@@ -1,17 +1,13 @@
 //! The operand of a reduction that a formula gives, which is computed a piece at a time.
 
-use tensor_core::Cpu;
-use tensor_core::backend::{Layout, RawView, Work};
+use tensor_core::Isa;
+use tensor_core::backend::{Layout, RawView};
 
-use crate::backend::{CpuKernel, Formula, MapArgs, MapReduceArgs, Numbering};
-use crate::cpu::rows::SERIAL;
+use crate::backend::{Formula, MapArgs, MapReduceArgs, Numbering};
 use crate::parts::moved;
 
-/// The most elements in a piece. They are too few for a map to start threads of its own.
-pub(super) const COMPUTED: usize = SERIAL - 256;
-
 pub(super) struct Computed<'a> {
-    pub(super) cpu: &'a Cpu,
+    pub(super) isa: Isa,
     pub(super) args: &'a MapReduceArgs<'a>,
     pub(super) numbering: &'a Numbering,
 }
@@ -48,6 +44,6 @@ impl Computed<'_> {
             &[RawView::new(to, formula.dtype(formula.outputs()[0]), &packed, out.device())];
         let map = MapArgs { formula, inputs: &views[..inputs.len()], outputs };
         // SAFETY: each view is a piece of an input, with the output's shape, and the output is apart from them.
-        unsafe { map.run(self.cpu, Work::of(out.device())) }.expect("a map on the CPU cannot fail");
+        unsafe { map.compute(self.isa, None) }
     }
 }

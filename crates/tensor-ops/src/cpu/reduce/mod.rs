@@ -61,7 +61,7 @@ impl CpuKernel for MapReduceArgs<'_> {
         unsafe {
             numbering.reduction(self).reduce(
                 cpu,
-                Some(&Computed { cpu, args: self, numbering }),
+                Some(&Computed { isa: cpu.isa(), args: self, numbering }),
                 work,
             )
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tensor_core::__private::{Conversion, Tile, Walk};
 use tensor_core::{DType, Isa};
 
-use super::computed::{COMPUTED, Computed};
+use super::computed::Computed;
 use super::folder::{Folder, finds_position};
 use super::folds::{FloatProduct, Folds, GROUP, Room, SHRINK};
 use super::slab::{Extent, Slab};
@@ -16,6 +16,8 @@ use crate::cpu::rows::{Group, Rows};
 
 /// The elements that are packed or converted at a time.
 const PIECE: usize = 4096;
+/// The bytes that a formula gives at a time. Each piece compiles the formula again.
+const COMPUTED_BYTES: usize = 64 << 10;
 
 /// What every group of one call shares. A row is all the elements of one result.
 pub(super) struct Reducer<'a> {
@@ -145,14 +147,18 @@ impl<'a> Reducer<'a> {
         extent: &Extent,
     ) {
         #[repr(align(64))]
-        struct Piece(MaybeUninit<[u64; COMPUTED]>);
+        struct Piece(MaybeUninit<[u8; COMPUTED_BYTES]>);
         let mut stage = Piece(MaybeUninit::uninit());
         let stage = stage.0.as_mut_ptr().cast::<u8>();
-        // SAFETY: a piece is clipped to the extent, and the stage holds it in any type.
-        self.for_pieces(extent, (steps, COMPUTED), |offset, shape, piece| unsafe {
-            computed.write(first + offset, steps, shape, stage);
-            self.fold_tile(folds, Tile::packed(stage, shape[0]), piece);
-        });
+        // SAFETY: a piece is clipped to the extent, and fits the stage in the type of `x`.
+        self.for_pieces(
+            extent,
+            (steps, COMPUTED_BYTES / self.args.x.dtype().size()),
+            |offset, shape, piece| unsafe {
+                computed.write(first + offset, steps, shape, stage);
+                self.fold_tile(folds, Tile::packed(stage, shape[0]), piece);
+            },
+        );
     }
 
     /// # Safety

@@ -30,9 +30,6 @@ const SMALL: EncoderSizes = EncoderSizes {
     tokens: 16,
 };
 
-/// The runs of a program before the one that is checked, so that a GPU replays that one.
-const WARM_RUNS: usize = 4;
-
 pub fn run(target: &Target, small: bool, mut torch: Option<Peer>) -> Result<()> {
     let (sizes, many) = if small { (SMALL, 2) } else { (MINILM, 32) };
     let EncoderSizes { layers, hidden, tokens, .. } = sizes;
@@ -79,7 +76,6 @@ fn row<T: Float>(
     let (module, ids) = model.module()?;
     let mut context = module.into_program(device)?.context()?;
     context.bind(ids, model.ids())?;
-    (0..WARM_RUNS).try_for_each(|_| context.run(function).map(drop))?;
     let compiled = errors(context.run(function)?.get::<T>(Encoder::<T>::OUTPUT)?, want)?;
     let all = errors(model.run()?, want)?.into_iter().chain(compiled);
     // In this order a NaN is the greatest.

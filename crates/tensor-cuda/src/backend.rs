@@ -6,7 +6,6 @@ use tensor_core::__private::{CommandQueue, CopyStream};
 use tensor_core::backend::{Backend, DeviceKind, HeldKernels, RawView};
 use tensor_core::{Device, Result};
 
-use crate::capture::between_captures;
 use crate::copy_stream::CudaCopyStream;
 use crate::{Cuda, copy, transfer};
 
@@ -66,7 +65,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn synchronize_all(&self) -> Result<()> {
-        self.queue.call("synchronize", |_| between_captures(|| self.queue.context().synchronize()))
+        self.queue.call("synchronize", |_| self.queue.context().synchronize())
     }
 
     fn copy_stream(&self, marks: usize) -> Result<Option<Box<dyn CopyStream>>> {

@@ -29,8 +29,7 @@ static DRIVER: Library = Library::new(
      cuMemAllocFromPoolAsync cuMemFreeAsync cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost \
      cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2 cuMemcpyDtoDAsync_v2 cuMemcpyPeerAsync \
      cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async cuModuleLoadData cuModuleUnload \
-     cuModuleGetFunction cuFuncSetAttribute cuLaunchKernel cuStreamBeginCapture_v2 cuStreamEndCapture \
-     cuGraphInstantiateWithFlags cuGraphDestroy cuGraphLaunch cuGraphExecDestroy",
+     cuModuleGetFunction cuFuncSetAttribute cuLaunchKernel",
     REMEDY,
 );
 

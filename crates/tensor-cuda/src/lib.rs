@@ -17,7 +17,6 @@
 //! ```
 
 mod backend;
-mod capture;
 mod command_queue;
 mod compile;
 mod context;

@@ -7,7 +7,6 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError};
 use tensor_core::__private::{OnceBox, Process};
 use tensor_core::{Error, ErrorKind, Result, bail};
 
-use crate::capture::{between_captures, divert};
 use crate::context::{self, Entered, InContext};
 
 /// The codes after which `cuda.h` says that the context is lost. They are numbers because cudarc
@@ -63,8 +62,7 @@ pub(crate) struct Queue {
 impl Queue {
     pub fn new(ordinal: usize) -> Result<Queue> {
         let name: Arc<str> = format!("cuda:{ordinal}").into();
-        // cudarc waits for the whole context when it makes a first stream.
-        let stream = between_captures(|| context::open(ordinal, CudaContext::new_stream));
+        let stream = context::open(ordinal, CudaContext::new_stream);
         Ok(Queue { stream: stream.map_err(|error| driver_error("open", &name, error))?, name })
     }
 
@@ -92,7 +90,7 @@ impl Queue {
     ) -> Result<R> {
         check_healthy(op)?;
         let outcome =
-            Entered::new(self.context()).and_then(|_entered| work(divert(self.stream.cu_stream())));
+            Entered::new(self.context()).and_then(|_entered| work(self.stream.cu_stream()));
         outcome.map_err(|error| driver_error(op, &self.name, error))
     }
 

@@ -20,8 +20,6 @@
 //! | A missing barrier | Each thread runs until it blocks, in an order that flips with each block and launch. |
 //! | A missing wait for an asynchronous copy to shared memory, or for a warpgroup's product | The copy's destination is NaN until the wait, and the product runs only then. |
 //! | A copy, memset or product outside a live allocation | An error at the call; sticky error 700 if the memory is not there when the work runs. |
-//! | A wait for a capturing stream or for its context, or a call that the capture's mode forbids | An error, which invalidates the capture. Only launches, copies, memsets and products can be captured. |
-//! | Launching a graph whose module or memory is gone | An error for the module, and sticky error 700 for the memory. |
 //! | Trusting cuBLASLt's defaults | Its algorithm needs the alignment and workspace that it was offered, overwrites the workspace, and rounds partial sums to the output type unless told not to. |
 //!
 //! It cannot show speed, the bits of the device's maths functions, or that the real libraries accept
@@ -48,13 +46,12 @@
 //!
 //! `uint64_t cudaSimCalls(const char *name)` gives the number of calls so far in this process to the
 //! entry point with that exact name, such as `cuMemcpyHtoDAsync_v2`. For a kernel's name, it gives
-//! the number of its launches, which leaves out those that a graph repeats. For `split-K in the output
+//! the number of its launches. For `split-K in the output
 //! type`, it gives the number of such algorithms that cuBLASLt has chosen.
 #![cfg(target_os = "linux")]
 
 mod blas;
 mod calls;
-mod capture;
 mod driver;
 mod kernel;
 mod machine;

@@ -1,6 +1,5 @@
 //! The state of the simulated devices, behind one lock, and each thread's current context.
 
-use crate::capture::{Capture, Graph};
 use crate::kernel::{Function, Module};
 use crate::memory::Memory;
 use crate::queue::{Mark, Stream};
@@ -72,10 +71,6 @@ pub struct Machine {
     pub events: Table<Event>,
     pub modules: Table<Module>,
     pub functions: Table<Function>,
-    /// By the stream that is capturing.
-    pub captures: BTreeMap<Handle, Capture>,
-    pub graphs: Table<Graph>,
-    pub executables: Table<Graph>,
     pub memory: Memory,
     pub blas: crate::blas::Objects,
     /// The number of pieces of work queued so far, on all streams.

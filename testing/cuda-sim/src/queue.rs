@@ -6,7 +6,6 @@ use crate::status::*;
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 /// The work of a stream that was queued up to a time.
 #[derive(Clone, Copy)]
@@ -33,9 +32,8 @@ impl Access<'_> {
     }
 }
 
-type Job = Arc<dyn Fn(&mut Access) -> Outcome + Send + Sync>;
+type Job = Box<dyn FnOnce(&mut Access) -> Outcome + Send>;
 
-#[derive(Clone)]
 pub enum Work {
     Wait(Mark),
     Allocate(usize),
@@ -45,15 +43,15 @@ pub enum Work {
 }
 
 impl Work {
-    pub fn run(name: &str, job: impl Fn(&mut Access) -> Outcome + Send + Sync + 'static) -> Self {
-        Self::Run(name.to_owned(), Arc::new(job))
+    pub fn run(name: &str, job: impl FnOnce(&mut Access) -> Outcome + Send + 'static) -> Self {
+        Self::Run(name.to_owned(), Box::new(job))
     }
 }
 
 pub struct Stream {
     pub device: usize,
     /// Whether it takes turns with the default stream.
-    pub blocking: bool,
+    blocking: bool,
     pub destroyed: bool,
     queue: VecDeque<(u64, Work)>,
 }
@@ -66,7 +64,7 @@ impl Stream {
 
 impl Machine {
     /// Resolves a caller's stream, which must belong to the current context.
-    pub fn resolve_stream(&mut self, handle: Handle) -> Outcome<Handle> {
+    pub fn stream(&mut self, handle: Handle) -> Outcome<Handle> {
         let current = self.current()?;
         // Null and CU_STREAM_LEGACY.
         if handle <= 1 {
@@ -99,9 +97,6 @@ impl Machine {
     }
 
     pub fn enqueue(&mut self, stream: Handle, work: Work) {
-        if let Some(capture) = self.captures.get_mut(&stream) {
-            return capture.graph.nodes.push(work);
-        }
         self.mark(stream);
         self.push(stream, work);
     }

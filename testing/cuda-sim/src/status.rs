@@ -56,7 +56,6 @@ pub const INVALID_IMAGE: u32 = 200;
 pub const INVALID_CONTEXT: u32 = 201;
 pub const NO_BINARY_FOR_GPU: u32 = 209;
 pub const INVALID_HANDLE: u32 = 400;
-pub const ILLEGAL_STATE: u32 = 401;
 pub const NOT_FOUND: u32 = 500;
 pub const NOT_READY: u32 = 600;
 pub const ILLEGAL_ADDRESS: u32 = 700;
@@ -64,9 +63,6 @@ pub const CONTEXT_IS_DESTROYED: u32 = 709;
 pub const MISALIGNED_ADDRESS: u32 = 716;
 pub const LAUNCH_FAILED: u32 = 719;
 pub const NOT_SUPPORTED: u32 = 801;
-pub const CAPTURE_UNSUPPORTED: u32 = 900;
-pub const CAPTURE_INVALIDATED: u32 = 901;
-pub const CAPTURE_WRONG_THREAD: u32 = 908;
 
 /// The name and description of a driver code that the simulator can return.
 pub fn describe(code: u32) -> Outcome<(&'static CStr, &'static CStr)> {
@@ -81,7 +77,6 @@ pub fn describe(code: u32) -> Outcome<(&'static CStr, &'static CStr)> {
         INVALID_CONTEXT => (c"CUDA_ERROR_INVALID_CONTEXT", c"invalid device context"),
         NO_BINARY_FOR_GPU => (c"CUDA_ERROR_NO_BINARY_FOR_GPU", c"no kernel image fits the device"),
         INVALID_HANDLE => (c"CUDA_ERROR_INVALID_HANDLE", c"invalid resource handle"),
-        ILLEGAL_STATE => (c"CUDA_ERROR_ILLEGAL_STATE", c"the resource is in another state"),
         NOT_FOUND => (c"CUDA_ERROR_NOT_FOUND", c"named symbol not found"),
         NOT_READY => (c"CUDA_ERROR_NOT_READY", c"device not ready"),
         ILLEGAL_ADDRESS => (c"CUDA_ERROR_ILLEGAL_ADDRESS", c"an illegal memory access"),
@@ -89,11 +84,6 @@ pub fn describe(code: u32) -> Outcome<(&'static CStr, &'static CStr)> {
         MISALIGNED_ADDRESS => (c"CUDA_ERROR_MISALIGNED_ADDRESS", c"misaligned address"),
         LAUNCH_FAILED => (c"CUDA_ERROR_LAUNCH_FAILED", c"a kernel failed"),
         NOT_SUPPORTED => (c"CUDA_ERROR_NOT_SUPPORTED", c"operation not supported"),
-        CAPTURE_UNSUPPORTED => (c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED", c"a stream is capturing"),
-        CAPTURE_INVALIDATED => {
-            (c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED", c"the capture is invalid")
-        }
-        CAPTURE_WRONG_THREAD => (c"CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD", c"the wrong thread"),
         _ => return Err(Refusal::quiet(INVALID_VALUE)),
     })
 }

@@ -26,26 +26,4 @@ pub trait CommandQueue: Send + Sync {
     /// # Safety
     /// `word` has been cleared, and only checks have written it since.
     unsafe fn has_fault(&self, word: *mut u8) -> Result<bool>;
-
-    /// Keeps the work that `calls` gives the device from this thread, and does not run it. The work
-    /// of other threads runs as ever.
-    ///
-    /// # Errors
-    /// Fails if `calls` does, or if the device cannot record now. Nothing has run then either.
-    ///
-    /// # Safety
-    /// `calls` neither allocates, frees nor waits on the device, and nothing counts on what it writes.
-    unsafe fn record(&self, calls: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Recording>>;
-}
-
-/// Work that [`CommandQueue::record`] has kept.
-pub trait Recording: Send + Sync {
-    /// Queues all of the work.
-    ///
-    /// # Errors
-    /// Fails if the device does. It has then run none of the work, or can run nothing more.
-    ///
-    /// # Safety
-    /// The recorded calls could be made again now, with the same addresses.
-    unsafe fn replay(&self) -> Result<()>;
 }

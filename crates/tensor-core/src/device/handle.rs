@@ -316,7 +316,7 @@ pub unsafe trait Backend: Any + Send + Sync {
         let _ = kernels;
     }
 
-    /// The queue through which a graph's run waits once and is replayed.
+    /// The queue through which a graph's run waits once.
     #[doc(hidden)]
     fn command_queue(&self) -> Option<&dyn CommandQueue> {
         None

@@ -8,7 +8,7 @@ mod kept;
 mod kernels;
 mod memory;
 
-pub use command_queue::{CommandQueue, FAULT_WORD_BYTES, Recording};
+pub use command_queue::{CommandQueue, FAULT_WORD_BYTES};
 pub use counters::Stats;
 pub use handle::{Backend, CopyStream, Crossing, Device, DeviceKind, HeldKernels, RawView};
 pub(crate) use kept::{Block, Borrower};

@@ -123,10 +123,9 @@ pub enum InPlace {
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queueing {
-    /// The op may wait, work on the host, or queue other work in each run.
+    /// The op may wait, or work on the host.
     Unknown,
-    /// The op only queues work, which follows from its settings, the symbolic sizes, and the layouts and
-    /// addresses of its views. So a recording of that work can stand in for the op.
+    /// The op only queues work, and stays in bounds whatever its operands hold.
     Launch,
     /// As `Launch`, and given a fault word, the op queues its check too. Its launch then writes valid
     /// values and stays in bounds, whatever the check will find.

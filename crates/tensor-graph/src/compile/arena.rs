@@ -1,7 +1,6 @@
 //! Planning a context's memory for one device.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -11,18 +10,11 @@ use tensor_core::{Device, Result};
 use tensor_pool::{Access, Handle, Lifespan, Plan, Requests, Search};
 
 use super::code::{Code, Memory, Place, Routine, Step};
-use super::queueing::{FaultWordUse, fault_word_uses, stretches};
+use super::queueing::{FaultWordUse, fault_word_uses};
 use crate::ir::{Constant, Geometry, Operands};
 
 /// Enough for the search to close the gaps that a greedy plan leaves in a model's graph.
 const EFFORT: u32 = 60;
-
-/// The settings that a program keeps, to plan its arena on any device.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub budget: Option<usize>,
-    pub replays: bool,
-}
 
 /// The functions have consecutive ranges of the pool's steps, so their buffers share memory.
 pub(crate) struct Arena {
@@ -40,8 +32,6 @@ pub(crate) struct Schedule {
     pub loans: Vec<Loans>,
     /// The buffer that queued checks write, if there are any.
     pub fault_word: Option<usize>,
-    /// The ranges of steps that can be recorded.
-    pub stretches: Vec<Range<usize>>,
 }
 
 /// What one step borrows from the pool.
@@ -60,7 +50,7 @@ impl Arena {
     pub fn new(
         code: &Code,
         constants: &[Arc<Constant>],
-        Settings { budget, replays }: Settings,
+        budget: Option<usize>,
         device: &Device,
     ) -> Result<Arena> {
         let mut requests = Requests::new();
@@ -122,20 +112,13 @@ impl Arena {
                     requests.write(clock, step)?;
                 }
             }
-            functions.push(Schedule { start, loans: all, fault_word, stretches: Vec::new() });
+            functions.push(Schedule { start, loans: all, fault_word });
         }
         let planner = Search::with_effort(EFFORT);
         let plan = budget.map_or_else(
             || requests.plan(&planner),
             |budget| requests.plan_within(budget, &planner),
         )?;
-        // A recording holds addresses, and offloading changes them.
-        if replays && device.command_queue().is_some() && plan.offload_bytes() == 0 {
-            for (schedule, routine) in functions.iter_mut().zip(&code.functions) {
-                let uses = schedule.loans.iter().map(|loans| loans.fault_word);
-                schedule.stretches = stretches(routine, uses);
-            }
-        }
         Ok(Arena { plan, buffers, functions })
     }
 }

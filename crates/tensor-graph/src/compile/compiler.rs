@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use tensor_core::{Device, Result, bail};
 
-use super::arena::Settings;
 use super::lower::Lowering;
 use super::program::Program;
 use crate::ir::{Graph, Kind, Module, Store};
@@ -17,7 +16,7 @@ use crate::passes::{Pass, aliasing, chains, common, dead, epilogues, recompute, 
 #[must_use]
 pub struct Compiler {
     passes: Vec<Pass>,
-    settings: Settings,
+    budget: Option<usize>,
 }
 
 impl Default for Compiler {
@@ -27,9 +26,9 @@ impl Default for Compiler {
 }
 
 impl Compiler {
-    /// Every pass, no budget, and replay.
+    /// Every pass, and no budget.
     pub fn new() -> Compiler {
-        Compiler { passes: Pass::ALL.into(), settings: Settings { budget: None, replays: true } }
+        Compiler { passes: Pass::ALL.into(), budget: None }
     }
 
     /// Runs only these passes. Their order is fixed.
@@ -39,14 +38,7 @@ impl Compiler {
 
     /// Keeps a context within `bytes`, by offloading if it must: see [`Program::context_with_offload`].
     pub fn budget(self, bytes: usize) -> Compiler {
-        Compiler { settings: Settings { budget: Some(bytes), ..self.settings }, ..self }
-    }
-
-    /// Whether a context on a CUDA device records the runs whose sizes repeat as CUDA graphs, and
-    /// replays them. That changes only the speed. Turn it off if other threads call
-    /// `cudaDeviceSynchronize` on the same card, which the driver refuses while a run is being recorded.
-    pub fn replay(self, replays: bool) -> Compiler {
-        Compiler { settings: Settings { replays, ..self.settings }, ..self }
+        Compiler { budget: Some(bytes), ..self }
     }
 
     /// Compiles every function for `device`, and leaves the module as it was. Constants that are in
@@ -116,7 +108,7 @@ impl Compiler {
         let Lowering { code, constants, .. } = lowering;
         let constants =
             constants.into_iter().map(|form| form.make(&store, device)).collect::<Result<_>>()?;
-        Program::new(Arc::new(code), constants, store, self.settings, device)
+        Program::new(Arc::new(code), constants, store, self.budget, device)
     }
 }
 

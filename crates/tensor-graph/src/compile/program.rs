@@ -7,7 +7,7 @@ use tensor_core::backend::HeldKernels;
 use tensor_core::{Device, Result};
 use tensor_pool::{Handle, Plan};
 
-use super::arena::{Arena, Settings};
+use super::arena::Arena;
 use super::code::{Code, Leaf};
 use crate::ir::{Constant, Kind, Node, Store, Value};
 
@@ -23,7 +23,7 @@ pub(crate) struct Compiled {
     pub arena: Arena,
     pub device: Device,
     store: Arc<Store>,
-    settings: Settings,
+    budget: Option<usize>,
     /// While this lives, no run has to compile a kernel.
     _kernels: HeldKernels,
 }
@@ -33,18 +33,18 @@ impl Program {
         code: Arc<Code>,
         constants: Vec<Arc<Constant>>,
         store: Arc<Store>,
-        settings: Settings,
+        budget: Option<usize>,
         device: &Device,
     ) -> Result<Program> {
         let (arena, _kernels) =
-            device.hold_kernels(|| Arena::new(&code, &constants, settings, device))?;
+            device.hold_kernels(|| Arena::new(&code, &constants, budget, device))?;
         Ok(Program(Arc::new(Compiled {
             code,
             constants,
             arena,
             device: device.clone(),
             store,
-            settings,
+            budget,
             _kernels,
         })))
     }
@@ -61,10 +61,10 @@ impl Program {
     /// Fails if the device lacks a kernel, is out of memory, or needs more than the budget for a
     /// step.
     pub fn to_device(&self, device: &Device) -> Result<Program> {
-        let Compiled { code, constants, store, settings, .. } = &*self.0;
+        let Compiled { code, constants, store, budget, .. } = &*self.0;
         let constants =
             constants.iter().map(|constant| store.on(constant, device)).collect::<Result<_>>()?;
-        Program::new(code.clone(), constants, store.clone(), *settings, device)
+        Program::new(code.clone(), constants, store.clone(), *budget, device)
     }
 
     /// All that a context allocates on the device: its bindings, its states, and the results and work

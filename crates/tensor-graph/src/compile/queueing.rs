@@ -1,17 +1,12 @@
-//! Planning a run on a device with a command queue: where the host waits, and what it can record.
+//! Planning a run on a device with a command queue: where the host waits.
 //!
 //! A check of indices or divisors only writes a fault word there. The host reads that word before a
 //! state is written for good, before it runs an op from outside, and otherwise when the run ends. Every
 //! check comes before the first such write, so a run with no op from outside waits once.
 
-use std::ops::Range;
-
 use tensor_core::op::Queueing;
 
 use super::code::Routine;
-
-/// Fewer steps than this are queued as quickly one by one.
-const SHORTEST_STRETCH: usize = 3;
 
 /// What one step does with the fault word.
 #[derive(Clone, Copy, Default)]
@@ -43,21 +38,4 @@ pub(super) fn fault_word_uses(
         unread = is_live && !reads;
     }
     uses
-}
-
-/// The longest ranges of steps that only queue work, and the same work in each run of the same sizes.
-pub(super) fn stretches(
-    routine: &Routine,
-    uses: impl Iterator<Item = FaultWordUse>,
-) -> Vec<Range<usize>> {
-    let mut all = Vec::<Range<usize>>::new();
-    for (number, (step, word)) in routine.steps.iter().zip(uses).enumerate() {
-        match all.last_mut() {
-            _ if word.reads || step.op().queueing() == Queueing::Unknown => {}
-            Some(last) if last.end == number => last.end += 1,
-            _ => all.push(number..number + 1),
-        }
-    }
-    all.retain(|stretch| stretch.len() >= SHORTEST_STRETCH);
-    all
 }

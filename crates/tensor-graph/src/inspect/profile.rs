@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tensor_core::{Device, Result};
 
 use crate::compile::Step;
-use crate::runtime::{Context, Watched};
+use crate::runtime::Context;
 
 /// The time of each step of one run, from [`Context::profile`]. `Display` gives the slowest first.
 #[derive(Clone, Debug)]
@@ -21,9 +21,7 @@ impl Context {
     /// Fails as [`Context::run`] does, or if the wait does.
     pub fn profile(&mut self, function: &str) -> Result<Profile> {
         let mut timer = Timer::start(self.program.device())?;
-        self.execute(function, Watched::AllSteps, &mut |step, _| {
-            timer.lap(step).map(ControlFlow::Continue)
-        })?;
+        self.execute(function, &mut |step, _| timer.lap(step).map(ControlFlow::Continue))?;
         Ok(timer.profile)
     }
 }

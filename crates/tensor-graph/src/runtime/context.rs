@@ -8,15 +8,12 @@ use tensor_core::{AsView, Destination, Element, Result, UninitView, View, ViewMu
 use tensor_pool::{Handle, Offload, Pool};
 
 use super::frame::{self, Frame, SetSizes};
-use super::recordings::Recordings;
-use crate::compile::{Leaf, Program, Routine, Schedule};
+use crate::compile::{Leaf, Program};
 use crate::ir::{Dim, Kind, Value};
 
 /// Runs a [`Program`]'s functions in one arena, which is all that it ever allocates on the device.
 /// Contexts of one program run in parallel. After an error, a context is still usable.
 pub struct Context {
-    /// One for each function. This field is dropped first, since it refers to the program and the arena.
-    pub(super) recordings: Vec<Recordings>,
     pub(crate) program: Program,
     pub(crate) pool: Pool,
     /// For each leaf that is a bound placeholder, the layout of its elements.
@@ -71,11 +68,7 @@ impl Context {
         // Starting them allocates, and even a binding's copy may be the first to need them.
         device.as_cpu().inspect(|cpu| cpu.start_threads());
         let (code, arena) = (&program.0.code, &program.0.arena);
-        let recordings = |(routine, schedule): (&Routine, &Schedule)| {
-            Recordings::new(routine.preconditions.symbols.len(), schedule.stretches.len())
-        };
         Ok(Context {
-            recordings: code.functions.iter().zip(&arena.functions).map(recordings).collect(),
             program: program.clone(),
             pool,
             bound: vec![None; code.leaves.len()],

@@ -42,11 +42,6 @@ impl Frame {
         }
     }
 
-    /// The sizes that were last measured.
-    pub fn sizes(&self) -> &Sizes {
-        &self.sizes
-    }
-
     /// Takes the sizes from the bindings, and checks all that depends on them.
     pub fn measure(
         &mut self,

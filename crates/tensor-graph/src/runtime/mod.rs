@@ -3,10 +3,8 @@
 mod context;
 mod frame;
 mod outputs;
-mod recordings;
 mod run;
 mod steps;
 
 pub use context::Context;
 pub use outputs::Outputs;
-pub(crate) use run::Watched;

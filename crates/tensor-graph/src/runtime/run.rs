@@ -1,9 +1,9 @@
 //! Running a function's steps in a context.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use tensor_core::__private::{Recording, SendPtr};
+use tensor_core::__private::SendPtr;
 use tensor_core::backend::RawView;
 use tensor_core::{Error, Result, bail};
 use tensor_pool::Iteration;
@@ -16,14 +16,6 @@ use crate::ir::position;
 
 /// Called when a step is done, with its first result. After a break, the run is as if it had failed.
 pub(crate) type Watcher<'a> = &'a mut dyn FnMut(&Step, RawView<'_>) -> Result<ControlFlow<()>>;
-
-/// The steps that a [`Watcher`] must see.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Watched {
-    /// Every step, so none is replayed.
-    AllSteps,
-    CustomOps,
-}
 
 /// One pass over a function's steps.
 struct Run<'a> {
@@ -74,34 +66,11 @@ impl Run<'_> {
         flow.map_err(|error| step.node.explain(&error, step.node.title()))
     }
 
-    /// Runs the next steps, which are `stretch`, from their recording.
-    fn replay(&mut self, stretch: Range<usize>, recording: &dyn Recording) -> Result<()> {
-        // SAFETY: these steps were recorded with this run's sizes, in this arena and from this program,
-        // and the steps before them have succeeded.
-        unsafe { recording.replay() }?;
-        self.begun = stretch.end;
-        for loans in &self.steps.schedule.loans[stretch.clone()] {
-            *self.unchecked |= loans.fault_word.writes;
-            *self.torn |= loans.tears;
-        }
-        // The pool learns what the steps have written while the device is already at work.
-        stretch.into_iter().try_for_each(|number| self.borrow(number))
-    }
-
-    /// Runs every step, given the recording of each stretch that has one.
-    fn forward(
-        &mut self,
-        recordings: &[Option<Box<dyn Recording>>],
-        watcher: Watcher<'_>,
-    ) -> Result<ControlFlow<()>> {
+    /// Runs every step.
+    fn forward(&mut self, watcher: Watcher<'_>) -> Result<ControlFlow<()>> {
         let Steps { routine, schedule, .. } = self.steps;
-        let mut stretches = schedule.stretches.iter().zip(recordings).peekable();
         while self.begun < routine.steps.len() {
-            if let Some((stretch, Some(recording))) =
-                stretches.next_if(|(stretch, _)| stretch.start == self.begun)
-            {
-                self.replay(stretch.clone(), &**recording)?;
-            } else if self.step(watcher)?.is_break() {
+            if self.step(watcher)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
@@ -126,12 +95,8 @@ impl Run<'_> {
     }
 
     /// Runs every step, and undoes what it can if they do not all succeed.
-    fn attempt(
-        mut self,
-        recordings: &[Option<Box<dyn Recording>>],
-        watcher: Watcher<'_>,
-    ) -> Result<ControlFlow<()>> {
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.forward(recordings, watcher)));
+    fn attempt(mut self, watcher: Watcher<'_>) -> Result<ControlFlow<()>> {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.forward(watcher)));
         let mut undone = Ok(());
         if !matches!(outcome, Ok(Ok(ControlFlow::Continue(())))) && !*self.torn {
             undone = self.undo();
@@ -160,7 +125,7 @@ fn read_fault_word(
 impl Context {
     /// Runs a function, with no allocation. On a GPU, a function that checks indices or integer
     /// divisors waits once, to learn that they have passed, and any other returns once its work is
-    /// queued. Sizes that keep coming back are [replayed](crate::Compiler::replay) there.
+    /// queued.
     ///
     /// # Errors
     /// Fails if there is no such function, if a placeholder that it needs is unbound, if the sizes
@@ -170,18 +135,13 @@ impl Context {
     /// so.
     pub fn run(&mut self, function: &str) -> Result<Outputs<'_>> {
         let ignore = &mut |_: &Step, _: RawView<'_>| Ok(ControlFlow::Continue(()));
-        let function = self.execute(function, Watched::CustomOps, ignore)?;
+        let function = self.execute(function, ignore)?;
         Ok(Outputs { context: self, function: function.expect("nothing stops it") })
     }
 
     /// Runs a function. It returns the function's number, or `None` if the watcher stopped the run.
-    pub(crate) fn execute(
-        &mut self,
-        name: &str,
-        watched: Watched,
-        watcher: Watcher<'_>,
-    ) -> Result<Option<usize>> {
-        let Context { recordings, program, pool, bound, set, frames, addresses, torn, .. } = self;
+    pub(crate) fn execute(&mut self, name: &str, watcher: Watcher<'_>) -> Result<Option<usize>> {
+        let Context { program, pool, bound, set, frames, addresses, torn, .. } = self;
         *torn = false;
         let (program, code) = (&*program.0, &*program.0.code);
         let function = position(code.functions.iter().map(|x| &*x.name), "function", name)?;
@@ -199,27 +159,16 @@ impl Context {
             frame.measure(routine, &code.leaves, bound, set)?;
             let queue = program.device.command_queue();
             let steps = Steps { program, routine, schedule, frame, queue };
-            let entry = match watched {
-                Watched::AllSteps => None,
-                Watched::CustomOps => recordings[function].visit(frame.sizes()),
-            };
-            let recorded = entry.as_ref().map_or(&[][..], |entry| &entry.stretches);
             let (iteration, unchecked) = (pool.iteration()?, &mut false);
             let run = Run { steps, iteration, addresses, begun: 0, unchecked, torn };
-            let outcome = run.attempt(recorded, watcher);
+            let outcome = run.attempt(watcher);
             if *unchecked && !*torn {
                 // The run has failed and changed nothing, and a queued check may have failed first. Run
                 // again with checks that wait, it gives the first failure with all its numbers.
                 let (steps, iteration) = (Steps { queue: None, ..steps }, pool.iteration()?);
                 let run =
                     Run { steps, iteration, addresses, begun: 0, unchecked: &mut false, torn };
-                return run.attempt(&[], watcher);
-            }
-            if let (Ok(ControlFlow::Continue(())), Some(entry)) = (&outcome, entry)
-                && entry.is_due()
-            {
-                // SAFETY: the run has succeeded, and has borrowed every buffer of its steps.
-                unsafe { steps.record(entry, addresses) };
+                return run.attempt(watcher);
             }
             outcome
         };

@@ -1,4 +1,4 @@
-//! Giving one function's steps to the device, to run or to record.
+//! Giving one function's steps to the device.
 
 use std::ptr;
 
@@ -7,7 +7,6 @@ use tensor_core::Result;
 use tensor_core::backend::Work;
 
 use super::frame::Frame;
-use super::recordings::Entry;
 use crate::compile::{Compiled, Loans, Routine, Schedule, Step};
 
 /// A function's steps, with the sizes of one run.
@@ -17,7 +16,7 @@ pub(super) struct Steps<'a> {
     pub routine: &'a Routine,
     pub schedule: &'a Schedule,
     pub frame: &'a Frame,
-    /// The device's queue. With none, each check waits for its answer and nothing is recorded.
+    /// The device's queue. With none, each check waits for its answer.
     pub queue: Option<&'a dyn CommandQueue>,
 }
 
@@ -67,24 +66,5 @@ impl<'a> Steps<'a> {
                 step.op().run(launch)
             }
         })
-    }
-
-    /// Records the stretches that `entry` lacks. One that fails goes on running step by step.
-    ///
-    /// # Safety
-    /// A run of these steps has just succeeded, and has left these addresses.
-    pub unsafe fn record(&self, entry: &mut Entry, addresses: &[SendPtr<u8>]) {
-        let Some(queue) = self.queue else { return };
-        let places = self.schedule.stretches.iter().zip(&mut entry.stretches);
-        for (stretch, place) in places.filter(|(_, place)| place.is_none()) {
-            let launch = |number: usize| {
-                let (step, loans) = (&self.routine.steps[number], &self.schedule.loans[number]);
-                // SAFETY: the step runs on the device only in a replay, which takes its place in a run of
-                // the same sizes. A program with stretches offloads nothing, so no buffer ever moves.
-                unsafe { self.launch(step, loans, addresses, || Ok(())) }
-            };
-            // SAFETY: the ops of a stretch only queue work, and the run has written all that is read next.
-            *place = unsafe { queue.record(&mut || stretch.clone().try_for_each(launch)) }.ok();
-        }
     }
 }

@@ -11,7 +11,7 @@ use super::scale::LossScale;
 use super::training::TrainingProgram;
 use crate::inspect::{Profile, Timer};
 use crate::ir::{Dim, Value};
-use crate::runtime::{Context, Outputs, Watched};
+use crate::runtime::{Context, Outputs};
 
 /// Holds the parameters, the optimiser's state and a step's working memory in one arena.
 pub struct Trainer {
@@ -76,17 +76,15 @@ impl Trainer {
         let (optimizer, gate, rate) = (&compiled.optimizer, &compiled.gate, self.learning_rate);
         let [a, b, c] = optimizer.factors(rate, steps);
         let largest = [f32::MAX.into(), f64::MAX].map(|x| optimizer.largest_gradient(rate, x));
-        let watched = if timer.is_some() { Watched::AllSteps } else { Watched::CustomOps };
         let mut scale = self.scale;
         loop {
             let limits = Limits { scale: scale.value(), largest };
             let factors = [a, b, c, limits.scale, 1.0 / limits.scale];
             self.context.bind(compiled.factors, View::from_slice([factors.len()], &factors)?)?;
-            let outcome =
-                self.context.execute(&compiled.function, watched, &mut |step, result| {
-                    timer.as_mut().map_or(Ok(()), |timer| timer.lap(step))?;
-                    gate.watch((step, result), &mut self.readings, limits)
-                })?;
+            let outcome = self.context.execute(&compiled.function, &mut |step, result| {
+                timer.as_mut().map_or(Ok(()), |timer| timer.lap(step))?;
+                gate.watch((step, result), &mut self.readings, limits)
+            })?;
             if let Some(function) = outcome {
                 (self.steps, self.scale) = (steps, scale.next());
                 return Ok(function);

@@ -198,8 +198,7 @@ unsafe extern "C" fn cublasLtMatmul(
 ) -> u32 {
     entry("cublasLtMatmul", |m| {
         let device = m.library(handle)?;
-        let stream =
-            m.stream_or_capture(stream).map_err(|refusal| refusal.with_code(EXECUTION_FAILED))?;
+        let stream = m.stream(stream).map_err(|refusal| refusal.with_code(EXECUTION_FAILED))?;
         let problem = m.problem(operation, [a_layout, b_layout, c_layout, d_layout])?;
         let alike = c != d || problem.layouts[2] == problem.layouts[3];
         require!(alike, INVALID_VALUE, "C is D, but their layouts differ");

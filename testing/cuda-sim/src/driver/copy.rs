@@ -37,7 +37,7 @@ unsafe fn copy(
     ends: impl FnOnce(&Machine) -> Outcome<[End; 2]>,
 ) -> u32 {
     entry(name, |m| {
-        let stream = m.stream_or_capture(stream)?;
+        let stream = m.stream(stream)?;
         let [to, from] = ends(m)?;
         let known = move || [to, from].into_iter().filter_map(|e| Some((e.device?, e.address)));
         for (device, address) in known() {
@@ -97,15 +97,9 @@ extern "C" fn cuMemcpyPeerAsync(
     unsafe { copy("cuMemcpyPeerAsync", bytes, stream, ends) }
 }
 
-fn set<T: Copy + Send + Sync + 'static>(
-    name: &str,
-    to: usize,
-    value: T,
-    count: usize,
-    s: Handle,
-) -> u32 {
+fn set<T: Copy + Send + 'static>(name: &str, to: usize, value: T, count: usize, s: Handle) -> u32 {
     entry(name, |m| {
-        let (stream, size) = (m.stream_or_capture(s)?, size_of::<T>());
+        let (stream, size) = (m.stream(s)?, size_of::<T>());
         require!(to.is_multiple_of(size), INVALID_VALUE, "{to:#x} is not aligned to {size} bytes");
         m.check(m.current()?, to, count.saturating_mul(size))?;
         let work = Work::run(name, move |access| {

@@ -2,7 +2,6 @@
 
 mod copy;
 mod device;
-mod graph;
 mod memory;
 mod module;
 mod stream;
@@ -16,7 +15,6 @@ fn entry(name: &str, body: impl FnOnce(&mut Machine) -> Outcome) -> u32 {
     calls::entry(name, || {
         let mut machine = machine();
         require!(!machine.contexts.is_empty(), NOT_INITIALIZED, "cuInit has not succeeded");
-        machine.check_captures(name)?;
         body(&mut machine)
     })
 }

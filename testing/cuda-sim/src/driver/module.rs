@@ -76,9 +76,8 @@ unsafe extern "C" fn cuLaunchKernel(
     extra: usize,
 ) -> u32 {
     entry("cuLaunchKernel", |m| {
-        let stream = m.stream_or_capture(stream)?;
+        let stream = m.stream(stream)?;
         let module = m.functions.get(function, INVALID_HANDLE)?.module;
-        m.captures.entry(stream).and_modify(|capture| capture.graph.modules.push(module));
         let module = m.module(module)?;
         require!(extra == 0, NOT_SUPPORTED, "`extra` is not simulated");
         let function = m.functions.get(function, INVALID_HANDLE)?;
@@ -87,8 +86,7 @@ unsafe extern "C" fn cuLaunchKernel(
         let launch =
             unsafe { Launch::new(module, function, grid, block, shared_bytes, parameters) }?;
         calls::count(&function.name);
-        let work =
-            Work::run(&format!("kernel {}", function.name), move |access| launch.run(access));
+        let work = Work::run(&format!("kernel {}", function.name), |access| launch.run(access));
         m.enqueue(stream, work);
         Ok(())
     })

@@ -69,7 +69,7 @@ impl Launch {
         Ok(launch)
     }
 
-    pub fn run(&self, access: &mut Access) -> Outcome {
+    pub fn run(self, access: &mut Access) -> Outcome {
         let (state, constants, shared) = self.module.locate();
         let mut storage = vec![Line([0; 64]); self.shared_bytes.div_ceil(size_of::<Line>())];
         let dynamic_shared =

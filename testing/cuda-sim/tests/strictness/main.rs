@@ -7,6 +7,5 @@
 
 mod blas;
 mod driver;
-mod graphs;
 mod kernels;
 mod rig;

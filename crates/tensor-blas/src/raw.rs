@@ -101,6 +101,27 @@ impl<'a> Product<'a> {
         })
     }
 
+    /// Queues a plain product of halves on cuBLASLt, and leaves its sums unrounded in `c`, which holds f32s. It gives
+    /// false, having done nothing, if cuBLASLt cannot take the strides.
+    ///
+    /// # Safety
+    /// As for [`Product::run`], and `k` is not zero. `workspace` is exclusive, on the device and aligned to 256. It has
+    /// `bytes`, which are the same in every call.
+    #[cfg(feature = "cuda")]
+    pub unsafe fn run_to_f32(
+        &self,
+        c: RawView<'_>,
+        workspace: *mut u8,
+        bytes: usize,
+    ) -> Result<bool> {
+        // SAFETY: `with_problem` checks the shapes and the devices, and the caller vouches for the rest.
+        self.call(|call| {
+            with_problem(call, c, |_, problem| unsafe {
+                crate::cuda::sum_in_library(problem, workspace, bytes)
+            })
+        })
+    }
+
     #[inline]
     fn call<R>(&self, then: impl FnOnce(&Call<'_>) -> R) -> R {
         let Product { a, b, packing, scale, bias, activation, residual } = *self;

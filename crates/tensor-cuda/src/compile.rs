@@ -39,8 +39,6 @@ impl Program<'_> {
         let (compiler, known) = about(nvrtc).map_err(failed)?;
         // A cubin, where possible: unlike PTX, it loads on a driver of an earlier minor release.
         let (native, target) = match known.iter().filter(|&&known| known <= architecture).max() {
-            // Only this target has the products of warpgroups.
-            Some(90) if architecture == 90 => (true, "sm_90a".into()),
             Some(&same) if same == architecture => (true, format!("sm_{same}")),
             Some(earlier) => (false, format!("compute_{earlier}")),
             None => bail!(

@@ -18,14 +18,13 @@
 //! | A misaligned access | Sticky error 716. |
 //! | `__trap()`, an integer division by zero, or a barrier or shuffle that cannot complete | Sticky error 719. |
 //! | A missing barrier | Each thread runs until it blocks, in an order that flips with each block and launch. |
-//! | A missing wait for an asynchronous copy to shared memory, or for a warpgroup's product | The copy's destination is NaN until the wait, and the product runs only then. |
 //! | A copy, memset or product outside a live allocation | An error at the call; sticky error 700 if the memory is not there when the work runs. |
 //! | Trusting cuBLASLt's defaults | Its algorithm needs the alignment and workspace that it was offered, overwrites the workspace, and rounds partial sums to the output type unless told not to. |
 //!
 //! It cannot show speed, the bits of the device's maths functions, or that the real libraries accept
 //! a kernel or a product. It has no per-thread default stream, row order, or epilogue other than the bias.
 //! It has no inline PTX or `extern __shared__` either: a kernel wraps those in functions under
-//! `#ifndef __SIMULATOR__`, which `builtins.h` and `tensor_cores.h` model. A kernel is `extern "C"` and outside any namespace.
+//! `#ifndef __SIMULATOR__`, which `builtins.h` models. A kernel is `extern "C"` and outside any namespace.
 //! One that overflows its 256 KiB stack, or writes to a constant, kills the process.
 //!
 //! # Settings

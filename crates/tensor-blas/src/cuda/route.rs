@@ -120,3 +120,18 @@ pub(super) unsafe fn multiply(cuda: &Cuda, problem: &Problem<'_>, scratch: *mut 
         product.multiply(cuda)
     }
 }
+
+/// # Safety
+/// As for [`Product::run_to_f32`](crate::raw::Product::run_to_f32), whose checked problem this is.
+pub(crate) unsafe fn sum_in_library(
+    problem: &Problem<'_>,
+    ptr: *mut u8,
+    bytes: usize,
+) -> Result<bool> {
+    let (cuda, product) = (Cuda::of(problem.device)?, Product::new(problem));
+    let Some(gemm) = Gemm::plain(&product, product.c) else { return Ok(false) };
+    // SAFETY: the call's matrices are the problem's, and no other caller has a problem of these types.
+    unsafe {
+        Library::of(cuda, problem.device)?.multiply(cuda, problem, &gemm, Workspace { ptr, bytes })
+    }
+}

@@ -58,11 +58,7 @@ impl Function<'_> {
     pub fn attention(&self, q: Value, k: Value, v: Value, options: Attention) -> Result<Value> {
         let Attention { scale, bias, mask, causal } = options;
         let inputs = Vec::from_iter([q, k, v].into_iter().chain(bias).chain(mask));
-        // A value from an unrelated module is left for the op to refuse, under its own name.
-        let head_size_varies = [q, v].into_iter().any(|x| {
-            self.shape(x).is_ok_and(|shape| shape.last().is_some_and(|size| size.fixed().is_none()))
-        });
-        let op = ScaledDotProduct { causal, scale, biased: bias.is_some(), head_size_varies };
+        let op = ScaledDotProduct { causal, scale, biased: bias.is_some() };
         self.apply_one(op, &inputs)
     }
 }

@@ -364,8 +364,6 @@ pub struct AttentionArgs<'a> {
     pub causal: bool,
     /// The factor of the scores, which is finite.
     pub scale: f64,
-    /// Whether a call that is being measured may later be run with a smaller `d` or `dv`.
-    pub head_size_varies: bool,
     /// The result, `[.., queries, dv]`.
     pub out: RawView<'a>,
 }

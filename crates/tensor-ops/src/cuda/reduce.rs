@@ -10,7 +10,7 @@ use tensor_cuda::__private::{Axes, Divisor, Grid, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
 use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
-use super::team::{MOST_THREADS, MULTIPROCESSORS, Teams, WARP, side_by_side, tune};
+use super::team::{MOST_THREADS, MULTIPROCESSORS, Teams, WARP, side_by_side};
 use super::typed::{ForElements, typed};
 use crate::backend::Reduction::{self, *};
 use crate::backend::{CudaKernel, ReduceArgs};
@@ -96,14 +96,13 @@ struct Sharing {
 impl Sharing {
     /// For `rows` that have `steps` chunks each.
     fn along(rows: usize, steps: usize) -> Sharing {
-        let (busy, one_round) =
-            (MULTIPROCESSORS * tune("R_BUSY", MOST_THREADS), steps.div_ceil(CHUNKS));
+        let (busy, one_round) = (MULTIPROCESSORS * MOST_THREADS, steps.div_ceil(CHUNKS));
         if one_round > ROUNDS * MOST_THREADS && rows * MOST_THREADS < busy {
-            let size = tune("R_SPLIT", THREADS);
-            let parts = (tune("R_WAVES", 2) * busy / (rows * size)).min(one_round / (2 * size));
+            let size = THREADS;
+            let parts = (2 * busy / (rows * size)).min(one_round / (2 * size));
             return Sharing { teams: Teams::new(rows, size, 1), parts };
         }
-        let least = (one_round / tune("R_ROUNDS", ROUNDS)).clamp(WARP, THREADS);
+        let least = (one_round / ROUNDS).clamp(WARP, THREADS);
         let size = (busy / rows).clamp(least, MOST_THREADS).min(one_round);
         Sharing { teams: Teams::new(rows, size, 1), parts: 1 }
     }
@@ -111,12 +110,9 @@ impl Sharing {
     /// For `columns` chunks of side by side rows of `len`, where `neighbours` chunks follow one another.
     /// A block has at most `most` threads.
     fn across(most: usize, columns: usize, neighbours: usize, len: usize) -> Sharing {
-        let wanted = (MULTIPROCESSORS * most * tune("R_AWAVES", 1) / columns)
-            .min(len.div_ceil(CHUNKS))
-            .max(1);
-        let most = most.min(tune("R_ABLOCK", most));
+        let wanted = (MULTIPROCESSORS * most / columns).min(len.div_ceil(CHUNKS)).max(1);
         let mut spacing = neighbours.min(WARP).next_power_of_two();
-        while spacing > tune("R_ASEG", 4) && spacing * wanted > most {
+        while spacing > 4 && spacing * wanted > most {
             spacing /= 2;
         }
         let size = wanted.min(most / spacing);
@@ -189,8 +185,7 @@ impl ReduceArgs<'_> {
         let is_across = len <= CHUNKS || side_by_side((neighbours, across), step);
         let (chunks, steps, Sharing { teams, parts }) = if is_across {
             // A result's lanes are stored one at a time, which suits vectors only if the rows are long.
-            let vectors = len >= tune("R_AVEC", 16)
-                && has_vectors(dtype, across, kept.skip(1).chain(reduced));
+            let vectors = len >= 16 && has_vectors(dtype, across, kept.skip(1).chain(reduced));
             let chunks = Chunks::new(dtype, neighbours, vectors);
             let columns = rows / neighbours * chunks.cut.chunks;
             (chunks, len, Sharing::across(self.across_threads(), columns, chunks.cut.chunks, len))

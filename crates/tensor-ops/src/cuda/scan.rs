@@ -8,7 +8,7 @@ use tensor_cuda::__private::{Axes, Divisor, Param, Source, THREADS};
 use tensor_cuda::Cuda;
 
 use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
-use super::team::{MULTIPROCESSORS, Teams, WARP, side_by_side, tune};
+use super::team::{MULTIPROCESSORS, Teams, WARP, side_by_side};
 use super::typed::{ForElements, typed};
 use crate::backend::{CudaKernel, ScanArgs, starts};
 
@@ -94,12 +94,12 @@ impl CudaKernel for ScanArgs<'_> {
                     .next_power_of_two(),
                 1,
             ),
-            false => (1, tune("R_SCAN", WARP)),
+            false => (1, WARP),
         };
         let teams =
             Teams::new(rows, wanted.max(least).min(THREADS / spacing).min(one_tile), spacing);
         let parts = (wanted / teams.size()).min(BLOCKS).min(most_parts(rows, len));
-        let parts = if parts < tune("R_PARTS", 8) { 1 } else { parts };
+        let parts = if parts < 8 { 1 } else { parts };
         let part_len = chunks.cut.chunks.div_ceil(parts).next_multiple_of(held * teams.size());
         let parts = chunks.cut.chunks.div_ceil(part_len);
 

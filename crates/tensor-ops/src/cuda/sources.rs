@@ -3,6 +3,10 @@
 /// What the sources can include besides the prelude.
 pub(super) fn headers() -> Vec<(&'static str, String)> {
     let all = [
+        ("attention/mend.cuh", include_str!("attention/mend.cuh")),
+        ("attention/online.cuh", include_str!("attention/online.cuh")),
+        ("attention/problem.cuh", include_str!("attention/problem.cuh")),
+        ("attention/products.cuh", include_str!("attention/products.cuh")),
         ("chunk.cuh", include_str!("chunk.cuh")),
         ("computed.cuh", include_str!("computed.cuh")),
         ("key.cuh", include_str!("key.cuh")),

@@ -12,10 +12,6 @@ const SMALL_BLOCK: usize = 128;
 /// About the number of multiprocessors on a large card. No choice that changes a result asks the card itself.
 pub(super) const MULTIPROCESSORS: usize = 128;
 
-pub(super) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |x| x.parse().unwrap())
-}
-
 /// Mirrors the struct of this name in `team.cuh`, which explains the fields.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -37,7 +33,7 @@ impl Teams {
         let (span, block, in_span) = match size.max(1) * spacing {
             least @ ..=WARP => {
                 let span = least.next_power_of_two();
-                (span, tune("R_BLOCK", SMALL_BLOCK), span as u32 - 1)
+                (span, SMALL_BLOCK, span as u32 - 1)
             }
             least => (least.next_multiple_of(WARP), least.next_multiple_of(WARP), u32::MAX),
         };

@@ -5,7 +5,7 @@ use tensor_cuda::__private::{Axes, Grid, Param};
 use tensor_cuda::Cuda;
 
 use super::chunk::{Chunks, Cut, Strip, has_vectors, lanes};
-use super::team::{MOST_THREADS, Teams, WARP, side_by_side, tune};
+use super::team::{MOST_THREADS, Teams, WARP, side_by_side};
 use crate::backend::{AxisArgs, starts};
 
 /// The threads in a block of the long form, and the shared memory that keeps their four chunks of one tile.
@@ -40,7 +40,7 @@ fn held_chunks(dtype: DType) -> usize {
 
 /// The side by side rows that fill a sector.
 fn least_spacing(dtype: DType) -> usize {
-    tune("R_SECTOR", SECTOR_BYTES) / dtype.size()
+    SECTOR_BYTES / dtype.size()
 }
 
 /// The threads that share a row, and the distance between them in the block.
@@ -57,8 +57,7 @@ impl Team {
         let size = chunks.div_ceil(held_chunks(dtype));
         if neighbours == 1 {
             // A few threads for a short row make each store cover whole sectors.
-            let least =
-                chunks.div_ceil(tune("R_FEW", 2)).min(tune("R_LEAST", 4)).max(chunks.min(2));
+            let least = chunks.div_ceil(2).min(4).max(chunks.min(2));
             return Team { size: size.max(least), spacing: 1 };
         }
         let mut spacing = neighbours.min(WARP).next_power_of_two();
@@ -107,7 +106,7 @@ impl Tiling {
         let (neighbours, [across, _]) = axes[0];
         let neighbours = if side_by_side((neighbours, across), steps[0]) { neighbours } else { 1 };
         let Team { mut size, spacing } = Team::holding(dtype, len, neighbours);
-        let form = match size * spacing > tune("R_HELD", MOST_THREADS) {
+        let form = match size * spacing > MOST_THREADS {
             true => Form::Long,
             false if x.is_aligned() && out.is_aligned() && axes.len() == 1 => Form::Packed,
             false => Form::Strided,
@@ -115,11 +114,7 @@ impl Tiling {
         let mut shared_bytes = 0;
         if form == Form::Long {
             size = LONG_THREADS / spacing;
-            shared_bytes = cuda
-                .properties()
-                .shared_memory_bytes
-                .saturating_sub(REDUCING_BYTES)
-                .min(tune("R_KB", 999) << 10);
+            shared_bytes = cuda.properties().shared_memory_bytes.saturating_sub(REDUCING_BYTES);
         }
         let (teams, kept) = (Teams::new(starts.count(), size, spacing), shared_bytes / TILE_BYTES);
         let grid = Grid { shared_bytes, ..teams.grid(1) };

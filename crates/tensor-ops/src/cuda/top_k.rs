@@ -5,7 +5,7 @@ use tensor_core::backend::{RawView, Work};
 use tensor_cuda::__private::{Axes, Divisor, Grid, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::team::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS, WARP, tune};
+use super::team::{MOST_BLOCKS, MOST_THREADS, MULTIPROCESSORS, WARP};
 use super::typed::{ForElements, typed};
 use crate::backend::{CudaKernel, TopKArgs, starts};
 
@@ -64,7 +64,7 @@ impl CudaKernel for TopKArgs<'_> {
         let grid = Grid { blocks: rows.min(MOST_BLOCKS), threads, shared_bytes: 0 };
         // SAFETY: a `Selection` is the one parameter of both kernels, and it walks this call's three views.
         unsafe {
-            match len <= tune("R_SHORT", SHORT_ROW) {
+            match len <= SHORT_ROW {
                 true => cuda.launch(OP, source, RANK_ALL, blocks_for(rows * len), [&selection]),
                 false => cuda.launch_grid(OP, source, SELECT_AND_SORT, grid, [&selection]),
             }

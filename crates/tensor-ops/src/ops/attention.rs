@@ -106,12 +106,7 @@ impl<'a, T: Float> Attention<'a, T> {
         for input in self.bias.iter().map(Input::of).chain(mask.iter().map(Input::of)) {
             (inputs[count], count) = (input, count + 1);
         }
-        let op = ScaledDotProduct {
-            causal,
-            scale,
-            biased: self.bias.is_some(),
-            head_size_varies: false,
-        };
+        let op = ScaledDotProduct { causal, scale, biased: self.bias.is_some() };
         finish(Eager::new(&op, &inputs[..count]))
     }
 }
@@ -125,9 +120,6 @@ pub struct ScaledDotProduct {
     pub scale: Option<f64>,
     /// Whether the fourth operand is added to the scaled scores.
     pub biased: bool,
-    /// Whether `d` or `dv` is symbolic. A device that compiles a kernel for each head size then prepares
-    /// the smaller ones too.
-    pub head_size_varies: bool,
 }
 
 /// The operands of a [`ScaledDotProduct`].
@@ -167,7 +159,6 @@ impl ScaledDotProduct {
             v: v.with_layout(&wide(v)?),
             mask: mask.zip(of_mask?.as_ref()).map(|(mask, all)| mask.with_layout(all)),
             bias: bias.zip(of_bias?.as_ref()).map(|(bias, all)| bias.with_layout(all)),
-            head_size_varies: self.head_size_varies,
             causal: self.causal,
             scale: self.scale.unwrap_or_else(|| 1.0 / (size(q, 1).max(1) as f64).sqrt()),
             out: out.with_layout(&wide(out)?),

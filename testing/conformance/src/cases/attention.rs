@@ -28,6 +28,7 @@ cases! {
         each_head_size_matches_f64 for FLOATS,
         few_queries_against_many_keys_match_f64 for FLOATS,
         many_heads_of_many_queries_match_f64 for FLOATS,
+        scores_too_large_to_hold_at_once_match_f64,
         many_queries_ignore_what_masked_keys_hold for FLOATS,
     ];
 }
@@ -135,7 +136,7 @@ impl Spec for Attention {
         let anywhere = 24.0 + scale.abs() * d as f64;
         let on_the_cpu = if self.scale.is_none() || scale.abs() <= 0.3 { 24.0 } else { anywhere };
         let error = working_epsilon(x[0].dtype()) * kernels.allow(anywhere, on_the_cpu);
-        // Tensor cores are given each weight as a sum of two bf16, which keeps 17 bits.
+        // cuBLASLt is given each weight as a sum of two bf16, which keeps 17 bits.
         let weight_error = if x[0].dtype() == DType::Bf16 { 0.5f64.powi(17) } else { 0.0 };
         let error = error + kernels.allow(weight_error, 0.0);
         let mut want = Vec::new();
@@ -327,7 +328,7 @@ fn a_bias_of_any_size_weighs_the_keys(target: Target, dtype: DType) -> Result<()
         DType::F64 => 1.7e308,
         _ => 3.3e38,
     };
-    for keys in [70, 700] {
+    for (queries, keys) in [(8, 70), (8, 700), (40, 70)] {
         // Each query has a kind of bias. The scores are zero, since a huge bias would absorb them.
         let bias = |rng: &mut Rng, i: usize| match (i / keys, i % keys) {
             (0, _) | (1, ..40) => f64::NEG_INFINITY,
@@ -339,10 +340,10 @@ fn a_bias_of_any_size_weighs_the_keys(target: Target, dtype: DType) -> Result<()
             _ => VALUES(rng, i),
         };
         let operands = [
-            checker.any(&[8, 4], |_, _| 0.0)?,
+            checker.any(&[queries, 4], |_, _| 0.0)?,
             checker.any(&[keys, 4], UNIT)?,
             checker.any(&[keys, 40], UNIT)?,
-            checker.operand(dtype, &[8, keys], Form::Rows, &bias)?,
+            checker.operand(dtype, &[queries, keys], Form::Rows, &bias)?,
             checker.operand(DType::Bool, &[keys], Form::Rows, &|_, key| f64::from(key != 3))?,
         ];
         checker.check(&Attention { biased: true, ..PLAIN }, &operands.each_ref())?;
@@ -384,19 +385,18 @@ fn check_packed(
     checker.check_example(Example::new(Attention { causal, biased, scale: None }, operands))
 }
 
-/// CUDA has a kernel for each power of two, and pads the sizes between.
-pub fn each_head_size_matches_f64(target: Target, dtype: DType) -> Result<()> {
+fn each_head_size_matches_f64(target: Target, dtype: DType) -> Result<()> {
     use Extra::*;
     let mut checker = Checker::new(target, dtype)?;
     check_packed(&mut checker, [2, 2], [35, 150, 32, 32], &[])?;
     check_packed(&mut checker, [2, 1], [20, 72, 40, 64], &[Bias, Causal])?;
     check_packed(&mut checker, [1, 1], [17, 150, 128, 96], &[Padding])?;
-    check_packed(&mut checker, [1, 1], [18, 70, 256, 200], &[Mask])?;
+    check_packed(&mut checker, [1, 1], [38, 70, 256, 200], &[Mask])?;
     check_packed(&mut checker, [1, 1], [3, 40, 80, 300], &[Causal])
 }
 
 /// CUDA splits the keys among blocks.
-pub fn few_queries_against_many_keys_match_f64(target: Target, dtype: DType) -> Result<()> {
+fn few_queries_against_many_keys_match_f64(target: Target, dtype: DType) -> Result<()> {
     use Extra::*;
     let mut checker = Checker::new(target, dtype)?;
     check_packed(&mut checker, [8, 2], [1, 900, 64, 64], &[Causal, Bias])?;
@@ -406,23 +406,25 @@ pub fn few_queries_against_many_keys_match_f64(target: Target, dtype: DType) -> 
     check_packed(&mut checker, [1, 1], [540, 520, 2, 3], &[Causal])
 }
 
-/// CUDA gives each warp rows of its own, and multiplies a half type by a whole tile of keys at a time.
-pub fn many_heads_of_many_queries_match_f64(target: Target, dtype: DType) -> Result<()> {
+fn many_heads_of_many_queries_match_f64(target: Target, dtype: DType) -> Result<()> {
     use Extra::*;
     let mut checker = Checker::new(target, dtype)?;
-    check_packed(&mut checker, [33, 33], [130, 136, 32, 8], &[Causal, Bias])?;
+    check_packed(&mut checker, [3, 3], [130, 200, 40, 16], &[Causal, Bias])?;
     check_packed(&mut checker, [140, 140], [66, 20, 8, 8], &[Mask])?;
-    if dtype.size() == 2 {
-        check_packed(&mut checker, [33, 33], [130, 200, 40, 16], &[Causal, Bias])?;
-        check_packed(&mut checker, [132, 66], [33, 70, 72, 72], &[Mask])?;
-        check_packed(&mut checker, [66, 66], [65, 70, 136, 8], &[Padding])?;
-    }
-    Ok(())
+    check_packed(&mut checker, [12, 6], [33, 70, 72, 72], &[Padding])
 }
 
-pub fn many_queries_ignore_what_masked_keys_hold(target: Target, dtype: DType) -> Result<()> {
+/// CUDA cuts first the heads and then the queries, so that the scores of each chunk fit its scratch.
+fn scores_too_large_to_hold_at_once_match_f64(target: Target) -> Result<()> {
+    let mut checker = Checker::new(target, DType::F16)?;
+    check_packed(&mut checker, [5, 5], [900, 1000, 1, 1], &[Extra::Padding])?;
+    // The first chunk's queries reach no key.
+    check_packed(&mut checker, [1, 1], [4400, 1900, 1, 1], &[Extra::Causal, Extra::Padding])
+}
+
+fn many_queries_ignore_what_masked_keys_hold(target: Target, dtype: DType) -> Result<()> {
     let mut checker = Checker::new(target, dtype)?;
-    let (heads, tokens, d) = (66, 70, 40);
+    let (heads, tokens, d) = (3, 70, 40);
     // Padding is full of NaN, and one value that the last queries attend to is infinite.
     let spoiled = |rng: &mut Rng, i: usize| match i % (tokens * d) / d {
         60.. => f64::NAN,

@@ -233,10 +233,16 @@ fn a_scatter_add_of_many_repeats_stays_accurate(target: Target, dtype: DType) ->
 }
 
 fn attention_takes_scores_that_overflow(target: Target, dtype: DType) -> Result<()> {
+    [1, 11].into_iter().try_for_each(|times| scores_that_overflow(target, dtype, times))
+}
+
+/// There are `times` of each of three queries.
+fn scores_that_overflow(target: Target, dtype: DType, times: usize) -> Result<()> {
     let mut placer = Placer::new(target.open()?, dtype);
     let big = scalbn(1.0, exponents(dtype).0 * 3 / 4);
     // The last key is masked. The others' scores are all huge, all hugely negative, or ordinary.
-    let q = matrix(&mut placer, &[vec![big, 0.0], vec![-big, 0.0], vec![0.0, 0.0]], Form::Rows)?;
+    let queries = [big, -big, 0.0].repeat(times).into_iter().map(|first| vec![first, 0.0]);
+    let q = matrix(&mut placer, &Vec::from_iter(queries), Form::Rows)?;
     let keys = [1.0, 2.0, 2.0, 1.5, f64::NAN].map(|size| vec![size * big, 1.0]);
     let k = matrix(&mut placer, &keys, Form::Rows)?;
     let v = matrix(&mut placer, &[1.0, 2.0, 4.0, 9.0, f64::NAN].map(|x| vec![x; 70]), Form::Rows)?;
@@ -244,7 +250,13 @@ fn attention_takes_scores_that_overflow(target: Target, dtype: DType) -> Result<
     for (scale, results) in [(1.0, [3.0, 1.0, 4.0]), (-1e300, [1.0, 3.0, 4.0]), (0.0, [4.0; 3])] {
         let near = |value| [Near { value, slack: 32.0 * working_epsilon(dtype) }; 70];
         let op = ScaledDotProduct { scale: Some(scale), ..Default::default() };
-        check(&mut placer, op, &[&q, &k, &v, &mask], &[3, 70], results.map(near).as_flattened())?;
+        check(
+            &mut placer,
+            op,
+            &[&q, &k, &v, &mask],
+            &[3 * times, 70],
+            &results.map(near).as_flattened().repeat(times),
+        )?;
     }
     Ok(())
 }
@@ -252,13 +264,13 @@ fn attention_takes_scores_that_overflow(target: Target, dtype: DType) -> Result<
 fn attention_averages_the_largest_values(target: Target, dtype: DType) -> Result<()> {
     let mut placer = Placer::new(target.open()?, dtype);
     let big = scalbn(1.0, exponents(dtype).0);
-    for (keys, causal) in [(4, false), (600, true)] {
-        let (q, k) = (placer.any(&[2, 3], |_, _| 1.0)?, placer.any(&[keys, 3], |_, _| 0.5)?);
+    for (queries, keys, causal) in [(2, 4, false), (2, 600, true), (40, 50, true)] {
+        let (q, k) = (placer.any(&[queries, 3], |_, _| 1.0)?, placer.any(&[keys, 3], |_, _| 0.5)?);
         let v = matrix(&mut placer, &vec![vec![big, -1.5 * big, 3.0]; keys], Form::Rows)?;
         let slack = keys as f64 * working_epsilon(dtype);
         let row = [big, -1.5 * big, 3.0].map(|value| Near { value, slack: slack * value.abs() });
         let op = ScaledDotProduct { causal, ..Default::default() };
-        check(&mut placer, op, &[&q, &k, &v], &[2, 3], [row; 2].as_flattened())?;
+        check(&mut placer, op, &[&q, &k, &v], &[queries, 3], &row.repeat(queries))?;
     }
     Ok(())
 }

@@ -13,7 +13,6 @@ use tensor_ops::backend::{Formula, Pointwise};
 
 use super::{ordinal, plain_product};
 use crate::Target;
-use crate::cases::attention;
 use crate::cases::matmul::{Pair, batches, operands_of_every_form};
 use crate::cases::programs::an_encoder_gives_the_cpus_result;
 use crate::cases::training;
@@ -35,9 +34,6 @@ cases! {
     Simulator(Process::with("CUDA_SIM_ARCH", "990")) => [a_card_newer_than_nvrtc_runs_ptx];
     Simulator(Process::with("CUDA_SIM_ARCH", "70")) => [a_card_older_than_nvrtc_is_an_error];
     Simulator(Process::with("CUDA_SIM_ARCH", "61")) => [a_card_that_is_too_old_is_refused_by_name];
-    Simulator(Process::with("CUDA_SIM_ARCH", "75")) => [attention_runs_without_tensor_cores];
-    Simulator(Process::with("CUDA_SIM_ARCH", "86")) => [attention_fits_the_least_shared_memory];
-    Simulator(Process::with("CUDA_SIM_ARCH", "90")) => [attention_runs_on_warpgroups];
     Simulator(Process::SAME) => [
         no_run_of_attention_compiles,
         a_packed_fill_is_one_memset,
@@ -261,27 +257,7 @@ fn no_run_compiles_though_the_cache_has_moved_on(target: Target) -> Result<()> {
     Ok(())
 }
 
-fn attention_runs_without_tensor_cores(target: Target) -> Result<()> {
-    let [fused] = calls(["attention_fused"], || {
-        attention::each_head_size_matches_f64(target, DType::F32)?;
-        attention::few_queries_against_many_keys_match_f64(target, DType::F16)
-    })?;
-    assert_eq!(fused, 0);
-    Ok(())
-}
-
-fn attention_fits_the_least_shared_memory(target: Target) -> Result<()> {
-    attention::each_head_size_matches_f64(target, DType::F32)?;
-    attention::each_head_size_matches_f64(target, DType::F16)?;
-    attention::many_heads_of_many_queries_match_f64(target, DType::F16)
-}
-
-fn attention_runs_on_warpgroups(target: Target) -> Result<()> {
-    attention::many_heads_of_many_queries_match_f64(target, DType::F16)?;
-    attention::many_queries_ignore_what_masked_keys_hold(target, DType::Bf16)
-}
-
-/// The runs need the merge, both strides of the fused kernel, and a smaller head size.
+/// The first run multiplies in cuBLASLt, and the second splits its keys.
 fn no_run_of_attention_compiles(target: Target) -> Result<()> {
     let (device, mut module) = (target.open()?, Module::new());
     let f = module.function("f")?;
@@ -291,12 +267,15 @@ fn no_run_of_attention_compiles(target: Target) -> Result<()> {
     let k = f.placeholder::<f16>("k", [heads, keys, d])?;
     f.output("y", f.attention(q, k, k, Attention::new())?)?;
     let mut context = module.compile(&device)?.context()?;
-    for ([heads, queries, keys, d], merges) in [([70, 70, 3, 40], 0), ([2, 1, 600, 8], 1)] {
+    for ([heads, queries, keys, d], want) in
+        [([70, 70, 3, 40], [0, 2, 0, 0]), ([2, 1, 600, 8], [0, 0, 1, 1])]
+    {
         context.bind(q, &ones::<f16>(&device, [heads, queries, d])?)?;
         context.bind(k, &ones::<f16>(&device, [heads, keys, d])?)?;
         let run = || context.run("f").map(drop);
-        let counts = calls(["cuModuleLoadData", "attention_fused", "attention_merge"], run)?;
-        assert_eq!(counts, [0, 1, merges]);
+        let counts =
+            calls(["cuModuleLoadData", "cublasLtMatmul", "attend_online", "merge_splits"], run)?;
+        assert_eq!(counts, want);
     }
     Ok(())
 }

@@ -190,3 +190,6 @@ __SIM_FLOAT(float, f, __fmaf_rn) __SIM_FLOAT(double, d, __fma_rn)
     __SIM_ORDER(T, T, T) __SIM_ORDER(unsigned T, unsigned T, unsigned T)            \
     __SIM_ORDER(unsigned T, T, unsigned T) __SIM_ORDER(unsigned T, unsigned T, T)
 __SIM_INTEGER(int) __SIM_INTEGER(long) __SIM_INTEGER(long long)
+
+// What kernels write with `extern __shared__`.
+inline char* dynamic_shared() { return (char*)__sim_state.dynamic_shared.start; }

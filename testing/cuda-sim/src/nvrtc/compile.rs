@@ -12,9 +12,7 @@ const PRELUDE: &str = concat!(
     "#line 1 \"runtime.h\"\n",
     include_str!("runtime.h"),
     "#line 1 \"builtins.h\"\n",
-    include_str!("builtins.h"),
-    "#line 1 \"tensor_cores.h\"\n",
-    include_str!("tensor_cores.h")
+    include_str!("builtins.h")
 );
 
 const FLAGS: &str = "-std=c++17 -O1 -w -pipe -nostdinc -Iinclude -D__CUDACC__ -D__CUDACC_RTC__ \

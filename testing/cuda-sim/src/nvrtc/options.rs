@@ -31,7 +31,6 @@ impl Options {
             match (name.trim_start_matches('-'), value) {
                 ("gpu-architecture" | "arch", _) => {
                     let (kind, arch) = value.split_once('_').unwrap_or_default();
-                    let arch = if arch == "90a" { "90" } else { arch };
                     (parsed.cubin, parsed.arch) = (kind == "sm", arch.parse().unwrap_or(0));
                     let known = matches!(kind, "sm" | "compute");
                     let known = known && supported_archs().contains(&parsed.arch);

@@ -64,12 +64,4 @@ KERNEL(half_a_shuffle) {
     __syncthreads();
 }
 KERNEL(wrong_mask) { __syncwarp(1); }
-
-// With `n` of 0, it reads what it copied without waiting for it.
-KERNEL(staged) {
-    copy_async(shared_address(dynamic_shared()), data, 8);
-    commit_copies();
-    if (n) await_copies<0>();
-    *(uint4*)data = *(uint4*)dynamic_shared();
-}
 KERNEL(past_dynamic) { dynamic_shared()[n] = 1; }

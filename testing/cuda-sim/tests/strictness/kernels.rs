@@ -133,17 +133,6 @@ fn a_missing_barrier_and_unwritten_shared_memory_show() {
 }
 
 #[test]
-fn an_asynchronous_copy_arrives_only_when_it_is_waited_for() {
-    simulate(&[], |stream| {
-        for (waits, expected) in [(0, [u32::MAX; 4]), (1, [1, 2, 0, 0])] {
-            let data = stream.upload(&[1u32, 2, 3, 4]);
-            assert_eq!(stream.launch(function("staged"), line(1, 1), data, waits), OK);
-            assert_eq!(stream.read::<u32>(data, 4), expected);
-        }
-    });
-}
-
-#[test]
 fn shuffles_and_votes_follow_their_definitions() {
     simulate(&[], |stream| {
         let expected = (0..64).flat_map(|t: u32| {

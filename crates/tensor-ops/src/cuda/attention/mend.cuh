@@ -3,8 +3,8 @@
 #pragma once
 #include "attention/problem.cuh"
 
-// `TYPE` is that of the operands. A warp works on the row, and each of its lanes has every 32nd key.
-template <int TYPE> struct SlowRow {
+// A warp works on the row, and each of its lanes has every 32nd key.
+struct SlowRow {
     const Problem &p;
     const Head &head;
     const Row &row;
@@ -13,12 +13,10 @@ template <int TYPE> struct SlowRow {
     double q_scale = 1, k_scale = 1;
 
     DEVICE double at(const Matrix &x, i64 first, i64 column) const {
-        return Elements{x.elements.ptr, TYPE}.real<double>(first + column * x.along);
+        return Elements{x.elements.ptr, ELEMENT}.real<double>(first + column * x.along);
     }
     DEVICE double bias(i64 key) const { return p.bias.exists() ? at(p.bias, row.bias, key) : 0; }
-    DEVICE bool attends(i64 key) const {
-        return key < row.reach && (!p.mask.exists() || p.mask.elements.template at<u8>(row.mask + key * p.mask.along));
-    }
+    DEVICE bool attends(i64 key) const { return row.attends(p, key); }
 
     // The power of two that brings the finite elements of a row below 2^480.
     DEVICE double shrinking(const Matrix &x, i64 first) const {
@@ -70,7 +68,7 @@ template <int TYPE> struct SlowRow {
     // The result in this lane's column. `top` is the greatest score.
     DEVICE double average(i64 column, double best, double top) const {
         // Weights are shrunk, so that a sum of the largest values fits.
-        double shrink = TYPE == F64 ? 0x1p-48 : 1, total = 0, sum = 0;
+        double shrink = ELEMENT == F64 ? 0x1p-48 : 1, total = 0, sum = 0;
 #pragma unroll 1
         for (i64 first = 0; first < row.reach; first += WARP) {
             bool attended = attends(first + lane);
@@ -92,14 +90,14 @@ template <int TYPE> struct SlowRow {
 
     // Writes the columns from `left` to `right`. Every lane of the warp calls it.
     DEVICE void write(i64 left, i64 right) {
-        if constexpr (TYPE == F64) choose_scales();
+        if constexpr (ELEMENT == F64) choose_scales();
         double best = greatest([&](i64 key) { return dot(key); }), top = 0;
         if (isfinite(best) && p.bias.exists()) top = greatest([&](i64 key) { return score(key, best); });
 #pragma unroll 1
         for (; left < right; left += WARP) {
             i64 column = min(left + lane, right - 1);
             double result = isfinite(best) ? average(column, best, top) : best < 0 ? 0 : best;
-            if (left + lane < right) Elements{p.out.elements.ptr, TYPE}.store(row.out + column * p.out.along, result);
+            if (left + lane < right) Elements{p.out.elements.ptr, ELEMENT}.store(row.out + column * p.out.along, result);
         }
     }
 };

@@ -1,5 +1,6 @@
-// Attention without tensor cores, for the element type `TYPE` and any head size. A block takes its keys a tile at a
-// time, and holds the scores of that tile alone. `kernels.rs` defines the constants.
+// Attention by an online softmax, for any float type and head size. A block takes its keys a tile at a time, and holds
+// the scores of that tile alone. Its *task* is some rows of one head, some columns of the result, and one *split* of the
+// keys.
 //
 // Each warp has ROWS rows. A lane has one key while scores are made, then every WARPth column of
 // the result. Long rows of q and k go through in slices.
@@ -7,13 +8,42 @@
 #include "sum.cuh"
 
 // TILE is the rows of a block, and the keys of a tile.
+constexpr int TILE = 32, WIDTH_BYTES = 512;
 constexpr int ROWS = TILE / (THREADS / WARP);
 // The elements that a tile holds of a row of q or k, and of a row of v.
 constexpr int DEPTH = 256 / sizeof(Real), WIDTH = WIDTH_BYTES / sizeof(Real);
 // The terms of a score that are unrolled.
 constexpr int STEP = 8;
 
-DEVICE Real element(const Matrix &x, i64 offset) { return Elements{x.elements.ptr, TYPE}.real<Real>(offset); }
+// It mirrors the Rust type of its name.
+struct Shares {
+    // How many tasks share a head's rows, its columns and its keys, and the keys of each split.
+    i64 bands, strips, splits, span;
+    // With several splits, the `Partial`s of each row.
+    Real *partials;
+};
+
+struct Task {
+    i64 strip, split, band, head;
+
+    // Within a head, the last rows come first, since causality gives them the most work.
+    DEVICE Task(const Shares &s, i64 number)
+        : strip(number % s.strips), split(number / s.strips % s.splits),
+          band(s.bands - 1 - number / (s.strips * s.splits) % s.bands), head(number / (s.strips * s.splits * s.bands)) {}
+};
+
+// What one split of the keys adds to one row.
+struct Partial {
+    Real *start;
+
+    DEVICE Partial(const Problem &p, const Shares &s, i64 head, i64 row, i64 split)
+        : start(s.partials + ((head * p.rows + row) * s.splits + split) * (p.dv + 2)) {}
+    // The score that has weight one. It is -inf only if the row attends to no key.
+    DEVICE Real &reference() const { return start[0]; }
+    // The sum of the weights, and of the weighted values in a column.
+    DEVICE Real &total() const { return start[1]; }
+    DEVICE Real &sum(i64 column) const { return start[2 + column]; }
+};
 
 // Copies up to TILE rows and COLUMNS columns, with zeros past the matrix's ends. `first(row)` is where a row starts.
 template <int COLUMNS, int PITCH, class First>
@@ -101,12 +131,12 @@ DEVICE void add_values(const Tiles &tiles, int width, Query (&queries)[ROWS]) {
 }
 
 // Takes the block's rows past the keys of its task. Gives a bit for each row that attends to one of this lane's keys.
-DEVICE u32 attend(const Problem &p, const Task<u64> &task, const Head &head, Tiles &tiles, int rows, int width,
+DEVICE u32 attend(const Problem &p, const Shares &s, const Task &task, const Head &head, Tiles &tiles, int rows, int width,
                   Query (&queries)[ROWS]) {
     int lane = threadIdx.x % WARP, mine = threadIdx.x / WARP * ROWS;
     // A warp with no row only helps to load.
     bool works = mine < rows;
-    i64 begin = task.split * p.span, end = min(begin + p.span, tiles.rows[rows - 1].reach);
+    i64 begin = task.split * s.span, end = min(begin + s.span, tiles.rows[rows - 1].reach);
     u32 has_key = 0;
     for (i64 first = begin; first < end; first += TILE) {
         Real scores[ROWS] = {};
@@ -128,7 +158,7 @@ DEVICE u32 attend(const Problem &p, const Task<u64> &task, const Head &head, Til
             for (int r = 0; r < ROWS; r++) {
                 const Row &row = tiles.rows[mine + r];
                 i64 key = first + lane;
-                bool attends = key < row.reach && (!p.mask.exists() || p.mask.elements.at<u8>(row.mask + key * p.mask.along));
+                bool attends = row.attends(p, key);
                 Real score = attends ? scores[r] * (Real)p.scale : (Real)-infinity();
                 if (attends && p.bias.exists()) score += element(p.bias, row.bias + key * p.bias.along);
                 Real weight = queries[r].weigh(score);
@@ -144,12 +174,12 @@ DEVICE u32 attend(const Problem &p, const Task<u64> &task, const Head &head, Til
 }
 
 // Writes `width` columns of a row's result, or of its partial sums. Says whether the row must be mended.
-DEVICE bool write(const Problem &p, const Task<u64> &task, i64 number, const Row &row, int width, const Query &query,
+DEVICE bool write(const Problem &p, const Shares &s, const Task &task, i64 number, const Row &row, int width, const Query &query,
                   bool attends) {
     int lane = threadIdx.x % WARP;
     Real total = warp_reduce(query.weight.total, Sum());
-    Partial<Real> partial(p, task.head, number, task.split);
-    if (p.splits > 1 && task.strip == 0 && lane == 0) {
+    Partial partial(p, s, task.head, number, task.split);
+    if (s.splits > 1 && task.strip == 0 && lane == 0) {
         partial.reference() = attends ? fmax(query.reference, -largest<Real>()) : query.reference;
         partial.total() = total;
     }
@@ -158,12 +188,12 @@ DEVICE bool write(const Problem &p, const Task<u64> &task, i64 number, const Row
     for (int c = 0; c < Query::COLUMNS; c++) {
         if (c * WARP + lane >= width) break;
         i64 column = task.strip * WIDTH + c * WARP + lane;
-        if (p.splits > 1) {
+        if (s.splits > 1) {
             partial.sum(column) = query.values[c].total;
             continue;
         }
         Real result = attends ? query.values[c].total / total : 0;
-        Elements{p.out.elements.ptr, TYPE}.store(row.out + column * p.out.along, result);
+        Elements{p.out.elements.ptr, ELEMENT}.store(row.out + column * p.out.along, result);
         doubtful |= !isfinite(result);
     }
     return __any_sync(ALL_LANES, doubtful);
@@ -171,10 +201,11 @@ DEVICE bool write(const Problem &p, const Task<u64> &task, i64 number, const Row
 
 // Registers are capped so that two blocks fit a multiprocessor, and one can compute while the other loads. Doubles
 // need all the registers that one block can have.
-extern "C" __global__ void __launch_bounds__(THREADS, 8 / sizeof(Real)) attention_general(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(THREADS, 8 / sizeof(Real))
+attend_online(const __grid_constant__ Problem p, const __grid_constant__ Shares s) {
     __shared__ Tiles tiles;
-    FOR_BLOCKS(number, Task<u64>::count(p)) {
-        Task<u64> task(p, number);
+    FOR_BLOCKS(number, p.heads.count * s.bands * s.strips * s.splits) {
+        Task task(s, number);
         Head head(p, task.head);
         i64 top = task.band * TILE, left = task.strip * WIDTH;
         int rows = (int)min((i64)TILE, p.rows - top), width = (int)min((i64)WIDTH, p.dv - left);
@@ -184,17 +215,55 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8 / sizeof(Real)) attentio
         __syncthreads();
 
         Query queries[ROWS];
-        u32 has_key = attend(p, task, head, tiles, rows, width, queries), doubtful = 0;
+        u32 has_key = attend(p, s, task, head, tiles, rows, width, queries), doubtful = 0;
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
             if (mine + r >= rows) break;
             bool attends = __any_sync(ALL_LANES, has_key >> r & 1);
-            doubtful |= write(p, task, top + mine + r, tiles.rows[mine + r], width, queries[r], attends) << r;
+            doubtful |= write(p, s, task, top + mine + r, tiles.rows[mine + r], width, queries[r], attends) << r;
         }
 #pragma unroll 1
         for (; doubtful != 0; doubtful &= doubtful - 1)
-            SlowRow<TYPE>{p, head, tiles.rows[mine + __ffs(doubtful) - 1]}.write(left, left + width);
+            SlowRow{p, head, tiles.rows[mine + __ffs(doubtful) - 1]}.write(left, left + width);
         // The next task writes the rows again.
         __syncthreads();
+    }
+}
+
+// Merges the splits of each row in a fixed order. A block takes a row.
+KERNEL merge_splits(const __grid_constant__ Problem p, const __grid_constant__ Shares s) {
+    // There are at most as many splits as threads.
+    __shared__ Real factors[THREADS];
+    FOR_BLOCKS(task, p.heads.count * p.rows) {
+        // Keys are split only among few rows.
+        Head head(p, (u32)task / (u32)p.rows);
+        i64 number = task - head.index * p.rows;
+        Row row = head.row(p, number);
+
+        Real reference = -infinity(), total = 0;
+        if (threadIdx.x < s.splits) {
+            Partial mine(p, s, head.index, number, threadIdx.x);
+            reference = mine.reference(), total = mine.total();
+        }
+        Real top = block_reduce(reference, Max());
+        bool attends = top != -infinity();
+        Real factor = attends ? exp(reference - top) : 0;
+        factors[threadIdx.x] = factor;
+        total = attends ? block_reduce(factor * total, Sum()) : 1;
+
+        bool doubtful = false;
+        for (i64 column = threadIdx.x; column < p.dv; column += THREADS) {
+            RunningSum<Real> sum;
+#pragma unroll 8
+            for (int split = 0; split < (attends ? s.splits : 0); split++)
+                sum.add(factors[split] * Partial(p, s, head.index, number, split).sum(column));
+            Real result = sum.total / total;
+            Elements{p.out.elements.ptr, ELEMENT}.store(row.out + column * p.out.along, result);
+            doubtful |= !isfinite(result);
+        }
+        // The barrier also frees the factors for the next row.
+        if (!__syncthreads_or(doubtful)) continue;
+        for (i64 left = threadIdx.x / WARP * WARP; left < p.dv; left += THREADS)
+            SlowRow{p, head, row}.write(left, min(left + WARP, p.dv));
     }
 }

@@ -43,6 +43,32 @@ fn first(n: usize) -> __m256i {
     ))
 }
 
+/// Stores the first `n <= 8` lanes in pieces. A masked store takes a dozen cycles on AMD before Zen 4.
+///
+/// # Safety
+/// `to` has room for `n` lanes.
+#[inline(always)]
+unsafe fn store_first(x: __m256, mut to: *mut f32, n: usize) {
+    // SAFETY: the pieces are the bits of `n`, and follow one another.
+    unsafe {
+        if n == 8 {
+            return _mm256_storeu_ps(to, x);
+        }
+        let mut rest = _mm256_castps256_ps128(x);
+        if n & 4 != 0 {
+            _mm_storeu_ps(to, rest);
+            (rest, to) = (_mm256_extractf128_ps::<1>(x), to.add(4));
+        }
+        if n & 2 != 0 {
+            _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+            (rest, to) = (_mm_movehl_ps(rest, rest), to.add(2));
+        }
+        if n & 1 != 0 {
+            _mm_store_ss(to, rest);
+        }
+    }
+}
+
 impl Vector for F32 {
     type Elem = f32;
     const LANES: usize = 8;
@@ -105,13 +131,12 @@ impl Vector for F32 {
     #[inline(always)]
     unsafe fn load_n(from: *const f32, n: usize) -> Self {
         // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
-        unsafe { if n == 8 { Self::load(from) } else { Self(_mm256_maskload_ps(from, first(n))) } }
+        Self(unsafe { _mm256_maskload_ps(from, first(n)) })
     }
     #[inline(always)]
     unsafe fn store_n(self, to: *mut f32, n: usize) {
-        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
-        // Masked stores are slow on AMD before Zen 4, so whole vectors avoid them.
-        unsafe { if n == 8 { self.store(to) } else { _mm256_maskstore_ps(to, first(n), self.0) } }
+        // SAFETY: the pointer has `n` elements.
+        unsafe { store_first(self.0, to, n) }
     }
 }
 
@@ -168,17 +193,12 @@ impl Vector for F64 {
     #[inline(always)]
     unsafe fn load_n(from: *const f64, n: usize) -> Self {
         // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
-        unsafe {
-            if n == 4 { Self::load(from) } else { Self(_mm256_maskload_pd(from, first(2 * n))) }
-        }
+        Self(unsafe { _mm256_maskload_pd(from, first(2 * n)) })
     }
     #[inline(always)]
     unsafe fn store_n(self, to: *mut f64, n: usize) {
-        // SAFETY: the pointer has `n` elements, and the mask keeps the access to those.
-        // Masked stores are slow on AMD before Zen 4, so whole vectors avoid them.
-        unsafe {
-            if n == 4 { self.store(to) } else { _mm256_maskstore_pd(to, first(2 * n), self.0) }
-        }
+        // SAFETY: the pointer has `n` elements, each of two 32-bit lanes.
+        unsafe { store_first(_mm256_castpd_ps(self.0), to.cast(), 2 * n) }
     }
 }
 

@@ -6,7 +6,7 @@ use tensor_core::backend::RawView;
 use tensor_core::{DType, Device, Result};
 
 use super::extremes::{self, scale_fits};
-use super::kernels::{DOT_COLUMNS, KernelSet, Kernels, Moves, Tile};
+use super::kernels::{DOT_COLUMNS, KernelSet, Kernels, Moves, SHALLOW, Tile, WideTile};
 use super::product::{FEW_COLUMNS, Matrix, Output, Part, Product, TRANSPOSING_DEPTH};
 use super::strategy::{L1_SHARE, STACK_BYTES, threads_for};
 use crate::call::Call;
@@ -20,10 +20,18 @@ const MOST_DEPTH: usize = 1024;
 #[derive(Clone, Copy)]
 pub(crate) struct Small {
     kernels: &'static Kernels,
-    /// Whether the dot kernels compute it, which read `b` by columns. The tiles read it by rows.
-    by_dots: bool,
+    way: Way,
     /// Whether the kernels can read `b` where it lies. If not, it is copied to the stack.
     in_place: bool,
+}
+
+/// The kernels that compute a product.
+#[derive(Clone, Copy)]
+enum Way {
+    /// These read `b` by columns, and the others by rows.
+    Dots,
+    Tiles,
+    Shallow,
 }
 
 impl Small {
@@ -61,21 +69,33 @@ impl Small {
             let is_narrow = n <= FEW_COLUMNS.min(kernels.dots.len());
             let is_short = m <= kernels.dots.len();
             let by_dots = match down {
-                1 if is_narrow => k >= lanes || is_short || n == 1 && k > 2,
+                1 if is_narrow => {
+                    k >= lanes || is_short || n == 1 && k > 1 + usize::from(kernels.masks)
+                }
                 1 => is_short && k >= lanes,
                 _ => is_narrow && k >= TRANSPOSING_DEPTH,
             };
             if by_dots {
                 let has_room =
                     down == 1 || n * k.next_multiple_of(lanes) * kernels.size <= STACK_BYTES;
-                let small = Small { kernels, by_dots, in_place: down == 1 };
+                let small = Small { kernels, way: Way::Dots, in_place: down == 1 };
                 return (has_room && !fills_threads(2)).then_some(small);
             }
         }
+        if call.packing.is_none() && (1..=SHALLOW).contains(&k) && (n >= 2 * lanes || k == 1) {
+            // The general path sums these in the same order, unless it takes them for dot products.
+            let alone = !fills_threads(if k < lanes { cpu.threads() } else { 2 });
+            let has_room =
+                across == 1 || k * n.next_multiple_of(lanes) * kernels.size <= STACK_BYTES;
+            if alone && has_room {
+                return Some(Small { kernels, way: Way::Shallow, in_place: across == 1 });
+            }
+        }
+        let masks = kernels.masks || kernels.small_tiles_mask;
         let (in_place, row_len) = match call.packing {
             Some(packed) if packed == kernels.packed_width(n) => (true, n.max(packed)),
             Some(_) => return None,
-            None if across == 1 && (kernels.masks || n & (lanes - 1) == 0) => {
+            None if across == 1 && (masks || n & (lanes - 1) == 0) => {
                 (true, down.unsigned_abs().min(STACK_BYTES).max(n))
             }
             None => (false, n.next_multiple_of(lanes).min(width)),
@@ -87,7 +107,7 @@ impl Small {
         let alone = !fills_threads(if has_same_order { cpu.threads() } else { 2 });
         (alone && stays_near && k <= MOST_DEPTH).then_some(Small {
             kernels,
-            by_dots: false,
+            way: Way::Tiles,
             in_place,
         })
     }
@@ -129,9 +149,10 @@ impl Small {
         // SAFETY: the tile describes this call's `a` and `c`, and `new` chose the kernels. Once they
         // have run, `c` holds the finished sums.
         unsafe {
-            match self.by_dots {
-                true => self.dots(call, &mut tile, room),
-                false => self.panels(call, &mut tile, room),
+            match self.way {
+                Way::Dots => self.dots(call, &mut tile, room),
+                Way::Tiles => self.panels(call, &mut tile, room),
+                Way::Shallow => self.shallow(call, &mut tile, room),
             }
             if tile.probe.is_raised() {
                 mend(call, c);
@@ -160,20 +181,35 @@ impl Small {
         // A single tile crosses all the whole panels in one call, even if the rest has to be copied.
         if n >= 2 * width
             && (room.is_none() || strides[1] == 1)
-            && let Some(kernel) = kernels.direct.get(m - 1)
+            && let Some(&kernel) = kernels.direct.get(m - 1)
         {
             tile.b_step = self.bytes(strides[0]);
             let next = |stride: isize| self.bytes(stride).wrapping_mul(width as isize);
-            (tile.b, tile.last, tile.repeat) = (b.ptr(), kernels.lanes, n >> width.ilog2());
-            tile.moves = Moves { a: 0, b: next(strides[1]), c: next(1) };
-            column = tile.repeat * width;
-            // SAFETY: the kernel is as tall as `a`, and its repeats cover the whole panels of `b`.
-            unsafe { kernel(tile) };
+            (tile.b, tile.b_panel, tile.last) = (b.ptr(), next(strides[1]), kernels.lanes);
+            let wide = kernels.wide.get(m - 1).copied();
+            for WideTile { kernel, panels } in
+                wide.into_iter().chain([WideTile { kernel, panels: 1 }])
+            {
+                tile.repeat = (n - column) >> (width * panels).ilog2();
+                tile.moves = Moves {
+                    a: 0,
+                    b: tile.b_panel.wrapping_mul(panels as isize),
+                    c: next(panels as isize),
+                };
+                column += tile.repeat * panels * width;
+                if tile.repeat > 0 {
+                    // SAFETY: the kernel is as tall as `a`, and its repeats cover whole panels of `b`.
+                    unsafe { kernel(tile) };
+                }
+            }
         }
         tile.b_step = self.bytes(copy.map_or(strides[0], |copy| copy.strides[0]));
         while column < n {
             let columns = width.min(n - column);
-            let tiles = kernels.tiles_for(columns, tile);
+            let tiles = match room.is_none() && call.packing.is_none() {
+                true => kernels.tiles_in_place(columns, tile),
+                false => kernels.tiles_for(columns, tile),
+            };
             let ptr = b.ptr().wrapping_offset(self.bytes(strides[1]).wrapping_mul(column as isize));
             (tile.a, tile.b) = (a, room.unwrap_or(ptr));
             tile.c = c.wrapping_add(column * kernels.size);
@@ -186,6 +222,25 @@ impl Small {
             }
             column += width;
         }
+    }
+
+    /// # Safety
+    /// As for [`Small::multiply`], which made `tile`.
+    #[inline(always)]
+    unsafe fn shallow(self, call: &Call<'_>, tile: &mut Tile, room: Option<*mut u8>) {
+        let (b, kernels, n) = (call.b, self.kernels, call.b.shape()[1]);
+        let mut rows =
+            Matrix { ptr: b.ptr(), dtype: kernels.real, strides: [b.strides()[0], b.strides()[1]] };
+        if let Some(room) = room {
+            let to = Matrix::rows(room, kernels.real, n.next_multiple_of(kernels.lanes));
+            // SAFETY: `new` checked that the room holds each row of `b` in whole vectors.
+            unsafe { (kernels.widen)(rows, [tile.depth, n], to) };
+            rows = to;
+        }
+        (tile.b, tile.b_step, tile.last, tile.repeat) =
+            (rows.ptr, self.bytes(rows.strides[0]), n, call.a.shape()[0]);
+        // SAFETY: `new` checked the shapes and the depth, and the columns of `b` are adjacent.
+        unsafe { (kernels.shallow)(tile) };
     }
 
     /// Runs one dot kernel, as tall as the shorter side of the result, along the longer side.

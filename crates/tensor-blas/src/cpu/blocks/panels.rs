@@ -42,7 +42,7 @@ pub(super) unsafe fn multiply_strip(
 ) {
     let (kernels, mut b, room) = (block.kernels(), block.b(strip.start), block.panel_room());
     let (mut rows, tile_rows, width) = (block.rows.len(), kernels.direct.len(), kernels.width());
-    let tiles = kernels.tiles_for(strip.len(), tile);
+    let mut tiles = kernels.tiles_for(strip.len(), tile);
     (tile.a, tile.c) = (a.ptr, block.sums(strip.start).ptr);
 
     // With few tiles, the copying tile asks for the next panel row by row. Otherwise it asks for its own
@@ -57,6 +57,8 @@ pub(super) unsafe fn multiply_strip(
     let in_vectors = kernels.masks && b.strides[1] == 1 || has_whole_vectors(block, b, strip.len());
     if in_vectors && !block.strategy.copy_b {
         // The tiles read the panel where it lies.
+    } else if kernels.small_tiles_mask && b.strides[1] == 1 && !block.strategy.copy_b {
+        tiles = kernels.tiles_in_place(strip.len(), tile);
     } else if in_vectors
         && strip.len().next_multiple_of(kernels.lanes) == width
         && rows >= tile_rows

@@ -130,6 +130,7 @@ impl Tile {
         let (mut whole, mut rest) = match tiles.len() {
             6 => (rows / 6, rows % 6),
             8 => (rows / 8, rows % 8),
+            5 => (rows / 5, rows % 5),
             3 => (rows / 3, rows % 3),
             4 => (rows / 4, rows % 4),
             most => (rows / most, rows % most),

@@ -8,7 +8,8 @@ use super::dots::dots;
 use super::lanes::Wide;
 use super::pack::{self, Pack};
 use super::pairs::Pairs;
-use super::tile::{COPYING, FETCHING, Feed, READING, masks, tile};
+use super::shallow::shallow;
+use super::tile::{COPYING, FETCHING, Feed, MASKING_SUMS, READING, masks, small_tiles_mask, tile};
 use super::{finish, streams};
 use crate::cpu::product::{Matrix, Output};
 
@@ -27,6 +28,8 @@ pub(in crate::cpu) struct Kernels {
     pub lanes: usize,
     /// Whether the tiles can read a panel of the stored type that ends part way through a vector.
     pub masks: bool,
+    /// Whether the smaller ones can, if not all.
+    pub small_tiles_mask: bool,
     /// Tiles on a panel of `real`: `tiles[v][r]` has `v + 1` vectors and `r + 1` rows.
     tiles: &'static [&'static [TileKernel]],
     /// Tiles on a whole panel of the stored type, by rows.
@@ -39,6 +42,8 @@ pub(in crate::cpu) struct Kernels {
     pub copying: TileKernel,
     /// One row times [`STREAMS`](streams::STREAMS) rows of the stored type.
     pub streams: TileKernel,
+    /// Rows of `real`, one after another, for a depth of at most [`SHALLOW`](super::SHALLOW).
+    pub shallow: TileKernel,
     /// Dot products with columns of the stored type, by rows.
     pub dots: &'static [TileKernel],
     /// Packs the stored type as `real`.
@@ -88,6 +93,8 @@ impl Kernels {
             size: size_of::<T::Real>(),
             lanes: Wide::<T, S>::LANES,
             masks: masks::<S, T>(),
+            small_tiles_mask: small_tiles_mask::<S, T>(),
+            shallow: shallow::<S, T::Real>,
             tiles: all_tiles::<S, T::Real>(),
             direct: match is_half {
                 true => tiles!(S, T, 2 / 2, 1 2 3 4 5 6; FETCHING),
@@ -151,6 +158,17 @@ impl Kernels {
     pub fn tiles_for(&self, columns: usize, tile: &mut Tile) -> &'static [TileKernel] {
         tile.last = ((columns - 1) & (self.lanes - 1)) + 1;
         self.tiles[(columns - 1) >> self.lanes.trailing_zeros()]
+    }
+
+    /// As [`Kernels::tiles_for`], but only those that can read the panel where it lies in `b`. Some tiles mask,
+    /// or else the columns are whole vectors.
+    #[inline]
+    pub fn tiles_in_place(&self, columns: usize, tile: &mut Tile) -> &'static [TileKernel] {
+        let tiles = self.tiles_for(columns, tile);
+        match self.masks || tile.last == self.lanes || columns < self.lanes {
+            true => tiles,
+            false => &tiles[..MASKING_SUMS / 2],
+        }
     }
 }
 

@@ -55,6 +55,14 @@ pub const fn masks<S: Simd, F: Feed>() -> bool {
     size_of::<S::F32>() == 64 && F::MAY_BE_RAGGED
 }
 
+/// The most sums of a tile that does so with AVX2, where the mask takes a register and a little time.
+pub const MASKING_SUMS: usize = 10;
+
+/// Whether such tiles [mask](masks) too.
+pub const fn small_tiles_mask<S: Simd, F: Feed>() -> bool {
+    size_of::<S::F32>() == 32 && F::MAY_BE_RAGGED
+}
+
 /// A tile of `R` rows and `V` vectors, of which each panel has `P`.
 ///
 /// # Safety
@@ -163,7 +171,7 @@ unsafe fn sum<
                     unsafe {
                         if row == 0 {
                             let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
-                            from_b[v] = match const { masks::<S, F>() } && v + 1 == V && V == P {
+                            from_b[v] = match const { masks::<S, F>() || small_tiles_mask::<S, F>() && R * V <= MASKING_SUMS } && v + 1 == V && V == P {
                                 true => F::Stored::load_n::<S>(panel.add(v * lanes), last),
                                 false => F::Stored::load::<S>(panel.add(v % P * lanes)),
                             };

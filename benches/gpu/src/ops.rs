@@ -136,6 +136,11 @@ table! {
     "lt", [LARGE, LARGE], "a < b", a.lt(b);
     "not", [LARGE], "~m", m.not();
     "if_else", [LARGE, LARGE], "torch.where(m, a, b)", if_else(m, a, b);
+    "bitwise_xor", [[1 << 20]], indices 16777216, "i ^ 5", i.bitwise_xor(5);
+    "shift_right", [[1 << 20]], indices 16777216, "i >> 3", i.shift_right(3);
+    "floor_div of integers", [[1 << 20]], indices 16777216, "i // 7", i.floor_div(7);
+    "permutation", [[1 << 22]], "torch.randperm(len(a), device=a.device)", Generator::new(0).permutation(a.device(), a.len());
+    "categorical", [[64, 32000]], "torch.multinomial(a.abs(), 1, True)", Generator::new(0).categorical(a.abs()?, 1);
     "cast to i32", [LARGE], "a.int()", cast::<i32>(a);
     "convert to f16", [LARGE], "a.to(torch.float16, copy=True)", a.convert::<f16>();
     "convert to f32", [LARGE], "a.to(torch.float32, copy=True)", a.convert::<f32>();

@@ -8,6 +8,8 @@ use crate::Activation;
 use crate::backend::{BlasKernels, Problem, StrideVariation, Variation};
 use crate::call::{Call, Options, Shapes, split};
 use crate::cpu::Small;
+#[cfg(feature = "cuda")]
+pub use crate::cuda::load_cublaslt;
 use crate::dispatch::kernels;
 
 /// The shape of the product of `a` and `b`, whose type is that of `a`.
@@ -114,8 +116,8 @@ impl<'a> Product<'a> {
         workspace: *mut u8,
         bytes: usize,
     ) -> Result<bool> {
-        // SAFETY: `with_problem` checks the shapes and the devices, and the caller vouches for the rest.
         self.call(|call| {
+            // SAFETY: `with_problem` checks the shapes and the devices, and the caller vouches for the rest.
             with_problem(call, c, |_, problem| unsafe {
                 crate::cuda::sum_in_library(problem, workspace, bytes)
             })

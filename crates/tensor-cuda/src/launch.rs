@@ -15,9 +15,6 @@ use crate::source::Source;
 /// These are enough to fill the card several times over. Kernels loop over whatever is left.
 const BLOCKS_PER_MULTIPROCESSOR: usize = 32;
 
-/// A block has this much shared memory without its kernel asking for more.
-const DEFAULT_SHARED_BYTES: usize = 48 << 10;
-
 /// The blocks of a launch, along x.
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
@@ -88,7 +85,8 @@ impl Cuda {
         // SAFETY: each pointer is to a live parameter of the type and in the place that the kernel expects,
         // and the driver copies them before it returns.
         self.queue.call(op, |stream| unsafe {
-            if shared_bytes > DEFAULT_SHARED_BYTES {
+            // Without this a launch may have only 48 KiB, less what the kernel declares itself.
+            if shared_bytes > 0 {
                 result::function::set_function_attribute(
                     function,
                     MAX_SHARED_BYTES,

@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError};
 
+type AnyKey = Box<dyn Any + Send>;
+
 /// It keeps each value that is in use elsewhere, and at most `LIMIT` others.
 pub(crate) struct Recent<V, const LIMIT: usize> {
     /// The latest first, which keeps the search short. Keys of any type can be mixed.
-    entries: Mutex<Vec<(Box<dyn Any + Send>, Arc<V>)>>,
+    entries: Mutex<Vec<(AnyKey, Arc<V>)>>,
 }
 
 impl<V, const LIMIT: usize> Recent<V, LIMIT> {

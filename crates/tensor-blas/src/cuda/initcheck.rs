@@ -1,7 +1,7 @@
 //! Letting compute-sanitizer's initcheck see which memory cuBLASLt writes.
 //!
-//! On sm_90, cuBLASLt stores through tensor maps. initcheck does not notice those stores, and so
-//! reports each later read of the result.
+//! On sm_90, initcheck reports reads of a result that cuBLASLt has written. The likely cause is that it does not
+//! notice stores through tensor maps.
 
 use std::sync::OnceLock;
 

@@ -19,6 +19,7 @@ use tensor_cuda::Cuda;
 use tensor_cuda::cudarc::driver::sys::cuMemsetD8Async;
 
 use crate::backend::{BlasKernels, Problem, Variation};
+pub use route::load_cublaslt;
 pub(crate) use route::sum_in_library;
 
 /// This crate's kernels.

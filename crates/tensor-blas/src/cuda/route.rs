@@ -5,7 +5,7 @@
 //! hide a NaN. It may round a half product before it adds a matrix to it. It cannot multiply f32 by a
 //! half type, or take a scale that f32 cannot hold.
 
-use tensor_core::{DType, Result};
+use tensor_core::{DType, Device, Result};
 use tensor_cuda::Cuda;
 
 use super::epilogue;
@@ -62,6 +62,14 @@ fn sums_apart(problem: &Problem<'_>) -> bool {
 /// Fails if the product needs cuBLASLt and cannot have it.
 pub(super) fn check(cuda: &Cuda, problem: &Problem<'_>) -> Result<()> {
     if suits_library(problem) { Library::of(cuda, problem.device).map(drop) } else { Ok(()) }
+}
+
+/// Makes the device's handle to cuBLASLt, which the first product would otherwise do.
+///
+/// # Errors
+/// Fails if the device is not a CUDA device, or if the library is missing.
+pub fn load_cublaslt(device: &Device) -> Result<()> {
+    Library::of(Cuda::of(device)?, device).map(drop)
 }
 
 /// Loads every kernel that a product of this type may need. cuBLASLt can refuse

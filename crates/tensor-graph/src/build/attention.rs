@@ -48,7 +48,7 @@ impl Attention {
 }
 
 impl Function<'_> {
-    /// `softmax(scale * q k^T + bias) v`, without ever holding all the scores. `q` is
+    /// `softmax(scale * q k^T + bias) v`, in memory that does not grow with the scores. `q` is
     /// `[.., heads, queries, d]`, and `k` and `v` may have fewer heads, each for a group of the
     /// queries' heads.
     ///

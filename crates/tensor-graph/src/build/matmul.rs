@@ -47,6 +47,10 @@ impl Function<'_> {
             let plan = Plan::new(equation, &Vec::from_iter(shapes.iter().map(Vec::as_slice)))?;
             let (first, last) = (operands[0], operands[operands.len() - 1]);
             floats(same_type(&*self.ty("einsum", first)?, &[&*self.ty("einsum", last)?])?)?;
+            // A half type is rounded once.
+            let (dtype, wide) =
+                (self.dtype(first)?, |x| if plan.sums_first() { self.widened(x) } else { Ok(x) });
+            let (first, last) = (wide(first)?, wide(last)?);
             let a = self.prepared(first, &plan.operands[0])?;
             let [of_a, of_b] = &plan.operands[..] else { return Ok(a) };
             let (a, b) = (
@@ -57,6 +61,8 @@ impl Function<'_> {
             let b = if of_b.shape[0] == Dim::ONE { self.squeeze(b, 0)? } else { b };
             let product =
                 if of_a.shape[2] == Dim::ONE { self.mul(a, b)? } else { self.matmul(a, b)? };
+            let product =
+                if self.dtype(product)? == dtype { product } else { self.cast(product, dtype)? };
             self.permute(self.reshape(product, &plan.shape[..])?, &plan.order)
         })
     }

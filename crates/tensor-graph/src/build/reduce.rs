@@ -5,6 +5,7 @@ use tensor_ops::__private::reduce::Reduce;
 use tensor_ops::__private::scan::Scan;
 use tensor_ops::__private::{Reduced, Selection};
 use tensor_ops::Axes;
+use tensor_ops::Padding;
 use tensor_ops::backend::Reduction::{self, Mean, Product, Sum};
 
 use super::backprop::Backprop;
@@ -107,19 +108,25 @@ fn kept_shape(shape: &[Dim], axes: u8) -> Vec<Dim> {
 impl Gradient for Scan {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
         let (f, axis) = (node.f, self.axis);
-        let from_here_on = |x: Value| f.flip(f.cumsum(f.flip(x, axis)?, axis)?, axis);
         if !self.multiplies {
-            return Ok(each([from_here_on(node.gradient())?]));
+            return Ok(each([f.flip(f.cumsum(f.flip(node.gradient(), axis)?, axis)?, axis)?]));
         }
-        // In f64, the products of a narrower type stay in range, so each can be divided by one of its factors. A
-        // row's first zero takes the products without it, and the elements after that zero change nothing.
+        // The gradient of `x[i]` is the product before it, times `s[i] = g[i] + x[i + 1] s[i + 1]`. Doubling solves
+        // that with no division, so zeros need no care. In f64, the products of a narrower type stay in range.
         let (x, g) = (f.cast(node.inputs[0], DType::F64)?, f.cast(node.gradient(), DType::F64)?);
-        let zeros = f.cumsum(f.eq(x, 0.0)?, axis)?;
-        let is_first_zero = f.and(f.eq(x, 0.0)?, f.eq(zeros, 1)?)?;
-        let share = |x: Value| from_here_on(node.if_used(g, f.mul(g, f.cumprod(x, axis)?)?)?);
-        let from_zero_on =
-            f.if_else(is_first_zero, share(f.if_else(is_first_zero, 1.0, x)?)?, 0.0)?;
-        Ok(each([f.if_else(f.eq(zeros, 0)?, f.div(share(x)?, x)?, from_zero_on)?]))
+        let (rank, len) = (f.shape(x)?.len(), f.size(x, axis)?);
+        let shifted = |x: Value, [before, after]: [usize; 2], filler: f64| {
+            let widths =
+                Vec::from_iter((0..rank).map(|i| if i == axis { [before, after] } else { [0, 0] }));
+            f.slice(f.pad(x, &widths, Padding::Constant(filler))?, axis, after, len + after)
+        };
+        let times = |a: Value, b: Value| node.if_used(a, node.if_used(b, f.mul(a, b)?)?);
+        let (mut sums, mut factors, mut step) = (g, shifted(x, [0, 1], 0.0)?, 1);
+        while step < len.bound() {
+            sums = f.add(sums, times(factors, shifted(sums, [0, step], 0.0)?)?)?;
+            (factors, step) = (times(factors, shifted(factors, [0, step], 0.0)?)?, 2 * step);
+        }
+        Ok(each([times(f.cumprod(shifted(x, [1, 0], 1.0)?, axis)?, sums)?]))
     }
 }
 

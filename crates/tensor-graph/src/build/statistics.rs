@@ -61,8 +61,9 @@ impl Gradient for Statistic {
                 Vec::from_iter((0..shape.len()).filter(|&i| axes.has(i)).map(|i| shape[i]));
             let divisor =
                 f.sub(f.full((), f.dtype(x)?, Dim::product(&reduced))?, correction as f64)?;
-            // Halved, the distance from the mean fits.
-            let half = f.sub(f.mul(x, 0.5)?, f.mul(f.reduce_keeping(Mean, x, axes.mask)?, 0.5)?)?;
+            // Halved, the distance from the mean fits. Centring again takes out the mean's own rounding.
+            let centred = |x: Value| f.sub(x, f.reduce_keeping(Mean, x, axes.mask)?);
+            let half = centred(centred(f.mul(x, 0.5)?)?)?;
             f.div(half, f.maximum(divisor, 0.0)?)
         };
         let slope = match self.measure {
@@ -79,11 +80,21 @@ impl Gradient for Statistic {
                 f.mul(f.sign(x)?, f.div(chosen, f.reduce_keeping(Sum, chosen, axes.mask)?)?)?
             }
             Measure::Norm(order) => {
-                let y = y()?;
-                let is_flat = f.or(f.eq(x, 0.0)?, f.eq(y, 0.0)?)?;
-                let ratio = f.div(f.abs(x)?, f.if_else(f.eq(y, 0.0)?, 1.0, y)?)?;
-                let power = if order == 2.0 { ratio } else { f.pow(ratio, order - 1.0)? };
-                f.if_else(is_flat, 0.0, f.mul(f.sign(x)?, power)?)?
+                // The slope is the same for any multiple of `x`, and the norm of this one fits.
+                let top = f.detach(f.apply_one(
+                    Statistic { measure: Measure::Norm(order * f64::INFINITY), axes },
+                    &[x],
+                )?)?;
+                let is_flat = f.eq(top, 0.0)?;
+                let x = f.if_else(is_flat, 1.0, f.div(x, f.if_else(is_flat, 1.0, top)?)?)?;
+                let ratio = f.div(x, f.apply_one(Statistic { axes, ..*self }, &[x])?)?;
+                match order {
+                    2.0 => f.if_else(is_flat, 0.0, ratio)?,
+                    _ => {
+                        let slope = f.mul(f.sign(x)?, f.pow(f.abs(ratio)?, order - 1.0)?)?;
+                        f.if_else(f.or(is_flat, f.eq(x, 0.0)?)?, 0.0, slope)?
+                    }
+                }
             }
             // The powers are divided by their own sum, since a large result has lost the digits that they need.
             Measure::LogSumExp => {

@@ -398,3 +398,24 @@ impl CustomOp for Times {
 fn a_custom_op_supplies_its_own_rule() -> Result<()> {
     check("times", &[&[N, 2], &[N, 2], &[3]], &|f, x| f.custom(Times, x))
 }
+
+#[test]
+fn running_products_and_norms_have_two_derivatives_at_a_zero() -> Result<()> {
+    for values in [vec![2.0, 0.0, 3.0], vec![3.0, 0.0, 4.0, 0.0, 0.5]] {
+        let x = [Operand::new(&[values.len()], values)];
+        check_at("cumprod", &x, &|f, x| f.cumprod(x[0], 0))?;
+        check_at("norm", &x, &|f, x| f.norm(x[0], 0, 2.0))?;
+    }
+    Ok(())
+}
+
+#[test]
+fn running_products_and_statistics_have_gradients_at_any_magnitude() -> Result<()> {
+    let second: Expression<'_> = &|f, x| f.slice(f.cumprod(x[0], 0)?, 0, 1, 2);
+    check_exactly("underflow", &[&[1e-200, 1e-200, 1e200]], second, &[&[1e-200, 1e-200, 0.0]])?;
+    check_exactly("overflow", &[&[1e200, 1e200]], second, &[&[1e200, 1e200]])?;
+    check_exactly("a NaN that is left out", &[&[2.0, 3.0, f64::NAN]], second, &[&[3.0, 2.0, 0.0]])?;
+    let far = 2f64.powi(53);
+    check_exactly("std", &[&[far, far + 2.0]], &|f, x| f.std(x[0], 0, 0), &[&[-0.5, 0.5]])?;
+    check_exactly("norm", &[&[1.2e308, -1.6e308]], &|f, x| f.norm(x[0], 0, 2.0), &[&[0.6, -0.8]])
+}

@@ -18,12 +18,8 @@ pub(super) unsafe fn find(x: RawView<'_>, fault: Fault) -> Option<i64> {
             let read = |i: isize| unsafe { first.offset(run.offsets[0] + i * step).read() }.into();
             let mut elements = (0..run.len as isize).map(read);
             // SAFETY: with a step of 1, the run is a slice.
-            if step == 1
-                && !may_have(
-                    unsafe { from_raw_parts(first.offset(run.offsets[0]), run.len) },
-                    fault,
-                )
-            {
+            let slice = || unsafe { from_raw_parts(first.offset(run.offsets[0]), run.len) };
+            if step == 1 && !may_have(slice(), fault) {
                 return None;
             }
             match fault {

@@ -111,13 +111,14 @@ impl Tiling {
             false if x.is_aligned() && out.is_aligned() && axes.len() == 1 => Form::Packed,
             false => Form::Strided,
         };
-        let mut shared_bytes = 0;
+        let mut kept = 0;
         if form == Form::Long {
             size = LONG_THREADS / spacing;
-            shared_bytes = cuda.properties().shared_memory_bytes.saturating_sub(REDUCING_BYTES);
+            kept =
+                cuda.properties().shared_memory_bytes.saturating_sub(REDUCING_BYTES) / TILE_BYTES;
         }
-        let (teams, kept) = (Teams::new(starts.count(), size, spacing), shared_bytes / TILE_BYTES);
-        let grid = Grid { shared_bytes, ..teams.grid(1) };
+        let teams = Teams::new(starts.count(), size, spacing);
+        let grid = Grid { shared_bytes: kept * TILE_BYTES, ..teams.grid(1) };
         let rows = Rows { x, out, cut: chunks.cut, teams, kept, starts: Axes::of(&starts) };
         Tiling { rows, chunks, form, grid }
     }

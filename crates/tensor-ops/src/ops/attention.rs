@@ -9,7 +9,7 @@ use tensor_core::{DType, Destination, Float, MAX_RANK, Result, Tensor, View, bai
 
 use crate::backend::{AttentionArgs, Kernel, OpKernels};
 
-/// `softmax(scale * q k^T + bias) v`, without ever holding all the scores.
+/// `softmax(scale * q k^T + bias) v`, in memory that does not grow with the scores.
 ///
 /// `q` is `[.., queries, d]`, `k` is `[.., keys, d]`, `v` is `[.., keys, dv]` and the result is
 /// `[.., queries, dv]`. The leading axes broadcast together. Heads, the third axis from the last,

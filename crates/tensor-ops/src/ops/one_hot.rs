@@ -2,7 +2,7 @@
 
 use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Queueing, Results, Typed, operands};
-use tensor_core::{AsView, DType, Destination, Element, IndexElement, Result, Tensor};
+use tensor_core::{AsView, DType, Destination, Element, IndexElement, Result, Tensor, bail};
 
 use super::gather::Gather;
 use crate::backend::{FIND_BYTES, GatherArgs, Kernel, OpKernels};
@@ -91,7 +91,9 @@ unsafe impl Op for OneHot {
     fn results<T: Typed>(&self, inputs: &[T], results: &mut Results<T::Size>) -> Result<()> {
         let [labels] = operands(inputs)?;
         Gather::by_labels().check_type(labels.dtype())?;
-        Layout::contiguous(&[self.classes; 2])?;
+        if Layout::contiguous(&[self.classes; 2]).is_err() {
+            bail!(Overflow, "{} classes are too many", self.classes);
+        }
         results.push(self.dtype, &[labels.shape(), &[self.classes.into()]])
     }
 

@@ -186,7 +186,7 @@ unsafe impl Op for Pad {
         }
         if let Padding::Constant(value) = self.padding
             && !dtype.is_float()
-            && with_element!(dtype, E => value.cast::<E>().cast::<f64>()) != value
+            && with_element!(dtype, E => value.cast::<E>().cast::<i64>() as i128 != value as i128 || value.fract() != 0.0)
         {
             bail!(InvalidArgument, "{dtype} cannot hold the constant {value}");
         }

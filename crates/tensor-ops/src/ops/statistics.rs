@@ -302,8 +302,18 @@ impl<'a> Passes<'a, '_> {
                     f.apply(Sqrt, &[squares]).and_then(|root| f.apply(Div, &[root, scale]))
                 })
             }
-            // In units of the element that counts most, each power is at most one.
+            // Every such power is in range, and a ratio of two elements that is not would still count.
+            _ if real == DType::F64 && order.abs() < 1.0 / 16.0 => {
+                let [powers] = self.temporaries(real)?;
+                self.reduce(Sum, [x], powers, |f, [x]| {
+                    f.apply(Abs, &[x]).and_then(|x| with(f, Pow, x, order))
+                })?;
+                self.map([powers], out, |f, [powers]| with(f, Pow, powers, order.recip()))
+            }
+            // In units of the element that counts most, each power is at most one. For a small order, f64 holds the
+            // least ratio of a narrower type.
             _ => {
+                let real = if order.abs() < 1.0 { DType::F64 } else { real };
                 let [unit, powers] = self.temporaries(real)?;
                 self.reduce(extreme, [x], unit, |f, [x]| size(f, x, real))?;
                 self.map([unit], unit, |f, [unit]| {

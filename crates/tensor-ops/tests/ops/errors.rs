@@ -245,6 +245,17 @@ fn padding_and_repeating_name_what_does_not_fit() {
         InvalidArgument,
         "pad: u8 cannot hold the constant -1",
     );
+    let message = "pad: i64 cannot hold the constant 9223372036854776000";
+    fails(
+        pad(filled::<i64>(&[1]), &[[1, 0]], Padding::Constant(2f64.powi(63))),
+        InvalidArgument,
+        message,
+    );
+    fails(
+        one_hot::<u8>(filled::<u32>(&[1]), 1 << 40),
+        Overflow,
+        "one_hot: 1099511627776 classes are too many",
+    );
     fails(tile(&x, &[1; 9]), Shape, "tile: there are counts for 9 axes, and the most is 8");
     fails(repeat(&x, -3, 2), OutOfBounds, "repeat: shape [2, 0] has no axis -3");
     fails(triu(floats(&[3]), 0), Shape, "triu: [3] has fewer than the two axes of a matrix");
@@ -269,11 +280,11 @@ fn einsum_names_the_fault_in_an_equation() {
             "the term \"i1\" has '1', and may have only letters and one `...`",
         ),
         ("ijk,ij", Shape, "the term \"ijk\" does not have one label for each axis of [2, 3]"),
-        ("ij,ij->k", InvalidArgument, "the result has k, and no operand does"),
-        ("ij,ij->ii", InvalidArgument, "the result has i twice"),
+        ("ij,ij->k", InvalidArgument, "the result has the label k, and no operand does"),
+        ("ij,ij->ii", InvalidArgument, "the result has the label i twice"),
         ("i...,i...->i", InvalidArgument, "`...` stands for 1 axes, and the result leaves it out"),
-        ("ii,ij", Shape, "i has the sizes 2 and 3 in [2, 3]"),
-        ("ij,jk", Shape, "j has the size 3 in [2, 3] and 2 in [2, 3]"),
+        ("ii,ij", Shape, "the label i has the sizes 2 and 3 in [2, 3]"),
+        ("ij,jk", Shape, "the label j has the size 3 in [2, 3] and 2 in [2, 3]"),
     ] {
         fails(einsum(equation, &[&x, &x]), kind, &format!("einsum: {equation:?}: {message}"));
     }

@@ -64,3 +64,11 @@ fn a_split_gives_views_of_the_parts() -> Result<()> {
     assert_eq!(parts, [vec![0, 3], vec![], vec![1, 2, 4, 5]]);
     Ok(())
 }
+
+#[test]
+fn einsum_does_not_overflow_on_the_way() -> Result<()> {
+    let (a, b) = ([1e20f32, 1e20], [1e19f32, -1e19]);
+    let operands = [View::from_slice([2], &a)?, View::from_slice([2], &b)?];
+    assert_eq!(tensor_ops::einsum("i,i", &operands)?.get([])?, 0.0);
+    Ok(())
+}

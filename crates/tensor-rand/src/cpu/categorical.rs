@@ -18,8 +18,8 @@ pub(super) unsafe fn draw<T: Element>(
 ) -> bool {
     let CategoricalArgs { seed, stream, block: first_block, weights, out } = *args;
     let ((classes, step), count) = (args.classes(), out.shape()[out.shape().len() - 1]);
-    // SAFETY: each class is below the length of the row.
     let weight = |class: usize| {
+        // SAFETY: each class is below the length of the row.
         unsafe { weights.ptr().cast::<T>().offset(offset + class as isize * step).read() }
             .cast::<f64>()
     };

@@ -7,7 +7,7 @@ use tensor_graph::{Function, Value};
 
 use crate::Target;
 use crate::checker::Checker;
-use crate::compare::{FLOATS, epsilon};
+use crate::compare::{FLOATS, working_epsilon};
 use crate::placed::{Placed, Placer, UNIT, indices_of, pick};
 use crate::spec::{Example, Expected, Kernels, Spec, Want};
 
@@ -81,8 +81,8 @@ impl Spec for Einsum {
             let place = self.result.iter().fold(0, |before, &i| before * self.sizes[i] + values[i]);
             sums[place] = (sums[place].0 + term, sums[place].1 + term.abs());
         }
-        // An operand's own sums are rounded before they are multiplied.
-        let want = sums.iter().map(|&(sum, size)| Want::near(sum, 4.0 * epsilon(dtype) * size));
+        let want =
+            sums.iter().map(|&(sum, size)| Want::near(sum, 4.0 * working_epsilon(dtype) * size));
         Ok(vec![Expected::new(dtype, &shape, want)])
     }
 

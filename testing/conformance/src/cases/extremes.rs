@@ -27,6 +27,8 @@ cases! {
         a_constant_row_gives_the_bias_at_any_magnitude for FLOATS,
         a_scatter_add_of_many_repeats_stays_accurate for FLOATS,
         attention_takes_scores_that_overflow for FLOATS,
+        attention_weighs_a_key_whose_dot_product_overflows for [DType::F32, DType::Bf16],
+        attention_keeps_tiny_weights_of_huge_values,
         attention_averages_the_largest_values for FLOATS,
     ];
 }
@@ -191,6 +193,13 @@ fn statistics_work_at_any_magnitude(target: Target, dtype: DType) -> Result<()> 
     ] {
         check_measure(measure, &rows, &powers.map(|power| near(scalbn(unit, power))))?;
     }
+    if dtype.size() > 2 {
+        // The ratio of the two sizes is out of range, and their powers are close.
+        let (row, order) =
+            ([scalbn(1.0, most - 60), scalbn(1.0, least)], 1.0 / (most + 1) as f64 * 4.0);
+        let value = total(row.map(|x| x.powf(order))).powf(order.recip());
+        check_measure(Measure::Norm(order), &[row.into()], &[Near { value, slack: 1e-6 * value }])?;
+    }
     // The spread is one unit in the last place of the mean.
     let far = 1.0 / crate::compare::epsilon(dtype);
     check_measure(Measure::Variance(0), &[halves(3000, far, far + 1.0)], &[near(0.25)])?;
@@ -259,6 +268,43 @@ fn scores_that_overflow(target: Target, dtype: DType, times: usize) -> Result<()
         )?;
     }
     Ok(())
+}
+
+/// Checks that one query, and many of it, give `want`. Each matrix has one column.
+fn check_attention(
+    placer: &mut Placer,
+    (query, scale): (f64, f64),
+    [keys, values]: [&[f64]; 2],
+    want: f64,
+) -> Result<()> {
+    [1, 32].into_iter().try_for_each(|count| {
+        let mut column =
+            |x: &[f64]| placer.operand(placer.dtype, &[x.len(), 1], Form::Rows, &|_, i| x[i]);
+        let (q, k, v) = (column(&vec![query; count])?, column(keys)?, column(values)?);
+        let op = ScaledDotProduct { scale: Some(scale), ..Default::default() };
+        check(
+            placer,
+            op,
+            &[&q, &k, &v],
+            &[count, 1],
+            &vec![Near { value: want, slack: 1e-3 * want }; count],
+        )
+    })
+}
+
+fn attention_weighs_a_key_whose_dot_product_overflows(target: Target, dtype: DType) -> Result<()> {
+    let (big, weight) = (scalbn(1.0, 65), (-1f64).exp());
+    let (placer, want) =
+        (&mut Placer::new(target.open()?, dtype), (10.0 * weight + 20.0) / (weight + 1.0));
+    check_attention(placer, (big, scalbn(1.0, -130)), [&[-big, 0.0], &[10.0, 20.0]], want)
+}
+
+fn attention_keeps_tiny_weights_of_huge_values(target: Target) -> Result<()> {
+    let (mut keys, mut values) = ([-24.0; 1000], [6e4; 1000]);
+    (keys[0], values[0]) = (0.0, 0.0);
+    let (placer, want) =
+        (&mut Placer::new(target.open()?, DType::F16), 999.0 * 6e4 * (-24f64).exp());
+    check_attention(placer, (1.0, 1.0), [&keys, &values], want)
 }
 
 fn attention_averages_the_largest_values(target: Target, dtype: DType) -> Result<()> {

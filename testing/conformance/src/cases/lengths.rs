@@ -150,8 +150,9 @@ fn scatter_adds_of_whole_vectors(target: Target, dtype: DType) -> Result<()> {
     let mut checker = Checker::new(target, dtype)?;
     for width in [8, 24, 25] {
         let (x, updates) = (checker.any(&[40, width], WIDE)?, checker.any(&[90, width], WIDE)?);
-        let index =
-            |rng: &mut _, i: usize| if i % 2 == 0 { 7.0 } else { (20.0 * UNIT(rng, i)).round() };
+        let index = |rng: &mut _, i: usize| {
+            if i.is_multiple_of(2) { 7.0 } else { (20.0 * UNIT(rng, i)).round() }
+        };
         let indices = checker.operand(DType::I64, &[90], Form::Rows, &index)?;
         let op = ScatterAdd { axis: 0, in_place: false };
         checker.check_at_two_addresses(&op, &[&x, &indices, &updates])?;

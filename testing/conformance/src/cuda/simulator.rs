@@ -268,13 +268,21 @@ fn no_run_of_attention_compiles(target: Target) -> Result<()> {
     f.output("y", f.attention(q, k, k, Attention::new())?)?;
     let mut context = module.compile(&device)?.context()?;
     for ([heads, queries, keys, d], want) in
-        [([70, 70, 3, 40], [0, 2, 0, 0]), ([2, 1, 600, 8], [0, 0, 1, 1])]
+        [([70, 70, 3, 40], [0, 0, 2, 0, 0]), ([2, 1, 600, 8], [0, 0, 0, 1, 1])]
     {
         context.bind(q, &ones::<f16>(&device, [heads, queries, d])?)?;
         context.bind(k, &ones::<f16>(&device, [heads, keys, d])?)?;
         let run = || context.run("f").map(drop);
-        let counts =
-            calls(["cuModuleLoadData", "cublasLtMatmul", "attend_online", "merge_splits"], run)?;
+        let counts = calls(
+            [
+                "cuModuleLoadData",
+                "cublasLtCreate",
+                "cublasLtMatmul",
+                "attend_online",
+                "merge_splits",
+            ],
+            run,
+        )?;
         assert_eq!(counts, want);
     }
     Ok(())

@@ -21,7 +21,7 @@ impl CudaKernel for AttentionArgs<'_> {
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
         let sizes = Sizes::of(self);
-        Ok(online::prepare(cuda, &sizes)?.max(products::prepare(cuda, &sizes)?))
+        Ok(online::prepare(cuda, &sizes)?.max(products::prepare(cuda, self.out.device(), &sizes)?))
     }
 
     unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {

@@ -159,8 +159,7 @@ DEVICE u32 attend(const Problem &p, const Shares &s, const Task &task, const Hea
                 const Row &row = tiles.rows[mine + r];
                 i64 key = first + lane;
                 bool attends = row.attends(p, key);
-                Real score = attends ? scores[r] * (Real)p.scale : (Real)-infinity();
-                if (attends && p.bias.exists()) score += element(p.bias, row.bias + key * p.bias.along);
+                Real score = attends ? score_of(p, row, key, scores[r]) : (Real)-infinity();
                 Real weight = queries[r].weigh(score);
                 tiles.weights[mine + r][lane] = attends ? weight : -1;
                 has_key |= attends << r;

@@ -57,3 +57,10 @@ struct Head {
 };
 
 DEVICE Real element(const Matrix &x, i64 offset) { return Elements{x.elements.ptr, ELEMENT}.real<Real>(offset); }
+
+// A key's score. One that has overflowed would pass for a key of no weight, so it is NaN, which has the row mended.
+DEVICE Real score_of(const Problem &p, const Row &row, i64 key, Real dot) {
+    Real scaled = dot * (Real)p.scale;
+    if (!isfinite(scaled)) return not_a_number();
+    return p.bias.exists() ? scaled + element(p.bias, row.bias + key * p.bias.along) : scaled;
+}

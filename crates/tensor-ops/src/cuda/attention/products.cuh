@@ -19,8 +19,8 @@ struct Stages {
     i64 pitch, value_pitch;
 };
 
-// The greatest weight. In f16 it keeps small weights, and what they lose, from being rounded to zero.
-constexpr float GREATEST = ELEMENT == F16 ? 16384 : 1;
+// The greatest weight, and the factor of what rounding loses. In f16 they keep small numbers from becoming zero.
+constexpr float GREATEST = ELEMENT == F16 ? 16384 : 1, LOSS_FACTOR = ELEMENT == F16 ? 2048 : 1;
 
 DEVICE u16 narrow(float x) { return ELEMENT == F16 ? to_f16(x) : to_bf16(x); }
 DEVICE float widen(u16 x) { return ELEMENT == F16 ? from_f16(x) : from_bf16(x); }
@@ -45,10 +45,7 @@ KERNEL weigh_scores(const __grid_constant__ Problem p, const __grid_constant__ S
         Head head(p, number / p.rows);
         Row row = head.row(p, number - head.index * p.rows);
         int lane = threadIdx.x % WARP, keys = (int)p.keys;
-        auto score = [&](int key) {
-            float scaled = s.scores[number * s.pitch + key] * (float)p.scale;
-            return p.bias.exists() ? scaled + element(p.bias, row.bias + key * p.bias.along) : scaled;
-        };
+        auto score = [&](int key) { return score_of(p, row, key, s.scores[number * s.pitch + key]); };
 
         float top = -infinity(), total = 0;
         bool has_key = false;
@@ -65,7 +62,7 @@ KERNEL weigh_scores(const __grid_constant__ Problem p, const __grid_constant__ S
         for (int key = lane; key < keys; key += WARP) {
             float weight = row.attends(p, key) ? expf(score(key) - top) * GREATEST : 0;
             u16 rounded = narrow(weight);
-            high[key] = rounded, low[key] = narrow(weight - widen(rounded));
+            high[key] = rounded, low[key] = narrow((weight - widen(rounded)) * LOSS_FACTOR);
             sum.add(weight);
         }
         total = warp_reduce(sum.total, Sum());
@@ -81,7 +78,7 @@ KERNEL divide_sums(const __grid_constant__ Problem p, const __grid_constant__ St
         const float *high = s.sums + 2 * number * s.value_pitch, *low = high + s.value_pitch;
         bool doubtful = false;
         for (i64 column = threadIdx.x % WARP; column < p.dv; column += WARP) {
-            float result = (high[column] + low[column]) / s.totals[number];
+            float result = (high[column] + low[column] / LOSS_FACTOR) / s.totals[number];
             p.out.elements.at<u16>(row.out + column * p.out.along) = narrow(result);
             doubtful |= !isfinite(widen(narrow(result)));
         }

@@ -4,7 +4,7 @@
 
 use tensor_blas::raw::Product;
 use tensor_core::backend::{Layout, RawView};
-use tensor_core::{DType, MAX_RANK, Result};
+use tensor_core::{DType, Device, MAX_RANK, Result};
 use tensor_cuda::__private::{Param, THREADS};
 use tensor_cuda::Cuda;
 
@@ -76,10 +76,12 @@ pub(super) fn most_bytes(sizes: &Sizes) -> usize {
     if may_suit { ALIGN + WORKSPACE_BYTES + chunk_bytes(sizes).min(CHUNK_BYTES) } else { 0 }
 }
 
-/// Loads the kernels if these sizes or smaller ones may need them, and gives [`most_bytes`].
-pub(super) fn prepare(cuda: &Cuda, sizes: &Sizes) -> Result<usize> {
-    let kernels = if most_bytes(sizes) > 0 { &KERNELS[..] } else { &[] };
-    kernels.iter().try_for_each(|kernel| cuda.prepare(OP, SOURCES.of(sizes.dtype), kernel))?;
+/// Loads cuBLASLt and the kernels if these sizes or smaller ones may need them, and gives [`most_bytes`].
+pub(super) fn prepare(cuda: &Cuda, device: &Device, sizes: &Sizes) -> Result<usize> {
+    if most_bytes(sizes) > 0 {
+        tensor_blas::raw::load_cublaslt(device)?;
+        KERNELS.iter().try_for_each(|kernel| cuda.prepare(OP, SOURCES.of(sizes.dtype), kernel))?;
+    }
     Ok(most_bytes(sizes))
 }
 

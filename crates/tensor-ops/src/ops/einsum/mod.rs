@@ -5,8 +5,9 @@ mod plan;
 use tensor_blas::matmul;
 use tensor_core::{AsView, Float, Result, Tensor, View};
 
-use super::elementwise::mul;
+use super::elementwise::{is_finite, mul};
 use super::reduce::sum;
+use super::statistics::all;
 pub use plan::{Plan, Preparation};
 
 /// Einstein summation of one or two operands, in NumPy's notation. Each axis has a letter, and `...` stands for
@@ -34,7 +35,24 @@ pub fn einsum<X: AsView<Elem: Float>>(equation: &str, operands: &[X]) -> Result<
     for x in &views {
         views[0].device().check_operand("einsum", "an operand", x.device())?;
     }
-    run(&plan, &views).map_err(|error| error.within("einsum"))
+    let result = match &plan.operands[..] {
+        // A half type is rounded once, so it has no sums of its own on the way, nor products that are yet to be added.
+        [a, b] if size_of::<X::Elem>() == 2 && (plan.sums_first() || is_short_dots(a, b)) => {
+            in_f32(&plan, &views)
+        }
+        _ => run(&plan, &views),
+    };
+    result.map_err(|error| error.within("einsum"))
+}
+
+/// Whether the result is dot products that are not worth a matrix product each.
+fn is_short_dots(a: &Preparation<usize>, b: &Preparation<usize>) -> bool {
+    matches!((a.shape, b.shape), ([_, 1, ..64], [_, _, 1]))
+}
+
+fn in_f32<T: Float>(plan: &Plan<usize>, operands: &[View<'_, T>]) -> Result<Tensor<T>> {
+    let [a, b] = [operands[0].convert::<f32>()?, operands[1].convert()?];
+    run(plan, &[a.view(), b.view()])?.convert()
 }
 
 fn run<T: Float>(plan: &Plan<usize>, operands: &[View<'_, T>]) -> Result<Tensor<T>> {
@@ -49,10 +67,10 @@ fn run<T: Float>(plan: &Plan<usize>, operands: &[View<'_, T>]) -> Result<Tensor<
     let (a, b) = (matrices(first, a, &mut for_a)?, matrices(second, b, &mut for_b)?);
     let mut product = match (first.shape, second.shape) {
         ([_, _, 1], _) => mul(a, b)?,
-        ([_, 1, _], [_, _, 1]) if size_of::<T>() > 2 => sum(a * b.t(), -1)?,
-        // A half type's products would be rounded before they are added. Short rows are not worth a product each.
-        ([_, 1, ..64], [_, _, 1]) => {
-            sum(&a.convert::<f32>()? * &b.t().convert::<f32>()?, -1)?.convert()?
+        ([_, 1, _], [_, _, 1]) if size_of::<T>() > 2 && a.device().as_cpu().is_some() => {
+            // This is quicker, and only `matmul` comes back from a product that overflows.
+            let dots = sum(a * b.t(), -1)?;
+            if all(is_finite(&dots)?, ..)?.get([])? { dots } else { matmul(a, b)? }
         }
         _ => matmul(a, b)?,
     };

@@ -172,6 +172,11 @@ impl<S: Size> Operand<S> {
 }
 
 impl<S: Size> Plan<S> {
+    /// Whether an operand is summed before it is multiplied by another.
+    pub fn sums_first(&self) -> bool {
+        self.operands.len() == 2 && self.operands.iter().any(|steps| !steps.summed.is_empty())
+    }
+
     /// The plan for operands of these shapes.
     ///
     /// # Errors

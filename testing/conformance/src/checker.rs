@@ -65,7 +65,8 @@ impl Checker {
         op.eager(x, &mut to).map_err(|error| error.within(case))?;
         assert_eq!(traffic(&self.device), before, "{case}: transfers");
         let bits = assert_results(&to, &expected, case)?;
-        if !self.target.has_the_cpus_kernels() && !op.has_the_cpus_bits() {
+        let takes_the_same_steps = self.target.is_cpu() || !op.has_a_way_for_the_cpu();
+        if !(self.target.has_the_cpus_kernels() && takes_the_same_steps || op.has_the_cpus_bits()) {
             return Ok(());
         }
         self.twins.reverse();

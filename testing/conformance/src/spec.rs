@@ -23,6 +23,11 @@ pub trait Spec: Debug {
     fn has_the_cpus_bits(&self) -> bool {
         false
     }
+
+    /// Whether the op takes other steps on the CPU than on a device that has the CPU's kernels.
+    fn has_a_way_for_the_cpu(&self) -> bool {
+        false
+    }
 }
 
 /// An op's line in its family's `ENTRIES`, which gives the op every case in `cases/ops.rs` and

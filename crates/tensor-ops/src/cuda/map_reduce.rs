@@ -9,6 +9,7 @@ use tensor_cuda::Cuda;
 
 use super::chunk::lanes;
 use super::reduce::{KERNELS, Pass, header};
+use super::team::MOST_THREADS;
 use super::{find, sources};
 use crate::backend::{CudaKernel, Formula, MapReduceArgs, Numbering};
 
@@ -87,7 +88,7 @@ impl CudaKernel for MapReduceArgs<'_> {
         // SAFETY: the recipe's kernels are those of `reduce.cuh` with `computed.cuh`, which take the extended
         // pass. The numbering leads from each element of the pass to one of every input.
         unsafe {
-            args.launch(work, extend, |kernel, grid, call| {
+            args.launch(work, MOST_THREADS / 2, extend, |kernel, grid, call| {
                 cuda.launch_generated(op, &recipe, kernel, grid, [call])
             })
         }

@@ -17,8 +17,13 @@ static_assert(sizeof(Part) <= 16, "`reduce.rs` allows this much for a part");
 
 // The chunks that a thread has in flight.
 constexpr int CHUNKS = 4;
-// The most threads in a block that reduces side by side rows. Each lane's state takes registers.
-constexpr int ACROSS_THREADS = LANES <= 4 ? MOST_THREADS : EIGHT_LANE_THREADS;
+// The most threads in a block that reduces along rows, and side by side rows. Each lane's state takes registers, and so
+// does a formula.
+#ifdef TERM
+constexpr int ALONG_THREADS = MOST_THREADS / 2, ACROSS_THREADS = ALONG_THREADS;
+#else
+constexpr int ALONG_THREADS = MOST_THREADS, ACROSS_THREADS = LANES <= 4 ? MOST_THREADS : EIGHT_LANE_THREADS;
+#endif
 
 // The operands of a pass's `starts` and `along`.
 enum { X, CHUNK, OUT, PLACE = OUT };
@@ -84,7 +89,7 @@ template <int SPACING> DEVICE Part merged(const Teams &teams, const Output &resu
 }
 
 // Each chunk lies along one row.
-TEAM_KERNEL(MOST_THREADS, reduce_along, Pass) {
+TEAM_KERNEL(ALONG_THREADS, reduce_along, Pass) {
     FOR_BLOCKS(task, call.teams.groups * call.parts) {
         Share share(call, task);
         Reducer mine(call.result);

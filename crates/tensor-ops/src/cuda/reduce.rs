@@ -94,16 +94,16 @@ struct Sharing {
 }
 
 impl Sharing {
-    /// For `rows` that have `steps` chunks each.
-    fn along(rows: usize, steps: usize) -> Sharing {
+    /// For `rows` that have `steps` chunks each. A block has at most `most` threads.
+    fn along(most: usize, rows: usize, steps: usize) -> Sharing {
         let (busy, one_round) = (MULTIPROCESSORS * MOST_THREADS, steps.div_ceil(CHUNKS));
-        if one_round > ROUNDS * MOST_THREADS && rows * MOST_THREADS < busy {
+        if one_round > ROUNDS * most && rows * most < busy {
             let size = THREADS;
             let parts = (2 * busy / (rows * size)).min(one_round / (2 * size));
             return Sharing { teams: Teams::new(rows, size, 1), parts };
         }
         let least = (one_round / ROUNDS).clamp(WARP, THREADS);
-        let size = (busy / rows).clamp(least, MOST_THREADS).min(one_round);
+        let size = (busy / rows).clamp(least, most).min(one_round);
         Sharing { teams: Teams::new(rows, size, 1), parts: 1 }
     }
 
@@ -177,7 +177,7 @@ impl ReduceArgs<'_> {
     }
 
     /// The first kernel and its parameter, which lacks only the room for parts.
-    fn pass(&self, starts: &Walk<2>, along: &Walk<1>) -> (&'static str, Pass) {
+    fn pass(&self, most: usize, starts: &Walk<2>, along: &Walk<1>) -> (&'static str, Pass) {
         let (dtype, rows, len) = (self.x.dtype(), starts.count(), along.count());
         let ((neighbours, [across, _]), (run, [step])) = (starts.axes()[0], along.axes()[0]);
         let of_x = |(size, [x, ..]): (usize, [isize; 3])| (size, x);
@@ -188,12 +188,16 @@ impl ReduceArgs<'_> {
             let vectors = len >= 16 && has_vectors(dtype, across, kept.skip(1).chain(reduced));
             let chunks = Chunks::new(dtype, neighbours, vectors);
             let columns = rows / neighbours * chunks.cut.chunks;
-            (chunks, len, Sharing::across(self.across_threads(), columns, chunks.cut.chunks, len))
+            (
+                chunks,
+                len,
+                Sharing::across(self.across_threads().min(most), columns, chunks.cut.chunks, len),
+            )
         } else {
             let chunks =
                 Chunks::new(dtype, run, has_vectors(dtype, step, reduced.skip(1).chain(kept)));
             let steps = len / run * chunks.cut.chunks;
-            (chunks, steps, Sharing::along(rows, steps))
+            (chunks, steps, Sharing::along(most, rows, steps))
         };
         let parts = parts.min(len / LEAST_PART).min(MOST_PARTS / rows).clamp(1, CHUNKS * THREADS);
         let part_len = steps.div_ceil(parts).max(1).next_multiple_of(CHUNKS * teams.size());
@@ -228,10 +232,12 @@ impl ReduceArgs<'_> {
     }
 
     /// Calls `queue(kernel, grid, parameter)` for each launch, with `extend` of the pass for the first. With too few
-    /// rows to keep a card busy, that reduces parts of each, and a second launch reduces those.
+    /// rows to keep a card busy, that reduces parts of each, and a second launch reduces those. `most_threads`
+    /// is `ALONG_THREADS` of `reduce.cuh`.
     pub(super) fn launch<P: Param>(
         &self,
         mut work: Work<'_>,
+        most_threads: usize,
         extend: impl FnOnce(Pass) -> P,
         queue: impl Fn(&'static str, Grid, &dyn Param) -> Result<()>,
     ) -> Result<()> {
@@ -239,7 +245,8 @@ impl ReduceArgs<'_> {
         let order = if matches!(reduction, Argmax | Argmin) { Walk::new } else { Walk::unordered };
         let along = order(&self.reduced_shape()[..x.shape().len()], [x.strides()]);
         let starts = Walk::unordered(out.shape(), [x.strides(), out.strides()]);
-        let (kernel, pass @ Pass { parts, result, teams, .. }) = self.pass(&starts, &along);
+        let (kernel, pass @ Pass { parts, result, teams, .. }) =
+            self.pass(most_threads, &starts, &along);
         let lease =
             (parts > 1).then(|| work.take(starts.count() * parts * PART_BYTES)).transpose()?;
         let partial = lease.as_ref().map_or(null_mut(), |lease| lease.ptr());
@@ -271,6 +278,7 @@ impl CudaKernel for ReduceArgs<'_> {
         // has room for every part of every row, and the first launch writes them all.
         self.launch(
             work,
+            MOST_THREADS,
             |pass| pass,
             |kernel, grid, call| unsafe { cuda.launch_grid(op, source, kernel, grid, [call]) },
         )

@@ -89,6 +89,10 @@ impl Spec for Einsum {
     fn graph(&self, f: &Function<'_>, x: &[Value]) -> Result<Vec<Value>> {
         Ok(vec![f.einsum(&self.equation(), x)?])
     }
+
+    fn has_a_way_for_the_cpu(&self) -> bool {
+        true
+    }
 }
 
 fn any_equation_matches_the_loop_eagerly_and_in_a_graph(

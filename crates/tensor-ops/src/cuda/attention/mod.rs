@@ -12,8 +12,6 @@ use tensor_cuda::Cuda;
 use crate::backend::{AttentionArgs, CudaKernel};
 use problem::Sizes;
 
-const OP: &str = "attention";
-
 impl CudaKernel for AttentionArgs<'_> {
     fn sources() -> Vec<&'static Source> {
         online::SOURCES.0.iter().chain(&products::SOURCES.0[2..]).collect()

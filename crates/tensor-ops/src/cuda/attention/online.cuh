@@ -24,12 +24,17 @@ struct Shares {
 };
 
 struct Task {
-    i64 strip, split, band, head;
+    Head head;
+    // The split, the first row and the first column, and how many of each it has.
+    i64 split, top, left;
+    int rows, width;
 
+    Task() = default;
     // Within a head, the last rows come first, since causality gives them the most work.
-    DEVICE Task(const Shares &s, i64 number)
-        : strip(number % s.strips), split(number / s.strips % s.splits),
-          band(s.bands - 1 - number / (s.strips * s.splits) % s.bands), head(number / (s.strips * s.splits * s.bands)) {}
+    DEVICE Task(const Problem &p, const Shares &s, i64 number)
+        : head(p, number / (s.strips * s.splits * s.bands)), split(number / s.strips % s.splits),
+          top((s.bands - 1 - number / (s.strips * s.splits) % s.bands) * TILE), left(number % s.strips * WIDTH),
+          rows((int)min((i64)TILE, p.rows - top)), width((int)min((i64)WIDTH, p.dv - left)) {}
 };
 
 // What one split of the keys adds to one row.
@@ -50,7 +55,7 @@ template <int COLUMNS, int PITCH, class First>
 DEVICE void load(Real (&tile)[TILE][PITCH], const Matrix &from, First first, i64 rows, i64 columns) {
     // Neighbouring threads go the way that the matrix is packed.
     bool by_column = from.down == 1 && from.along != 1;
-#pragma unroll 4
+#pragma unroll 2
     for (int i = threadIdx.x; i < TILE * COLUMNS; i += THREADS) {
         int row = by_column ? i % TILE : i / COLUMNS, column = by_column ? i / TILE : i % COLUMNS;
         tile[row][column] = row < rows && column < columns ? element(from, first(row) + column * from.along) : 0;
@@ -65,6 +70,7 @@ struct alignas(16) Tiles {
     // By row and key. A masked key's is negative, since zero would not hide a NaN in its value.
     Real weights[TILE][TILE];
     Row rows[TILE];
+    Task task;
 };
 
 // What a lane holds of one row.
@@ -131,8 +137,10 @@ DEVICE void add_values(const Tiles &tiles, int width, Query (&queries)[ROWS]) {
 }
 
 // Takes the block's rows past the keys of its task. Gives a bit for each row that attends to one of this lane's keys.
-DEVICE u32 attend(const Problem &p, const Shares &s, const Task &task, const Head &head, Tiles &tiles, int rows, int width,
-                  Query (&queries)[ROWS]) {
+DEVICE u32 attend(const Problem &p, const Shares &s, Tiles &tiles, Query (&queries)[ROWS]) {
+    const Task &task = tiles.task;
+    const Head &head = task.head;
+    const int &rows = task.rows, &width = task.width;
     int lane = threadIdx.x % WARP, mine = threadIdx.x / WARP * ROWS;
     // A warp with no row only helps to load.
     bool works = mine < rows;
@@ -151,7 +159,7 @@ DEVICE u32 attend(const Problem &p, const Shares &s, const Task &task, const Hea
         }
         // With a slice, its barrier has waited for the readers of the last values and weights.
         if (p.d == 0) __syncthreads();
-        auto value = [&](int row) { return head.v() + (first + row) * p.v.down + (i64)task.strip * WIDTH * p.v.along; };
+        auto value = [&](int row) { return head.v() + (first + row) * p.v.down + task.left * p.v.along; };
         load<WIDTH>(tiles.v, p.v, value, end - first, width);
         if (works) {
 #pragma unroll
@@ -172,21 +180,21 @@ DEVICE u32 attend(const Problem &p, const Shares &s, const Task &task, const Hea
     return has_key;
 }
 
-// Writes `width` columns of a row's result, or of its partial sums. Says whether the row must be mended.
-DEVICE bool write(const Problem &p, const Shares &s, const Task &task, i64 number, const Row &row, int width, const Query &query,
+// Writes the task's columns of a row's result, or of its partial sums. Says whether the row must be mended.
+DEVICE bool write(const Problem &p, const Shares &s, const Task &task, i64 number, const Row &row, const Query &query,
                   bool attends) {
     int lane = threadIdx.x % WARP;
     Real total = warp_reduce(query.weight.total, Sum());
-    Partial partial(p, s, task.head, number, task.split);
-    if (s.splits > 1 && task.strip == 0 && lane == 0) {
+    Partial partial(p, s, task.head.index, number, task.split);
+    if (s.splits > 1 && task.left == 0 && lane == 0) {
         partial.reference() = attends ? fmax(query.reference, -largest<Real>()) : query.reference;
         partial.total() = total;
     }
     bool doubtful = false;
 #pragma unroll
     for (int c = 0; c < Query::COLUMNS; c++) {
-        if (c * WARP + lane >= width) break;
-        i64 column = task.strip * WIDTH + c * WARP + lane;
+        if (c * WARP + lane >= task.width) break;
+        i64 column = task.left + c * WARP + lane;
         if (s.splits > 1) {
             partial.sum(column) = query.values[c].total;
             continue;
@@ -204,33 +212,33 @@ extern "C" __global__ void __launch_bounds__(THREADS, 8 / sizeof(Real))
 attend_online(const __grid_constant__ Problem p, const __grid_constant__ Shares s) {
     __shared__ Tiles tiles;
     FOR_BLOCKS(number, p.heads.count * s.bands * s.strips * s.splits) {
-        Task task(s, number);
-        Head head(p, task.head);
-        i64 top = task.band * TILE, left = task.strip * WIDTH;
-        int rows = (int)min((i64)TILE, p.rows - top), width = (int)min((i64)WIDTH, p.dv - left);
-        int mine = threadIdx.x / WARP * ROWS;
+        // The task is kept in shared memory, which leaves the registers to the sums.
+        if (threadIdx.x == 0) tiles.task = Task(p, s, number);
+        __syncthreads();
+        const Task &task = tiles.task;
         // Rows past the last repeat its mask and its bias, so that they need no other care.
-        if (threadIdx.x < TILE) tiles.rows[threadIdx.x] = head.row(p, top + min((int)threadIdx.x, rows - 1));
+        if (threadIdx.x < TILE) tiles.rows[threadIdx.x] = task.head.row(p, task.top + min((int)threadIdx.x, task.rows - 1));
         __syncthreads();
 
         Query queries[ROWS];
-        u32 has_key = attend(p, s, task, head, tiles, rows, width, queries), doubtful = 0;
+        int mine = threadIdx.x / WARP * ROWS;
+        u32 has_key = attend(p, s, tiles, queries), doubtful = 0;
 #pragma unroll
         for (int r = 0; r < ROWS; r++) {
-            if (mine + r >= rows) break;
+            if (mine + r >= task.rows) break;
             bool attends = __any_sync(ALL_LANES, has_key >> r & 1);
-            doubtful |= write(p, s, task, top + mine + r, tiles.rows[mine + r], width, queries[r], attends) << r;
+            doubtful |= write(p, s, task, task.top + mine + r, tiles.rows[mine + r], queries[r], attends) << r;
         }
 #pragma unroll 1
         for (; doubtful != 0; doubtful &= doubtful - 1)
-            SlowRow{p, head, tiles.rows[mine + __ffs(doubtful) - 1]}.write(left, left + width);
-        // The next task writes the rows again.
+            SlowRow{p, task.head, tiles.rows[mine + __ffs(doubtful) - 1]}.write(task.left, task.left + task.width);
+        // The next task writes over this one and its rows.
         __syncthreads();
     }
 }
 
 // Merges the splits of each row in a fixed order. A block takes a row.
-KERNEL merge_splits(const __grid_constant__ Problem p, const __grid_constant__ Shares s) {
+extern "C" __global__ void __launch_bounds__(THREADS, 2) merge_splits(const __grid_constant__ Problem p, const __grid_constant__ Shares s) {
     // There are at most as many splits as threads.
     __shared__ Real factors[THREADS];
     FOR_BLOCKS(task, p.heads.count * p.rows) {

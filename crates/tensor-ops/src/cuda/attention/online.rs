@@ -6,8 +6,7 @@ use tensor_core::Result;
 use tensor_cuda::__private::{Param, THREADS};
 use tensor_cuda::Cuda;
 
-use super::OP;
-use super::problem::{Problem, Sizes};
+use super::problem::{OP, Problem, Sizes};
 use crate::backend::AttentionArgs;
 use crate::cuda::typed::{ForFloats, typed};
 

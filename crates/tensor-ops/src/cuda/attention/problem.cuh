@@ -43,6 +43,7 @@ struct Head {
     i64 index;
     Offsets<6> starts;
 
+    Head() = default;
     DEVICE Head(const Problem &p, i64 index) : index(index), starts(p.heads.offsets(index)) {}
     DEVICE i64 k() const { return starts[1]; }
     DEVICE i64 v() const { return starts[2]; }

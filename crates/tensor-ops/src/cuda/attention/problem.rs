@@ -9,6 +9,8 @@ use tensor_cuda::__private::{Axes, Elements, Param};
 
 use crate::backend::AttentionArgs;
 
+pub(super) const OP: &str = "attention";
+
 #[derive(Clone, Copy)]
 pub(super) struct Sizes {
     pub(super) dtype: DType,

@@ -8,8 +8,8 @@ use tensor_core::{DType, Device, MAX_RANK, Result};
 use tensor_cuda::__private::{Param, THREADS};
 use tensor_cuda::Cuda;
 
-use super::problem::{Problem, Sizes};
-use super::{OP, online};
+use super::online;
+use super::problem::{OP, Problem, Sizes};
 use crate::backend::AttentionArgs;
 use crate::cuda::typed::{ForFloats, typed};
 use crate::parts::moved;

@@ -204,6 +204,7 @@ impl KernelSet {
         set
     }
 
+    /// The sets are statics, since each crate that inlined a constant would compile all the kernels again.
     #[inline]
     pub fn of(isa: Isa) -> &'static KernelSet {
         #[cfg(test)]
@@ -212,9 +213,13 @@ impl KernelSet {
         }
         #[cfg(target_arch = "x86_64")]
         if isa.at_most() == Isa::Avx512Bf16 {
-            return const { &KernelSet::with_pairs::<tensor_simd::__dispatch::Avx512>() };
+            static SET: KernelSet = KernelSet::with_pairs::<tensor_simd::__dispatch::Avx512>();
+            return &SET;
         }
-        dispatch!(isa, S => const { &KernelSet::new::<S>() })
+        dispatch!(isa, S => {
+            static SET: KernelSet = KernelSet::new::<S>();
+            &SET
+        })
     }
 
     /// `dtype` is a float type.

@@ -79,6 +79,7 @@ pub unsafe fn tile<
 ) {
     // With 12 sums or fewer, the loop's own instructions are a share worth saving. A loop for the
     // remainder would make the compiler spill the sums, so other depths have a kernel of their own.
+    // With AVX2, only that one masks.
 
     // SAFETY: both arms do what `Tile` allows, and the first steps by four only where that divides
     // the depth.
@@ -90,6 +91,8 @@ pub unsafe fn tile<
                 && size_of::<S::F32>() > 16
                 && size_of::<F::Stored>() > 2
         } && tile.depth.is_multiple_of(4)
+            && (const { masks::<S, F>() || R * V > MASKING_SUMS }
+                || tile.last == Wide::<F::Stored, S>::LANES)
         {
             repeats::<S, F, R, V, P, MODE, true>(tile);
         } else {
@@ -171,7 +174,7 @@ unsafe fn sum<
                     unsafe {
                         if row == 0 {
                             let panel = b.offset((v / P) as isize * b_panel).cast::<F::Stored>();
-                            from_b[v] = match const { masks::<S, F>() || small_tiles_mask::<S, F>() && R * V <= MASKING_SUMS } && v + 1 == V && V == P {
+                            from_b[v] = match const { masks::<S, F>() || small_tiles_mask::<S, F>() && R * V <= MASKING_SUMS && !BY_FOUR } && v + 1 == V && V == P {
                                 true => F::Stored::load_n::<S>(panel.add(v * lanes), last),
                                 false => F::Stored::load::<S>(panel.add(v % P * lanes)),
                             };

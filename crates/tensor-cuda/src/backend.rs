@@ -74,8 +74,7 @@ unsafe impl Backend for Cuda {
 
     fn hold_kernels(&self, prepare: &mut dyn FnMut() -> Result<()>) -> Result<HeldKernels> {
         // A run copies its inputs and outputs, whose strides are not known yet.
-        copy::prepare(self)?;
-        Ok(Box::new(Cuda::holding(prepare)?))
+        Ok(Box::new(self.holding(|| copy::prepare(self).and_then(|()| prepare()))?))
     }
 
     fn trim(&self) {

@@ -96,16 +96,4 @@ impl Cuda {
             result::launch_kernel(function, grid, block, shared_bytes as u32, stream, &mut params)
         })
     }
-
-    /// Compiles and loads a kernel now, so that its first launch allocates nothing.
-    #[doc(hidden)]
-    pub fn prepare(&self, op: &str, source: &'static Source, name: &'static str) -> Result<()> {
-        self.modules.function(&self.queue, op, source, name).map(drop)
-    }
-
-    /// Compiles and loads whole files of kernels now.
-    #[doc(hidden)]
-    pub fn prepare_sources(&self, op: &str, sources: &[&'static Source]) -> Result<()> {
-        sources.iter().try_for_each(|source| self.modules.prepare(&self.queue, op, source))
-    }
 }

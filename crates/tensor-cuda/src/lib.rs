@@ -32,6 +32,7 @@ mod memory;
 mod modules;
 mod nvrtc;
 mod params;
+mod prepare;
 mod queue;
 mod recent;
 mod source;

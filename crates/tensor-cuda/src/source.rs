@@ -30,6 +30,12 @@ pub struct Source {
     images: Mutex<Vec<(u32, Arc<Image>)>>,
 }
 
+impl AsRef<Source> for Source {
+    fn as_ref(&self) -> &Source {
+        self
+    }
+}
+
 impl Source {
     /// A source that includes only those headers. `name` is the file's name, without its folder.
     pub const fn new(name: &'static str, text: &'static str) -> Source {
@@ -63,6 +69,12 @@ impl Source {
     pub fn code(&self, architecture: u32) -> Result<(Vec<u8>, String)> {
         let image = self.compile("compile", architecture, &["--ptxas-options=-v"])?;
         Ok((image.bytes, image.log))
+    }
+
+    /// Whether it has been compiled for `sm_{architecture}`.
+    pub(crate) fn has(&self, architecture: u32) -> bool {
+        let images = self.images.lock().unwrap_or_else(PoisonError::into_inner);
+        images.iter().any(|(built, _)| *built == architecture)
     }
 
     pub(crate) fn image(&self, op: &str, architecture: u32) -> Result<Arc<Image>> {

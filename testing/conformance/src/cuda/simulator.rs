@@ -145,6 +145,9 @@ fn a_card_newer_than_nvrtc_runs_ptx(target: Target) -> Result<()> {
 fn a_card_older_than_nvrtc_is_an_error(target: Target) -> Result<()> {
     let parts = ["the card is sm_70", "compiles only for"];
     fails_saying(transpose(&target.open()?), Unsupported, &parts);
+    // A program's kernels are compiled on several threads.
+    let model = Model::random(0, &host(), false)?;
+    fails_saying(model.module.compile(&target.open()?).map(drop), Unsupported, &parts);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use tensor_simd::prefetch_l2;
 
 use crate::cpu::product::Matrix;
 
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 
 /// A kernel calls [`Ahead::step`] once in this many steps of its depth.
 pub const PERIOD: usize = 32;

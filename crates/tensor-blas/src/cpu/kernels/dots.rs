@@ -1,12 +1,14 @@
 //! Dot products of a few rows of `a` with a few columns of `b`, both packed along the depth.
 
-use tensor_simd::{Lanes, Real, Simd, Vector};
+use tensor_simd::{Lanes, Real, Simd, Vector, prefetch_l2};
 
+use super::ahead::LINE;
 use super::arguments::Tile;
 use super::lanes::Wide;
 
 pub const DOT_COLUMNS: usize = 4;
 const MOST_SUMS: usize = 16;
+const LINES_AHEAD: usize = 64;
 
 /// Each lane sums its own elements in order, and then the lanes are added as a balanced tree.
 ///
@@ -59,8 +61,23 @@ unsafe fn once<S: Simd, T: Lanes, const R: usize>(tile: &mut Tile) {
             };
         }
         let whole = tile.depth - tile.depth % lanes;
-        for at in (0..whole / lanes).map(|vector| vector * lanes) {
+        let mut at = 0;
+        // One row waits for memory. A half type has few enough cache lines that asking for them pays.
+        if const { R == 1 && size_of::<T>() == 2 } {
+            let line = LINE / size_of::<T>();
+            while at + line <= whole {
+                for column in b {
+                    prefetch_l2(column.wrapping_add(at + LINES_AHEAD * line).cast::<u8>());
+                }
+                for _ in 0..line / lanes {
+                    step!(at, lanes);
+                    at += lanes;
+                }
+            }
+        }
+        while at < whole {
             step!(at, lanes);
+            at += lanes;
         }
         if whole < tile.depth {
             step!(whole, tile.depth - whole);

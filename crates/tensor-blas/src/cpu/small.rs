@@ -8,7 +8,7 @@ use tensor_core::{DType, Device, Result};
 use super::extremes::{self, scale_fits};
 use super::kernels::{DOT_COLUMNS, KernelSet, Kernels, Moves, SHALLOW, Tile, WideTile};
 use super::product::{FEW_COLUMNS, Matrix, Output, Part, Product, TRANSPOSING_DEPTH};
-use super::strategy::{L1_SHARE, STACK_BYTES, threads_for};
+use super::strategy::{L1_SHARE, STACK_BYTES, most_dot_rows, threads_for};
 use crate::call::Call;
 
 /// Every size of a small product is below this power of two.
@@ -81,6 +81,10 @@ impl Small {
                 let small = Small { kernels, way: Way::Dots, in_place: down == 1 };
                 return (has_room && !fills_threads(2)).then_some(small);
             }
+        }
+        if call.packing.is_none() && down == 1 && k >= lanes && m.min(n) <= most_dot_rows(k) / 2 {
+            let small = Small { kernels, way: Way::Dots, in_place: true };
+            return (!fills_threads(2)).then_some(small);
         }
         if call.packing.is_none() && (1..=SHALLOW).contains(&k) && (n >= 2 * lanes || k == 1) {
             // The general path sums these in the same order, unless it takes them for dot products.
@@ -239,11 +243,15 @@ impl Small {
         }
         (tile.b, tile.b_step, tile.last, tile.repeat) =
             (rows.ptr, self.bytes(rows.strides[0]), n, call.a.shape()[0]);
+        // One number times a packed column is written as one row, and not as many of one element.
+        if (tile.depth, n) == (1, 1) && [tile.a_step, tile.c_step] == [self.bytes(1); 2] {
+            (tile.a, tile.b, tile.last, tile.repeat) = (tile.b, tile.a, tile.repeat, 1);
+        }
         // SAFETY: `new` checked the shapes and the depth, and the columns of `b` are adjacent.
         unsafe { (kernels.shallow)(tile) };
     }
 
-    /// Runs one dot kernel, as tall as the shorter side of the result, along the longer side.
+    /// Runs dot kernels, together as tall as the shorter side of the result, along the longer side.
     ///
     /// # Safety
     /// As for [`Small::multiply`], which made `tile`.
@@ -268,13 +276,20 @@ impl Small {
         }
         let across = |step: isize| step.wrapping_mul(DOT_COLUMNS as isize);
         tile.moves = Moves { a: 0, b: across(tile.b_step), c: across(tile.c_column) };
-        for (last, repeat) in [(DOT_COLUMNS, many / DOT_COLUMNS), (many % DOT_COLUMNS, 1)] {
-            if last > 0 && repeat > 0 {
-                (tile.last, tile.repeat) = (last, repeat);
-                // SAFETY: both operands are adjacent along the depth, the repeats add up to `many`
-                // columns, and each call leaves the pointers at the next one.
-                unsafe { kernels.dots[few - 1](tile) };
+        let (b, mut c) = (tile.b, tile.c);
+        while few > 0 {
+            let rows = few.min(kernels.dots.len());
+            for (last, repeat) in [(DOT_COLUMNS, many / DOT_COLUMNS), (many % DOT_COLUMNS, 1)] {
+                if last > 0 && repeat > 0 {
+                    (tile.last, tile.repeat) = (last, repeat);
+                    // SAFETY: both operands are adjacent along the depth, `a` has these rows left, the
+                    // repeats add up to `many` columns, and each call leaves the pointers at the next one.
+                    unsafe { kernels.dots[rows - 1](tile) };
+                }
             }
+            let down = Moves::down(tile, rows);
+            c = c.wrapping_offset(down.c);
+            (tile.a, tile.b, tile.c, few) = (tile.a.wrapping_offset(down.a), b, c, few - rows);
         }
     }
 }

@@ -205,8 +205,10 @@ impl Strategy {
         let columns = even(n, most_columns, width);
         let sums_stride = sums_apart.then(|| if by_strip { width } else { padded(columns, size) });
 
-        let copy_b =
-            b.dtype != kernels.real || packing.is_none() && b_bytes > L1_SHARE && m > tile_rows;
+        // A `b` of one panel with no gaps is as compact as its copy would be.
+        let is_panel = b_rows_packed && b.strides[0].unsigned_abs() <= width;
+        let copy_b = b.dtype != kernels.real
+            || packing.is_none() && b_bytes > L1_SHARE && m > tile_rows && !is_panel;
         let whole_panels = n.is_multiple_of(width) && packing.is_none_or(|packed| packed == width);
         let panel_at = if copies_a { rows * a_stride * a_dtype.size() } else { 0 };
         let sums_at = panel_at + path.panel_bytes(kernels, depth, whole_panels);

@@ -1,12 +1,12 @@
 //! Sizes that lead to each of the CPU's paths, tiles and blocks.
 
 use rand::RngExt;
-use tensor_core::DType::{Bf16, F16, F32};
+use tensor_core::DType::{Bf16, F16, F32, F64};
 use tensor_core::{Isa, Result};
 
 use super::product::{PAIRS, Pair, Product};
 use super::random::{any_product, check_many, size};
-use crate::placed::{Form, Rng};
+use crate::placed::{Form, Rng, pick};
 use crate::target::Target;
 
 cases! {
@@ -16,6 +16,7 @@ cases! {
         few_rows for PAIRS,
         few_columns for PAIRS,
         deep_products for PAIRS,
+        thin_products_with_no_epilogue for [Pair(F32, F32), Pair(F64, F64)],
         products_of_several_blocks for PAIRS,
         sums_that_overflow_their_scratch_are_split_by_columns,
         nan_and_infinity_spread_from_anywhere for [Pair(F32, F32), Pair(Bf16, Bf16)],
@@ -63,6 +64,22 @@ fn deep_products(target: Target, pair: Pair) -> Result<()> {
     check(target, pair, 20, |rng| [rng.random_range(1..=16), size(rng, 1300), size(rng, 72)])?;
     check(target, pair, 6, |rng| {
         [rng.random_range(1..=5), 4000 + size(rng, 5000), rng.random_range(1..=9)]
+    })
+}
+
+/// These skip the choice of blocks, which a product with any options at all seldom does.
+fn thin_products_with_no_epilogue(target: Target, pair: Pair) -> Result<()> {
+    check_many(target, pair, 150, &|rng| {
+        let (few, deep, long) = (rng.random_range(1..=17), size(rng, 1500), size(rng, 40));
+        let sizes = pick(rng, &[[few, deep, long], [long, deep, few], [deep, 1, 1]]);
+        let [a, c] = [(); 2].map(|()| pick(rng, &[Form::Rows, Form::Rows, Form::PaddedRows]));
+        let b = pick(rng, &[Form::Rows, Form::Columns, Form::PaddedColumns]);
+        Product {
+            forms: [a, b, c, c],
+            scale: pick(rng, &[1.0, -0.3]),
+            accumulate: rng.random(),
+            ..Product::sized(sizes)
+        }
     })
 }
 

@@ -65,14 +65,12 @@ impl Small {
         let fills_threads = |threads| threads_for(kernels, 1, [m, k, n], threads) > 1;
         let (lanes, width, &[down, across]) =
             (kernels.lanes, kernels.width(), b.strides().first_chunk()?);
-        if call.packing.is_none() && m.min(n) <= kernels.dots.len() && k > 0 {
+        if call.packing.is_none() && k > 0 {
             let is_narrow = n <= FEW_COLUMNS.min(kernels.dots.len());
             let is_short = m <= kernels.dots.len();
             let by_dots = match down {
-                1 if is_narrow => {
-                    k >= lanes || is_short || n == 1 && k > 1 + usize::from(kernels.masks)
-                }
-                1 => is_short && k >= lanes,
+                1 if k >= lanes => is_narrow || is_short || m.min(n) <= most_dot_rows(k) / 2,
+                1 => is_narrow && (is_short || n == 1 && k > 1 + usize::from(kernels.masks)),
                 _ => is_narrow && k >= TRANSPOSING_DEPTH,
             };
             if by_dots {
@@ -81,10 +79,6 @@ impl Small {
                 let small = Small { kernels, way: Way::Dots, in_place: down == 1 };
                 return (has_room && !fills_threads(2)).then_some(small);
             }
-        }
-        if call.packing.is_none() && down == 1 && k >= lanes && m.min(n) <= most_dot_rows(k) / 2 {
-            let small = Small { kernels, way: Way::Dots, in_place: true };
-            return (!fills_threads(2)).then_some(small);
         }
         if call.packing.is_none() && (1..=SHALLOW).contains(&k) && (n >= 2 * lanes || k == 1) {
             // The general path sums these in the same order, unless it takes them for dot products.

@@ -32,8 +32,8 @@ pub(super) unsafe fn fill<T: Copy + Sync>(cpu: &Cpu, args: &FillArgs<'_>) {
 
     let huge = packed && walk.count() >= STREAM_BYTES / size && run_len >= STREAM_RUN_BYTES / size;
     let one_byte = args.value.iter().all(|&byte| byte == args.value[0]);
-    // `memset` goes past the caches only for more bytes than they hold, and a thread's share is less.
-    // Outside x86 it has ways of its own to avoid reading the lines.
+    // On x86, `memset` bypasses the caches only when it is given more bytes than they hold, and one
+    // thread's part of a fill is often smaller. Elsewhere it avoids reading the lines by itself.
     let streams = huge && (!one_byte || !matches!(cpu.isa(), Isa::Portable | Isa::Neon));
     let fill_run: FillRun<T> = match (streams, one_byte) {
         (true, _) => dispatch!(cpu.isa(), S => stream::<S, T>),

@@ -67,7 +67,7 @@ fn deep_products(target: Target, pair: Pair) -> Result<()> {
     })
 }
 
-/// These skip the choice of blocks, which a product with any options at all seldom does.
+/// Only a product with no batch and no epilogue can skip the choice of blocks, and [`any_product`] makes few.
 fn thin_products_with_no_epilogue(target: Target, pair: Pair) -> Result<()> {
     check_many(target, pair, 150, &|rng| {
         let (few, deep, long) = (rng.random_range(1..=17), size(rng, 1500), size(rng, 40));

@@ -1,4 +1,4 @@
-//! Tensors that are looked up by name: all that safetensors and `.npz` share once they are open.
+//! Tensors that are looked up by name: all that safetensors, GGUF and `.npz` share once they are open.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -35,6 +35,12 @@ impl<P: Place> Catalogue<P> {
         let mut by_name = Vec::from_iter(0..tensors.len());
         by_name.sort_by_key(|&index| tensors[index].0.name());
         Catalogue { path: path.into(), tensors, by_name }
+    }
+
+    /// A name that two of the tensors have. A reader that has not ruled this out asks, and refuses the file.
+    pub(crate) fn repeated_name(&self) -> Option<&str> {
+        let names = self.by_name.iter().map(|&index| self.tensors[index].0.name());
+        names.clone().zip(names.skip(1)).find_map(|(name, next)| (name == next).then_some(name))
     }
 
     pub(crate) fn find(&self, name: &str) -> Result<&(Entry, P)> {

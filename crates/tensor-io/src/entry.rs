@@ -11,8 +11,10 @@ pub(crate) const MAX_AXES: usize = 64;
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub(crate) name: String,
-    /// `None` for a type that cannot be loaded at all.
+    /// `None` for a type that cannot be loaded as elements.
     pub(crate) stored: Option<Stored>,
+    /// The name of its format, if it is quantised in blocks.
+    pub(crate) quantised: Option<&'static str>,
     pub(crate) dtype_name: String,
     pub(crate) shape: Vec<usize>,
     pub(crate) big_endian: bool,
@@ -26,7 +28,7 @@ impl Entry {
     }
 
     /// The element type, or `None` for one that tensors cannot hold. `convert` loads those too, if
-    /// they are integers or 8-bit floats.
+    /// they are integers or 8-bit floats. A quantised tensor also gives `None`.
     pub fn dtype(&self) -> Option<DType> {
         match self.stored {
             Some(Stored::Element(dtype)) => Some(dtype),
@@ -34,8 +36,8 @@ impl Entry {
         }
     }
 
-    /// The element type as the format's own tools name it: `F32` or `F8_E4M3` in safetensors, and
-    /// `float32` or `complex64` in NumPy's files.
+    /// The element type as the format's own tools name it: `F32` or `F8_E4M3` in safetensors, `BF16` or
+    /// `Q4_K` in GGUF, and `float32` or `complex64` in NumPy's files.
     pub fn dtype_name(&self) -> &str {
         &self.dtype_name
     }
@@ -52,6 +54,10 @@ impl Entry {
             Some(Stored::Element(dtype)) => Ok(dtype),
             Some(Stored::Void2) => bail!(DType, "it holds {name}, which loads only as bf16"),
             Some(_) => bail!(DType, "it holds {name}, which tensors lack: load it with `convert`"),
+            None if self.quantised.is_some() => bail!(
+                DType,
+                "it holds {name}, which is quantised: take it with `lazy`, and load that with `tensor_quant::load`"
+            ),
             None => bail!(DType, "its element type, {name}, is not supported"),
         }
     }

@@ -30,6 +30,8 @@ mod catalogue;
 mod entry;
 mod error;
 mod fit;
+mod gguf;
+mod lazy;
 mod load;
 mod npy;
 #[cfg(feature = "npz")]
@@ -44,6 +46,7 @@ mod stored;
 mod version;
 
 pub use entry::Entry;
+pub use gguf::{FromGguf, Gguf, GgufArray, GgufStrings, GgufValue};
 pub use npy::{Npy, load_npy, save_npy, write_npy};
 #[cfg(feature = "npz")]
 pub use npz::{Npz, NpzWriter};

@@ -7,14 +7,19 @@ use tensor_core::{Error, ErrorKind};
 use crate::span::read_up_to;
 
 pub(crate) const NPY_MAGIC: &[u8] = b"\x93NUMPY";
+pub(crate) const GGUF_MAGIC: &[u8] = b"GGUF";
 pub(crate) const PYTORCH: &str =
     "a PyTorch checkpoint, which only Python can unpickle: convert it to safetensors";
 const PICKLE: &str =
     "a Python pickle or an old PyTorch checkpoint: save it from Python as safetensors or .npy";
+const OLD_GGML: &str = "a GGML, GGMF or GGJT file, which GGUF has replaced: convert it to GGUF";
 
 const SIGNATURES: &[(&[u8], &str)] = &[
     (NPY_MAGIC, "an .npy file: open it with `Npy`"),
-    (b"GGUF", "a GGUF file"),
+    (GGUF_MAGIC, "a GGUF file: open it with `Gguf`"),
+    (b"lmgg", OLD_GGML),
+    (b"fmgg", OLD_GGML),
+    (b"tjgg", OLD_GGML),
     (b"\x89HDF", "an HDF5 file"),
     (b"\x1f\x8b", "compressed with gzip: unpack it first"),
     (b"\x28\xb5\x2f\xfd", "compressed with zstd: unpack it first"),

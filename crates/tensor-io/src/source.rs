@@ -64,6 +64,13 @@ impl Source {
         self.version.len
     }
 
+    /// A text that two sources share only if they are one version of one file.
+    pub(crate) fn identity(&self) -> String {
+        // Only Unix gives the version an inode, which tells two files of one size and time apart.
+        let path = cfg!(not(unix)).then(|| path::absolute(&self.path).unwrap_or(self.path.clone()));
+        format!("{path:?} {:?}", self.version)
+    }
+
     /// Whether its path still leads to this version.
     pub(crate) fn is_current(&self) -> bool {
         self.version.is_at(&self.path)

@@ -10,6 +10,7 @@
 //! - Its [`Probe`] counts calls and makes them fail. A failing call spoils its destination.
 //!
 //! A [`Sweep`] makes each call of a scenario fail in turn, and [`mutants()`] feeds a parser.
+//! [`gguf::GgufFile`] writes tiny models.
 //! [`CountingHeap`] and [`HostHeap`] are the global allocators of all tests that need one.
 //!
 //! ```
@@ -33,6 +34,7 @@ mod counting;
 mod device;
 #[cfg(unix)]
 mod fork;
+pub mod gguf;
 mod heap;
 mod host;
 mod kernels;

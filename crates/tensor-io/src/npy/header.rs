@@ -109,6 +109,7 @@ fn parse(text: &[u8]) -> Result<Entry> {
     Ok(Entry {
         name: String::new(),
         stored: TYPES.iter().find(|&&(_, known)| known == code).map(|&(stored, _)| stored),
+        quantised: None,
         dtype_name: numpy_name(code).unwrap_or_else(|| descr.clone()),
         shape,
         big_endian: descr.starts_with('>'),

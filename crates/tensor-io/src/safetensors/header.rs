@@ -150,8 +150,15 @@ impl Fields {
         let dtype_name = clipped(&dtype_name).to_string();
         let known = serde_json::from_value::<Dtype>(dtype_name.as_str().into()).ok();
         let (name, stored) = (String::new(), known.and_then(stored_type));
-        let entry =
-            Entry { name, stored, dtype_name, shape, big_endian: false, column_major: false };
+        let entry = Entry {
+            name,
+            stored,
+            quantised: None,
+            dtype_name,
+            shape,
+            big_endian: false,
+            column_major: false,
+        };
         if let Some(dtype) = known {
             let needed = entry.bytes(dtype.bitsize())?;
             if needed != bytes as u128 {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
-use tensor_core::Result;
+use tensor_core::{LazyTensor, Result};
 
 use super::header::FORMAT;
 use super::open;
 use crate::catalogue::{Catalogue, Place, named_tensors};
-use crate::load;
 use crate::pieces::BUFFER_BYTES;
 use crate::source::Source;
 use crate::span::Span;
+use crate::{lazy, load};
 
 /// An open safetensors file, or all the shards of a checkpoint. Only the headers are in memory, and
 /// threads can share it.
@@ -66,6 +66,17 @@ impl Safetensors {
     /// it has the value of the last.
     pub fn metadata(&self) -> &BTreeMap<String, String> {
         &self.metadata
+    }
+
+    /// A handle to a tensor. Nothing is read until the handle is used, and it keeps the file open after this
+    /// `Safetensors` is dropped.
+    ///
+    /// # Errors
+    /// Fails if there is no such tensor, if it has more than 8 axes, or if its element type is one that
+    /// tensors cannot hold.
+    pub fn lazy(&self, name: &str) -> Result<LazyTensor> {
+        let (entry, span) = self.catalogue.find(name)?;
+        lazy::tensor(FORMAT, entry, span)
     }
 
     /// Calls `visit` with the bytes that the file holds for a tensor of any type, in order, in pieces

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::json;
 use tensor_core::{ErrorKind, Result};
-use tensor_io::{Npy, Safetensors};
+use tensor_io::{Gguf, Npy, Safetensors};
 
 use crate::{assert_fails, cpu, file_of, forge, in_small_blocks};
 
@@ -12,6 +12,7 @@ type Open = fn(&Path) -> Result<()>;
 
 /// Each with what the others call its files.
 const READERS: &[(&str, Open)] = &[
+    ("`Gguf`", |path| Gguf::open(path).map(drop)),
     ("`Npy`", |path| Npy::open(path).map(drop)),
     #[cfg(feature = "npz")]
     ("`Npz`", |path| tensor_io::Npz::open(path).map(drop)),
@@ -33,7 +34,8 @@ fn another_format_is_named_with_the_path() {
         (b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19".into(), "pickle"),
         (b"\x80\x04\x95\x8a\0\0\0\0\0\0\0\x8c".into(), "pickle"),
         (b"\x1f\x8b\x08\0\0\0\0\0\0\x03".into(), "gzip"),
-        (b"GGUF\x03\0\0\0".into(), "GGUF"),
+        (b"GGUF\x03\0\0\0".into(), "`Gguf`"),
+        (b"tjgg\x03\0\0\0".into(), "GGJT"),
         (b"\x89HDF\r\n\x1a\n".into(), "HDF5"),
         (vec![0xfa; 9].into_iter().chain([0]).collect(), "not a"),
         (forge::npy("'|u1'", "()", &[1]), "`Npy`"),

@@ -1,13 +1,15 @@
-//! Tensors in files: safetensors, and NumPy's `.npy` and `.npz`.
+//! Tensors in files: safetensors, GGUF, and NumPy's `.npy` and `.npz`.
 //!
 //! | Format | Read with | Write with |
 //! |---|---|---|
 //! | safetensors, whole or in shards | [`Safetensors`] | [`SafetensorsWriter`] |
+//! | GGUF, whole or split | [`Gguf`] | |
 //! | `.npy` | [`load_npy`], [`Npy`] | [`save_npy`], [`write_npy`] |
 //! | `.npz`, with the default feature `npz` | `Npz` | `NpzWriter` |
 //!
 //! Opening a file reads only its header. Tensors are then loaded one at a time, straight into their
-//! memory. Saving takes any view, and replaces an existing file only once the new one is whole.
+//! memory, or are left in the file as a [`LazyTensor`](tensor_core::LazyTensor), which may be quantised.
+//! Saving takes any view, and replaces an existing file only once the new one is whole.
 //!
 //! ```no_run
 //! use tensor_core::Device;

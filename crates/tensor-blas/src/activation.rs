@@ -13,3 +13,17 @@ pub enum Activation {
     /// `x * sigmoid(x)`.
     Silu,
 }
+
+#[cfg(feature = "cuda")]
+impl Activation {
+    /// The number by which CUDA kernels know an activation, or the lack of one.
+    #[doc(hidden)]
+    pub fn code(activation: Option<Activation>) -> i32 {
+        activation.map_or(0, |activation| match activation {
+            Activation::Relu => 1,
+            Activation::Gelu => 2,
+            Activation::GeluTanh => 3,
+            Activation::Silu => 4,
+        })
+    }
+}

@@ -98,6 +98,20 @@ impl StrideVariation {
         StrideVariation { matrix: [true; 2], batch: true, contiguous: false };
 }
 
+/// A copy of the columns of packed weights that indices name.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PackedGather<'a> {
+    /// The packed form of a matrix with the type of `out`.
+    pub weights: *const u8,
+    /// The matrix's `[k, n]`.
+    pub shape: [usize; 2],
+    /// Indices of u32, i32 or i64, all in bounds. A negative one counts from the end.
+    pub indices: RawView<'a>,
+    /// The result, which is not empty. Its shape is that of the indices, and then `k`.
+    pub out: RawView<'a>,
+}
+
 /// Runs a kernel's call as the write of a destination.
 pub(crate) type Write<'a> = dyn FnMut(&dyn Fn() -> Result<()>) -> Result<()> + 'a;
 
@@ -173,6 +187,21 @@ pub unsafe trait BlasKernels: Send + Sync {
     /// `from` is the packed form of a matrix with the type and shape of `to`, which is exclusive and
     /// not empty. Both are in this device's memory.
     unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()>;
+
+    /// Copies columns of weights for which [`pack`](Self::pack) returned `packing`.
+    ///
+    /// # Errors
+    /// Fails if the device reports a fault.
+    ///
+    /// # Safety
+    /// The arguments are as their fields say, in this device's memory. `out` is exclusive.
+    unsafe fn gather(&self, args: &PackedGather<'_>, packing: usize) -> Result<()>;
+
+    /// Does now whatever would otherwise allocate in the first [`gather`](Self::gather).
+    #[doc(hidden)]
+    fn prepare_gather(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Writes the sum of the products, as accurately for a long vector as for a short one.
     ///

@@ -6,12 +6,13 @@ use tensor_core::{DType, Device, Result, bail};
 
 use crate::Activation;
 use crate::backend::{BATCH_RANK, Operand, Problem};
+use crate::format::Packing;
 
 /// Every raw view here is of written elements that stay unchanged for `'a`.
 pub(crate) struct Call<'a> {
     pub a: RawView<'a>,
     pub b: RawView<'a>,
-    pub packing: Option<usize>,
+    pub packing: Option<Packing>,
     pub options: &'a Options<'a>,
 }
 
@@ -152,7 +153,7 @@ impl<'a> Call<'a> {
             batch: shapes.batch,
             a: operand(self.a, [shapes.has[0], true]),
             b: operand(self.b, [true, shapes.has[1]]),
-            packing: self.packing,
+            packing: Packing::number(self.packing),
             c: operand(c, shapes.has),
             scale: options.scale,
             bias: addend(options.bias, "the bias", "matmul's bias")?,

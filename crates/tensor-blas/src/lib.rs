@@ -27,6 +27,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod dispatch;
+mod format;
 mod matmul;
 mod packed;
 mod plan;

@@ -4,22 +4,25 @@ use std::fmt;
 
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{
-    AnyTensor, AsView, DType, Destination, Device, Result, Tensor, Uninit, bail, with_float,
+    AnyTensor, AsView, DType, Destination, Device, Encoding, LazyTensor, Result, Tensor, Uninit,
+    bail, with_float,
 };
 
+use crate::cpu;
 use crate::dispatch::kernels;
+use crate::format::{PackedFormat, Packing};
 
 /// A `[k, n]` matrix, rearranged for the device's kernels, to be the right operand of many products.
 ///
-/// It is a copy, in the matrix's own element type, which the device counts; the original can be
-/// dropped. Threads share it by reference. `clone` is a deep copy, and panics where
+/// It is a copy, in the matrix's own element type or quantised by `tensor-quant`, which the device counts; the
+/// original can be dropped. Threads share it by reference. `clone` is a deep copy, and panics where
 /// [`PackedWeights::try_clone`] fails.
 #[derive(Clone)]
 pub struct PackedWeights {
     bytes: Tensor<u8>,
     dtype: DType,
     layout: Layout,
-    packing: usize,
+    packing: Packing,
 }
 
 impl PackedWeights {
@@ -55,7 +58,42 @@ impl PackedWeights {
             Uninit::<u8>::new(device, [size])?
                 .write_with(|to| kernels.pack(matrix, to.ptr()).map(|tag| packing = tag))
         }?;
-        Ok(PackedWeights { bytes, dtype, layout: Layout::contiguous(&[k, n])?, packing })
+        let (layout, packing) = (Layout::contiguous(&[k, n])?, Packing::Device(packing));
+        Ok(PackedWeights { bytes, dtype, layout, packing })
+    }
+
+    /// Packs a matrix of floats from its file, or the matrix's transpose. A CPU with this crate's kernels
+    /// does that piece by piece. Any other device holds the plain matrix for a moment.
+    #[doc(hidden)]
+    pub fn read(matrix: &LazyTensor, transposes: bool, device: &Device) -> Result<PackedWeights> {
+        let (Encoding::Elements(dtype), &[rows, columns]) = (matrix.encoding(), matrix.shape())
+        else {
+            bail!(Shape, "pack: weights are a matrix of floats, and {matrix} is {matrix:?}");
+        };
+        let (shape, strides) = match transposes {
+            true => ([columns, rows], [1, columns as isize]),
+            false => ([rows, columns], [columns as isize, 1]),
+        };
+        if !(dtype.is_float() && cpu::is_native(device)) {
+            let (plain, layout) = (matrix.load(device)?, Layout::strided(&shape, &strides)?);
+            // SAFETY: the layout is that of the new tensor, or of its transpose.
+            return unsafe { PackedWeights::from_raw(plain.as_raw().with_layout(&layout)) };
+        }
+        let (bytes, width) = cpu::packed::read(matrix, shape, transposes, device)?;
+        let (layout, packing) = (Layout::contiguous(&shape)?, Packing::Device(width));
+        Ok(PackedWeights { bytes, dtype, layout, packing })
+    }
+
+    /// # Safety
+    /// The bytes are a matrix of this `[k, n]` in the format.
+    #[doc(hidden)]
+    pub unsafe fn in_format(
+        format: &'static dyn PackedFormat,
+        shape: [usize; 2],
+        bytes: Tensor<u8>,
+    ) -> Result<PackedWeights> {
+        let (layout, packing) = (Layout::contiguous(&shape)?, Packing::Format(format));
+        Ok(PackedWeights { bytes, dtype: DType::F32, layout, packing })
     }
 
     /// `[k, n]`.
@@ -63,7 +101,7 @@ impl PackedWeights {
         self.layout.shape()
     }
 
-    /// The element type.
+    /// The element type, which is f32 for quantised weights.
     pub fn dtype(&self) -> DType {
         self.dtype
     }
@@ -78,29 +116,45 @@ impl PackedWeights {
         self.bytes.device()
     }
 
-    /// The same weights, packed for `device`. They cross as a plain matrix, which takes its own
-    /// size on each side for a moment.
+    /// The same weights, packed for `device`. Quantised ones cross as they are. Others cross as a plain
+    /// matrix, which takes its own size on each side for a moment.
     ///
     /// # Errors
     /// Fails if memory runs out or the transfer fails.
     pub fn to_device(&self, device: &Device) -> Result<PackedWeights> {
-        let ((packed, _), kernels) = (self.as_raw(), kernels("unpack", self.device())?);
-        // SAFETY: this device packed the bytes, and a matrix that is not empty is written in full.
-        let plain: AnyTensor = with_float!(self.dtype, T => unsafe {
-            let unpack = |to: RawView<'_>| match to.layout().is_empty() {
-                true => Ok(()),
-                false => kernels.unpack(packed.ptr(), self.packing, to),
-            };
-            Uninit::<T>::new(self.device(), self.shape())?.write_with(unpack)?.into()
-        });
+        if let Packing::Format(_) = self.packing {
+            return Ok(PackedWeights { bytes: self.bytes.to_device(device)?, ..*self });
+        }
         // SAFETY: a tensor's elements are written, and nothing else has this one.
-        unsafe { PackedWeights::from_raw(plain.to_device(device)?.as_raw()) }
+        unsafe { PackedWeights::from_raw(self.unpack(false)?.to_device(device)?.as_raw()) }
+    }
+
+    /// The plain matrix or its transpose, on the same device.
+    #[doc(hidden)]
+    pub fn unpack(&self, transposes: bool) -> Result<AnyTensor> {
+        let (from, order) = (self.bytes.as_raw().ptr(), if transposes { [1, 0] } else { [0, 1] });
+        // SAFETY: these kernels packed the bytes, for this device, and the destination is a new `[k, n]`.
+        let unpack = |to: RawView<'_>| unsafe {
+            let layout = to.layout().permute(&order)?;
+            match self.packing {
+                _ if layout.is_empty() => Ok(()),
+                Packing::Format(format) => format.unpack(from, to.with_layout(&layout)),
+                Packing::Device(number) => {
+                    kernels("unpack", self.device())?.unpack(from, number, to.with_layout(&layout))
+                }
+            }
+        };
+        let shape = order.map(|axis| self.shape()[axis]);
+        // SAFETY: a matrix that is not empty is written in full.
+        with_float!(self.dtype, T => unsafe {
+            Ok(Uninit::<T>::new(self.device(), shape)?.write_with(unpack)?.into())
+        })
     }
 
     /// Where it is, and its arrangement.
     #[doc(hidden)]
     #[inline]
-    pub fn as_raw(&self) -> (RawView<'_>, Option<usize>) {
+    pub fn as_raw(&self) -> (RawView<'_>, Option<Packing>) {
         let ptr = self.bytes.as_raw().ptr();
         (RawView::new(ptr, self.dtype, &self.layout, self.device()), Some(self.packing))
     }
@@ -116,7 +170,11 @@ impl PackedWeights {
 
 impl fmt::Debug for PackedWeights {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "packed {} {:?} on {}", self.dtype, self.shape(), self.device())
+        match self.packing {
+            Packing::Device(_) => write!(f, "packed {}", self.dtype)?,
+            Packing::Format(format) => write!(f, "packed {format:?}")?,
+        }
+        write!(f, " {:?} on {}", self.shape(), self.device())
     }
 }
 
@@ -127,23 +185,23 @@ impl<A: AsView> Weights for A {}
 impl Weights for &PackedWeights {}
 
 pub(crate) mod sealed {
-    use super::{AsView, PackedWeights, RawView};
+    use super::{AsView, PackedWeights, Packing, RawView};
 
     pub trait Sealed {
         /// Where it is, and its arrangement if it is packed.
-        fn parts(&self) -> (RawView<'_>, Option<usize>);
+        fn parts(&self) -> (RawView<'_>, Option<Packing>);
     }
 
     impl<A: AsView> Sealed for A {
         #[inline]
-        fn parts(&self) -> (RawView<'_>, Option<usize>) {
+        fn parts(&self) -> (RawView<'_>, Option<Packing>) {
             (self.as_raw(), None)
         }
     }
 
     impl Sealed for &PackedWeights {
         #[inline]
-        fn parts(&self) -> (RawView<'_>, Option<usize>) {
+        fn parts(&self) -> (RawView<'_>, Option<Packing>) {
             PackedWeights::as_raw(self)
         }
     }

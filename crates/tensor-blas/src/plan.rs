@@ -7,7 +7,8 @@ use tensor_core::{AsView, DType, Destination, Device, Result, Scratch, bail};
 
 use crate::backend::{Problem, StrideVariation, Variation};
 use crate::call::{Call, Options};
-use crate::dispatch::kernels;
+use crate::dispatch::Multiplier;
+use crate::format::Packing;
 use crate::{Activation, Weights};
 
 /// A checked product, from [`Matmul::plan`](crate::Matmul::plan). It is immutable and holds no operand and no scratch,
@@ -44,7 +45,7 @@ pub struct Plan {
 struct Form {
     dtype: DType,
     layout: Layout,
-    packing: Option<usize>,
+    packing: Option<Packing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +65,7 @@ impl Plan {
         result.bytes(call.a.dtype())?;
         let nowhere = RawView::new(std::ptr::null_mut(), call.a.dtype(), &result, device);
         let problem = call.problem(&shapes, nowhere, device)?;
-        let kernels = kernels("matmul", device)?;
+        let kernels = Multiplier::of(call.packing, device)?;
         // A run may accumulate, and may bring a destination and addends of any strides.
         let any = StrideVariation::ANY;
         let variation = Variation { c: any, bias: any, residual: any, ..Variation::default() };
@@ -160,12 +161,12 @@ impl Plan {
 }
 
 impl Form {
-    fn of(view: RawView<'_>, packing: Option<usize>) -> Form {
+    fn of(view: RawView<'_>, packing: Option<Packing>) -> Form {
         Form { dtype: view.dtype(), layout: *view.layout(), packing }
     }
 
     #[inline]
-    fn check(&self, side: &str, view: RawView<'_>, packing: Option<usize>) -> Result<()> {
+    fn check(&self, side: &str, view: RawView<'_>, packing: Option<Packing>) -> Result<()> {
         let mut strides = self.layout.strides().iter().zip(view.strides()).zip(view.shape());
         let same_shape = self.layout.shape().iter().eq(view.shape());
         let same_strides = strides.all(|((a, b), &size)| a == b || size == 1);
@@ -174,7 +175,8 @@ impl Form {
             return Ok(());
         }
         let given = Form::of(view, packing);
-        if same_shape && self.dtype == view.dtype() && self.packing.and(packing).is_some() {
+        let both_dense = Packing::number(self.packing).and(Packing::number(packing)).is_some();
+        if same_shape && self.dtype == view.dtype() && both_dense {
             bail!(
                 Shape,
                 "matmul: the plan's {side} operand is {self}, and this one was packed for other kernels"
@@ -190,6 +192,7 @@ impl Form {
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.packing {
+            Some(Packing::Format(format)) => write!(f, "{format:?} {:?}", self.layout.shape()),
             Some(_) => write!(f, "packed {} {:?}", self.dtype, self.layout.shape()),
             None => write!(f, "{} {:?}", self.dtype, self.layout),
         }

@@ -1,16 +1,17 @@
-//! Products with their types erased, for `tensor-graph`.
+//! Products and packed weights with their types erased, for the sibling crates.
 
 use tensor_core::Result;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{Shape, Typed};
 
 use crate::Activation;
-use crate::backend::{BlasKernels, Problem, StrideVariation, Variation};
+use crate::backend::{PackedGather, Problem, StrideVariation, Variation};
 use crate::call::{Call, Options, Shapes, split};
 use crate::cpu::Small;
 #[cfg(feature = "cuda")]
 pub use crate::cuda::load_cublaslt;
-use crate::dispatch::kernels;
+use crate::dispatch::{Multiplier, kernels};
+pub use crate::format::{PackedFormat, Packing};
 
 /// The shape of the product of `a` and `b`, whose type is that of `a`.
 ///
@@ -27,7 +28,7 @@ pub struct Product<'a> {
     pub a: RawView<'a>,
     pub b: RawView<'a>,
     /// The arrangement of `b`, if it is packed weights.
-    pub packing: Option<usize>,
+    pub packing: Option<Packing>,
     pub scale: f64,
     pub bias: Option<RawView<'a>>,
     pub activation: Option<Activation>,
@@ -132,13 +133,54 @@ impl<'a> Product<'a> {
     }
 }
 
+/// A copy of the columns of packed weights that indices name. Its fields are as in [`PackedGather`].
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "`PackedGather` explains the fields")]
+pub struct Columns<'a> {
+    pub weights: RawView<'a>,
+    pub packing: Packing,
+    pub indices: RawView<'a>,
+    pub out: RawView<'a>,
+}
+
+impl<'a> Columns<'a> {
+    fn args(&self) -> PackedGather<'a> {
+        let Columns { weights, indices, out, .. } = *self;
+        let shape = [weights.shape()[0], weights.shape()[1]];
+        PackedGather { weights: weights.ptr(), shape, indices, out }
+    }
+
+    /// Does now whatever would otherwise allocate in the first run. No address is looked at.
+    pub fn prepare(&self) -> Result<()> {
+        match self.packing {
+            Packing::Device(_) => kernels("gather", self.out.device())?.prepare_gather(),
+            Packing::Format(format) => format.prepare_gather(&self.args()),
+        }
+    }
+
+    /// # Safety
+    /// As for [`BlasKernels::gather`](crate::backend::BlasKernels::gather). On a device with a command queue,
+    /// the indices may be out of bounds.
+    pub unsafe fn run(&self) -> Result<()> {
+        // SAFETY: the kernels are those of this packing, and ask what this method does.
+        unsafe {
+            match self.packing {
+                Packing::Device(number) => {
+                    kernels("gather", self.out.device())?.gather(&self.args(), number)
+                }
+                Packing::Format(format) => format.gather(&self.args()),
+            }
+        }
+    }
+}
+
 /// Checks the call. An empty result needs nothing, and gives the default.
 fn with_problem<R: Default>(
     call: &Call<'_>,
     c: RawView<'_>,
-    then: impl FnOnce(&dyn BlasKernels, &Problem<'_>) -> Result<R>,
+    then: impl FnOnce(Multiplier<'_>, &Problem<'_>) -> Result<R>,
 ) -> Result<R> {
     let problem = call.problem(&call.shapes()?, c, c.device())?;
-    let kernels = kernels("matmul", c.device())?;
+    let kernels = Multiplier::of(call.packing, c.device())?;
     problem.map_or_else(|| Ok(R::default()), |problem| then(kernels, &problem))
 }

@@ -6,7 +6,7 @@ use tensor_core::{Destination, Result, Scratch, bail};
 use crate::backend::Write;
 use crate::call::Call;
 use crate::cpu::Small;
-use crate::dispatch::kernels;
+use crate::dispatch::Multiplier;
 
 impl Call<'_> {
     /// `to` has the left operand's element type.
@@ -46,7 +46,7 @@ impl Call<'_> {
         write: &mut Write<'_>,
     ) -> Result<()> {
         let problem = self.problem(&self.shapes()?, c, c.device())?;
-        let kernels = kernels("matmul", c.device())?;
+        let kernels = Multiplier::of(self.packing, c.device())?;
         let Some(problem) = &problem else { return write(&|| Ok(())) };
         let Some(lent) = lent else {
             // SAFETY: the problem passed its checks, and `c` is a destination's.

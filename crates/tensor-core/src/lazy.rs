@@ -63,7 +63,9 @@ impl LazyTensor {
         let layout = Layout::contiguous(shape).map_err(|error| error.within(&source))?;
         let fits = match encoding {
             Encoding::Elements(dtype) => layout.len().checked_mul(dtype.size()) == Some(bytes),
-            Encoding::Blocks(_) => shape.first().is_some_and(|&n| bytes.is_multiple_of(n)),
+            Encoding::Blocks(_) => {
+                shape.len() == 1 || shape.first().is_some_and(|&n| bytes.is_multiple_of(n))
+            }
         };
         if !fits {
             bail!(Format, "{source}: {encoding} {shape:?} does not take {bytes} bytes");
@@ -97,35 +99,35 @@ impl LazyTensor {
         format!("{} {:?} {self:?}", self.source.identity(), self.range)
     }
 
-    /// The bytes of one index of the first axis.
+    /// The bytes of one row of a matrix.
     fn row_bytes(&self) -> usize {
-        self.bytes() / self.shape().first().map_or(1, |&rows| rows.max(1))
+        self.bytes() / self.shape()[0].max(1)
     }
 
-    /// These indices of the first axis, or `None` if it lacks some of them.
+    /// These rows of a matrix, or `None` if it is no matrix or lacks some of them.
     #[doc(hidden)]
     pub fn rows(&self, rows: Range<usize>) -> Option<LazyTensor> {
-        let (&all, rest) = self.shape().split_first()?;
+        let &[all, columns] = self.shape() else { return None };
         (rows.start <= rows.end && rows.end <= all).then_some(())?;
         let at = |row: usize| self.range.start + row * self.row_bytes();
-        let layout = Layout::contiguous(&[&[rows.len()], rest].concat()).ok()?;
+        let layout = Layout::contiguous(&[rows.len(), columns]).ok()?;
         Some(LazyTensor { layout, range: at(rows.start)..at(rows.end), ..self.clone() })
     }
 
-    /// Calls `visit` with ranges of the first axis and their bytes, which are aligned to 64. Each range starts at a
+    /// Calls `visit` with ranges of a matrix's rows and their bytes, which are aligned to 64. Each range starts at a
     /// multiple of `unit`. The threads of `host`, which counts the buffers, share the work.
     ///
     /// # Errors
-    /// Fails if reading or `visit` does.
+    /// Fails if the file cannot be read or has changed, or if memory runs out.
     #[doc(hidden)]
     pub fn for_each_piece(
         &self,
         host: &Device,
         unit: usize,
-        visit: &(dyn Fn(Range<usize>, &[u8]) -> Result<()> + Sync),
+        visit: &(dyn Fn(Range<usize>, &[u8]) + Sync),
     ) -> Result<()> {
         let cpu = host.as_cpu().expect("files are read by the host");
-        let (rows, row_bytes) = (self.shape().first().map_or(1, |&rows| rows), self.row_bytes());
+        let (rows, row_bytes) = (self.shape()[0], self.row_bytes());
         if self.bytes() == 0 {
             return Ok(());
         }
@@ -137,8 +139,9 @@ impl LazyTensor {
             // SAFETY: the team lends this thread `room` bytes, which are zeroed before they are a slice.
             let bytes = unsafe { zeroed(memory, rows.len() * row_bytes) };
             let read = self.source.read_at(self.range.start + rows.start * row_bytes, bytes);
-            if let Err(error) = read.and_then(|()| visit(rows, bytes)) {
-                outcome.lock().get_or_insert(error);
+            match read {
+                Ok(()) => visit(rows, bytes),
+                Err(error) => _ = outcome.lock().get_or_insert(error),
             }
         });
         outcome.lock().take().map_or(Ok(()), Err)

@@ -40,7 +40,7 @@ mod train;
 pub use build::{Attention, Call, CustomOp, Function, Operand, Traced};
 pub use compile::{Compiler, Program};
 pub use inspect::Profile;
-pub use ir::{Dim, IntoShape, Module, Type, Value};
+pub use ir::{ConstantData, Dim, IntoShape, Module, Type, Value};
 pub use passes::Pass;
 pub use runtime::{Context, Outputs};
 pub use tensor_ops::{Combine, Keep, Padding, Pairing};

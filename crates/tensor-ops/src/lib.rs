@@ -40,6 +40,7 @@ mod ops {
     pub mod einsum;
     pub mod elementwise;
     pub mod gather;
+    pub mod gather_packed;
     pub mod map;
     pub mod norm;
     pub mod one_hot;
@@ -117,6 +118,7 @@ pub use ops::concat::{concat, concat_into, stack, stack_into};
 pub use ops::einsum::einsum;
 pub use ops::elementwise::*;
 pub use ops::gather::{gather, gather_elements, gather_elements_into, gather_into};
+pub use ops::gather_packed::gather_packed;
 pub use ops::norm::{layer_norm, layer_norm_into, rms_norm, rms_norm_into};
 pub use ops::one_hot::{one_hot, one_hot_into};
 pub use ops::pad::{Padding, pad, pad_into};

@@ -11,6 +11,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bytes;
 mod hints;
 mod isa;
 mod lanes;
@@ -25,6 +26,7 @@ mod vector;
 pub use isa::Isa;
 #[doc(hidden)]
 pub use {
+    bytes::{ByteDot, PlainDot},
     hints::{opaque, prefetch, prefetch_l2, stream_fence},
     isa::l2_cache_bytes,
     lanes::Lanes,
@@ -39,11 +41,12 @@ pub use {
 /// instructions is undefined behaviour.
 #[doc(hidden)]
 pub mod __dispatch {
-    #[cfg(target_arch = "aarch64")]
-    pub use crate::neon::Neon;
+    pub use crate::bytes::has_byte_dot;
     pub use crate::portable::Portable;
     #[cfg(target_arch = "x86_64")]
-    pub use crate::{avx2::Avx2, avx512::Avx512};
+    pub use crate::{avx2::Avx2, avx512::Avx512, bytes::Avx2Dot, bytes::Vnni};
+    #[cfg(target_arch = "aarch64")]
+    pub use crate::{bytes::NeonDot, neon::Neon};
 }
 
 /// `dispatch!(isa, S => expr)` evaluates `expr` with `S` naming the [`Simd`] type of `isa`, or of

@@ -397,7 +397,7 @@ macro_rules! register {
     ($name:ident($raw:ty): $($operator:ident::$method:ident = $intrinsic:ident),+) => {
         #[derive(Clone, Copy, Debug)]
         #[repr(transparent)]
-        pub struct $name($raw);
+        pub struct $name(pub(crate) $raw);
 
         $(impl std::ops::$operator for $name {
             type Output = Self;

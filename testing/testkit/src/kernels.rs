@@ -1,7 +1,7 @@
 //! Every op crate's kernels: check and translate each address, then call the CPU's.
 
 use tensor_blas::PlanCache;
-use tensor_blas::backend::{BlasKernels, Operand, Problem, Variation};
+use tensor_blas::backend::{BlasKernels, Operand, PackedGather, Problem, Variation};
 use tensor_core::backend::{Kernels, Layout, Lease, RawView, Work};
 use tensor_core::{Cpu, DType, Device, Result};
 use tensor_fill::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
@@ -201,6 +201,14 @@ unsafe impl BlasKernels for Relay {
         let (from, to) = (self.block(from.cast_mut(), bytes), self.local(to));
         // SAFETY: the same contract, at the host's addresses.
         unsafe { self.launch(to, |cpu| cpu.unpack(from, packing, to)) }
+    }
+
+    unsafe fn gather(&self, args: &PackedGather<'_>, packing: usize) -> Result<()> {
+        let (mut local, bytes) = (*args, self.packed_size(args.out.dtype(), args.shape));
+        local.weights = self.block(args.weights.cast_mut(), bytes);
+        (local.indices, local.out) = (self.local(args.indices), self.local(args.out));
+        // SAFETY: the same contract, at the host's addresses.
+        unsafe { self.launch(local.out, |cpu| cpu.gather(&local, packing)) }
     }
 
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {

@@ -4,7 +4,7 @@ use tensor_core::backend::RawView;
 use tensor_core::{Cpu, CpuBuilder, DType, Device, Result};
 
 use super::library::SystemBlas;
-use crate::backend::{BlasKernels, Problem, Variation};
+use crate::backend::{BlasKernels, PackedGather, Problem, Variation};
 use crate::cpu::{foreign, packed};
 
 impl SystemBlas {
@@ -68,6 +68,11 @@ unsafe impl BlasKernels for OnBlas {
     unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()> {
         // SAFETY: `pack` wrote the CPU's own format, and the twin shares the host's memory.
         unsafe { self.cpu().unpack(from, packing, to) }
+    }
+
+    unsafe fn gather(&self, args: &PackedGather<'_>, packing: usize) -> Result<()> {
+        // SAFETY: as in `unpack`.
+        unsafe { self.cpu().gather(args, packing) }
     }
 
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {

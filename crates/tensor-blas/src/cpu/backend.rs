@@ -7,7 +7,7 @@ use super::batch::Batch;
 use super::bound::Bound;
 use super::kernels::KernelSet;
 use super::{packed, vector};
-use crate::backend::{BlasKernels, Problem, Variation, Write};
+use crate::backend::{BlasKernels, PackedGather, Problem, Variation, Write};
 
 // SAFETY: the tasks of a batch cover its destination, and each stores the first block of its sums
 // before it reads any. `pack` writes each panel whole, with its padding.
@@ -65,6 +65,11 @@ unsafe impl BlasKernels for Cpu {
     unsafe fn unpack(&self, from: *const u8, packing: usize, to: RawView<'_>) -> Result<()> {
         // SAFETY: `packing` is the width that `pack` returned for a matrix of this shape.
         unsafe { packed::unpack(self, from, packing, to) }
+    }
+
+    unsafe fn gather(&self, args: &PackedGather<'_>, packing: usize) -> Result<()> {
+        // SAFETY: `packing` is the width that `pack` returned for these weights.
+        unsafe { packed::gather(self, args, packing) }
     }
 
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {

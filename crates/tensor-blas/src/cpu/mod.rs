@@ -24,4 +24,4 @@ mod vector;
 
 #[cfg(feature = "cuda")]
 pub(crate) use extremes::scale_fits;
-pub(crate) use small::Small;
+pub(crate) use small::{Small, is_native};

@@ -1,11 +1,14 @@
 //! The packed form of weights: panels of equal width, one after another, each a row-major matrix of
 //! `k` rows. The last is padded with zeros. Where there are several, the width is a power of two.
 
+use tensor_core::__private::Walk;
 use tensor_core::backend::{Backend, Layout, RawView};
-use tensor_core::{Cpu, DType, Result};
+use tensor_core::{Cpu, DType, Destination, Device, LazyTensor, Result, Tensor, Uninit, bail};
 
 use super::kernels::KernelSet;
 use super::product::Matrix;
+use super::serial::column_at;
+use crate::backend::PackedGather;
 
 pub(crate) fn bytes(dtype: DType, [k, n]: [usize; 2], width: usize) -> Option<usize> {
     n.checked_next_multiple_of(width)?.checked_mul(k)?.checked_mul(dtype.size())
@@ -32,6 +35,64 @@ pub(crate) unsafe fn pack(cpu: &Cpu, from: RawView<'_>, width: usize, to: *mut u
             }
         }
     });
+}
+
+/// Packs the `[k, n]` that `matrix` or its transpose is, a piece at a time, and gives the panels' width too.
+pub(crate) fn read(
+    matrix: &LazyTensor,
+    [k, n]: [usize; 2],
+    transposes: bool,
+    device: &Device,
+) -> Result<(Tensor<u8>, usize)> {
+    let (dtype, isa) = (matrix.dtype(), device.as_cpu().expect("only a CPU is passed").isa());
+    let kernels = KernelSet::of(isa).reading(dtype);
+    let width = kernels.packed_width(n);
+    let Some(size) = bytes(dtype, [k, n], width) else {
+        bail!(Overflow, "pack: {matrix} has more bytes than can be addressed");
+    };
+    let write = |all: RawView<'_>| {
+        let to = Matrix::rows(all.ptr(), dtype, width);
+        if n % width != 0 {
+            // SAFETY: this is the last panel, which has the padding.
+            unsafe { to.at(n / width * k, 0).ptr.write_bytes(0, k * width * dtype.size()) };
+        }
+        matrix.for_each_piece(device, if transposes { width } else { 1 }, &|range, piece| {
+            let from = Matrix::rows(piece.as_ptr().cast_mut(), dtype, matrix.shape()[1]);
+            let (from, rows, columns) =
+                if transposes { (from.t(), 0..k, range) } else { (from, range, 0..n) };
+            for first in columns.clone().step_by(width) {
+                let part = [rows.len(), width.min(n - first)];
+                let to = to.at(first / width * k + rows.start, 0);
+                // SAFETY: the piece has these rows of one panel's columns, and no other piece does.
+                unsafe { (kernels.copy)(from.at(0, first - columns.start), part, to) };
+            }
+        })
+    };
+    // SAFETY: the pieces cover the matrix, and the padding is zeroed.
+    Ok((unsafe { Uninit::new(device, [size])?.write_with(write) }?, width))
+}
+
+/// # Safety
+/// As for [`BlasKernels::gather`](crate::backend::BlasKernels::gather).
+pub(crate) unsafe fn gather(cpu: &Cpu, args: &PackedGather<'_>, width: usize) -> Result<()> {
+    let PackedGather { weights, shape: [k, n], indices, out } = *args;
+    let (dtype, along) = (out.dtype(), out.strides()[indices.shape().len()]);
+    let (column, row) =
+        (Layout::strided(&[k], &[width as isize])?, Layout::strided(&[k], &[along])?);
+    let walk = Walk::new(indices.shape(), [indices.strides(), out.strides()]);
+    for [index, offset] in (0..walk.count()).map(|i| walk.offsets(i)) {
+        // SAFETY: the walk stays within the indices and `out`, and each index names a column of a panel.
+        unsafe {
+            let index = column_at(indices, index, n);
+            let from = weights.add((index / width * k * width + index % width) * dtype.size());
+            let to = out.ptr().offset(offset * dtype.size() as isize);
+            cpu.copy(
+                RawView::new(from.cast_mut(), dtype, &column, out.device()),
+                RawView::new(to, dtype, &row, out.device()),
+            )
+        }?;
+    }
+    Ok(())
 }
 
 /// # Safety

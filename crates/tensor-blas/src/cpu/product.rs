@@ -35,7 +35,7 @@ impl Matrix {
 
     /// The part from this row and column on.
     #[inline(always)]
-    pub(super) fn at(self, row: usize, column: usize) -> Matrix {
+    pub fn at(self, row: usize, column: usize) -> Matrix {
         let down = (row as isize).wrapping_mul(self.strides[0]);
         self.offset(down.wrapping_add((column as isize).wrapping_mul(self.strides[1])))
     }
@@ -77,7 +77,8 @@ impl Matrix {
 
 /// What happens to the scaled sums: `c = activation(sums + bias) + residual`, or `c +=` that.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Output {
+#[allow(missing_docs, reason = "the formula names the fields")]
+pub struct Output {
     pub c: Matrix,
     pub bias: Option<Matrix>,
     pub activation: Option<Activation>,
@@ -92,12 +93,13 @@ impl Output {
         Output { c, bias: None, activation: None, residual: None, accumulate: false }
     }
 
+    /// The same output, with each matrix changed by `f`.
     #[inline]
     pub fn map(self, f: impl Fn(Matrix) -> Matrix) -> Output {
         Output { c: f(self.c), bias: self.bias.map(&f), residual: self.residual.map(&f), ..self }
     }
 
-    pub fn has_epilogue(&self) -> bool {
+    pub(super) fn has_epilogue(&self) -> bool {
         self.bias.is_some() || self.activation.is_some() || self.residual.is_some()
     }
 }

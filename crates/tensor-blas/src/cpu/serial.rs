@@ -1,12 +1,13 @@
-//! A product on the calling thread, with no checks, for sibling crates' parallel tasks.
+//! A product and its parts on the calling thread, with no checks, for sibling crates' parallel tasks.
 
+use tensor_core::backend::RawView;
 use tensor_core::{DType, Isa};
 
 use super::blocks;
 use super::kernels::KernelSet;
 use super::path::{MOST_SUMS, Path};
-pub use super::product::Matrix;
-use super::product::{Output, Part, Product};
+pub use super::product::{Matrix, Output};
+use super::product::{Part, Product};
 use super::strategy::{MOST_A, Strategy};
 
 /// The most that a thread's panel of `b` takes.
@@ -52,4 +53,32 @@ pub unsafe fn multiply(
     let whole = Part { rows: 0..product.sizes[0], columns: 0..product.sizes[2] };
     // SAFETY: the strategy is this product's, and `scratch_bytes` covers any strategy for these sizes.
     unsafe { blocks::multiply(&strategy, &product, whole, scratch) }
+}
+
+/// Applies an output's addends and activation to `[rows, columns]` of complete, scaled sums, and writes them.
+///
+/// # Safety
+/// `sums` are written, in the type that the output's is computed in, and have adjacent columns. The output's
+/// matrices have that size. Its `c` is exclusive, and written if it accumulates.
+#[inline]
+pub unsafe fn finish(isa: Isa, sums: Matrix, size: [usize; 2], output: &Output) {
+    // SAFETY: the kernel is that of the output's type, and asks what this function does.
+    unsafe { (KernelSet::of(isa).reading(output.c.dtype).finish)(sums, size, output) }
+}
+
+/// The column that one of a gather's indices names, among `n`.
+///
+/// # Safety
+/// The indices are on the host, and one of them is at `offset`.
+pub unsafe fn column_at(indices: RawView<'_>, offset: isize, n: usize) -> usize {
+    let first = indices.ptr();
+    // SAFETY: the index is written, and each arm reads the type that it has.
+    let index = unsafe {
+        match indices.dtype() {
+            DType::U32 => first.cast::<u32>().offset(offset).read().into(),
+            DType::I32 => first.cast::<i32>().offset(offset).read().into(),
+            _ => first.cast::<i64>().offset(offset).read(),
+        }
+    };
+    (if index < 0 { index + n as i64 } else { index }) as usize
 }

@@ -10,6 +10,7 @@ use super::kernels::{DOT_COLUMNS, KernelSet, Kernels, Moves, SHALLOW, Tile, Wide
 use super::product::{FEW_COLUMNS, Matrix, Output, Part, Product, TRANSPOSING_DEPTH};
 use super::strategy::{L1_SHARE, STACK_BYTES, most_dot_rows, threads_for};
 use crate::call::Call;
+use crate::format::Packing;
 
 /// Every size of a small product is below this power of two.
 const SIZE_LIMIT: usize = 2048;
@@ -34,12 +35,21 @@ enum Way {
     Shallow,
 }
 
+/// Whether the device's products run on this crate's CPU kernels.
+#[inline(always)]
+pub(crate) fn is_native(device: &Device) -> bool {
+    #[cfg(feature = "cblas")]
+    if device.attachments().get::<crate::cblas::OnBlas>().is_some() {
+        return false;
+    }
+    device.as_cpu().is_some()
+}
+
 impl Small {
     /// Anything else, and anything wrong, is left to the general path.
     #[inline(always)]
     pub fn new(call: &Call<'_>, c: RawView<'_>, device: &Device) -> Option<Small> {
-        #[cfg(feature = "cblas")]
-        if device.attachments().get::<crate::cblas::OnBlas>().is_some() {
+        if !is_native(device) {
             return None;
         }
         let (a, b, options, cpu) = (call.a, call.b, call.options, device.as_cpu()?);
@@ -91,7 +101,9 @@ impl Small {
         }
         let masks = kernels.masks || kernels.small_tiles_mask;
         let (in_place, row_len) = match call.packing {
-            Some(packed) if packed == kernels.packed_width(n) => (true, n.max(packed)),
+            Some(Packing::Device(width)) if width == kernels.packed_width(n) => {
+                (true, n.max(width))
+            }
             Some(_) => return None,
             None if across == 1 && (masks || n & (lanes - 1) == 0) => {
                 (true, down.unsigned_abs().min(STACK_BYTES).max(n))
@@ -171,8 +183,7 @@ impl Small {
     unsafe fn panels(self, call: &Call<'_>, tile: &mut Tile, room: Option<*mut u8>) {
         let (b, kernels, (a, c)) = (call.b, self.kernels, (tile.a, tile.c));
         let (m, k, n, width) = (call.a.shape()[0], tile.depth, b.shape()[1], kernels.width());
-        let strides = call
-            .packing
+        let strides = Packing::number(call.packing)
             .map_or([b.strides()[0], b.strides()[1]], |packed| [packed as isize, k as isize]);
         let copy = room.map(|room| Matrix::rows(room, kernels.real, kernels.packed_width(n)));
         let mut column = 0;
@@ -298,10 +309,11 @@ unsafe fn mend(call: &Call<'_>, c: RawView<'_>) {
         dtype: x.dtype(),
         strides: [x.strides()[0], x.strides()[1]],
     });
-    if let Some(width) = call.packing {
+    let packing = Packing::number(call.packing);
+    if let Some(width) = packing {
         b.strides = [width as isize, 1];
     }
-    let (packing, scale, output) = (call.packing, call.options.scale, Output::plain(c));
+    let (scale, output) = (call.options.scale, Output::plain(c));
     let whole = Part { rows: 0..m, columns: 0..n };
     // SAFETY: a call's operands are written, and `c` is exclusive and holds all the sums.
     unsafe { extremes::mend(&Product { sizes, a, b, packing, scale, output }, whole, c) };

@@ -8,6 +8,7 @@ use tensor_cuda::__private::{Axes, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
 use super::product::{Matrix, Product, headers, joined};
+use crate::Activation;
 
 macro_rules! source {
     ($file:literal) => {
@@ -96,7 +97,7 @@ impl Params {
             steps: every(within),
             line,
             in_vectors: in_vectors.into(),
-            activation: product.activation_code(),
+            activation: Activation::code(product.activation),
             accumulate: product.accumulate.into(),
             pieces: Axes::new([(pieces, every(between))].into_iter().chain(lines)),
         }

@@ -12,13 +12,14 @@ mod product;
 mod route;
 mod vector;
 
+use tensor_core::__private::Walk;
 use tensor_core::backend::{Backend, Layout, RawView};
 use tensor_core::{DType, Result};
-use tensor_cuda::__private::Source;
+use tensor_cuda::__private::{Axes, Elements, Param, Source};
 use tensor_cuda::Cuda;
 use tensor_cuda::cudarc::driver::sys::cuMemsetD8Async;
 
-use crate::backend::{BlasKernels, Problem, Variation};
+use crate::backend::{BlasKernels, PackedGather, Problem, Variation};
 pub use route::load_cublaslt;
 pub(crate) use route::sum_in_library;
 
@@ -31,7 +32,10 @@ pub static SOURCES: &[&Source] = &[
     &epilogue::F16,
     &epilogue::BF16,
     &vector::VECTOR,
+    &GATHER,
 ];
+
+static GATHER: Source = Source::new("gather_columns.cu", include_str!("gather_columns.cu"));
 
 /// Packed weights are columns of `k` elements, each padded to the 16 bytes that tensor cores need.
 fn packed_column(dtype: DType, k: usize) -> Option<usize> {
@@ -83,6 +87,21 @@ unsafe impl BlasKernels for Cuda {
         let layout = Layout::strided(to.shape(), &[1, column as isize])?;
         // SAFETY: `pack` wrote a matrix of this shape with this layout, and `to` is exclusive.
         unsafe { self.copy(RawView::new(from.cast_mut(), to.dtype(), &layout, to.device()), to) }
+    }
+
+    unsafe fn gather(&self, args: &PackedGather<'_>, column: usize) -> Result<()> {
+        let PackedGather { weights, shape: [k, n], indices, out } = *args;
+        let (from, along) =
+            (Elements::new(weights.cast_mut(), out.dtype()), out.strides()[indices.shape().len()]);
+        let places = Axes::of(&Walk::new(indices.shape(), [indices.strides(), out.strides()]));
+        let [indices, out] = [indices, out].map(Elements::of);
+        let params = [&out as &dyn Param, &along, &from, &column, &k, &n, &indices, &places];
+        // SAFETY: these are the kernel's parameters. It writes each element of `out`, and reads only whole columns.
+        unsafe { self.launch("gather", &GATHER, "gather_columns", places.count(), params) }
+    }
+
+    fn prepare_gather(&self) -> Result<()> {
+        self.prepare("gather", &GATHER, "gather_columns")
     }
 
     unsafe fn dot(&self, a: RawView<'_>, b: RawView<'_>, out: RawView<'_>) -> Result<()> {

@@ -152,16 +152,6 @@ impl Product {
         // operands, and write only those of its exclusive `c`.
         unsafe { cuda.launch("matmul", source, name, blocks, [&Params::of(self)]) }
     }
-
-    /// The activation's number in `activation.cuh`.
-    pub fn activation_code(&self) -> i32 {
-        self.activation.map_or(0, |activation| match activation {
-            Activation::Relu => 1,
-            Activation::Gelu => 2,
-            Activation::GeluTanh => 3,
-            Activation::Silu => 4,
-        })
-    }
 }
 
 /// The sizes or strides of a matrix's two axes, and then those of its batch.
@@ -211,7 +201,7 @@ impl Params {
                 None => MatrixParams(Elements::NONE, [0; 2]),
             }),
             scale,
-            activation: product.activation_code(),
+            activation: Activation::code(product.activation),
             accumulate: product.accumulate.into(),
             batch: Axes::new(
                 (0..BATCH_RANK).filter(|&i| batch[i] > 1).map(|i| (batch[i], steps(i))),

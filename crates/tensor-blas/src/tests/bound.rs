@@ -10,7 +10,7 @@ use tensor_testkit::cases;
 use super::on_every_kernel;
 use crate::backend::{BlasKernels, Problem};
 use crate::call::{Call, Options};
-use crate::raw::{Product, Varying};
+use crate::raw::{Packing, Product, Varying};
 use crate::{Activation, PackedWeights};
 
 const THREADS: [usize; 4] = [1, 2, 5, 16];
@@ -113,7 +113,7 @@ struct Family {
     dtypes: [DType; 2],
     /// `a`, `b`, the residual if there is one, and `c`.
     views: Vec<SymbolicView>,
-    packing: Option<usize>,
+    packing: Option<Packing>,
     scale: f64,
 }
 

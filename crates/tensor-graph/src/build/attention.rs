@@ -1,6 +1,6 @@
 //! Attention. The forward pass keeps no scores, so its gradient computes them again.
 
-use tensor_core::Result;
+use tensor_core::{Result, bail};
 use tensor_ops::__private::attention::ScaledDotProduct;
 use tensor_ops::backend::Reduction::Sum;
 
@@ -17,6 +17,7 @@ pub struct Attention {
     scale: Option<f64>,
     bias: Option<Value>,
     mask: Option<Value>,
+    slots_and_lengths: Option<[Value; 2]>,
     causal: bool,
 }
 
@@ -41,7 +42,14 @@ impl Attention {
         Attention { mask: Some(mask), ..self }
     }
 
-    /// Query `i` attends only to the keys up to `i + keys - queries`.
+    /// Makes the keys and the values a cache of `[slots, heads, keys, d]`, as in [`tensor_ops::Attention::cached`].
+    /// Sequence `i` of the queries has the first `lengths[i]` keys of slot `slots[i]`. Such attention has no gradient.
+    pub fn cached(self, slots: Value, lengths: Value) -> Attention {
+        Attention { slots_and_lengths: Some([slots, lengths]), ..self }
+    }
+
+    /// Query `i` attends only to the keys up to `i + keys - queries`. Over a cache, its sequence's length takes the
+    /// place of `keys`.
     pub fn causal(self) -> Attention {
         Attention { causal: true, ..self }
     }
@@ -54,17 +62,26 @@ impl Function<'_> {
     ///
     /// # Errors
     /// Fails if the types or shapes do not fit each other, or if a symbolic number of heads would
-    /// need groups.
+    /// need groups. A run fails for a slot or a length that is not within a cache.
     pub fn attention(&self, q: Value, k: Value, v: Value, options: Attention) -> Result<Value> {
-        let Attention { scale, bias, mask, causal } = options;
-        let inputs = Vec::from_iter([q, k, v].into_iter().chain(bias).chain(mask));
-        let op = ScaledDotProduct { causal, scale, biased: bias.is_some() };
+        let Attention { scale, bias, mask, slots_and_lengths, causal } = options;
+        let lists = slots_and_lengths.into_iter().flatten();
+        let inputs = Vec::from_iter([q, k, v].into_iter().chain(lists).chain(bias).chain(mask));
+        let op = ScaledDotProduct {
+            causal,
+            scale,
+            cached: slots_and_lengths.is_some(),
+            biased: bias.is_some(),
+        };
         self.apply_one(op, &inputs)
     }
 }
 
 impl Gradient for ScaledDotProduct {
     fn gradients(&self, node: &Backprop<'_, '_>) -> Result<Vec<Option<Value>>> {
+        if self.cached {
+            bail!(Unsupported, "attention over a cache has no gradient");
+        }
         let was_rounded = is_half(node.f.dtype(node.output())?);
         node.widened()?.attention(self, was_rounded).map(each)
     }

@@ -5,11 +5,11 @@ use std::fmt;
 
 use tensor_core::__private::axis_of;
 use tensor_core::op::Results;
-use tensor_core::{AnyTensor, DType, Element, Result, bail};
+use tensor_core::{DType, Element, Result, bail};
 
 use crate::ir::{
-    AnyOp, Definition, Dim, IntoShape, Kind, MAX_INPUTS, Module, Type, Value, with_distinct_names,
-    without_name,
+    AnyOp, ConstantData, Definition, Dim, IntoShape, Kind, MAX_INPUTS, Module, Type, Value,
+    with_distinct_names, without_name,
 };
 
 /// Adds nodes to one function of a [`Module`]. Its methods take `&self`, so that calls can nest.
@@ -74,7 +74,7 @@ impl<'m> Function<'m> {
     ///
     /// # Errors
     /// Fails as [`Module::constant`] does.
-    pub fn constant(&self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
+    pub fn constant(&self, name: &str, tensor: impl Into<ConstantData>) -> Result<Value> {
         let tensor = tensor.into();
         self.module.borrow_mut().constant(name, tensor)
     }

@@ -1,7 +1,7 @@
 //! Ops that choose elements by index.
 
 use tensor_core::{Axis, DType, Result};
-use tensor_ops::__private::gather::Gather;
+use tensor_ops::__private::gather::{Gather, Indexing};
 use tensor_ops::__private::one_hot::OneHot;
 use tensor_ops::__private::scatter::Scatter;
 use tensor_ops::__private::sort::Sort;
@@ -114,7 +114,10 @@ impl Gradient for Gather {
         let (f, x, indices) = (node.f, node.inputs[0], node.inputs[1]);
         // The sum is wide, since a half type would stop growing after a few hundred terms.
         let sum = f.widened(node.so_far.map_or_else(|| f.filled_like(x, 0.0), Ok)?)?;
-        let op = Scatter { gather: Gather { of_labels: false, ..*self }, combine: Combine::Add };
+        let op = Scatter {
+            gather: Gather { indexing: Indexing::Plain, ..*self },
+            combine: Combine::Add,
+        };
         Ok(each([f.apply_one(op, &[sum, indices, f.widened(node.gradient())?])?]))
     }
 

@@ -3,6 +3,7 @@
 mod arrange;
 mod attention;
 mod backprop;
+mod cache;
 mod call;
 mod custom;
 mod derivatives;

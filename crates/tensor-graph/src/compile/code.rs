@@ -76,7 +76,7 @@ impl Step {
     }
 }
 
-/// A step that puts back a slice of a state.
+/// A step that puts back a part of a state.
 pub(crate) struct Undo {
     /// The number of the step whose write it undoes.
     pub write: usize,

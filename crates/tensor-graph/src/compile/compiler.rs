@@ -42,10 +42,10 @@ impl Compiler {
     }
 
     /// Compiles every function for `device`, and leaves the module as it was. Constants that are in
-    /// another memory space are transferred.
+    /// another memory space are transferred, and those that are in files are read.
     ///
     /// # Errors
-    /// Fails if the device lacks a kernel or is out of memory, if an op on constants fails, or if
+    /// Fails if the device lacks a kernel or is out of memory, if a file cannot be read, if an op on constants fails, or if
     /// one step needs more than the budget.
     pub fn compile(&self, module: &Module, device: &Device) -> Result<Program> {
         self.finish(self.start(module), device)
@@ -76,7 +76,7 @@ impl Compiler {
         (graphs, mut lowering, store): (Vec<Graph>, Lowering, Arc<Store>),
         device: &Device,
     ) -> Result<Program> {
-        let mut folder = Folder::new(&store);
+        let (mut folder, mut optimised) = (Folder::new(&store, device), Vec::new());
         for mut graph in graphs {
             if let Some(node) = graph.nodes.iter().find(|node| matches!(node.kind, Kind::Parameter))
             {
@@ -100,6 +100,10 @@ impl Compiler {
                 }
             }
             let geometries = views::run(&mut graph, self.runs(Pass::Views));
+            lowering.packer.note(&graph, &geometries);
+            optimised.push((graph, preconditions, geometries));
+        }
+        for (graph, preconditions, geometries) in optimised {
             let storages = aliasing::run(&graph, &geometries, self.runs(Pass::InPlace));
             lowering.add(&graph, preconditions, &geometries, &storages)?;
         }

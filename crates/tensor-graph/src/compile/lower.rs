@@ -3,14 +3,18 @@
 use std::collections::HashMap;
 
 use tensor_core::Result;
+use tensor_core::op::{Op, Results};
+use tensor_ops::__private::gather::Gather;
+use tensor_ops::__private::scatter::Scatter;
 
 use super::code::{Buffer, Code, Leaf, Memory, Place, Region, Routine, Step, Undo};
 use crate::ir::{
-    Edge, Geometry, Graph, Kind, Listing, Located, Module, Node, PerEdge, Slice, WriteSlice,
+    Edge, Geometry, Graph, Kind, Listing, Located, Module, Node, PackedRows, PerEdge, PutBack,
+    Slice, Type, WriteSlice,
 };
 use crate::passes::aliasing::Storage;
 use crate::passes::liveness::commit_point;
-use crate::passes::pack::ConstantForm;
+use crate::passes::pack::{ConstantForm, PackedOperand, Packer};
 use crate::passes::preconditions::Preconditions;
 
 /// A module's code, while its functions are added to it.
@@ -19,7 +23,7 @@ pub(crate) struct Lowering {
     /// The constants that the code refers to by number.
     pub constants: Vec<ConstantForm>,
     constant_numbers: HashMap<(u128, Option<Located>), usize>,
-    packs: bool,
+    pub packer: Packer,
 }
 
 impl Lowering {
@@ -36,7 +40,7 @@ impl Lowering {
             Leaf { node: node.clone(), buffer: None, first }
         };
         let code = Code { leaves: leaves.map(leaf).collect(), ..Code::default() };
-        Lowering { code, constants, constant_numbers: HashMap::new(), packs }
+        Lowering { code, constants, constant_numbers: HashMap::new(), packer: Packer::new(packs) }
     }
 
     /// Adds a function.
@@ -55,17 +59,18 @@ impl Lowering {
         {
             let step = draft.step(index, node)?;
             notes.insert(index, draft.note(index, &step));
-            if let Some(&WriteSlice(slice)) = node.op_as()
-                && matches!(storages[Edge::first(index)], Storage::State(_))
-                && index < commit_point
-            {
-                draft.make_undoable(&step, slice)?;
+            if matches!(storages[Edge::first(index)], Storage::State(_)) && index < commit_point {
+                if let Some(&WriteSlice(slice)) = node.op_as() {
+                    draft.keep_slice(&step, slice)?;
+                } else if let Some(scatter) = node.op_as() {
+                    draft.keep_scattered(&step, scatter)?;
+                }
             }
             draft.routine.steps.push(step);
         }
         draft.copy_to_states()?;
         for (name, root) in &graph.outputs {
-            let place = draft.place(*root, storages[*root], false)?;
+            let place = draft.place(*root, storages[*root])?;
             draft.routine.outputs.push((name.clone(), place));
         }
         let routine = Routine {
@@ -127,16 +132,31 @@ struct Draft<'a> {
 impl Draft<'_> {
     /// The step that computes `node`, which has this index.
     fn step(&mut self, index: usize, node: &Node) -> Result<Step> {
-        let packs = node.op().and_then(|op| op.packs()).filter(|_| self.module.packs);
-        let mut place = |edge: Edge, packs| self.place(edge, self.storages[edge], packs);
-        let outputs = node.edges(index).map(|edge| place(edge, false)).collect::<Result<_>>()?;
-        let input = |(number, &edge): (usize, &Edge)| place(edge, packs == Some(number));
-        let inputs = node.inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
-        let packed = packs.and_then(|number| match inputs[number].memory {
-            Memory::Constant(slot) if self.module.constants[slot].is_packed() => Some(slot),
-            _ => None,
+        let (weights, mut node) =
+            (self.module.packer.weights(self.graph, self.geometries, node), node.clone());
+        let mut place = |edge: Edge| self.place(edge, self.storages[edge]);
+        let outputs = node.edges(index).map(&mut place).collect::<Result<_>>()?;
+        let packed_input = weights.as_ref().map(|weights| weights.input);
+        let plain =
+            node.inputs.iter().enumerate().filter(|&(number, _)| Some(number) != packed_input);
+        let mut inputs = plain.map(|(_, &edge)| place(edge)).collect::<Result<Vec<_>>>()?;
+        let packed = weights.map(|PackedOperand { input, form, region: (geometry, room) }| {
+            let (slot, dtype) =
+                (self.module.constant_number(form), self.graph.ty(node.inputs[input]).dtype);
+            inputs.insert(
+                input,
+                Place {
+                    memory: Memory::Constant(slot),
+                    region: self.region(geometry, room),
+                    dtype,
+                },
+            );
+            slot
         });
-        Ok(Step { node: node.clone(), inputs, outputs, packed })
+        if packed.is_some() && node.op_as::<Gather>().is_some() {
+            node.kind = Kind::of(PackedRows);
+        }
+        Ok(Step { node, inputs, outputs, packed })
     }
 
     /// What the listing says of a step: whether its weights are packed, and what it writes over.
@@ -154,23 +174,52 @@ impl Draft<'_> {
 
     /// Adds the step that keeps the `slice` of a state which `write` is about to overwrite, and the one that
     /// puts it back.
-    fn make_undoable(&mut self, write: &Step, slice: Slice) -> Result<()> {
+    fn keep_slice(&mut self, write: &Step, slice: Slice) -> Result<()> {
         let (part, state) = (write.node.inputs[1], write.outputs[0]);
         let ty = self.graph.ty(part);
         let Region { geometry: whole, room } = &self.routine.regions[state.region];
         let within = Place { region: self.region(whole.slice(slice, &ty.shape), *room), ..state };
+        let kept = self.kept(write, ty)?;
+        let node = Node { results: vec![ty.clone()], ..write.node.copy_of(Edge::first(0)) };
+        self.add_undo(copy(node.clone(), within, kept), copy(node, kept, within));
+        Ok(())
+    }
+
+    /// The same for the elements of a state that a scatter is about to update. The first step makes the scatter's
+    /// check, so its errors go by that name.
+    fn keep_scattered(&mut self, write: &Step, scatter: &Scatter) -> Result<()> {
+        let (state, indices, mut results) = (write.outputs[0], write.inputs[1], Results::default());
+        scatter.gather.results(&self.graph.input_types(&write.node)[..2], &mut results)?;
+        let types = Vec::from_iter(results.iter().map(|(dtype, shape)| Type::new(dtype, shape)));
+        let (kept, written_as) =
+            (self.kept(write, &types[0])?, write.node.written_as.or(Some(scatter.name())));
+        let step = |kind, results, inputs, output| {
+            let node = Node { kind, results, written_as, ..write.node.clone() };
+            Step { node, inputs, outputs: vec![output], packed: None }
+        };
+        let keep = step(Kind::of(scatter.gather), types, vec![state, indices], kept);
+        let whole = write.node.results.clone();
+        self.add_undo(
+            keep,
+            step(Kind::of(PutBack(scatter.gather)), whole, vec![state, indices, kept], state),
+        );
+        Ok(())
+    }
+
+    /// New memory for what `write` replaces.
+    fn kept(&mut self, write: &Step, ty: &Type) -> Result<Place> {
         let name = format!("what {} replaces", write.node.label());
-        let kept = Place {
+        Ok(Place {
             memory: Memory::Buffer(self.module.temporary_buffer(name, ty.bytes()?)),
             region: self.region(Geometry::packed(&ty.shape), ty.largest()?.len()),
-            ..state
-        };
-        let node = Node { results: vec![ty.clone()], ..write.node.copy_of(Edge::first(0)) };
-        self.routine.steps.push(copy(node.clone(), within, kept));
-        self.routine
-            .undo
-            .insert(0, Undo { write: self.routine.steps.len(), step: copy(node, kept, within) });
-        Ok(())
+            dtype: ty.dtype,
+        })
+    }
+
+    /// Adds the step that comes before a write, and the one that undoes the write.
+    fn add_undo(&mut self, keep: Step, step: Step) {
+        self.routine.steps.push(keep);
+        self.routine.undo.insert(0, Undo { write: self.routine.steps.len(), step });
     }
 
     /// Adds a copy for each assigned value that was not written straight to its state.
@@ -178,27 +227,23 @@ impl Draft<'_> {
         for &(state, root) in &self.graph.assignments {
             let (own, state) = (self.storages[root], Storage::State(state));
             if own != state {
-                let (from, to) = (self.place(root, own, false)?, self.place(root, state, false)?);
+                let (from, to) = (self.place(root, own)?, self.place(root, state)?);
                 self.routine.steps.push(copy(self.graph.source(root).copy_of(root), from, to));
             }
         }
         Ok(())
     }
 
-    /// Where `edge` lies in `storage`. If `packs`, a constant matrix is taken as packed weights.
-    fn place(&mut self, edge: Edge, storage: Storage, packs: bool) -> Result<Place> {
-        let (dtype, mut geometry) = (self.graph.ty(edge).dtype, self.geometries[edge].clone());
+    /// Where `edge` lies in `storage`.
+    fn place(&mut self, edge: Edge, storage: Storage) -> Result<Place> {
+        let (dtype, geometry) = (self.graph.ty(edge).dtype, self.geometries[edge].clone());
         let (memory, room) = if let Storage::Own(owner) = storage
             && let Kind::Constant(constant) = &self.graph.source(owner).kind
         {
-            let form = match packs {
-                true => ConstantForm::packed(constant, &geometry),
-                false => ConstantForm::plain(constant),
-            };
-            if form.is_packed() {
-                geometry = Geometry::packed(&geometry.shape);
-            }
-            (Memory::Constant(self.module.constant_number(form)), constant.raw().layout().len())
+            (
+                Memory::Constant(self.module.constant_number(ConstantForm::plain(constant))),
+                constant.len(),
+            )
         } else {
             let buffer = self.buffer(storage)?;
             (Memory::Buffer(buffer), self.module.code.buffers[buffer].bytes / dtype.size())

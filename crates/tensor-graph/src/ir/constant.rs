@@ -1,29 +1,104 @@
-//! Constants, and storing equal ones once.
+//! Constants, in the forms that they can have.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::ops::Range;
 
 use tensor_blas::PackedWeights;
-use tensor_core::__private::Lock;
+use tensor_blas::raw::Packing;
 use tensor_core::backend::RawView;
-use tensor_core::{AnyTensor, Device, Result};
-use twox_hash::XxHash3_128;
+use tensor_core::{AnyTensor, Device, Element, Encoding, LazyTensor, Result, Tensor};
 
 use super::geometry::Located;
+use super::ty::Type;
 
-/// Immutable elements, in one form and one memory space.
-pub(crate) struct Constant {
-    /// The same for the same elements in the same form, in whatever memory.
-    key: u128,
-    data: Data,
-}
+/// What a constant is made from: a [`Tensor`], an [`AnyTensor`], [`PackedWeights`], which may be quantised, or a
+/// [`LazyTensor`], which stays in its file until a program is compiled.
+#[derive(Debug)]
+pub struct ConstantData(pub(crate) Data);
 
-enum Data {
+#[derive(Debug)]
+pub(crate) enum Data {
     Plain(AnyTensor),
     Packed(PackedWeights),
+    Lazy(LazyTensor),
+}
+
+impl<T: Element> From<Tensor<T>> for ConstantData {
+    fn from(tensor: Tensor<T>) -> Self {
+        ConstantData(Data::Plain(tensor.into()))
+    }
+}
+
+impl From<AnyTensor> for ConstantData {
+    fn from(tensor: AnyTensor) -> Self {
+        ConstantData(Data::Plain(tensor))
+    }
+}
+
+impl From<PackedWeights> for ConstantData {
+    fn from(weights: PackedWeights) -> Self {
+        ConstantData(Data::Packed(weights))
+    }
+}
+
+impl From<LazyTensor> for ConstantData {
+    fn from(tensor: LazyTensor) -> Self {
+        ConstantData(Data::Lazy(tensor))
+    }
+}
+
+impl Data {
+    /// Fails for a file's tensor that is quantised in a way that no program could read.
+    pub fn ty(&self) -> Result<Type> {
+        Ok(match self {
+            Data::Plain(tensor) => Type::of(tensor),
+            Data::Packed(weights) => Type::new(weights.dtype(), weights.shape()),
+            Data::Lazy(tensor) => {
+                if is_quantised(tensor) {
+                    quantised::check(tensor)?;
+                }
+                Type::new(tensor.dtype(), tensor.shape())
+            }
+        })
+    }
+}
+
+pub(super) fn is_quantised(tensor: &LazyTensor) -> bool {
+    !matches!(tensor.encoding(), Encoding::Elements(_))
+}
+
+/// Reading a file's quantised matrix, which needs a feature.
+#[cfg(feature = "quant")]
+pub(super) mod quantised {
+    pub use tensor_quant::load;
+
+    pub fn check(matrix: &super::LazyTensor) -> super::Result<()> {
+        tensor_quant::Format::of(matrix).map(drop)
+    }
+}
+
+/// Reading a file's quantised matrix, which needs a feature.
+#[cfg(not(feature = "quant"))]
+pub(super) mod quantised {
+    use super::{Device, LazyTensor, PackedWeights, Result};
+
+    pub fn load(matrix: &LazyTensor, _: &Device) -> Result<PackedWeights> {
+        tensor_core::bail!(
+            Unsupported,
+            "{matrix}: it is {matrix:?}, which needs tensor-graph's feature `quant`"
+        )
+    }
+
+    pub fn check(matrix: &LazyTensor) -> Result<()> {
+        load(matrix, &Device::cpu()).map(drop)
+    }
+}
+
+/// Immutable elements, in one form and one place.
+pub(crate) struct Constant {
+    /// The same for the same elements in the same form, in whatever memory.
+    pub(super) key: u128,
+    pub(super) data: Data,
 }
 
 impl Constant {
@@ -31,31 +106,73 @@ impl Constant {
         self.key
     }
 
-    /// Where its elements are.
+    /// Where its elements are. No constant of a program is still in its file.
     #[inline]
     pub fn raw(&self) -> RawView<'_> {
         match &self.data {
             Data::Plain(tensor) => tensor.as_raw(),
             Data::Packed(weights) => weights.as_raw().0,
+            Data::Lazy(tensor) => unreachable!("{tensor} has not been read"),
         }
     }
 
     /// The arrangement of its elements, if it is packed weights.
     #[inline]
-    pub fn packing(&self) -> Option<usize> {
+    pub fn packing(&self) -> Option<Packing> {
         if let Data::Packed(weights) = &self.data { weights.as_raw().1 } else { None }
     }
 
-    pub fn device(&self) -> &Device {
-        self.raw().device()
+    /// The device that holds it, unless it is in a file.
+    pub fn device(&self) -> Option<&Device> {
+        (!matches!(self.data, Data::Lazy(_))).then(|| self.raw().device())
+    }
+
+    /// The number of its elements.
+    pub fn len(&self) -> usize {
+        match &self.data {
+            Data::Lazy(tensor) => tensor.shape().iter().product(),
+            _ => self.raw().layout().len(),
+        }
     }
 
     pub fn bytes(&self) -> usize {
         match &self.data {
-            Data::Plain(tensor) => tensor.as_raw().layout().len() * tensor.dtype().size(),
+            Data::Plain(tensor) => self.len() * tensor.dtype().size(),
             Data::Packed(weights) => weights.bytes(),
+            Data::Lazy(tensor) => tensor.bytes(),
         }
     }
+
+    /// Whether its plain elements would have to be worked out, because it is packed or quantised.
+    pub fn is_encoded(&self) -> bool {
+        match &self.data {
+            Data::Plain(_) => false,
+            Data::Packed(_) => true,
+            Data::Lazy(tensor) => is_quantised(tensor),
+        }
+    }
+
+    /// Whether it is encoded, and this matrix within it can be packed weights in the same encoding.
+    pub fn is_encoded_as(&self, matrix: &Located) -> bool {
+        match &self.data {
+            Data::Plain(_) => false,
+            Data::Packed(weights) => {
+                rows_in(weights.shape(), matrix, false) == Some(0..weights.shape()[0])
+            }
+            Data::Lazy(tensor) => {
+                is_quantised(tensor) && rows_in(tensor.shape(), matrix, true).is_some()
+            }
+        }
+    }
+}
+
+/// The rows of a row-major matrix of this shape that `matrix` is, or that it is the transpose of.
+pub(super) fn rows_in(shape: &[usize], matrix: &Located, transposed: bool) -> Option<Range<usize>> {
+    let (&[_, width @ (1..)], Located { layout, offset }) = (shape, matrix) else { return None };
+    let layout = layout.permute(if transposed { &[1, 0] } else { &[0, 1] }).ok()?;
+    let (first, is_whole) =
+        (*offset as usize / width, layout.shape()[1] == width && layout.is_contiguous());
+    (is_whole && first * width == *offset as usize).then(|| first..first + layout.shape()[0])
 }
 
 impl PartialEq for Constant {
@@ -67,113 +184,5 @@ impl PartialEq for Constant {
 impl fmt::Debug for Constant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:032x}", self.key)
-    }
-}
-
-/// Finds the constants that a module, its clones and their programs hold. It keeps none alive.
-///
-/// Keys are 128-bit hashes under a seed that is drawn for each store.
-pub(crate) struct Store {
-    seed: u64,
-    index: Lock<Index>,
-}
-
-#[derive(Default)]
-struct Index {
-    by_key: HashMap<u128, Vec<Weak<Constant>>>,
-    /// The size at which the entries of dropped constants are next removed.
-    sweep_at: usize,
-}
-
-impl Default for Store {
-    fn default() -> Store {
-        Store { seed: RandomState::new().hash_one(0), index: Lock::default() }
-    }
-}
-
-impl Store {
-    /// Takes the tensor, or drops it for an equal one. Only the host's memory is compared.
-    pub fn adopt(&self, tensor: AnyTensor) -> Arc<Constant> {
-        static UNSEEN: AtomicU64 = AtomicU64::new(0);
-        self.adopt_as(tensor, || format!("unseen {}", UNSEEN.fetch_add(1, Relaxed)))
-    }
-
-    /// As [`Store::adopt`]. Off the host, tensors with the same `recipe` count as equal.
-    pub fn adopt_as(&self, tensor: AnyTensor, recipe: impl FnOnce() -> String) -> Arc<Constant> {
-        let (raw, dtype) = (tensor.as_raw(), tensor.dtype());
-        let contents = if raw.device().as_cpu().is_some() {
-            // SAFETY: a tensor is packed and written, and no element type has padding.
-            self.hash(unsafe {
-                std::slice::from_raw_parts(raw.ptr(), raw.layout().len() * dtype.size())
-            })
-        } else {
-            self.hash(recipe().as_bytes())
-        };
-        let key = self.hash(format!("{contents} {dtype} {:?}", tensor.shape()).as_bytes());
-        self.keep(key, Data::Plain(tensor))
-    }
-
-    /// The constant in the memory of `device`.
-    pub fn on(&self, constant: &Arc<Constant>, device: &Device) -> Result<Arc<Constant>> {
-        if let Some(found) = self.index.lock().find(constant.key, device) {
-            return Ok(found);
-        }
-        let data = match &constant.data {
-            Data::Plain(tensor) => Data::Plain(tensor.to_device(device)?),
-            Data::Packed(weights) => Data::Packed(weights.to_device(device)?),
-        };
-        Ok(self.keep(constant.key, data))
-    }
-
-    /// A matrix within a plain constant, `offset` elements from its start, packed for `device`.
-    ///
-    /// # Safety
-    /// The layout reaches only the constant's elements.
-    pub unsafe fn packed(
-        &self,
-        source: &Arc<Constant>,
-        Located { layout, offset }: Located,
-        device: &Device,
-    ) -> Result<Arc<Constant>> {
-        let key = self.hash(format!("packed {source:?} {layout:?} {offset}").as_bytes());
-        if let Some(found) = self.index.lock().find(key, device) {
-            return Ok(found);
-        }
-        let here = self.on(source, device)?;
-        let all = here.raw();
-        let first = all.ptr().wrapping_offset(offset * all.dtype().size() as isize);
-        // SAFETY: the layout reaches only the elements of `here`, and `device` shares its memory.
-        let weights =
-            unsafe { PackedWeights::from_raw(RawView::new(first, all.dtype(), &layout, device)) }?;
-        Ok(self.keep(key, Data::Packed(weights)))
-    }
-
-    fn hash(&self, bytes: &[u8]) -> u128 {
-        XxHash3_128::oneshot_with_seed(self.seed, bytes)
-    }
-
-    fn keep(&self, key: u128, mut data: Data) -> Arc<Constant> {
-        if let Data::Plain(tensor) = &mut data {
-            tensor.return_pages_on_drop();
-        }
-        let (new, mut index) = (Arc::new(Constant { key, data }), self.index.lock());
-        if let Some(found) = index.find(key, new.device()) {
-            return found;
-        }
-        if index.by_key.len() >= index.sweep_at {
-            index.by_key.retain(|_, copies| copies.iter().any(|copy| copy.strong_count() > 0));
-            index.sweep_at = 2 * index.by_key.len() + 16;
-        }
-        let copies = index.by_key.entry(key).or_default();
-        copies.retain(|copy| copy.strong_count() > 0);
-        copies.push(Arc::downgrade(&new));
-        new
-    }
-}
-
-impl Index {
-    fn find(&self, key: u128, device: &Device) -> Option<Arc<Constant>> {
-        let mut copies = self.by_key.get(&key)?.iter().filter_map(Weak::upgrade);
-        copies.find(|copy| copy.device().shares_memory_with(device))
     }
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use super::edge::{Edge, PerEdge, Value};
 use super::module::{Definition, Module};
-use super::node::Node;
+use super::node::{Kind, Node};
 use super::operation::Failure;
 use super::ty::Type;
+use super::view::View;
 
 /// A function whose nodes run in their order. Its roots are its outputs, assignments and idle nodes.
 pub(crate) struct Graph {
@@ -69,6 +70,14 @@ impl Graph {
 
     pub fn ty(&self, edge: Edge) -> &Type {
         &self.source(edge).results[edge.result]
+    }
+
+    /// The value that `edge` is a reshape of, through any number of them, or else `edge`.
+    pub fn unreshaped(&self, mut edge: Edge) -> Edge {
+        while self.source(edge).kind == Kind::View(View::Reshape) {
+            edge = self.source(edge).inputs[0];
+        }
+        edge
     }
 
     pub fn input_types(&self, node: &Node) -> Vec<&Type> {

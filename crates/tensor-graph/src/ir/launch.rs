@@ -1,6 +1,6 @@
 //! What an op is given when it is planned, and when it runs.
 
-use tensor_blas::raw::Varying;
+use tensor_blas::raw::{Packing, Varying};
 use tensor_core::backend::{RawView, Work};
 use tensor_core::{DType, Device, Element, Result, UninitView, View};
 
@@ -15,7 +15,7 @@ pub struct Operands<'a> {
     /// The destinations, on the device that will run the node.
     pub outputs: &'a [RawView<'a>],
     /// The arrangement of the input that is packed weights, if there is one.
-    pub(crate) packing: Option<usize>,
+    pub(crate) packing: Option<Packing>,
     /// What may change from run to run in each input and then in each output. It is empty if nothing may.
     pub(crate) varying: &'a [Varying],
 }
@@ -30,7 +30,7 @@ pub struct Launch<'a> {
     /// The work memory that the op asked for.
     pub work: Work<'a>,
     /// The arrangement of the input that is packed weights, if there is one.
-    pub(crate) packing: Option<usize>,
+    pub(crate) packing: Option<Packing>,
     pub(crate) sizes: &'a Sizes,
     #[cfg_attr(not(feature = "train"), expect(dead_code, reason = "only dropout draws"))]
     pub(crate) stream: Stream,

@@ -11,10 +11,14 @@ mod module;
 mod node;
 mod operation;
 mod ops;
+mod store;
 mod ty;
 mod view;
 
-pub(crate) use constant::{Constant, Store};
+pub(crate) use constant::Constant;
+pub use constant::ConstantData;
+#[cfg(feature = "train")]
+pub(crate) use constant::Data;
 pub use dim::{Dim, IntoShape};
 pub(crate) use dim::{Sizes, Symbol, with_distinct_names};
 pub use edge::Value;
@@ -30,6 +34,7 @@ pub(crate) use node::{Kind, MAX_INPUTS, Node, without_name};
 pub(crate) use operation::AnyOp;
 pub use operation::{Failure, Operation};
 pub(crate) use ops::*;
+pub(crate) use store::Store;
 pub use ty::Type;
 pub(crate) use ty::is_half;
 pub(crate) use view::{Slice, View, inverse};

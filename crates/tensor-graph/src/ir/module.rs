@@ -6,12 +6,13 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use tensor_core::{AnyTensor, Element, Result, bail};
+use tensor_core::{Element, Result, bail};
 
-use super::constant::{Constant, Store};
+use super::constant::{Constant, ConstantData};
 use super::dim::IntoShape;
 use super::edge::{Edge, Value};
 use super::node::{Kind, Node};
+use super::store::Store;
 use super::ty::Type;
 
 /// Named functions over placeholders, constants and states.
@@ -95,15 +96,15 @@ impl Module {
         self.leaf(name, Kind::Placeholder, Type::new(T::DTYPE, shape))
     }
 
-    /// Adds elements that never change, on any device. One on the host that equals an earlier one
-    /// is dropped, and shares that one's memory.
+    /// Adds elements that never change: a tensor on any device, packed weights, or [a file's tensor](ConstantData).
+    /// A tensor on the host that equals an earlier one is dropped, and shares that one's memory.
     ///
     /// # Errors
-    /// Fails if the name is taken.
-    pub fn constant(&mut self, name: &str, tensor: impl Into<AnyTensor>) -> Result<Value> {
-        let tensor = tensor.into();
-        let ty = Type::of(&tensor);
-        self.leaf(name, Kind::Constant(self.store.adopt(tensor)), ty)
+    /// Fails if the name is taken, or if a file's tensor is quantised in a format that this build cannot read.
+    pub fn constant(&mut self, name: &str, tensor: impl Into<ConstantData>) -> Result<Value> {
+        let ConstantData(data) = tensor.into();
+        let ty = data.ty()?;
+        self.leaf(name, Kind::Constant(self.store.adopt(data)), ty)
     }
 
     /// Adds a value that each context keeps from one run to the next, such as a cache. It starts as
@@ -136,15 +137,15 @@ impl Module {
     pub fn replace_constant(
         &mut self,
         constant: Value,
-        tensor: impl Into<AnyTensor>,
+        tensor: impl Into<ConstantData>,
     ) -> Result<()> {
-        let (node, tensor) = (self.node("replace_constant", constant)?, tensor.into());
-        let ty = Type::of(&tensor);
+        let (node, ConstantData(data)) = (self.node("replace_constant", constant)?, tensor.into());
+        let ty = data.ty()?;
         if !matches!(node.kind, Kind::Constant(_)) {
             bail!(InvalidArgument, "replace_constant: {} is not a constant", node.title());
         }
         node.check_type("replace_constant", 0, &ty)?;
-        self.nodes[constant.edge.node].kind = Kind::Constant(self.store.adopt(tensor));
+        self.nodes[constant.edge.node].kind = Kind::Constant(self.store.adopt(data));
         Ok(())
     }
 

@@ -1,8 +1,9 @@
 //! Choosing the buffer that each result is written to, which may be an operand's or a state's.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tensor_core::op::InPlace;
+use tensor_ops::__private::scatter::Scatter;
 
 use super::liveness::{Liveness, commit_point};
 use crate::ir::{Edge, Geometry, Graph, Kind, Node, PerEdge, Value, WriteSlice};
@@ -44,6 +45,8 @@ struct Aliasing<'a> {
     targets: HashMap<Edge, Value>,
     /// The value that each storage holds now.
     contents: HashMap<Storage, Edge>,
+    /// The storages of the indices that undoing a scatter would need.
+    pinned: HashSet<Storage>,
     storages: PerEdge<Storage>,
 }
 
@@ -61,6 +64,7 @@ impl<'a> Aliasing<'a> {
             targets: targets(graph, &liveness),
             liveness,
             contents: contents.collect(),
+            pinned: HashSet::new(),
             storages: PerEdge::default(),
         }
     }
@@ -72,25 +76,30 @@ impl<'a> Aliasing<'a> {
         drop(candidates);
         let storage = storage.unwrap_or(Storage::Own(result));
         self.contents.insert(storage, result);
+        let node = self.graph.source(result);
+        if matches!(storage, Storage::State(_)) && node.op_as::<Scatter>().is_some() {
+            self.pinned.insert(self.storages[node.inputs[1]]);
+        }
         storage
     }
 
     /// A state may be written only from the commit point on, so that a run that fails has changed none.
-    /// The exception is a slice that is written into the state itself, since that can be undone.
+    /// The exception is a slice or a scatter that is written into the state itself, since that can be undone.
     fn target_state(&self, result: Edge) -> Option<Storage> {
         let (state, node) =
             (Storage::State(*self.targets.get(&result)?), self.graph.source(result));
-        let can_undo =
-            node.op_as::<WriteSlice>().is_some() && self.storages[node.inputs[0]] == state;
+        let edits = node.op_as::<WriteSlice>().is_some() || node.op_as::<Scatter>().is_some();
+        let can_undo = edits && self.storages[node.inputs[0]] == state;
         (result.node >= self.commit_point || can_undo).then_some(state)
     }
 
     /// The storages of the node's operands that earlier steps wrote. Bindings and constants must stay.
     fn temporaries(&self, result: Edge) -> impl Iterator<Item = Storage> {
         let storages = self.graph.source(result).inputs.iter().map(|&input| self.storages[input]);
-        storages.filter(
-            |storage| matches!(storage, Storage::Own(x) if !self.graph.source(*x).is_leaf()),
-        )
+        storages.filter(|storage| {
+            matches!(storage, Storage::Own(x) if !self.graph.source(*x).is_leaf())
+                && !self.pinned.contains(storage)
+        })
     }
 
     /// A storage is free for a result if no later node needs what it holds, no other result of the same
@@ -116,17 +125,18 @@ impl<'a> Aliasing<'a> {
     }
 }
 
-/// An assigned result is meant for its state, and so is an operand that it is the last edit of.
+/// An assigned result is meant for its state, and so is an operand that it is the last edit of. A reshape
+/// stands for the value that it is a view of.
 fn targets(graph: &Graph, liveness: &Liveness) -> HashMap<Edge, Value> {
-    let mut targets =
-        HashMap::from_iter(graph.assignments.iter().map(|&(state, root)| (root, state)));
+    let assigned = graph.assignments.iter().map(|&(state, root)| (graph.unreshaped(root), state));
+    let mut targets = HashMap::from_iter(assigned);
     for (index, node) in graph.nodes.iter().enumerate().rev() {
         if let (Some(&state), Some(&edited)) =
             (targets.get(&Edge::first(index)), node.inputs.first())
             && in_place(node, 0) == InPlace::Edits
             && liveness.last_use(edited) == index
         {
-            targets.entry(edited).or_insert(state);
+            targets.entry(graph.unreshaped(edited)).or_insert(state);
         }
     }
     targets

@@ -26,14 +26,16 @@ struct Known {
 /// Folds the functions of one module.
 pub(crate) struct Folder<'a> {
     store: &'a Store,
+    /// Where constants that are still in their files are read to.
+    device: &'a Device,
     /// For each op that has been folded, the stamp of the first node that had it. Off the host, results are
     /// not compared: those of equal ops on equal operands count as equal.
     stamps: HashMap<AnyOp, u64>,
 }
 
 impl<'a> Folder<'a> {
-    pub fn new(store: &'a Store) -> Folder<'a> {
-        Folder { store, stamps: HashMap::new() }
+    pub fn new(store: &'a Store, device: &'a Device) -> Folder<'a> {
+        Folder { store, device, stamps: HashMap::new() }
     }
 
     pub fn run(&mut self, graph: &mut Graph) -> Result<()> {
@@ -84,18 +86,26 @@ impl<'a> Folder<'a> {
         let is_given =
             |&input: &Edge| known[input].is_some() || graph.source(input).literal().is_some();
         let constants = || node.inputs.iter().filter_map(|&x| Some(&known[x].as_ref()?.constant));
-        let device = constants().next().map_or_else(Device::cpu, |first| first.device().clone());
+        let mut devices = constants().filter_map(|constant| constant.device());
+        let is_in_files = constants().next().is_some();
+        let device = devices
+            .next()
+            .or(is_in_files.then_some(self.device))
+            .map_or_else(Device::cpu, Device::clone);
         let bytes = node.results.iter().map(Type::bytes).sum::<Result<usize>>()?;
         if node.inputs.is_empty()
             || node.is_view() && known[node.inputs[0]].is_none()
             || !node.inputs.iter().all(is_given)
-            || !constants().all(|constant| constant.device().shares_memory_with(&device))
+            || !devices.all(|other| other.shares_memory_with(&device))
             || bytes > SMALL.max(constants().map(|constant| constant.bytes()).sum())
         {
             return Ok(None);
         }
         let operand = |&input: &Edge| match &known[input] {
-            Some(operand) => Ok(operand.clone()),
+            Some(Known { constant, geometry }) => Ok(Known {
+                constant: self.store.on(constant, &device)?,
+                geometry: geometry.clone(),
+            }),
             None => Ok(self.evaluate(graph.source(input), &[], &device)?.remove(0)),
         };
         let operands = node.inputs.iter().map(operand).collect::<Result<Vec<_>>>()?;
@@ -105,8 +115,7 @@ impl<'a> Folder<'a> {
     /// Runs the node on `device`. A view comes here only as a reshape that needs a copy.
     fn evaluate(&mut self, node: &Node, operands: &[Known], device: &Device) -> Result<Vec<Known>> {
         let op = node.op().cloned().unwrap_or_else(|| AnyOp::new(Materialize));
-        let locate =
-            |x: &Known| x.geometry.locate(&Sizes::default(), x.constant.raw().layout().len());
+        let locate = |x: &Known| x.geometry.locate(&Sizes::default(), x.constant.len());
         let places = operands.iter().map(locate).collect::<Result<Vec<_>>>()?;
         let inputs = Vec::from_iter(operands.iter().zip(&places).map(|(operand, place)| {
             raw_view(operand.constant.raw().ptr(), operand.constant.raw().dtype(), place, device)
@@ -130,11 +139,12 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// The node's value, if it is a constant or a view of one that needs no copy.
+/// The node's value, if it is a constant or a view of one that needs no copy. Packed and quantised constants stay as
+/// they are.
 fn known_view(node: &Node, known: &PerEdge<Option<Known>>) -> Option<Known> {
     let shape = &node.ty().shape;
     let (constant, geometry) = match &node.kind {
-        Kind::Constant(constant) => (constant, Geometry::packed(shape)),
+        Kind::Constant(constant) if !constant.is_encoded() => (constant, Geometry::packed(shape)),
         Kind::View(view) => {
             let whole = known[node.inputs[0]].as_ref()?;
             (&whole.constant, whole.geometry.view(view, shape)?)

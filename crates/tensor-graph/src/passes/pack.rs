@@ -1,10 +1,12 @@
 //! Packing the weights of products.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tensor_core::{Device, Result};
+use tensor_ops::__private::gather::Gather;
 
-use crate::ir::{Constant, Geometry, Located, Sizes, Store};
+use crate::ir::{Constant, Geometry, Graph, Kind, Located, Node, PerEdge, Sizes, Store, View};
 
 /// A constant that a program needs, and the matrix within it if that is to be packed.
 pub(crate) struct ConstantForm {
@@ -14,9 +16,9 @@ pub(crate) struct ConstantForm {
 
 impl ConstantForm {
     /// A view of `source` as packed weights, or else the plain constant if that view cannot be packed.
-    pub fn packed(source: &Arc<Constant>, view: &Geometry) -> ConstantForm {
+    fn packed(source: &Arc<Constant>, view: &Geometry) -> ConstantForm {
         let packs = view.shape.len() == 2 && view.dims().all(|dim| dim.signed().is_some());
-        let room = source.raw().layout().len();
+        let room = source.len();
         // A view that is out of bounds is left for the run to refuse.
         let matrix = packs.then(|| view.locate(&Sizes::default(), room).ok()).flatten();
         // Packing would spell a broadcast out.
@@ -30,8 +32,13 @@ impl ConstantForm {
         ConstantForm { source: source.clone(), matrix: None }
     }
 
-    pub fn is_packed(&self) -> bool {
+    fn is_packed(&self) -> bool {
         self.matrix.is_some()
+    }
+
+    /// Whether it is packed weights that keep their source's encoding, so that any other form would be larger.
+    fn keeps_encoding(&self) -> bool {
+        self.matrix.is_some_and(|matrix| self.source.is_encoded_as(&matrix))
     }
 
     pub fn key(&self) -> (u128, Option<Located>) {
@@ -43,7 +50,71 @@ impl ConstantForm {
         match self.matrix {
             // SAFETY: `locate` found the matrix to be within the constant.
             Some(matrix) => unsafe { store.packed(&self.source, matrix, device) },
-            None => store.on(&self.source, device),
+            None => store.plain(&self.source, device),
         }
     }
+}
+
+/// Decides which operands a module's steps take as packed weights.
+pub(crate) struct Packer {
+    /// Whether plain constants are packed. Those that come packed or quantised stay so regardless.
+    enabled: bool,
+    /// The forms that products take.
+    of_products: HashSet<(u128, Option<Located>)>,
+}
+
+impl Packer {
+    pub fn new(enabled: bool) -> Packer {
+        Packer { enabled, of_products: HashSet::new() }
+    }
+
+    /// Notes what a function's products take. Every function is noted before any is asked about.
+    pub fn note(&mut self, graph: &Graph, geometries: &PerEdge<Geometry>) {
+        let products = graph.nodes.iter().filter(|node| node.op_as::<Gather>().is_none());
+        let keys = Vec::from_iter(
+            products.filter_map(|node| Some(self.weights(graph, geometries, node)?.form.key())),
+        );
+        self.of_products.extend(keys);
+    }
+
+    /// The operand that a node takes as packed weights, if there is one. A gather of rows takes their transpose, if
+    /// that saves a plain copy.
+    pub fn weights(
+        &self,
+        graph: &Graph,
+        geometries: &PerEdge<Geometry>,
+        node: &Node,
+    ) -> Option<PackedOperand> {
+        let gathers_rows = node.op_as() == Some(&Gather::along(0));
+        let input = if gathers_rows { 0 } else { node.op()?.packs()? };
+        let (mut base, mut view) = (node.inputs[input], geometries[node.inputs[input]].clone());
+        while graph.source(base).is_view() {
+            base = graph.source(base).inputs[0];
+        }
+        let (Kind::Constant(constant), &[rows, columns]) =
+            (&graph.source(base).kind, &view.shape[..])
+        else {
+            return None;
+        };
+        if gathers_rows {
+            view = view.view(&View::Permute(vec![1, 0]), &[columns, rows])?;
+        }
+        let form = ConstantForm::packed(constant, &view);
+        let is_wanted =
+            if gathers_rows { self.of_products.contains(&form.key()) } else { self.enabled };
+        let region = (Geometry::packed(&view.shape), constant.len());
+        (form.keeps_encoding() || form.is_packed() && is_wanted).then_some(PackedOperand {
+            input,
+            form,
+            region,
+        })
+    }
+}
+
+/// One of a node's inputs as packed weights.
+pub(crate) struct PackedOperand {
+    pub input: usize,
+    pub form: ConstantForm,
+    /// The geometry of the packed `[k, n]`, and the elements of its source.
+    pub region: (Geometry, usize),
 }

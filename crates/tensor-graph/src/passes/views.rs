@@ -90,12 +90,13 @@ impl Layouts {
         graph.outputs = outputs;
     }
 
-    /// Copies each assigned value that is not an op's result, or that another state is assigned too.
+    /// Copies each assigned value that is not an op's result or a reshape of one, or that another state is assigned too.
     fn separate_assignments(&mut self, graph: &mut Graph) {
         let (mut claimed, mut assignments) =
             (HashSet::new(), std::mem::take(&mut graph.assignments));
         for (_, root) in &mut assignments {
-            if graph.source(*root).op().is_none() || !claimed.insert(*root) {
+            let result = graph.unreshaped(*root);
+            if graph.source(result).op().is_none() || !claimed.insert(result) {
                 *root = self.copy(graph, *root);
             }
         }

@@ -80,7 +80,7 @@ impl Run<'_> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Puts back the slices of states that the steps so far have overwritten.
+    /// Puts back the parts of states that the steps so far have overwritten.
     fn undo(&mut self) -> Result<()> {
         let Steps { routine, schedule, .. } = self.steps;
         for (number, undo) in (routine.steps.len()..).zip(&routine.undo) {

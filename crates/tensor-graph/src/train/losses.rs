@@ -2,7 +2,7 @@
 
 use tensor_core::op::floats;
 use tensor_core::{Result, bail};
-use tensor_ops::__private::gather::Gather;
+use tensor_ops::__private::gather::{Gather, Indexing};
 
 use crate::build::Function;
 use crate::ir::{Dim, Value};
@@ -24,7 +24,7 @@ impl Function<'_> {
             };
             let classes = self.positions(0, count)?;
             // Looking each label up among the classes is what checks it.
-            let labels = self.apply_one(Gather::by_labels(), &[classes, labels])?;
+            let labels = self.apply_one(Gather::by(Indexing::Labels), &[classes, labels])?;
             let labels = self.unsqueeze(labels, axis)?;
             let logs = self.log_softmax(self.widened(logits)?, axis)?;
             let chosen = self.sum(self.if_else(self.eq(labels, classes)?, logs, 0.0)?, axis)?;

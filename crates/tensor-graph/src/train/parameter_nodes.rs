@@ -4,7 +4,7 @@ use tensor_core::Result;
 
 use super::parameters::Parameters;
 use crate::build::Function;
-use crate::ir::{Kind, Module, Node, Type, Value};
+use crate::ir::{Data, Kind, Module, Node, Type, Value};
 
 impl Function<'_> {
     /// The parameter of this name. The module takes only its type and shape: the values come from the
@@ -31,15 +31,16 @@ impl Module {
         let mut module = self.clone();
         for (node, index) in self.parameters_in(store, "with_parameters")? {
             module.nodes[node].kind =
-                Kind::Constant(self.store.adopt(store.tensors[index].try_clone()?));
+                Kind::Constant(self.store.adopt(Data::Plain(store.tensors[index].try_clone()?)));
         }
         for (name, tensor) in store.states() {
             let node = self.leaves.get(name).map(|&index| &self.nodes[index]);
             if let Some(node) = node.filter(|node| matches!(node.kind, Kind::State)) {
                 node.check_type("with_parameters", 0, &Type::of(tensor))?;
-                module
-                    .first_values
-                    .insert(node.origin.edge.node, self.store.adopt(tensor.try_clone()?));
+                module.first_values.insert(
+                    node.origin.edge.node,
+                    self.store.adopt(Data::Plain(tensor.try_clone()?)),
+                );
             }
         }
         Ok(module)

@@ -133,7 +133,7 @@ kernels! {
     Scatter(ScatterArgs) "scatter": out, indices, updates;
     Sort(SortArgs) "sort": out, x;
     TopK(TopKArgs) "top_k": values, indices, x;
-    Attention(AttentionArgs) "attention": out, q, k, v, mask, bias;
+    Attention(AttentionArgs) "attention": out, q, k, v, mask, bias, slots, lengths;
 }
 
 /// An elementwise formula. No integer divisor is zero.
@@ -347,6 +347,9 @@ pub struct TopKArgs<'a> {
 
 /// Scaled dot-product attention of floats. All the views are broadcast to the leading axes of `out`.
 /// `d` and `keys` may be zero.
+///
+/// Over a cache, the leading axes are the sequences, the heads of the keys, and the heads that share each. The first
+/// axis of `k` and `v` then counts slots in place of sequences, and if `q` is f32, they may be of a half type.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct AttentionArgs<'a> {
@@ -360,7 +363,11 @@ pub struct AttentionArgs<'a> {
     pub mask: Option<RawView<'a>>,
     /// What is added to the scaled scores, `[.., queries, keys]`.
     pub bias: Option<RawView<'a>>,
-    /// Whether query `i` also ignores the keys past `i + keys - queries`.
+    /// Over a cache, each sequence's slot: `[sequences]` of u32, i32 or i64, all in bounds and none negative.
+    pub slots: Option<RawView<'a>>,
+    /// Over a cache, how many keys each sequence has, from 0 to `keys`. The type may differ from that of the slots.
+    pub lengths: Option<RawView<'a>>,
+    /// Whether query `i` also ignores the keys past `i + keys - queries`, where a length takes the place of `keys`.
     pub causal: bool,
     /// The factor of the scores, which is finite.
     pub scale: f64,

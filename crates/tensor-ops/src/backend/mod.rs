@@ -73,6 +73,12 @@ pub unsafe trait OpKernels: Send + Sync {
         let _ = (fault, word);
         bail!(Unsupported, "{} cannot queue a check", x.device())
     }
+
+    /// Does now whatever would otherwise allocate in the first search, for an op that runs no other kernel here.
+    #[doc(hidden)]
+    fn prepare_find(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// The work memory of [`OpKernels::find`].

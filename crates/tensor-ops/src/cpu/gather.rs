@@ -1,7 +1,7 @@
 //! Copying the elements that indices name.
 
 use tensor_core::__private::copy_row;
-use tensor_core::backend::Work;
+use tensor_core::backend::{RawView, Work};
 use tensor_core::{Cpu, DType, Result, match_dtype};
 
 use super::line::Line;
@@ -23,15 +23,23 @@ pub(super) unsafe fn index_at(
     &GatherArgs { x, axis, indices, .. }: &GatherArgs<'_>,
     offset: isize,
 ) -> isize {
-    // SAFETY: `offset` is that of a written index, and each arm reads the type that the indices have.
-    let index = unsafe {
+    // SAFETY: `offset` is that of a written index.
+    let index = unsafe { integer_at(indices, offset) };
+    if index < 0 { index + x.shape()[axis] as isize } else { index }
+}
+
+/// # Safety
+/// `indices` holds u32, i32 or i64 on the host, and `offset` is that of a written one.
+#[inline(always)]
+pub(super) unsafe fn integer_at(indices: RawView<'_>, offset: isize) -> isize {
+    // SAFETY: each arm reads the type that the indices have.
+    unsafe {
         match indices.dtype() {
             DType::U32 => indices.ptr().cast::<u32>().offset(offset).read() as isize,
             DType::I32 => indices.ptr().cast::<i32>().offset(offset).read() as isize,
             _ => indices.ptr().cast::<i64>().offset(offset).read() as isize,
         }
-    };
-    if index < 0 { index + x.shape()[axis] as isize } else { index }
+    }
 }
 
 impl CpuKernel for GatherArgs<'_> {

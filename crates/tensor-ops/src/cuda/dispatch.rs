@@ -28,4 +28,8 @@ unsafe impl OpKernels for Cuda {
         // SAFETY: `x` holds written integers on this card, which has cleared the word.
         unsafe { find::search(self, x, fault, word) }
     }
+
+    fn prepare_find(&self) -> Result<()> {
+        find::prepare(self, "gather")
+    }
 }

@@ -90,14 +90,39 @@ pub struct Gather {
     pub axis: usize,
     /// Whether each index names one element, and not a whole slice.
     pub per_element: bool,
-    /// Whether the indices are a loss's labels. None may then be negative, and errors call them labels.
-    pub of_labels: bool,
+    /// What the indices are.
+    pub indexing: Indexing,
+}
+
+/// What a gather's indices are, which its errors say. Only plain ones may be negative.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Indexing {
+    /// Places along an axis.
+    Plain,
+    /// The labels of a loss.
+    Labels,
+    /// The slots of a cache.
+    Slots,
+    /// Positions within a slot of a cache.
+    Positions,
+}
+
+impl Indexing {
+    /// The word for several of them.
+    fn plural(self) -> &'static str {
+        match self {
+            Indexing::Plain => "indices",
+            Indexing::Labels => "labels",
+            Indexing::Slots => "slots",
+            Indexing::Positions => "positions",
+        }
+    }
 }
 
 impl Gather {
     /// An ordinary gather.
     pub fn along(axis: usize) -> Gather {
-        Gather { axis, per_element: false, of_labels: false }
+        Gather { axis, per_element: false, indexing: Indexing::Plain }
     }
 
     /// A gather with an index for each element.
@@ -105,15 +130,18 @@ impl Gather {
         Gather { per_element: true, ..Gather::along(axis) }
     }
 
-    /// A gather from the first axis, by labels.
-    pub fn by_labels() -> Gather {
-        Gather { of_labels: true, ..Gather::along(0) }
+    /// A gather from the first axis, by such indices.
+    pub fn by(indexing: Indexing) -> Gather {
+        Gather { indexing, ..Gather::along(0) }
     }
 
+    /// Checks the type of the indices.
+    ///
+    /// # Errors
     /// Fails unless indices can have this type.
-    pub(crate) fn check_type(&self, dtype: DType) -> Result<()> {
+    pub fn check_type(&self, dtype: DType) -> Result<()> {
         if !matches!(dtype, DType::U32 | DType::I32 | DType::I64) {
-            let what = if self.of_labels { "labels" } else { "indices" };
+            let what = self.indexing.plural();
             bail!(DType, "the {what} are {dtype}, and must be u32, i32 or i64");
         }
         Ok(())
@@ -148,16 +176,30 @@ impl Gather {
         indices: RawView<'_>,
         work: Work<'_>,
     ) -> Result<()> {
-        let (Gather { axis, of_labels, .. }, end) = (*self, shape[self.axis] as i64);
-        let fault = Fault::Outside { least: if of_labels { 0 } else { -end }, end };
+        let (Gather { axis, indexing, .. }, end) = (*self, shape[self.axis] as i64);
+        let fault =
+            Fault::Outside { least: if indexing == Indexing::Plain { -end } else { 0 }, end };
         if !indices.layout().is_empty()
             // SAFETY: the indices are as the search needs them, and there is one.
             && let Some(index) = unsafe { kernels.check(indices, fault, work) }?
         {
-            if of_labels {
-                bail!(OutOfBounds, "the label {index} is not one of the {end} classes");
+            match indexing {
+                Indexing::Plain => {
+                    bail!(OutOfBounds, "index {index} is not in axis {axis} of {shape:?}")
+                }
+                Indexing::Labels => {
+                    bail!(OutOfBounds, "the label {index} is not one of the {end} classes")
+                }
+                Indexing::Slots => {
+                    bail!(OutOfBounds, "the slot {index} is not one of the cache's {end}")
+                }
+                Indexing::Positions => {
+                    bail!(
+                        OutOfBounds,
+                        "the position {index} is not one of the {end} that a slot has"
+                    )
+                }
             }
-            bail!(OutOfBounds, "index {index} is not in axis {axis} of {shape:?}");
         }
         Ok(())
     }

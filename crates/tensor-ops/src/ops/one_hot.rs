@@ -4,7 +4,7 @@ use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{Eager, Input, Op, Queueing, Results, Typed, operands};
 use tensor_core::{AsView, DType, Destination, Element, IndexElement, Result, Tensor, bail};
 
-use super::gather::Gather;
+use super::gather::{Gather, Indexing};
 use crate::backend::{FIND_BYTES, GatherArgs, Kernel, OpKernels};
 use crate::parts::moved;
 use crate::sequence::{Sequence, sequence_methods};
@@ -90,7 +90,7 @@ unsafe impl Op for OneHot {
 
     fn results<T: Typed>(&self, inputs: &[T], results: &mut Results<T::Size>) -> Result<()> {
         let [labels] = operands(inputs)?;
-        Gather::by_labels().check_type(labels.dtype())?;
+        Gather::by(Indexing::Labels).check_type(labels.dtype())?;
         if Layout::contiguous(&[self.classes; 2]).is_err() {
             bail!(Overflow, "{} classes are too many", self.classes);
         }
@@ -109,7 +109,9 @@ unsafe impl Op for OneHot {
     ) -> Result<()> {
         let [labels] = operands(inputs)?;
         // SAFETY: the labels are written and within reach, and the rule has found them to be integers.
-        unsafe { Gather::by_labels().check_indices(kernels, &[self.classes], labels, work) }
+        unsafe {
+            Gather::by(Indexing::Labels).check_indices(kernels, &[self.classes], labels, work)
+        }
     }
 
     fn queueing(&self) -> Queueing {

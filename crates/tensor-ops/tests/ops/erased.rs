@@ -10,7 +10,7 @@ use tensor_core::{
 use tensor_ops::__private::Reduced;
 use tensor_ops::__private::attention::ScaledDotProduct;
 use tensor_ops::__private::concat::Concat;
-use tensor_ops::__private::gather::Gather;
+use tensor_ops::__private::gather::{Gather, Indexing};
 use tensor_ops::__private::map::Map;
 use tensor_ops::__private::norm::Norm;
 use tensor_ops::__private::one_hot::OneHot;
@@ -253,7 +253,7 @@ fn what_the_eager_signatures_rule_out_is_an_error() -> Result<()> {
     fails(sum.result(&[x]), OutOfBounds, "sum: shape [1, 1] has no axis 2");
     fails(check(&add, &[x, x], &[]), InvalidArgument, "add: it has 1 results and 0 destinations");
     let (labels, message) =
-        (Gather::by_labels(), "gather: the label -1 is not one of the 1 classes");
+        (Gather::by(Indexing::Labels), "gather: the label -1 is not one of the 1 classes");
     fails(check(&labels, &[x, n], &[x]), OutOfBounds, message);
     let mixed = "the operands are f32 and i32, and must have one type";
     for (result, message) in [

@@ -1,7 +1,7 @@
 //! The matrix product, with what a pass has fused into it.
 
 use tensor_blas::Activation;
-use tensor_blas::raw::{Product, result_shape};
+use tensor_blas::raw::{Packing, Product, result_shape};
 use tensor_core::Result;
 use tensor_core::backend::RawView;
 use tensor_core::op::{Queueing, Results, operands};
@@ -30,7 +30,7 @@ impl Matmul {
         ([inputs[0], inputs[1]], bias, self.residual.then(|| inputs[inputs.len() - 1]))
     }
 
-    fn product<'a>(&self, inputs: &[RawView<'a>], packing: Option<usize>) -> Product<'a> {
+    fn product<'a>(&self, inputs: &[RawView<'a>], packing: Option<Packing>) -> Product<'a> {
         let ([a, b], bias, residual) = self.operands(inputs);
         Product { a, b, packing, scale: self.scale, bias, activation: self.activation, residual }
     }

@@ -3,13 +3,17 @@
 mod copy;
 mod literal;
 mod matmul;
+mod packed_rows;
 mod positions;
+mod put_back;
 mod size_value;
 mod write_slice;
 
 pub(crate) use copy::Materialize;
 pub(crate) use literal::Literal;
 pub(crate) use matmul::Matmul;
+pub(crate) use packed_rows::PackedRows;
 pub(crate) use positions::Positions;
+pub(crate) use put_back::PutBack;
 pub(crate) use size_value::SizeValue;
 pub(crate) use write_slice::WriteSlice;

@@ -101,6 +101,10 @@ impl<T: Copy> Checked<'_, T> {
         Checked { matrix, rows, columns, elements: PhantomData }
     }
 
+    pub(super) fn matrix(self) -> Matrix {
+        self.matrix
+    }
+
     #[inline(always)]
     pub(super) fn get(self, row: usize, column: usize) -> T {
         assert!(row < self.rows && column < self.columns);

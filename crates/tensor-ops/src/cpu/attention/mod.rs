@@ -1,9 +1,11 @@
 //! Attention, one block of a head's queries at a time.
 //!
 //! A task multiplies its queries by the keys, turns the scores into weights where they lie,
-//! multiplies those by the values, and divides by the weights' sums as it writes the result.
+//! multiplies those by the values, and divides by the weights' sums as it writes the result. Attention over a
+//! cache has an order of its own, in `cached`.
 
 mod block;
+mod cached;
 mod plan;
 mod rescaled;
 mod values;
@@ -18,11 +20,14 @@ use tensor_simd::{Lanes, Simd, Vector, dispatch};
 use super::line::address;
 use super::vectors::Wide;
 use crate::backend::{AttentionArgs, CpuKernel};
-use block::{Block, Checked};
+use block::{Block, Checked, part_from};
 use plan::{BLOCK, Blocking};
 
 impl CpuKernel for AttentionArgs<'_> {
     fn work_bytes(&self, cpu: &Cpu) -> Result<usize> {
+        if self.slots.is_some() {
+            return cached::work_bytes(cpu, self);
+        }
         let plan = Blocking::new(cpu, self, true)?;
         if plan.threads > 1 {
             cpu.start_threads();
@@ -31,6 +36,10 @@ impl CpuKernel for AttentionArgs<'_> {
     }
 
     unsafe fn run(&self, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
+        if self.slots.is_some() {
+            // SAFETY: the arguments have slots, and so lengths too.
+            return unsafe { cached::run(cpu, self, work) };
+        }
         let AttentionArgs { q, k, v, mask, bias, causal, scale, out, .. } = *self;
         let plan = Blocking::new(cpu, self, false)?;
         let batch = out.shape().len() - 2;
@@ -92,7 +101,13 @@ unsafe fn run<S: Simd, T: Lanes + Element>(block: &Block<'_>) {
         for (row, &factor) in factors.iter().enumerate() {
             // No weight at all may mean that every score overflowed to -inf.
             if factor == T::Real::default() || !all_finite {
-                rescaled::mend::<T>(block, row, factor == T::Real::default());
+                let Block { plan, k, v, scale, .. } = *block;
+                let [q, out] = [block.q, block.out].map(|x| part_from(x, row, 0));
+                let [mask, bias] = [block.mask.map(Checked::matrix), block.bias]
+                    .map(|x| x.map(|x| part_from(x, row, 0)));
+                let sizes = [block.reach(row), plan.d, plan.dv];
+                let query = rescaled::Query { sizes, q, k, v, mask, bias, scale, out };
+                rescaled::mend::<T, T>(&query, factor == T::Real::default());
             }
         }
     }

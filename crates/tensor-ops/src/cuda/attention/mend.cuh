@@ -13,7 +13,7 @@ struct SlowRow {
     double q_scale = 1, k_scale = 1;
 
     DEVICE double at(const Matrix &x, i64 first, i64 column) const {
-        return Elements{x.elements.ptr, ELEMENT}.real<double>(first + column * x.along);
+        return typed(x).real<double>(first + column * x.along);
     }
     DEVICE double bias(i64 key) const { return p.bias.exists() ? at(p.bias, row.bias, key) : 0; }
     DEVICE bool attends(i64 key) const { return row.attends(p, key); }

@@ -1,4 +1,5 @@
-//! Attention. Many queries of a half type go through cuBLASLt's `products`, and all else through the `online` kernel.
+//! Attention. Many queries of a half type go through cuBLASLt's `products`. All else, and any attention over a
+//! cache, goes through the `online` kernel.
 
 mod online;
 mod problem;
@@ -19,15 +20,20 @@ impl CudaKernel for AttentionArgs<'_> {
 
     fn prepare(&self, cuda: &Cuda) -> Result<usize> {
         let sizes = Sizes::of(self);
+        if self.slots.is_some() {
+            return online::prepare(cuda, &sizes);
+        }
         Ok(online::prepare(cuda, &sizes)?.max(products::prepare(cuda, self.out.device(), &sizes)?))
     }
 
     unsafe fn run(&self, cuda: &Cuda, mut work: Work<'_>) -> Result<()> {
         let sizes = Sizes::of(self);
-        let lease = work.take(online::most_bytes(&sizes).max(products::most_bytes(&sizes)))?;
+        let is_cached = self.slots.is_some();
+        let of_products = if is_cached { 0 } else { products::most_bytes(&sizes) };
+        let lease = work.take(online::most_bytes(&sizes).max(of_products))?;
         // SAFETY: the views are as the arguments say, and the lease is enough for either way.
         unsafe {
-            if !products::run(cuda, self, lease.ptr())? {
+            if is_cached || !products::run(cuda, self, lease.ptr())? {
                 online::run(cuda, self, lease.ptr())?;
             }
         }

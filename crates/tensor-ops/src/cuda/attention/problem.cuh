@@ -9,7 +9,7 @@ template <int TYPE> struct ComputedIn { typedef float Type; };
 template <> struct ComputedIn<F64> { typedef double Type; };
 typedef ComputedIn<ELEMENT>::Type Real;
 
-// These two mirror the Rust types of their names.
+// These three mirror the Rust types of their names.
 
 struct Matrix {
     Elements elements;
@@ -19,10 +19,17 @@ struct Matrix {
     DEVICE bool exists() const { return elements.ptr != nullptr; }
 };
 
+// Its slots are null unless the keys and the values are a cache.
+struct Cache {
+    Elements slots, lengths;
+    i64 slot_step, length_step, k_step, v_step, count;
+};
+
 struct Problem {
     Matrix q, k, v, mask, bias, out;
-    // The start of each head in those six.
-    Axes<6> heads;
+    // The start of each head in those six, and over a cache the number of its sequence.
+    Axes<7> heads;
+    Cache cache;
     i64 queries, keys, d, dv;
     // The query heads that share a head, and `queries` times that.
     i64 group, rows;
@@ -40,11 +47,19 @@ struct Row {
 };
 
 struct Head {
-    i64 index;
-    Offsets<6> starts;
+    i64 index, keys;
+    Offsets<7> starts;
 
     Head() = default;
-    DEVICE Head(const Problem &p, i64 index) : index(index), starts(p.heads.offsets(index)) {}
+    DEVICE Head(const Problem &p, i64 index) : index(index), keys(p.keys), starts(p.heads.offsets(index)) {
+        const Cache &c = p.cache;
+        if (!c.slots.ptr) return;
+        i64 slot = c.slots.integer(starts[6] * c.slot_step), length = c.lengths.integer(starts[6] * c.length_step);
+        // A program reports a bad slot or length only when its run ends, so such a sequence has no keys.
+        bool fits = (u64)slot < (u64)c.count && (u64)length <= (u64)p.keys;
+        keys = fits ? length : 0;
+        if (fits) starts.of[1] += slot * c.k_step, starts.of[2] += slot * c.v_step;
+    }
     DEVICE i64 k() const { return starts[1]; }
     DEVICE i64 v() const { return starts[2]; }
 
@@ -52,12 +67,14 @@ struct Head {
         // Heads are grouped only where their rows fit 32 bits.
         i64 query = p.group == 1 ? row : (u32)row / (u32)p.group, member = row - query * p.group;
         auto in = [&](const Matrix &x, int operand) { return starts[operand] + query * x.down + member * x.across; };
-        i64 reach = p.causal ? p.keys - (p.queries - 1 - query) : p.keys;
+        i64 reach = p.causal ? keys - (p.queries - 1 - query) : keys;
         return {in(p.q, 0), in(p.mask, 3), in(p.bias, 4), in(p.out, 5), reach};
     }
 };
 
-DEVICE Real element(const Matrix &x, i64 offset) { return Elements{x.elements.ptr, ELEMENT}.real<Real>(offset); }
+// Beside f32, a cache may be of a half type.
+DEVICE Elements typed(const Matrix &x) { return {x.elements.ptr, ELEMENT == F32 ? x.elements.type : (int)ELEMENT}; }
+DEVICE Real element(const Matrix &x, i64 offset) { return typed(x).real<Real>(offset); }
 
 // A key's score. One that has overflowed would pass for a key of no weight, so it is NaN, which has the row mended.
 DEVICE Real score_of(const Problem &p, const Row &row, i64 key, Real dot) {

@@ -3,7 +3,6 @@
 use std::array::from_fn;
 
 use tensor_core::__private::Walk;
-use tensor_core::backend::RawView;
 use tensor_core::{DType, MAX_RANK};
 use tensor_cuda::__private::{Axes, Elements, Param};
 
@@ -46,10 +45,20 @@ struct Matrix {
 }
 
 #[repr(C)]
+struct Cache {
+    slots: Elements,
+    lengths: Elements,
+    /// Along the slots and the lengths, and then from slot to slot in the keys and the values.
+    steps: [isize; 4],
+    count: usize,
+}
+
+#[repr(C)]
 pub(super) struct Problem {
     /// q, k, v, the mask, the bias and the result.
     matrices: [Matrix; 6],
-    heads: Axes<6>,
+    heads: Axes<7>,
+    cache: Cache,
     queries: usize,
     keys: usize,
     d: usize,
@@ -66,19 +75,31 @@ unsafe impl Param for Problem {}
 impl Problem {
     /// If it `groups`, neighbouring query heads that have the same keys and values are one head.
     pub(super) fn new(args: &AttentionArgs<'_>, groups: bool) -> Problem {
-        let &AttentionArgs { q, k, v, mask, bias, causal, scale, out } = args;
+        let &AttentionArgs { q, k, v, mask, bias, slots, lengths, causal, scale, out } = args;
         let Sizes { queries, keys, d, dv, .. } = Sizes::of(args);
         let views = [Some(q), Some(k), Some(v), mask, bias, Some(out)];
-        let strides = views.map(|view| view.map_or(&[0; MAX_RANK][..], RawView::strides));
-        let batch = out.shape().len() - 2;
-        let walk = Walk::new(&out.shape()[..batch], strides);
+        let (batch, mut strides) = (out.shape().len() - 2, [[0; MAX_RANK]; 7]);
+        for (all, view) in strides.iter_mut().zip(views) {
+            view.inspect(|view| all[..batch + 2].copy_from_slice(view.strides()));
+        }
+        let cache = Cache {
+            slots: slots.map_or(Elements::NONE, Elements::of),
+            lengths: lengths.map_or(Elements::NONE, Elements::of),
+            steps: [slots, lengths, Some(k), Some(v)].map(|x| x.map_or(0, |x| x.strides()[0])),
+            count: k.shape()[0],
+        };
+        if slots.is_some() {
+            // The kernel finds a sequence's keys and values from its number.
+            (strides[1][0], strides[2][0], strides[6][0]) = (0, 0, 1);
+        }
+        let walk = Walk::new(&out.shape()[..batch], strides.each_ref().map(|x| &x[..]));
         let ((group, across), heads) = match *walk.axes() {
-            [group @ (size, [_, 0, 0, ..]), ref rest @ ..]
+            [group @ (size, [_, 0, 0, .., 0]), ref rest @ ..]
                 if groups && size * queries < 1 << 31 =>
             {
                 (group, rest)
             }
-            ref all => ((1, [0; 6]), all),
+            ref all => ((1, [0; 7]), all),
         };
         let matrices = from_fn(|i| Matrix {
             elements: views[i].map_or(Elements::NONE, Elements::of),
@@ -91,6 +112,7 @@ impl Problem {
         Problem {
             matrices,
             heads,
+            cache,
             queries,
             keys,
             d,

@@ -1,0 +1,169 @@
+//! A product, a band of rows at a time. The band is quantised once, and threads share out the strips of columns.
+
+use std::mem::MaybeUninit;
+
+use tensor_blas::backend::{Operand, Problem};
+use tensor_blas::serial::{self, Matrix, Output};
+use tensor_core::__private::SendPtr;
+use tensor_core::{Cpu, DType};
+use tensor_simd::ByteDot;
+
+use super::activations::{self, Activations};
+use super::tile::{self, STRIP, STRIP_PANELS, Strip};
+use crate::backend::rows;
+use crate::format::Format;
+use crate::panels::{CHUNK, GROUP, GROUPS, PANEL, Panels};
+
+/// The most rows in a band, and the most scratch that several take.
+const BAND: usize = 128;
+const BAND_BYTES: usize = 1 << 20;
+/// The multiply-adds, and the elements to quantise, that are worth a thread.
+const GRAIN: usize = 1 << 15;
+const ROW_GRAIN: usize = 1 << 13;
+
+/// The kernels of one instruction set for one format.
+#[derive(Clone, Copy)]
+pub(super) struct Kernels {
+    quantize: unsafe fn(Format, (*const f32, isize), [usize; 2], *mut Activations),
+    multiply: unsafe fn(&Strip),
+}
+
+impl Kernels {
+    pub fn of<D: ByteDot>(format: Format) -> Kernels {
+        let multiply = match format.bits() {
+            4 => tile::multiply::<D, 4>,
+            5 => tile::multiply::<D, 5>,
+            6 => tile::multiply::<D, 6>,
+            _ => tile::multiply::<D, 8>,
+        };
+        Kernels { quantize: activations::quantize::<D>, multiply }
+    }
+}
+
+fn row_bytes(panels: Panels) -> usize {
+    panels.k.div_ceil(CHUNK) * GROUPS * size_of::<Activations>()
+}
+
+/// The most rows in a band, which is a whole number of tiles if it can be.
+fn band(panels: Panels) -> usize {
+    let rows = (BAND_BYTES / row_bytes(panels).max(1)).clamp(1, BAND);
+    if rows > 8 { rows / 8 * 8 } else { rows }
+}
+
+pub(super) fn scratch_bytes(panels: Panels, problem: &Problem<'_>) -> usize {
+    rows(problem).count().min(band(panels)) * row_bytes(panels)
+}
+
+/// # Safety
+/// As for `BlasKernels::matmul`. The problem's `b` is these panels, and the kernels are for their format.
+pub(super) unsafe fn multiply(
+    cpu: &Cpu,
+    kernels: Kernels,
+    panels: Panels,
+    problem: &Problem<'_>,
+    scratch: *mut u8,
+) {
+    let (walk, most) = (rows(problem), band(panels));
+    let steps = walk.steps();
+    for run in walk.runs(0..walk.count()) {
+        let matrix = |x: Operand, i: usize| Matrix {
+            ptr: x.ptr.cast::<f32>().wrapping_offset(run.offsets[i]).cast(),
+            dtype: DType::F32,
+            strides: [steps[i], x.strides[1]],
+        };
+        let output = Output {
+            c: matrix(problem.c, 1),
+            bias: problem.bias.map(|bias| matrix(bias, 2)),
+            activation: problem.activation,
+            residual: problem.residual.map(|residual| matrix(residual, 3)),
+            accumulate: problem.accumulate,
+        };
+        for first in (0..run.len).step_by(most) {
+            let band = Band {
+                cpu,
+                kernels,
+                panels,
+                weights: SendPtr::new(problem.b.ptr),
+                rows: most.min(run.len - first),
+                activations: SendPtr::new(scratch.cast()),
+                scale: problem.scale,
+                output: output.map(|x| x.at(first, 0)),
+            };
+            // SAFETY: the band's rows are the problem's, and are no more than `scratch_bytes` has allowed for.
+            unsafe {
+                band.quantize(matrix(problem.a, 0).at(first, 0));
+                band.multiply();
+            }
+        }
+    }
+}
+
+/// Some rows of a product. Its output starts at the first.
+struct Band<'a> {
+    cpu: &'a Cpu,
+    kernels: Kernels,
+    panels: Panels,
+    weights: SendPtr<u8>,
+    rows: usize,
+    activations: SendPtr<Activations>,
+    scale: f64,
+    output: Output,
+}
+
+impl Band<'_> {
+    /// # Safety
+    /// `a` has the band's written rows, and the scratch has room for them.
+    unsafe fn quantize(&self, a: Matrix) {
+        let Panels { format, k, .. } = self.panels;
+        self.cpu.parallel_ranges(self.rows, ROW_GRAIN / k.max(1), &|rows| {
+            for row in rows {
+                let from = (a.at(row, 0).ptr.cast_const().cast(), a.strides[1]);
+                let to = self.activations.get().wrapping_add(row * GROUPS);
+                // SAFETY: the row is written, and is in this task alone.
+                unsafe { (self.kernels.quantize)(format, from, [self.rows, k / GROUP], to) };
+            }
+        });
+    }
+
+    /// # Safety
+    /// The band is quantised, and its rows of the output are exclusive.
+    unsafe fn multiply(&self) {
+        let Band { cpu, panels, rows, .. } = *self;
+        let threads = (rows.saturating_mul(panels.k * panels.n) / GRAIN).max(1);
+        cpu.parallel(threads, panels.n.div_ceil(STRIP), &|index, _| {
+            #[repr(align(64))]
+            struct Sums([MaybeUninit<f32>; BAND * STRIP]);
+            let (mut sums, first) = (Sums([const { MaybeUninit::uninit() }; _]), index * STRIP);
+            let (sums, columns) = (sums.0.as_mut_ptr().cast::<f32>(), STRIP.min(panels.n - first));
+            // SAFETY: the strip's panels exist, and its columns of the output are in this task alone. The sums have
+            // room for a band, and are zeroed before they are read.
+            unsafe {
+                sums.write_bytes(0, rows * STRIP);
+                (self.kernels.multiply)(&Strip {
+                    panels,
+                    weights: self
+                        .weights
+                        .get()
+                        .add(index * STRIP_PANELS * panels.panel_bytes(panels.k)),
+                    count: columns.div_ceil(PANEL),
+                    activations: self.activations.get(),
+                    rows,
+                    sums,
+                });
+                if self.scale != 1.0 {
+                    for sum in std::slice::from_raw_parts_mut(sums, rows * STRIP) {
+                        *sum = (f64::from(*sum) * self.scale) as f32;
+                    }
+                }
+                let sums =
+                    Matrix { ptr: sums.cast(), dtype: DType::F32, strides: [STRIP as isize, 1] };
+                serial::finish(
+                    cpu.isa(),
+                    sums,
+                    [rows, columns],
+                    &self.output.map(|x| x.at(0, first)),
+                );
+            }
+        });
+    }
+}

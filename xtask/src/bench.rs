@@ -29,6 +29,9 @@ const PYTORCH: &[&str] = &["pytorch-cpu=2.13=cpu_generic*", "libblas=*=*openblas
 /// What `benches/eager/numpy_peer.py` imports.
 const NUMPY: &[&str] = &["numpy>=2.3,<3", "scipy>=1.16,<2", "ml_dtypes>=0.5,<1"];
 
+/// What the scripts in `benches/generate` import. llama.cpp is compiled for this processor.
+const LLAMA_CPP: &[&str] = &["llama-cpp-python==0.3.36", "gguf", "huggingface_hub", "numpy"];
+
 /// Installs OpenBLAS, and returns the path of its library.
 pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
     let (name, source, packages) = PEERS[0];
@@ -42,6 +45,9 @@ pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
 pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     if args.iter().any(|arg| arg == "--train") {
         return train(workspace, args);
+    }
+    if args.iter().any(|arg| arg == "--generate") {
+        return generate(workspace, args);
     }
     if args.iter().any(|arg| arg == "--eager") {
         build(process::cargo(&workspace.root, "build --release --package eager-bench"))?;
@@ -87,13 +93,9 @@ fn train(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     build(process::cargo(&workspace.root, packages))?;
     let mut command = Command::new(release_program(workspace, "train-bench"));
     command.args(args.iter().filter(|arg| *arg != "--train"));
-    let needs_none = |arg: &OsString| {
-        let name = arg.to_str().and_then(|arg| arg.split('=').next());
-        matches!(name, Some("--python" | "--help" | "-h"))
-    };
     // A first word that is no option names a run of ours alone.
     let is_race = |arg: &OsStr| arg.as_encoded_bytes().starts_with(b"-");
-    if !args.iter().any(needs_none) && command.get_args().next().is_none_or(is_race) {
+    if !names_python_or_help(args) && command.get_args().next().is_none_or(is_race) {
         let folder = workspace.target.join("peers").join("pytorch");
         match install::require(&folder, CondaForge, PYTORCH) {
             Ok(()) => {
@@ -108,6 +110,36 @@ fn train(workspace: &Workspace, args: &[OsString]) -> Result<()> {
         }
     }
     process::run(&mut command)
+}
+
+/// `benches/generate`, which runs `generate` from its own folder.
+fn generate(workspace: &Workspace, args: &[OsString]) -> Result<()> {
+    build(process::cargo(
+        &workspace.root,
+        "build --release --package generate --package generate-bench",
+    ))?;
+    let (peers, mut command) = (
+        workspace.target.join("peers"),
+        Command::new(release_program(workspace, "generate-bench")),
+    );
+    command
+        .args(args.iter().filter(|arg| *arg != "--generate"))
+        .arg("--models")
+        .arg(peers.join("gguf"));
+    if !names_python_or_help(args) {
+        install::require(&peers.join("llama"), Source::Compiled("llama-cpp-python"), LLAMA_CPP)?;
+        command
+            .arg("--python")
+            .arg(support::pip::python().context("put a Python with pip on PATH")?);
+        command.env("PYTHONPATH", peers.join("llama"));
+    }
+    process::run(&mut command)
+}
+
+/// Whether the arguments make it needless to install a peer.
+fn names_python_or_help(args: &[OsString]) -> bool {
+    let mut names = args.iter().filter_map(|arg| arg.to_str()?.split('=').next());
+    names.any(|name| matches!(name, "--python" | "--help" | "-h"))
 }
 
 fn build(mut cargo: Command) -> Result<()> {

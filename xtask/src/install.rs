@@ -17,6 +17,8 @@ pub enum Source {
     Prefix,
     /// PyPI, for Python packages with all that they depend on, to be put on `PYTHONPATH`.
     Python,
+    /// As `Python`, but the package of this name is compiled here, for this processor.
+    Compiled(&'static str),
     CondaForge,
     /// conda-forge, for a package of data that is offered only to Windows.
     CondaForgeWindows,
@@ -61,6 +63,7 @@ fn installer(source: Source) -> Result<Command> {
         Source::Target => pip(&["--no-deps", "--target"]),
         Source::Prefix => pip(&["--no-deps", "--prefix"]),
         Source::Python => pip(&["--target"]),
+        Source::Compiled(name) => pip(&["--no-cache-dir", "--no-binary", name, "--target"]),
         Source::CondaForge | Source::CondaForgeWindows => {
             let exists = |program: &&str| works(Command::new(program).arg("--version"));
             let program = ["micromamba", "mamba", "conda"].into_iter().find(exists);

@@ -4,7 +4,6 @@
 
 mod encoder;
 mod model;
-mod race;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
-use race::{Run, Runs, race};
+use support::runs::{Run, Runs, race};
 
 const DIGITS_EPOCHS: &str = "--epochs=100";
 const ENCODER_STEPS: usize = 4;
@@ -102,7 +101,7 @@ fn median(runs: &Runs, name: &str, decimals: usize) -> Result<String> {
 fn print_race(ours: &Runs, peer: &Runs, decimals: usize, target: f64) -> Result<()> {
     let [our_rate, rate] = [ours, peer].map(|runs| median(runs, "steps_per_s", decimals));
     print_line("steps/s", format!("{}, PyTorch {}", our_rate?, rate?));
-    if let Some(ratio) = ours.speed_over(peer)? {
+    if let Some(ratio) = ours.ratio_to(peer, "steps_per_s")? {
         print_line("ratio (range)", format!("{ratio}, target {target}"));
     }
     Ok(())
@@ -182,7 +181,7 @@ impl Bench {
 
         println!("  with a budget of {BUDGET_MIB} MiB:");
         print_line("steps/s", median(&offloaded, "steps_per_s", 3)?);
-        if let Some(slowdown) = ours.speed_over(&offloaded)? {
+        if let Some(slowdown) = ours.ratio_to(&offloaded, "steps_per_s")? {
             print_line("times as long as without (range)", slowdown.to_string());
         }
         print_line("written and read in a step, MiB", median(&offloaded, "moved_mib", 0)?);

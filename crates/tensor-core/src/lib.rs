@@ -85,7 +85,7 @@ pub use view_mut::ViewMut;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::axis::{axis_among, axis_of};
-    pub use crate::cpu::{Conversion, Team, Tile, copy_row, release_free_pages};
+    pub use crate::cpu::{Conversion, Team, Tile, copy_row, populate_pages, release_free_pages};
     pub use crate::destination::Witness;
     pub use crate::device::{CommandQueue, CopyStream, Crossing, FAULT_WORD_BYTES};
     pub use crate::element::Scalar;

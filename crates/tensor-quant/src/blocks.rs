@@ -53,7 +53,8 @@ fn repack_as(panels: Panels, blocks: &[u8], column: usize, panel: &mut [u8]) {
     let (format, bits, column) = (panels.format, panels.format.bits(), column % PANEL);
     let chunks = panel.chunks_mut(panels.panel_bytes(CHUNK));
     for (index, (from, to)) in blocks.chunks(panels.column_bytes(CHUNK)).zip(chunks).enumerate() {
-        let (integers, scales) = to.split_at_mut(panels.groups_from(index * CHUNK) * bits * LINE);
+        let (scales, integers) =
+            to.split_at_mut(panels.scale_bytes(panels.groups_from(index * CHUNK)));
         for (group, to) in integers.chunks_exact_mut(bits * LINE).enumerate() {
             let words = lines(bits, steps(format, from, group));
             for (line, word) in to.chunks_exact_mut(LINE).zip(words) {

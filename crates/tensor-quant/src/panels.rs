@@ -1,7 +1,7 @@
 //! How quantised weights lie in memory, which is the same on every device and takes the bytes that a file does.
 //!
 //! A `[k, n]` matrix is cut into *panels* of 16 columns, the last padded with zeros. A panel is a row of *chunks*
-//! of up to 256 in `k`. A chunk has its integers, a *group* of 32 in `k` at a time, and then its scales. All of it
+//! of up to 256 in `k`. A chunk has its scales, and then its integers, a *group* of 32 in `k` at a time. All of it
 //! is *lines* with one 32-bit word for each column, or half lines with one f16, so that a vector's lanes are columns.
 //!
 //! A group has eight *steps*. A step is a word for each column, whose bytes are four neighbours in `k`, as
@@ -14,7 +14,7 @@
 //! | 5 | As for 4. Then bit `i` of each byte of a fifth line is the top bit of step `i`. |
 //! | 6 | As for 4. Then two more lines have the top two bits of four steps each. |
 //!
-//! | Scales | After the integers |
+//! | Scales | Lines |
 //! |---|---|
 //! | `Half` | A half line for each group. |
 //! | `HalfWithOffset` | Two half lines for each group: the scales, and then the offsets. |
@@ -75,6 +75,12 @@ impl Panels {
 
     pub fn bytes(self) -> usize {
         self.n.next_multiple_of(PANEL) * self.column_bytes(self.k)
+    }
+
+    /// The bytes of scales that a chunk of this many groups starts with.
+    #[inline]
+    pub fn scale_bytes(self, groups: usize) -> usize {
+        self.panel_bytes(groups * GROUP) - groups * self.format.bits() * LINE
     }
 
     /// The groups in the chunk that starts at this depth.

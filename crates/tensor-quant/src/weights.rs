@@ -1,7 +1,7 @@
 //! Making quantised weights, and reading them back.
 
 use tensor_blas::PackedWeights;
-use tensor_core::__private::SendPtr;
+use tensor_core::__private::{SendPtr, populate_pages};
 use tensor_core::backend::RawView;
 use tensor_core::{
     AsView, Destination, Device, Encoding, Float, LazyTensor, Result, Tensor, Uninit, bail,
@@ -158,6 +158,7 @@ unsafe fn packed(
 /// `all` has the bytes of every panel, on the host, and nothing else uses these ones.
 unsafe fn write_panels(panels: Panels, first: usize, blocks: &[u8], all: SendPtr<u8>) {
     let (column_bytes, panel_bytes) = (panels.column_bytes(panels.k), panels.panel_bytes(panels.k));
+    populate_pages(all.get().wrapping_add(first * column_bytes), blocks.len());
     for (index, columns) in (first / PANEL..).zip(blocks.chunks(panel_bytes)) {
         // SAFETY: the panel is one of those that this call has to itself.
         let panel = unsafe { crate::cpu::zeroed_panel(panels, all, index) };

@@ -158,6 +158,11 @@ impl Config {
         })
     }
 
+    /// What one token takes in an f16 cache.
+    pub fn cache_bytes(&self) -> usize {
+        (2 * (self.key_size + self.value_size)).saturating_mul(self.key_heads * self.layers)
+    }
+
     /// Reads the `config.json` of the default model, which is a plain Llama.
     pub(crate) fn from_json(path: &Path) -> Result<Config> {
         #[derive(Deserialize)]

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use generate::checkpoint::Checkpoint;
-use generate::model::{Capacity, Model, Runner, STEP_TOKENS};
+use generate::model::{Capacity, Model, Runner, step_tokens};
 use support::note;
 use tensor_core::Device;
 
@@ -39,7 +39,7 @@ impl Job {
             "the run needs {context} tokens, and the context is {}",
             self.context()
         );
-        let tokens = STEP_TOKENS.clamp(slots, slots * context);
+        let tokens = step_tokens(&self.checkpoint.config).clamp(slots, slots * context);
         let capacity =
             Capacity { slots, context, tokens, logits: if all_logits { tokens } else { slots } };
         let model =
@@ -47,7 +47,7 @@ impl Job {
         let [weights, cache, work] =
             [model.weight_bytes(), model.cache_bytes, model.work_bytes()].map(mib);
         note!(
-            "weights {weights:.1} MiB, cache {cache:.1} MiB for {slots} x {context} tokens, work {work:.1} MiB"
+            "weights_mib={weights:.1} cache_mib={cache:.1} work_mib={work:.1} slots={slots} context={context}"
         );
         model.runner()
     }

@@ -9,9 +9,15 @@ use crate::config::Config;
 use crate::llama;
 pub use crate::llama::Capacity;
 
-/// The tokens that a step takes at most, unless there are more slots. The weights are read once for all of them, and
-/// the work memory grows with them.
-pub const STEP_TOKENS: usize = 128;
+/// About the most that a step's results take.
+const WORK_BYTES: usize = 12 << 20;
+
+/// The tokens that a step should take at most. The weights are read once for all of them, and the work memory grows
+/// with them: a token needs its widest results, and a copy of what it replaces in the cache.
+pub fn step_tokens(config: &Config) -> usize {
+    let results = 2 * (config.hidden + config.width) * size_of::<f32>();
+    (WORK_BYTES / results.saturating_add(config.cache_bytes())).clamp(32, 128) / 8 * 8
+}
 
 /// The weights on their device, with the plan of all the memory that a run will need.
 #[derive(Debug)]
@@ -41,9 +47,7 @@ impl Model {
             ["tokens", "slots", "positions", "wanted"].map(|x| module.find(x));
         let (inputs, program) =
             ([tokens?, slots?, positions?, wanted?], module.into_program(device)?);
-        let token_bytes =
-            config.layers * config.key_heads * (config.key_size + config.value_size) * 2;
-        let cache_bytes = capacity.slots * capacity.context * token_bytes;
+        let cache_bytes = capacity.slots * capacity.context * config.cache_bytes();
         Ok(Model { program, inputs, capacity, vocabulary: weights.vocabulary, cache_bytes })
     }
 

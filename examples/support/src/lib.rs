@@ -1,6 +1,6 @@
 //! What the examples, the benchmarks and `xtask` share. None of it is about tensors.
 //!
-//! A module that needs other crates is behind the feature of its own name.
+//! A module that needs other crates is behind the feature of its own name, and `runs` is behind `race`.
 
 #![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
 #![forbid(unsafe_code)]
@@ -14,6 +14,8 @@ pub mod pip;
 pub mod progress;
 #[cfg(feature = "race")]
 pub mod race;
+#[cfg(feature = "race")]
+pub mod runs;
 #[cfg(feature = "table")]
 pub mod table;
 #[cfg(feature = "text")]

@@ -19,6 +19,22 @@ pub(super) fn ask_for_huge_pages(memory: NonNull<u8>, bytes: usize) {
 #[cfg(not(target_os = "linux"))]
 pub(super) fn ask_for_huge_pages(_: NonNull<u8>, _: usize) {}
 
+/// Has the system map the pages of new memory that is about to be written, which takes half the time of a fault for
+/// each. Any range will do.
+pub fn populate_pages(start: *mut u8, bytes: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice changes no contents, and fails harmlessly on an old kernel or on memory that is not mapped.
+    unsafe {
+        let skipped = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+        libc::madvise(
+            start.wrapping_sub(skipped).cast(),
+            skipped + bytes,
+            libc::MADV_POPULATE_WRITE,
+        );
+    }
+    let _ = (start, bytes);
+}
+
 /// Hands the pages of a block that is about to be freed back to the system. The allocator would keep
 /// them for the freeing thread, and over many threads and sizes that adds up.
 ///

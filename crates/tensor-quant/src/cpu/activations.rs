@@ -68,11 +68,18 @@ fn rounded<D: ByteDot>(format: Format, x: &[f32; GROUP]) -> Activations {
         }
     }
     let mut values = [0; GROUP];
+    for (value, word) in values.iter_mut().zip(words) {
+        *value = word as i8;
+    }
     // The sums of the elements that a lane has in each of its four bytes, for each half of the group.
     let mut sums = [[0i32; 4]; 2];
-    for (i, word) in words.into_iter().enumerate() {
-        values[i] = word as i8;
-        sums[i / 16][i % 4] += i32::from(word as i8);
+    for (sums, half) in sums.iter_mut().zip(words.as_chunks::<16>().0) {
+        for (i, sum) in sums.iter_mut().enumerate() {
+            let all = half[i]
+                .wrapping_add(half[i + 4])
+                .wrapping_add(half[i + 8].wrapping_add(half[i + 12]));
+            *sum = i32::from(all as i16);
+        }
     }
     let whole = [0, 1, 2, 3].map(|i| sums[0][i] + sums[1][i]);
     // A narrow set multiplies bytes a half at a time, and the middle is in the high half. A signed one reads them

@@ -22,12 +22,12 @@ impl Factors {
     /// `chunk` is the start of such a chunk in this format.
     #[inline(always)]
     pub unsafe fn read<S: Simd>(&mut self, format: Format, chunk: *const u8, groups: usize) {
-        let (start, int) = (chunk.wrapping_add(groups * format.bits() * LINE), S::U32::splat);
+        let int = S::U32::splat;
         for column in (0..PANEL).step_by(S::F32::LANES) {
             // SAFETY: each arm reads only the lines that its kind of scales has, and a vector from `column` on is
             // within a line, and within a row of factors.
             unsafe {
-                let (halves, words) = (start.add(2 * column), start.add(4 * column));
+                let (halves, words) = (chunk.add(2 * column), chunk.add(4 * column));
                 match format.scales() {
                     Scales::Half => {
                         for group in 0..groups {

@@ -115,9 +115,10 @@ unsafe fn column<S: Simd>(
                 let chunk =
                     weights.add(panel * panels.panel_bytes(panels.k) + panels.panel_bytes(depth));
                 factors.read::<S>(format, chunk, panels.groups_from(depth));
+                let integers = chunk.add(panels.scale_bytes(panels.groups_from(depth)));
                 for at in 0..panels.groups_from(depth) * STEPS {
                     let (group, index) = (at / STEPS, at % STEPS);
-                    let first = chunk.add(group * bits * LINE + column / lanes * lanes * 4);
+                    let first = integers.add(group * bits * LINE + column / lanes * lanes * 4);
                     step::<S>(bits, first, index).store(words.as_mut_ptr());
                     let scale = factors.scales
                         [if format.scales() == Scales::Byte { at / 4 } else { group }][column];

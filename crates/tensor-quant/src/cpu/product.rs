@@ -9,7 +9,7 @@ use tensor_core::{Cpu, DType};
 use tensor_simd::ByteDot;
 
 use super::activations::{self, Activations};
-use super::tile::{self, STRIP, STRIP_PANELS, Strip};
+use super::tile::{self, Strip};
 use crate::backend::rows;
 use crate::format::Format;
 use crate::panels::{CHUNK, GROUP, GROUPS, PANEL, Panels};
@@ -17,6 +17,9 @@ use crate::panels::{CHUNK, GROUP, GROUPS, PANEL, Panels};
 /// The most rows in a band, and the most scratch that several take.
 const BAND: usize = 128;
 const BAND_BYTES: usize = 1 << 20;
+/// The sums that a thread holds, and the strips that keep it busy if another is held up.
+const SUMS: usize = 2 * PANEL * BAND;
+const STRIPS_PER_THREAD: usize = 4;
 /// The multiply-adds, and the elements to quantise, that are worth a thread.
 const GRAIN: usize = 1 << 15;
 const ROW_GRAIN: usize = 1 << 13;
@@ -129,34 +132,36 @@ impl Band<'_> {
     /// The band is quantised, and its rows of the output are exclusive.
     unsafe fn multiply(&self) {
         let Band { cpu, panels, rows, .. } = *self;
-        let threads = (rows.saturating_mul(panels.k * panels.n) / GRAIN).max(1);
-        cpu.parallel(threads, panels.n.div_ceil(STRIP), &|index, _| {
+        let threads = (rows.saturating_mul(panels.k * panels.n) / GRAIN).clamp(1, cpu.threads());
+        let (all, fewest) =
+            (panels.n.div_ceil(PANEL), if threads == 1 { 1 } else { STRIPS_PER_THREAD * threads });
+        let strips = all.div_ceil(SUMS / PANEL / rows).max(fewest).min(all);
+        cpu.parallel(threads, strips, &|index, _| {
+            let [first, end] = [index, index + 1].map(|strip| strip * all / strips * PANEL);
             #[repr(align(64))]
-            struct Sums([MaybeUninit<f32>; BAND * STRIP]);
-            let (mut sums, first) = (Sums([const { MaybeUninit::uninit() }; _]), index * STRIP);
-            let (sums, columns) = (sums.0.as_mut_ptr().cast::<f32>(), STRIP.min(panels.n - first));
+            struct Sums([MaybeUninit<f32>; SUMS]);
+            let mut sums = Sums([const { MaybeUninit::uninit() }; _]);
+            let (sums, pitch) = (sums.0.as_mut_ptr().cast::<f32>(), end - first);
+            let columns = pitch.min(panels.n - first);
             // SAFETY: the strip's panels exist, and its columns of the output are in this task alone. The sums have
-            // room for a band, and are zeroed before they are read.
+            // room for the strip, and are zeroed before they are read.
             unsafe {
-                sums.write_bytes(0, rows * STRIP);
+                sums.write_bytes(0, rows * pitch);
                 (self.kernels.multiply)(&Strip {
                     panels,
-                    weights: self
-                        .weights
-                        .get()
-                        .add(index * STRIP_PANELS * panels.panel_bytes(panels.k)),
-                    count: columns.div_ceil(PANEL),
+                    weights: self.weights.get().add(first / PANEL * panels.panel_bytes(panels.k)),
+                    count: pitch / PANEL,
                     activations: self.activations.get(),
                     rows,
                     sums,
                 });
                 if self.scale != 1.0 {
-                    for sum in std::slice::from_raw_parts_mut(sums, rows * STRIP) {
+                    for sum in std::slice::from_raw_parts_mut(sums, rows * pitch) {
                         *sum = (f64::from(*sum) * self.scale) as f32;
                     }
                 }
                 let sums =
-                    Matrix { ptr: sums.cast(), dtype: DType::F32, strides: [STRIP as isize, 1] };
+                    Matrix { ptr: sums.cast(), dtype: DType::F32, strides: [pitch as isize, 1] };
                 serial::finish(
                     cpu.isa(),
                     sums,

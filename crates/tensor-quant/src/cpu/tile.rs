@@ -12,9 +12,6 @@ use super::activations::Activations;
 use super::chunk::{Factors, step};
 use crate::panels::{CHUNK, GROUPS, LINE, PANEL, Panels, STEPS};
 
-/// The panels of a strip, and the distance between rows of its sums.
-pub(super) const STRIP_PANELS: usize = 2;
-pub(super) const STRIP: usize = STRIP_PANELS * PANEL;
 /// How many bytes ahead of the weights in use the next ones are asked for.
 const AHEAD: usize = 2048;
 /// No vector has fewer than four lanes.
@@ -32,7 +29,7 @@ pub(super) struct Strip {
     pub count: usize,
     pub activations: *const Activations,
     pub rows: usize,
-    /// The f32 sums, which are [`STRIP`] apart for each row.
+    /// The f32 sums, with a row of whole panels for each row.
     pub sums: *mut f32,
 }
 
@@ -47,11 +44,13 @@ struct Tile<'a> {
     ahead: Option<*const u8>,
     activations: *const Activations,
     sums: *mut f32,
+    /// The distance between rows of the sums.
+    pitch: usize,
 }
 
-/// A chunk's integers, with a byte for each.
+/// A chunk's integers, with a byte for each, or for each half of one.
 #[repr(align(64))]
-struct Unpacked(MaybeUninit<[u8; GROUPS * STEPS * LINE]>);
+struct Unpacked(MaybeUninit<[u8; GROUPS * 2 * STEPS * LINE]>);
 
 /// The rows of the tallest tile, whose integer sums take eight registers on x86.
 const fn tallest<D: ByteDot>() -> usize {
@@ -71,6 +70,8 @@ pub(super) unsafe fn multiply<D: ByteDot, const BITS: usize>(strip: &Strip) {
         move || unsafe {
             let (format, mut factors) = (panels.format, Factors::ZERO);
             let mut unpacked = Unpacked(MaybeUninit::uninit());
+            // A chunk's scales take the same bytes for each of its groups.
+            let scale_bytes = panels.scale_bytes(GROUPS) / GROUPS;
             for panel in 0..count {
                 for chunk in 0..panels.k.div_ceil(CHUNK) {
                     let groups = panels.groups_from(chunk * CHUNK);
@@ -79,21 +80,22 @@ pub(super) unsafe fn multiply<D: ByteDot, const BITS: usize>(strip: &Strip) {
                         centre(&mut factors, format.middle() as f32);
                     }
                     let tile = Tile {
-                        integers: weights,
+                        integers: weights.add(groups * scale_bytes),
                         groups,
                         factors: &factors,
                         has_offsets: format.has_offsets(),
                         ahead: Some(weights.wrapping_add(AHEAD)),
                         activations: activations.add(chunk * rows * GROUPS),
                         sums: sums.add(panel * PANEL),
+                        pitch: count * PANEL,
                     };
-                    if BITS < 8 && rows > tallest::<D>() {
-                        let integers = unpack::<D::Simd>(BITS, weights, groups, &mut unpacked);
-                        all_rows::<D, BITS, 8>(Tile { integers, ..tile }, rows);
+                    if (BITS < 8 || D::NARROW) && rows > tallest::<D>() {
+                        let integers = unpack::<D, BITS>(tile.integers, groups, &mut unpacked);
+                        all_rows::<D, BITS, true>(Tile { integers, ..tile }, rows);
                     } else {
-                        all_rows::<D, BITS, BITS>(tile, rows);
+                        all_rows::<D, BITS, false>(tile, rows);
                     }
-                    weights = weights.add(panels.panel_bytes(groups * CHUNK / GROUPS));
+                    weights = tile.integers.add(groups * BITS * LINE);
                 }
             }
         },
@@ -109,26 +111,49 @@ fn centre(factors: &mut Factors, middle: f32) {
     }
 }
 
-/// Gives each of a chunk's integers a byte, once for all the tiles that will read them.
+/// The lines that a step takes once it is unpacked. A narrow set multiplies by 8 bits as two halves of 4.
+const fn halves<D: ByteDot>(bits: usize) -> usize {
+    if D::NARROW && bits == 8 { 2 } else { 1 }
+}
+
+/// One step of a group as `D` multiplies by it: its high and low halves, or else the whole of it twice.
 ///
 /// # Safety
-/// `chunk` has this many groups of integers with this many bits.
+/// As for [`step`].
 #[inline(always)]
-unsafe fn unpack<S: Simd>(
-    bits: usize,
+unsafe fn multipliers<D: ByteDot>(bits: usize, first: *const u8, index: usize) -> [Words<D>; 2] {
+    // SAFETY: `step` asks what this function does.
+    let (whole, int) = (unsafe { step::<D::Simd>(bits, first, index) }, Words::<D>::splat);
+    match bits {
+        8 if D::NARROW => [whole.shr(4) & int(0x0f0f_0f0f), whole & int(0x0f0f_0f0f)],
+        8 if D::SIGNED => [whole ^ int(0x8080_8080); 2],
+        _ => [whole; 2],
+    }
+}
+
+/// Works out a chunk's multipliers once, for all the tiles that will read them.
+///
+/// # Safety
+/// `chunk` has this many groups of integers with `BITS` bits.
+#[inline(always)]
+unsafe fn unpack<D: ByteDot, const BITS: usize>(
     chunk: *const u8,
     groups: usize,
     to: &mut Unpacked,
 ) -> *const u8 {
-    let to = to.0.as_mut_ptr().cast::<u8>();
+    let (to, halves) = (to.0.as_mut_ptr().cast::<u8>(), halves::<D>(BITS));
     for group in 0..groups {
-        for vector in 0..PANEL / S::U32::LANES {
+        for vector in 0..PANEL / Words::<D>::LANES {
             for index in 0..STEPS {
                 // SAFETY: the vector is within a line of the group, and there is room for a whole chunk.
                 unsafe {
-                    let at = 4 * vector * S::U32::LANES;
-                    let words = step::<S>(bits, chunk.add(group * bits * LINE + at), index);
-                    words.store(to.add((group * STEPS + index) * LINE + at).cast());
+                    let at = 4 * vector * Words::<D>::LANES;
+                    let both = multipliers::<D>(BITS, chunk.add(group * BITS * LINE + at), index);
+                    for (half, words) in both[..halves].iter().enumerate() {
+                        words.store(
+                            to.add(((group * STEPS + index) * halves + half) * LINE + at).cast(),
+                        );
+                    }
                 }
             }
         }
@@ -137,9 +162,9 @@ unsafe fn unpack<S: Simd>(
 }
 
 /// # Safety
-/// The tile's integers have `BITS` bits and take `STORED` each, and it has the activations and sums of `rows` rows.
+/// The tile's integers have `BITS` bits and may be `UNPACKED`, and it has the activations and sums of `rows` rows.
 #[inline(always)]
-unsafe fn all_rows<D: ByteDot, const BITS: usize, const STORED: usize>(
+unsafe fn all_rows<D: ByteDot, const BITS: usize, const UNPACKED: bool>(
     mut tile: Tile<'_>,
     mut rows: usize,
 ) {
@@ -147,14 +172,14 @@ unsafe fn all_rows<D: ByteDot, const BITS: usize, const STORED: usize>(
         // SAFETY: no tile is taller than the rows that are left.
         unsafe {
             let height = match rows {
-                8.. if tallest::<D>() == 8 => add::<D, BITS, STORED, 8>(&tile),
-                4.. => add::<D, BITS, STORED, 4>(&tile),
-                2.. => add::<D, BITS, STORED, 2>(&tile),
-                _ => add::<D, BITS, STORED, 1>(&tile),
+                8.. if tallest::<D>() == 8 => add::<D, BITS, UNPACKED, 8>(&tile),
+                4.. => add::<D, BITS, UNPACKED, 4>(&tile),
+                2.. => add::<D, BITS, UNPACKED, 2>(&tile),
+                _ => add::<D, BITS, UNPACKED, 1>(&tile),
             };
             tile.activations = tile.activations.add(height * GROUPS);
             (tile.sums, tile.ahead, rows) =
-                (tile.sums.wrapping_add(height * STRIP), None, rows - height);
+                (tile.sums.wrapping_add(height * tile.pitch), None, rows - height);
         }
     }
 }
@@ -164,12 +189,12 @@ unsafe fn all_rows<D: ByteDot, const BITS: usize, const STORED: usize>(
 /// # Safety
 /// As for [`all_rows`].
 #[inline(always)]
-unsafe fn add<D: ByteDot, const BITS: usize, const STORED: usize, const ROWS: usize>(
+unsafe fn add<D: ByteDot, const BITS: usize, const UNPACKED: bool, const ROWS: usize>(
     tile: &Tile<'_>,
 ) -> usize {
     let lanes = Floats::<D>::LANES;
     // A narrow set needs two registers for each sum of bytes.
-    let vectors = if D::NARROW && BITS == 8 && ROWS > 2 { 1 } else { PANEL / lanes };
+    let vectors = if halves::<D>(BITS) == 2 && ROWS > 2 { 1 } else { PANEL / lanes };
     // SAFETY: each vector is within the panel's columns, each row is one of the tile's, and each group the chunk's.
     unsafe {
         for pass in 0..PANEL / lanes / vectors {
@@ -177,7 +202,7 @@ unsafe fn add<D: ByteDot, const BITS: usize, const STORED: usize, const ROWS: us
             let mut sums = [[Floats::<D>::zero(); MOST_VECTORS]; ROWS];
             for (r, sums) in sums.iter_mut().enumerate() {
                 for (v, sum) in sums[..vectors].iter_mut().enumerate() {
-                    *sum = Vector::load(tile.sums.add(r * STRIP + first + v * lanes));
+                    *sum = Vector::load(tile.sums.add(r * tile.pitch + first + v * lanes));
                 }
             }
             for group in 0..tile.groups {
@@ -187,7 +212,7 @@ unsafe fn add<D: ByteDot, const BITS: usize, const STORED: usize, const ROWS: us
                         prefetch(ahead.wrapping_add((group * (BITS + 1) + line) * LINE));
                     }
                 }
-                add_group::<D, BITS, STORED, ROWS>(tile, group, [first, vectors], &mut sums);
+                add_group::<D, BITS, UNPACKED, ROWS>(tile, group, [first, vectors], &mut sums);
             }
             for group in 0..if tile.has_offsets { tile.groups } else { 0 } {
                 let offsets = tile.factors.offsets.as_ptr().add(group).cast::<f32>().add(first);
@@ -201,7 +226,7 @@ unsafe fn add<D: ByteDot, const BITS: usize, const STORED: usize, const ROWS: us
             }
             for (r, sums) in sums.iter().enumerate() {
                 for (v, sum) in sums[..vectors].iter().enumerate() {
-                    sum.store(tile.sums.add(r * STRIP + first + v * lanes));
+                    sum.store(tile.sums.add(r * tile.pitch + first + v * lanes));
                 }
             }
         }
@@ -212,22 +237,23 @@ unsafe fn add<D: ByteDot, const BITS: usize, const STORED: usize, const ROWS: us
 /// Adds one group's products to the sums of this many `vectors` of columns, from `first` on.
 ///
 /// A narrow lane sums 16 products of a byte and up to 5 bits, or 8 products with 6 bits. With the middle taken off,
-/// that is at most 32,512. It multiplies by 8 bits as two halves of 4.
+/// that is at most 32,512.
 ///
 /// # Safety
 /// As for [`all_rows`]. The group is the chunk's, and the columns are the panel's.
 #[inline(always)]
-unsafe fn add_group<D: ByteDot, const BITS: usize, const STORED: usize, const ROWS: usize>(
+unsafe fn add_group<D: ByteDot, const BITS: usize, const UNPACKED: bool, const ROWS: usize>(
     tile: &Tile<'_>,
     group: usize,
     [first, vectors]: [usize; 2],
     sums: &mut [[Floats<D>; MOST_VECTORS]; ROWS],
 ) {
-    let (lanes, int, in_halves) = (Floats::<D>::LANES, Words::<D>::splat, D::NARROW && BITS == 8);
+    let (lanes, int, in_halves) = (Floats::<D>::LANES, Words::<D>::splat, halves::<D>(BITS) == 2);
     let parts = if BITS == 6 { 2 } else { 1 };
-    // SAFETY: the group has `STORED` lines, each row has its activations, and the factors have its scales.
+    let lines = if UNPACKED { STEPS * halves::<D>(BITS) } else { BITS };
+    // SAFETY: the group has these lines, each row has its activations, and the factors have its scales.
     unsafe {
-        let integers = tile.integers.add(group * STORED * LINE + 4 * first);
+        let integers = tile.integers.add(group * lines * LINE + 4 * first);
         let activations = tile.activations.add(group);
         for part in 0..parts {
             let (mut high, mut low) =
@@ -238,13 +264,13 @@ unsafe fn add_group<D: ByteDot, const BITS: usize, const STORED: usize, const RO
             for index in part * STEPS / parts..(part + 1) * STEPS / parts {
                 let mut weights = [[int(0); 2]; MOST_VECTORS];
                 for (v, weights) in weights[..vectors].iter_mut().enumerate() {
-                    let whole = step::<D::Simd>(STORED, integers.add(4 * v * lanes), index);
-                    *weights = match BITS {
-                        8 if in_halves => {
-                            [whole.shr(4) & int(0x0f0f_0f0f), whole & int(0x0f0f_0f0f)]
-                        }
-                        8 if D::SIGNED => [whole ^ int(0x8080_8080); 2],
-                        _ => [whole; 2],
+                    let first = integers.add(4 * v * lanes);
+                    *weights = if UNPACKED {
+                        let high = first.add(index * lines / STEPS * LINE);
+                        let low = high.add((lines / STEPS - 1) * LINE);
+                        [Words::<D>::load(high.cast()), Words::<D>::load(low.cast())]
+                    } else {
+                        multipliers::<D>(BITS, first, index)
                     };
                 }
                 for r in 0..ROWS {

@@ -22,9 +22,10 @@ struct Group {
     int column, group, bits;
 
     DEVICE Group(const Weights &w, i64 of, i64 number) : column(of % PANEL), group(number % GROUPS), bits(w.bits) {
-        u8 *chunk = w.ptr + of / PANEL * w.panel_bytes + number / GROUPS * w.chunk_bytes;
-        words = (u32 *)(chunk + group * bits * LINE) + column;
-        scales = chunk + min((i64)GROUPS, w.groups - (number - group)) * bits * LINE;
+        scales = w.ptr + of / PANEL * w.panel_bytes + number / GROUPS * w.chunk_bytes;
+        // Only a format with scales for each group can have a chunk that is not whole.
+        i64 scale_bytes = (w.chunk_bytes / GROUPS - bits * LINE) * min((i64)GROUPS, w.groups - (number - group));
+        words = (u32 *)(scales + scale_bytes + group * bits * LINE) + column;
     }
 
     DEVICE u16 &half(int index) const { return ((u16 *)scales)[index * PANEL + column]; }

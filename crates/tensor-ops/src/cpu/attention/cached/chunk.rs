@@ -54,7 +54,12 @@ impl<'a, C: Lanes> Chunk<'a, C> {
             // SAFETY: only the `count` rows are read, in vectors within their padded width. The part has room for
             // whole squares.
             move || unsafe {
+                // Only in here is it a constant.
+                let lanes = Wide::<C, S>::LANES;
                 for key in (0..count).step_by(lanes) {
+                    // The last key stands in for those past it, whose scores are never used.
+                    let rows: [_; MAX_LANES] =
+                        std::array::from_fn(|i| k.row((key + i).min(count - 1)));
                     for row in key..key + lanes {
                         ask_for(k.row(row + AHEAD), d * size_of::<C>());
                         ask_for(values.row(row), value_bytes);
@@ -62,8 +67,7 @@ impl<'a, C: Lanes> Chunk<'a, C> {
                     for column in (0..d).step_by(lanes) {
                         let mut square = [Wide::<C, S>::zero(); MAX_LANES];
                         for (i, row) in square[..lanes].iter_mut().enumerate() {
-                            // The last key stands in for those past it, whose scores are never used.
-                            *row = C::load::<S>(k.row((key + i).min(count - 1)).add(column));
+                            *row = C::load::<S>(rows[i].add(column));
                         }
                         Vector::transpose(&mut square);
                         for (i, row) in square[..lanes].iter().enumerate() {
@@ -167,11 +171,11 @@ unsafe fn in_vectors<C: Lanes>(
 /// # Safety
 /// The scores are written, and there is room to pad them to whole vectors.
 unsafe fn weigh<S: Simd, R: Math>(scores: *mut R, count: usize) -> [R; 2] {
-    let (lanes, lowest) = (R::Vector::<S>::LANES, R::nearest(f64::NEG_INFINITY));
     S::vectorize(
         #[inline(always)]
         // SAFETY: the loops stay within the padded scores.
         move || unsafe {
+            let (lanes, lowest) = (R::Vector::<S>::LANES, R::nearest(f64::NEG_INFINITY));
             let mut top = R::Vector::<S>::splat(lowest);
             for at in (0..count).step_by(lanes) {
                 let mut x = R::Vector::<S>::load(scores.add(at));

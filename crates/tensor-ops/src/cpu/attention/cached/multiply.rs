@@ -111,14 +111,29 @@ unsafe fn tile<S: Simd, C: Lanes, const ROWS: usize, const VECTORS: usize>(
             }
         }
         for term in terms.clone() {
-            let mut right = [Wide::<C, S>::zero(); VECTORS];
-            for (v, right) in right.iter_mut().enumerate() {
-                *right = C::load::<S>(b.row(term).add((first + v) * lanes));
-            }
-            for (r, sums) in sums.iter_mut().enumerate() {
-                let left = Wide::<C, S>::splat(a.row(r).add(term).read());
-                for (sum, right) in sums.iter_mut().zip(right) {
-                    *sum = left.mul_add(right, *sum);
+            let (left, right) = (a.first.add(term), b.row(term).add(first * lanes));
+            // The shorter side stays in registers, since there is no room for both.
+            if ROWS < VECTORS {
+                let mut lefts = [Wide::<C, S>::zero(); ROWS];
+                for (r, to) in lefts.iter_mut().enumerate() {
+                    *to = Vector::splat(left.offset(r as isize * a.pitch).read());
+                }
+                for v in 0..VECTORS {
+                    let right = C::load::<S>(right.add(v * lanes));
+                    for (sums, left) in sums.iter_mut().zip(lefts) {
+                        sums[v] = left.mul_add(right, sums[v]);
+                    }
+                }
+            } else {
+                let mut rights = [Wide::<C, S>::zero(); VECTORS];
+                for (v, to) in rights.iter_mut().enumerate() {
+                    *to = C::load::<S>(right.add(v * lanes));
+                }
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    let left = Wide::<C, S>::splat(left.offset(r as isize * a.pitch).read());
+                    for (sum, right) in sums.iter_mut().zip(rights) {
+                        *sum = left.mul_add(right, *sum);
+                    }
                 }
             }
         }

@@ -5,15 +5,17 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-/// What one run printed: words like `name=1.5` or `name=1,2,3`.
+/// What one run printed, to either stream: words like `name=1.5` or `name=1,2,3`.
+#[derive(Debug)]
 pub struct Run(String);
 
 /// The runs of one program, a round at a time. A missing program has none.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Runs(Vec<Run>);
 
 /// A figure over the rounds.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the names say it")]
 pub struct Spread {
     pub least: f64,
     pub median: f64,
@@ -21,14 +23,16 @@ pub struct Spread {
 }
 
 impl Run {
+    /// Runs the command, and fails if it does.
     pub fn of(command: &mut Command) -> Result<Run> {
         let name = command.get_program().display().to_string();
         let output = command.output().with_context(|| format!("cannot start {name}"))?;
         let notes = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "{name} ended with {}: {}", output.status, notes.trim());
-        Ok(Run(String::from_utf8(output.stdout)?))
+        Ok(Run(String::from_utf8(output.stdout)? + "\n" + &notes))
     }
 
+    /// What follows `name=`.
     pub fn word(&self, name: &str) -> Result<&str> {
         let mut words = self.0.split_whitespace();
         let found = words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='));
@@ -56,13 +60,14 @@ impl Runs {
         numbers.map(|text| text.parse().with_context(|| format!("{name} is {text:?}"))).collect()
     }
 
+    /// The spread of those numbers, if there are any.
     pub fn spread(&self, name: &str) -> Result<Option<Spread>> {
         self.all(name).map(Spread::of)
     }
 
-    /// How many times as fast as `other` these were, round by round.
-    pub fn speed_over(&self, other: &Runs) -> Result<Option<Spread>> {
-        let pairs = self.all("steps_per_s")?.into_iter().zip(other.all("steps_per_s")?);
+    /// A figure over that of `other`, round by round.
+    pub fn ratio_to(&self, other: &Runs, name: &str) -> Result<Option<Spread>> {
+        let pairs = self.all(name)?.into_iter().zip(other.all(name)?);
         Ok(Spread::of(pairs.map(|(ours, theirs)| ours / theirs).collect()))
     }
 }
@@ -93,8 +98,8 @@ mod tests {
     fn a_ratio_is_taken_within_each_round_and_is_absent_with_the_peer() {
         let (ours, peer) = (runs(&[1.0, 2.0, 6.0, 8.0]), runs(&[4.0, 1.0, 4.0, 8.0]));
         let expected = Spread { least: 0.25, median: 1.25, most: 2.0 };
-        assert_eq!(ours.speed_over(&peer).unwrap(), Some(expected));
-        assert_eq!(ours.speed_over(&runs(&[])).unwrap(), None);
+        assert_eq!(ours.ratio_to(&peer, "steps_per_s").unwrap(), Some(expected));
+        assert_eq!(ours.ratio_to(&runs(&[]), "steps_per_s").unwrap(), None);
         assert_eq!(runs(&[1.0, 1.0]).all("l").unwrap(), [1.0, 2.0, 1.0, 2.0]);
         assert!(ours.all("accuracy").is_err());
     }

@@ -30,11 +30,33 @@ pub trait ByteDot: 'static {
     /// each two products together must fit 16 bits.
     fn add_products(sums: Words<Self>, weights: Words<Self>, values: Words<Self>) -> Words<Self>;
 
-    /// Each lane's whole sum as an i32, times `factor`, which is 1 unless the set is narrow.
+    /// Each lane's whole sum, as an i32.
     #[inline(always)]
-    fn total(sums: Words<Self>, _factor: i16) -> Words<Self> {
+    fn total(sums: Words<Self>) -> Words<Self> {
         sums
     }
+
+    /// Each lane's whole sum times its factor, as an i32. A narrow set has the factor in each half of the lane.
+    fn scaled(sums: Words<Self>, factors: Words<Self>) -> Words<Self>;
+
+    /// Adds each half of a lane by itself. Only a narrow set has it.
+    fn add_halves(_: Words<Self>, _: Words<Self>) -> Words<Self> {
+        unreachable!("the set is not narrow")
+    }
+
+    /// Adds to each i32 of `sums` the two products of the i16 in that lane of the others. Only a narrow set has it.
+    fn add_pair_products(_sums: Words<Self>, _: Words<Self>, _: Words<Self>) -> Words<Self> {
+        unreachable!("the set is not narrow")
+    }
+}
+
+/// The lanes, followed by zeros.
+#[inline(always)]
+fn lanes<V: VectorU32>(vector: V) -> [u32; MAX_LANES] {
+    let mut lanes = [0; MAX_LANES];
+    // SAFETY: the array covers a vector.
+    unsafe { vector.store(lanes.as_mut_ptr()) };
+    lanes
 }
 
 /// Plain Rust, on the vectors of `S`.
@@ -46,12 +68,7 @@ impl<S: Simd> ByteDot for PlainDot<S> {
 
     #[inline(always)]
     fn add_products(sums: S::U32, weights: S::U32, values: S::U32) -> S::U32 {
-        let mut lanes = [[0; MAX_LANES]; 3];
-        for (vector, lanes) in [sums, weights, values].into_iter().zip(&mut lanes) {
-            // SAFETY: the array covers a vector.
-            unsafe { vector.store(lanes.as_mut_ptr()) };
-        }
-        let [mut sums, weights, values] = lanes;
+        let (mut sums, weights, values) = (lanes(sums), lanes(weights), lanes(values));
         for lane in 0..S::U32::LANES {
             for shift in [0, 8, 16, 24] {
                 let (weight, value) =
@@ -60,6 +77,14 @@ impl<S: Simd> ByteDot for PlainDot<S> {
                     sums[lane].wrapping_add_signed((i16::from(weight) * i16::from(value)).into());
             }
         }
+        // SAFETY: the array covers a vector.
+        unsafe { S::U32::load(sums.as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn scaled(sums: S::U32, factors: S::U32) -> S::U32 {
+        let (mut sums, factors) = (lanes(sums), lanes(factors));
+        (0..S::U32::LANES).for_each(|lane| sums[lane] = sums[lane].wrapping_mul(factors[lane]));
         // SAFETY: the array covers a vector.
         unsafe { S::U32::load(sums.as_ptr()) }
     }
@@ -86,31 +111,39 @@ mod x86 {
 
         #[inline(always)]
         fn add_products(sums: avx2::U32, weights: avx2::U32, values: avx2::U32) -> avx2::U32 {
-            let mut sums =
-                detected!(_mm256_add_epi16(sums.0, _mm256_maddubs_epi16(weights.0, values.0)));
-            // SAFETY: the template is a comment, and this type is reachable only once AVX2 has been detected.
-            unsafe { keep(&mut sums) };
-            avx2::U32(sums)
+            detected!(keep(_mm256_add_epi16(sums.0, _mm256_maddubs_epi16(weights.0, values.0))))
         }
 
         #[inline(always)]
-        fn total(sums: avx2::U32, factor: i16) -> avx2::U32 {
-            avx2::U32(detected!(_mm256_madd_epi16(sums.0, _mm256_set1_epi16(factor))))
+        fn total(sums: avx2::U32) -> avx2::U32 {
+            Self::scaled(sums, avx2::U32(detected!(_mm256_set1_epi16(1))))
+        }
+
+        #[inline(always)]
+        fn scaled(sums: avx2::U32, factors: avx2::U32) -> avx2::U32 {
+            avx2::U32(detected!(_mm256_madd_epi16(sums.0, factors.0)))
+        }
+
+        #[inline(always)]
+        fn add_halves(a: avx2::U32, b: avx2::U32) -> avx2::U32 {
+            avx2::U32(detected!(_mm256_add_epi16(a.0, b.0)))
+        }
+
+        #[inline(always)]
+        fn add_pair_products(sums: avx2::U32, a: avx2::U32, b: avx2::U32) -> avx2::U32 {
+            detected!(keep(_mm256_add_epi32(sums.0, _mm256_madd_epi16(a.0, b.0))))
         }
     }
 
     /// Keeps the optimiser from regrouping a chain of additions, which would take more registers than there are.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn keep(x: &mut __m256i) {
+    fn keep(mut x: __m256i) -> avx2::U32 {
         // SAFETY: the template is a comment.
         unsafe {
-            std::arch::asm!(
-                "/* {0} */",
-                inout(ymm_reg) * x,
-                options(pure, nomem, nostack, preserves_flags)
-            );
+            std::arch::asm!("/* {0} */", inout(ymm_reg) x, options(pure, nomem, nostack, preserves_flags));
         }
+        avx2::U32(x)
     }
 
     /// AVX-512 with VNNI.
@@ -140,6 +173,11 @@ mod x86 {
         ) -> avx512::U32 {
             avx512::U32(detected!(_mm512_dpbusd_epi32(sums.0, weights.0, values.0)))
         }
+
+        #[inline(always)]
+        fn scaled(sums: avx512::U32, factors: avx512::U32) -> avx512::U32 {
+            avx512::U32(detected!(_mm512_mullo_epi32(sums.0, factors.0)))
+        }
     }
 }
 
@@ -148,7 +186,7 @@ pub use arm::NeonDot;
 
 #[cfg(target_arch = "aarch64")]
 mod arm {
-    use std::arch::aarch64::uint32x4_t;
+    use std::arch::aarch64::{uint32x4_t, vmulq_u32};
 
     use super::ByteDot;
     use crate::neon::{Neon, U32};
@@ -175,6 +213,11 @@ mod arm {
         #[inline(always)]
         fn add_products(sums: U32, weights: U32, values: U32) -> U32 {
             U32(detected!(sdot(sums.0, weights.0, values.0)))
+        }
+
+        #[inline(always)]
+        fn scaled(sums: U32, factors: U32) -> U32 {
+            U32(detected!(vmulq_u32(sums.0, factors.0)))
         }
     }
 

@@ -2,90 +2,115 @@
 
 use tensor_simd::{Simd, Vector, VectorF32, VectorU32};
 
-use crate::format::{Format, Scales};
+use crate::format::Format;
 use crate::panels::{GROUPS, LINE, PANEL};
 
-/// A chunk's scales and offsets in f32, by group and column. Q6_K has two scales for each group.
-#[repr(align(64))]
+/// A chunk's scales and offsets, by group and column.
+#[repr(C, align(64))]
 pub(super) struct Factors {
-    pub scales: [[f32; PANEL]; 2 * GROUPS],
+    /// The bits of an f32 for a short block, and an integer for a long one. Q6_K has two for each group.
+    pub scales: [[u32; PANEL]; 2 * GROUPS],
     pub offsets: [[f32; PANEL]; GROUPS],
+    /// What a long block's scales are multiplied by.
+    pub of_scales: [f32; PANEL],
 }
 
 impl Factors {
-    pub const ZERO: Factors =
-        Factors { scales: [[0.0; PANEL]; 2 * GROUPS], offsets: [[0.0; PANEL]; GROUPS] };
+    pub const ZERO: Factors = Factors {
+        scales: [[0; PANEL]; 2 * GROUPS],
+        offsets: [[0.0; PANEL]; GROUPS],
+        of_scales: [0.0; PANEL],
+    };
 
-    /// Reads those of a chunk with this many groups. Every product here is exact.
+    /// Reads those of a chunk of blocks of 32.
     ///
     /// # Safety
-    /// `chunk` is the start of such a chunk in this format.
+    /// `chunk` is the start of a chunk of this many such groups.
     #[inline(always)]
-    pub unsafe fn read<S: Simd>(&mut self, format: Format, chunk: *const u8, groups: usize) {
+    pub unsafe fn read_short<S: Simd>(
+        &mut self,
+        has_offsets: bool,
+        chunk: *const u8,
+        groups: usize,
+    ) {
+        let each = 1 + usize::from(has_offsets);
+        for (group, (scales, offsets)) in
+            self.scales.iter_mut().zip(&mut self.offsets).take(groups).enumerate()
+        {
+            for column in (0..PANEL).step_by(S::F32::LANES) {
+                // SAFETY: the group has these half lines, and a vector from `column` on is within a row.
+                unsafe {
+                    let halves = chunk.add(2 * column);
+                    half::<S>(halves, each * group)
+                        .to_bits()
+                        .store(scales.as_mut_ptr().add(column));
+                    if has_offsets {
+                        half::<S>(halves, 2 * group + 1).store(offsets.as_mut_ptr().add(column));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Makes a short block's offsets those of integers that have the middle of their range taken off.
+    #[inline(always)]
+    pub fn centre(&mut self, format: Format) {
+        for (offset, &scale) in
+            self.offsets.as_flattened_mut().iter_mut().zip(self.scales.as_flattened())
+        {
+            *offset += format.middle() as f32 * f32::from_bits(scale);
+        }
+    }
+
+    /// Reads those of a block of 256, whose scales are signed `bytes` or have 6 bits. A scale is an i32, or if it is
+    /// `doubled` an i16 in each half of its word.
+    ///
+    /// # Safety
+    /// `chunk` is the start of such a chunk.
+    #[inline(always)]
+    pub unsafe fn read_long<S: Simd>(&mut self, bytes: bool, doubled: bool, chunk: *const u8) {
         let int = S::U32::splat;
         for column in (0..PANEL).step_by(S::F32::LANES) {
-            // SAFETY: each arm reads only the lines that its kind of scales has, and a vector from `column` on is
-            // within a line, and within a row of factors.
+            // SAFETY: only the lines that this kind of scales has are read, and a vector from `column` on is within a
+            // line, and within a row of factors.
             unsafe {
                 let (halves, words) = (chunk.add(2 * column), chunk.add(4 * column));
-                match format.scales() {
-                    Scales::Half => {
-                        for group in 0..groups {
-                            put::<S>(half::<S>(halves, group), &mut self.scales[group], column);
+                half::<S>(halves, if bytes { 8 } else { 6 })
+                    .store(self.of_scales.as_mut_ptr().add(column));
+                for index in 0..if bytes { 2 * GROUPS } else { GROUPS } {
+                    let scale = match bytes {
+                        true => {
+                            ((line::<S>(words, index / 4).shr(index as u32 % 4 * 8) & int(255))
+                                ^ int(128))
+                                - int(128)
                         }
-                    }
-                    Scales::HalfWithOffset => {
-                        for group in 0..groups {
-                            put::<S>(half::<S>(halves, 2 * group), &mut self.scales[group], column);
-                            put::<S>(
-                                half::<S>(halves, 2 * group + 1),
-                                &mut self.offsets[group],
-                                column,
-                            );
-                        }
-                    }
-                    Scales::SixBitWithOffset => {
-                        let factors =
-                            [half::<S>(halves, 6), half::<S>(halves, 7) * Vector::splat(-1.0)];
-                        let rows = [&mut self.scales[..GROUPS], &mut self.offsets];
-                        for (kind, rows) in rows.into_iter().enumerate() {
-                            // The last four of each kind are half a byte of the third line, under the spare bits of
-                            // the first four.
-                            let (first, rest) = (line::<S>(words, kind), line::<S>(words, 2));
-                            let last = rest.shr(4 * kind as u32) & int(0x0f0f_0f0f)
-                                | first.shr(2) & int(0x3030_3030);
-                            for (group, row) in rows.iter_mut().enumerate() {
-                                let four = if group < 4 { first } else { last };
-                                let value =
-                                    S::F32::from_i32(four.shr(group as u32 % 4 * 8) & int(63));
-                                put::<S>(value * factors[kind], row, column);
-                            }
-                        }
-                    }
-                    Scales::Byte => {
-                        // Each byte is read at the top of its word, where its sign counts.
-                        let factor = half::<S>(halves, 8) * Vector::splat(1.0 / 16_777_216.0);
-                        for (index, row) in self.scales.iter_mut().enumerate() {
-                            let top = line::<S>(words, index / 4).shl(24 - index as u32 % 4 * 8);
-                            put::<S>(
-                                S::F32::from_i32(top & int(0xff00_0000)) * factor,
-                                row,
-                                column,
-                            );
-                        }
-                    }
+                        false => six_bits::<S>(words, 0, index),
+                    };
+                    let scale = if doubled { scale & int(0xffff) | scale.shl(16) } else { scale };
+                    scale.store(self.scales[index].as_mut_ptr().add(column));
+                }
+                for group in 0..if bytes { 0 } else { GROUPS } {
+                    let offset = S::F32::from_i32(six_bits::<S>(words, 1, group))
+                        * (half::<S>(halves, 7) * Vector::splat(-1.0));
+                    offset.store(self.offsets[group].as_mut_ptr().add(column));
                 }
             }
         }
     }
 }
 
+/// One of the eight scales, or with `kind` 1 of the eight offsets, that three lines hold. The last four of each kind are
+/// half a byte of the third line, under the spare bits of the first four.
+///
 /// # Safety
-/// The row has a vector from `column` on.
+/// There is a vector of words at `first` in each of the three lines.
 #[inline(always)]
-unsafe fn put<S: Simd>(x: S::F32, row: &mut [f32; PANEL], column: usize) {
-    // SAFETY: the vector is within the row.
-    unsafe { x.store(row.as_mut_ptr().add(column)) }
+unsafe fn six_bits<S: Simd>(first: *const u8, kind: usize, group: usize) -> S::U32 {
+    // SAFETY: both lines are among the three.
+    let (own, shared, int) =
+        unsafe { (line::<S>(first, kind), line::<S>(first, 2), S::U32::splat) };
+    let last = shared.shr(4 * kind as u32) & int(0x0f0f_0f0f) | own.shr(2) & int(0x3030_3030);
+    (if group < 4 { own } else { last }).shr(group as u32 % 4 * 8) & int(63)
 }
 
 /// # Safety

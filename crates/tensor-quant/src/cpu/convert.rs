@@ -11,7 +11,7 @@ use tensor_simd::{MAX_LANES, Simd, VectorU32, dispatch};
 use super::chunk::{Factors, step};
 use crate::backend::Dequantize;
 use crate::blocks;
-use crate::format::{Format, Scales};
+use crate::format::Format;
 use crate::panels::{CHUNK, GROUP, GROUPS, LINE, PANEL, Panels, STEPS};
 
 /// The elements that are worth a thread.
@@ -105,7 +105,7 @@ unsafe fn column<S: Simd>(
     along: isize,
 ) {
     let (format, bits, lanes) = (panels.format, panels.format.bits(), S::U32::LANES);
-    let (panel, column) = (column / PANEL, column % PANEL);
+    let (panel, column, is_long) = (column / PANEL, column % PANEL, format.block_len() == CHUNK);
     S::vectorize(
         #[inline(always)]
         // SAFETY: each chunk and group is within the column's panel, and each element within `k`.
@@ -114,14 +114,26 @@ unsafe fn column<S: Simd>(
             for depth in (0..panels.k).step_by(CHUNK) {
                 let chunk =
                     weights.add(panel * panels.panel_bytes(panels.k) + panels.panel_bytes(depth));
-                factors.read::<S>(format, chunk, panels.groups_from(depth));
+                match is_long {
+                    true => factors.read_long::<S>(bits == 6, false, chunk),
+                    false => factors.read_short::<S>(
+                        format.has_offsets(),
+                        chunk,
+                        panels.groups_from(depth),
+                    ),
+                }
                 let integers = chunk.add(panels.scale_bytes(panels.groups_from(depth)));
                 for at in 0..panels.groups_from(depth) * STEPS {
                     let (group, index) = (at / STEPS, at % STEPS);
                     let first = integers.add(group * bits * LINE + column / lanes * lanes * 4);
                     step::<S>(bits, first, index).store(words.as_mut_ptr());
-                    let scale = factors.scales
-                        [if format.scales() == Scales::Byte { at / 4 } else { group }][column];
+                    // Every product here is exact, so the values have ggml's bits.
+                    let scale = factors.scales[if bits == 6 { at / 4 } else { group }][column];
+                    let scale = if is_long {
+                        factors.of_scales[column] * scale as i32 as f32
+                    } else {
+                        f32::from_bits(scale)
+                    };
                     for (i, byte) in words[column % lanes].to_le_bytes().into_iter().enumerate() {
                         let value = match format.has_offsets() {
                             true => scale * f32::from(byte) + factors.offsets[group][column],

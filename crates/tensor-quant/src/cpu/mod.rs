@@ -1,11 +1,12 @@
 //! The CPU's kernels.
 //!
 //! `product` shares a product out among threads. It has `activations` quantise the rows once, and `tile` multiply
-//! them by each panel. `chunk` reads the panels for `tile`, and for `convert`, which goes to and from floats.
+//! them by each panel, with the integer sums of `group`. `chunk` reads the panels for `tile`, and for `convert`, which goes to and from floats.
 
 mod activations;
 mod chunk;
 mod convert;
+mod group;
 mod product;
 #[cfg(test)]
 mod tests;
@@ -21,9 +22,13 @@ use crate::panels::Panels;
 pub(crate) use convert::zeroed_panel;
 use product::Kernels;
 
+fn kernels(cpu: &Cpu, panels: Panels) -> Kernels {
+    dispatch_bytes!(cpu.isa(), D => Kernels::of::<D>(panels.format))
+}
+
 impl QuantKernels for Cpu {
     fn scratch_bytes(&self, panels: Panels, problem: &Problem<'_>) -> Result<usize> {
-        Ok(product::scratch_bytes(panels, problem))
+        Ok(kernels(self, panels).scratch_bytes(panels, problem))
     }
 
     fn prepare(&self, _: Panels, _: Option<&Problem<'_>>) -> Result<()> {
@@ -32,9 +37,8 @@ impl QuantKernels for Cpu {
     }
 
     unsafe fn matmul(&self, panels: Panels, problem: &Problem<'_>, scratch: *mut u8) -> Result<()> {
-        let kernels = dispatch_bytes!(self.isa(), D => Kernels::of::<D>(panels.format));
         // SAFETY: the kernels are those of the panels' format, for a set that this processor has.
-        unsafe { product::multiply(self, kernels, panels, problem, scratch) };
+        unsafe { product::multiply(self, kernels(self, panels), panels, problem, scratch) };
         Ok(())
     }
 

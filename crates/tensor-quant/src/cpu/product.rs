@@ -12,11 +12,11 @@ use super::activations::{self, Activations};
 use super::tile::{self, Strip};
 use crate::backend::rows;
 use crate::format::Format;
-use crate::panels::{CHUNK, GROUP, GROUPS, PANEL, Panels};
+use crate::panels::{CHUNK, GROUPS, PANEL, Panels};
 
 /// The most rows in a band, and the most scratch that several take.
 const BAND: usize = 128;
-const BAND_BYTES: usize = 1 << 20;
+const BAND_BYTES: usize = 2 << 20;
 /// The sums that a thread holds, and the strips that keep it busy if another is held up.
 const SUMS: usize = 2 * PANEL * BAND;
 const STRIPS_PER_THREAD: usize = 4;
@@ -29,32 +29,37 @@ const ROW_GRAIN: usize = 1 << 13;
 pub(super) struct Kernels {
     quantize: unsafe fn(Format, (*const f32, isize), [usize; 2], *mut Activations),
     multiply: unsafe fn(&Strip),
+    /// The activations of one row's chunk.
+    records: usize,
 }
 
 impl Kernels {
     pub fn of<D: ByteDot>(format: Format) -> Kernels {
-        let multiply = match format.bits() {
-            4 => tile::multiply::<D, 4>,
-            5 => tile::multiply::<D, 5>,
-            6 => tile::multiply::<D, 6>,
-            _ => tile::multiply::<D, 8>,
+        let multiply = match format {
+            Format::Q8_0 => tile::multiply::<D, 8, false>,
+            Format::Q4_0 | Format::Q4_1 => tile::multiply::<D, 4, false>,
+            Format::Q5_0 | Format::Q5_1 => tile::multiply::<D, 5, false>,
+            Format::Q4_K => tile::multiply::<D, 4, true>,
+            Format::Q5_K => tile::multiply::<D, 5, true>,
+            Format::Q6_K => tile::multiply::<D, 6, true>,
         };
-        Kernels { quantize: activations::quantize::<D>, multiply }
+        let records = GROUPS * activations::records::<D>(format.bits());
+        Kernels { quantize: activations::quantize::<D>, multiply, records }
     }
-}
 
-fn row_bytes(panels: Panels) -> usize {
-    panels.k.div_ceil(CHUNK) * GROUPS * size_of::<Activations>()
-}
+    fn row_bytes(self, panels: Panels) -> usize {
+        panels.k.div_ceil(CHUNK) * self.records * size_of::<Activations>()
+    }
 
-/// The most rows in a band, which is a whole number of tiles if it can be.
-fn band(panels: Panels) -> usize {
-    let rows = (BAND_BYTES / row_bytes(panels).max(1)).clamp(1, BAND);
-    if rows > 8 { rows / 8 * 8 } else { rows }
-}
+    /// The most rows in a band, which is a whole number of tiles if it can be.
+    fn band(self, panels: Panels) -> usize {
+        let rows = (BAND_BYTES / self.row_bytes(panels).max(1)).clamp(1, BAND);
+        if rows > 8 { rows / 8 * 8 } else { rows }
+    }
 
-pub(super) fn scratch_bytes(panels: Panels, problem: &Problem<'_>) -> usize {
-    rows(problem).count().min(band(panels)) * row_bytes(panels)
+    pub fn scratch_bytes(self, panels: Panels, problem: &Problem<'_>) -> usize {
+        rows(problem).count().min(self.band(panels)) * self.row_bytes(panels)
+    }
 }
 
 /// # Safety
@@ -66,7 +71,7 @@ pub(super) unsafe fn multiply(
     problem: &Problem<'_>,
     scratch: *mut u8,
 ) {
-    let (walk, most) = (rows(problem), band(panels));
+    let (walk, most) = (rows(problem), kernels.band(panels));
     let steps = walk.steps();
     for run in walk.runs(0..walk.count()) {
         let matrix = |x: Operand, i: usize| Matrix {
@@ -121,9 +126,9 @@ impl Band<'_> {
         self.cpu.parallel_ranges(self.rows, ROW_GRAIN / k.max(1), &|rows| {
             for row in rows {
                 let from = (a.at(row, 0).ptr.cast_const().cast(), a.strides[1]);
-                let to = self.activations.get().wrapping_add(row * GROUPS);
+                let to = self.activations.get().wrapping_add(row * self.kernels.records);
                 // SAFETY: the row is written, and is in this task alone.
-                unsafe { (self.kernels.quantize)(format, from, [self.rows, k / GROUP], to) };
+                unsafe { (self.kernels.quantize)(format, from, [self.rows, k], to) };
             }
         });
     }

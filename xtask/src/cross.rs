@@ -13,13 +13,14 @@ use crate::{install, sanitize};
 const PARTS: [&str; 3] = ["aarch64", "x86-64", "check"];
 
 /// The packages whose results depend on the instruction set.
-const KERNELS: [&str; 7] = [
+const KERNELS: [&str; 8] = [
     "tensor-simd",
     "tensor-core",
     "tensor-fill",
     "tensor-rand",
     "tensor-blas",
     "tensor-ops",
+    "tensor-quant",
     "tensor-conformance",
 ];
 

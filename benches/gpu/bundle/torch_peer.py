@@ -93,6 +93,8 @@ def make_call(case: dict[str, Any], device: torch.device) -> Callable[[], object
     op, host = case["op"], torch.device("cpu")
     if op == "matmul":
         return product(case, device)
+    if op == "quantised":
+        return product(case | {"dtype": "f16", "layer": False}, device)
     if op == "encoder":
         return encoder(case, device)
     if op == "table":

@@ -62,6 +62,12 @@ pub enum Work {
         n: usize,
         layer: bool,
     },
+    /// f32 rows times Q4_0 weights. PyTorch has no such product, so it multiplies in f16.
+    Quantised {
+        m: usize,
+        k: usize,
+        n: usize,
+    },
     /// A line of the [table of ops](ops).
     Table(Description),
 }
@@ -106,6 +112,8 @@ pub fn all(small: bool) -> Vec<Case> {
             cases.push((dtype, Work::Matmul { m, k, n, layer }));
         }
     }
+    let (k, n) = if small { (128, 128) } else { (4096, 4096) };
+    cases.extend([1, 16, if small { 20 } else { 512 }].map(|m| (F32, Work::Quantised { m, k, n })));
     for (op, _) in ops::all::<f32>(small) {
         cases.extend([F32, F16, Bf16].map(|dtype| (dtype, Work::Table(op.clone()))));
     }
@@ -117,7 +125,9 @@ impl Case {
     pub fn amount(&self) -> (f64, &'static str) {
         let size = if matches!(self.dtype, Type::F16 | Type::Bf16) { 2 } else { 4 };
         match self.work {
-            Work::Matmul { m, k, n, .. } => (2.0 * (m * k * n) as f64, "GFLOP/s"),
+            Work::Matmul { m, k, n, .. } | Work::Quantised { m, k, n } => {
+                (2.0 * (m * k * n) as f64, "GFLOP/s")
+            }
             Work::Table(ref op) => ((op.shapes[0].iter().product::<usize>() * size) as f64, "GB/s"),
             Work::Fill { len, .. }
             | Work::Uniform { len }
@@ -137,6 +147,9 @@ impl fmt::Display for Case {
             Work::Matmul { m, k, n, layer } => {
                 let epilogue = if layer { " bias+GELU" } else { "" };
                 return write!(f, "matmul {dtype} {m}x{k}x{n}{epilogue}");
+            }
+            Work::Quantised { m, k, n } => {
+                return write!(f, "matmul Q4_0 {m}x{k}x{n}, against f16");
             }
             Work::Table(ref op) => return write!(f, "{}, {dtype}", op.name),
             Work::Fill { len, value } => (&*format!("fill with {value}"), len),

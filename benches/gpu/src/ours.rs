@@ -41,6 +41,7 @@ fn prepare_as<T: Float + Operand<T>>(
         Work::Copy { len } => transfer::<T>(device, device, len),
         Work::Across { len } => transfer::<T>(second, device, len),
         Work::Matmul { m, k, n, layer } => product::<T>(device, [m, k, n], layer, case.dtype),
+        Work::Quantised { m, k, n } => quantised(device, [m, k, n]),
         Work::Table(ref op) => listed::<T>(device, op, case.dtype),
     }
 }
@@ -117,6 +118,24 @@ fn product<T: Float>(
             }
             let close = (wide(got[index]) - want).abs() <= tolerance * want.abs().max(1.0);
             ensure!(close, "element [{i}, {j}] is {}, and f64 gives {want}", got[index]);
+        }
+        Ok(())
+    })
+}
+
+/// Checked against the CPU's product with the dequantised weights.
+fn quantised(device: &Device, [m, k, n]: [usize; 3]) -> Result<Call> {
+    let cpu = Device::cpu();
+    // Signs are the same when a CPU rounds them.
+    let rows = Tensor::from_fn(&cpu, [m, k], |at| ((at[0] * k + at[1]) as f32).sin().signum())?;
+    let floats =
+        Generator::new(0).tensor::<f32>(&cpu, [k, n], Normal::new(0.0, (k as f64).powf(-0.5))?)?;
+    let weights = tensor_quant::quantize(&floats, tensor_quant::Format::Q4_0)?;
+    let want = Matmul::new(&rows, &tensor_quant::dequantize(&weights)?).run()?.to_vec()?;
+    let (rows, weights) = (rows.to_device(device)?, weights.to_device(device)?);
+    checked(device, &[m, n], Box::new(move |to| Matmul::new(&rows, &weights).run_into(to)), |got| {
+        for (got, want) in got.to_vec()?.into_iter().zip(want) {
+            ensure!((got - want).abs() <= 1e-4, "an element is {got}, and the CPU gives {want}");
         }
         Ok(())
     })

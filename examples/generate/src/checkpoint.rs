@@ -51,6 +51,14 @@ impl Checkpoint {
     pub fn open(path: &Path) -> Result<Checkpoint> {
         let mut file = Gguf::open(path)?;
         let (config, tokenizer) = (Config::from_gguf(&file)?, Tokenizer::from_gguf(&file)?);
+        // The table of angles is made before any layer is read, so its size must be shown to be real.
+        let path = path.display();
+        let rows = file.entry("blk.0.attn_q.weight")?.shape().first().copied().unwrap_or(0);
+        ensure!(
+            config.key_size <= rows,
+            "{path}: its heads of {} are wider than blk.0.attn_q.weight",
+            config.key_size
+        );
         for list in ["tokens", "merges", "token_type", "scores"] {
             file.remove_metadata(&format!("tokenizer.ggml.{list}"));
         }

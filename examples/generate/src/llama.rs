@@ -78,12 +78,15 @@ impl Llama<'_> {
         // Each token is a sequence with one query.
         let project = |name: &str, heads: usize, size: usize| {
             let y = self.linear(x, &format!("{block}.attn_{name}"), [heads * size, width])?;
-            let (y, norm) =
-                (f.reshape(y, (self.count, heads, 1, size))?, format!("{block}.attn_{name}_norm"));
-            if self.weights.has(&format!("{norm}.weight")) { self.norm(y, &norm) } else { Ok(y) }
+            anyhow::Ok(f.reshape(y, (self.count, heads, 1, size))?)
         };
-        let q = f.rotary(project("q", heads, key_size)?, cos, sin, rope.pairing)?;
-        let k = f.rotary(project("k", key_heads, key_size)?, cos, sin, rope.pairing)?;
+        let turned = |name: &str, heads: usize| {
+            let (y, norm) = (project(name, heads, key_size)?, format!("{block}.attn_{name}_norm"));
+            let y =
+                if self.weights.has(&format!("{norm}.weight")) { self.norm(y, &norm)? } else { y };
+            anyhow::Ok(f.rotary(y, cos, sin, rope.pairing)?)
+        };
+        let (q, k) = (turned("q", heads)?, turned("k", key_heads)?);
         let keys = self.remember(k, &format!("{block}.keys"), key_size)?;
         let values = self.remember(
             project("v", key_heads, value_size)?,

@@ -15,6 +15,8 @@ pub(crate) enum Need {
     Nothing,
     /// Nothing, but the case checks vector kernels, so the CPU runs it with each instruction set.
     EachIsa,
+    /// As `EachIsa`, and kernels for quantised weights, which only the CPU and CUDA have.
+    Quantised,
     /// A memory space apart from the host's.
     OwnMemory,
     SecondCard,
@@ -69,6 +71,7 @@ impl Case {
     fn attempt(&self, target: Target) -> Result<Completion, Failed> {
         let lacking = match self.need {
             Need::OwnMemory if target.is_cpu() => "needs a memory space of its own",
+            Need::Quantised if target == Target::Test => "needs kernels for quantised weights",
             Need::SecondCard if target.neighbour().is_none() => "needs a second card",
             Need::LargeCard if !target.is_large_card() => "needs a real card of 16 GiB",
             Need::Simulator(_) if !target.is_simulator() => "needs the simulator",
@@ -85,13 +88,15 @@ fn all(target: Target) -> Vec<Case> {
     let mut all = cases::common();
     match target {
         Target::Cpu(_) if target.runs_every_case() => {}
-        Target::Cpu(_) => all.retain(|case| matches!(case.need, Need::EachIsa)),
+        Target::Cpu(_) => all.retain(|case| matches!(case.need, Need::EachIsa | Need::Quantised)),
         Target::SystemBlas => return cases::matmul::system::cases(),
         Target::Test => all.extend(cases::faults::cases()),
         Target::Cuda(_) => all.extend(cuda::cases()),
     }
     if target.is_cpu() {
         all.extend(cases::matmul::cpu_cases());
+        all.extend(cases::cache::cpu::cases());
+        all.extend(cases::quantised::cpu::cases());
     }
     all
 }

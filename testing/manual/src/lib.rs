@@ -39,6 +39,7 @@ pages! {
     memory: "docs/memory.md",
     ops: "docs/ops.md",
     ownership: "docs/ownership.md",
+    quantised: "docs/quantised.md",
     random: "docs/random.md",
     tensors: "docs/tensors.md",
     training: "docs/training.md",
@@ -50,5 +51,6 @@ pages! {
     io_crate: "crates/tensor-io/README.md",
     ops_crate: "crates/tensor-ops/README.md",
     pool_crate: "crates/tensor-pool/README.md",
+    quant_crate: "crates/tensor-quant/README.md",
     rand_crate: "crates/tensor-rand/README.md",
 }

@@ -28,6 +28,7 @@
 #![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
 
 mod alone;
+pub mod blocks;
 #[cfg(doctest)]
 mod compile_fail;
 mod counting;

@@ -16,6 +16,7 @@ mod sharing;
 mod sizes;
 mod states;
 mod traced;
+mod weights;
 
 use tensor_core::{Cpu, Device, Result, Tensor, View};
 use tensor_graph::{Context, Function, Module, Value};

@@ -15,7 +15,6 @@ pub fn bytes_of(tensor: &LazyTensor) -> Result<Vec<u8>> {
     let bytes = Mutex::new(Vec::new());
     tensor.for_each_piece(&cpu(), 1, &|_, piece| {
         bytes.lock().unwrap().extend(piece);
-        Ok(())
     })?;
     Ok(bytes.into_inner().unwrap())
 }

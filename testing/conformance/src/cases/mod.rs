@@ -2,6 +2,7 @@
 
 mod arrange;
 pub mod attention;
+pub mod cache;
 mod copies;
 mod einsum;
 mod extremes;
@@ -19,6 +20,7 @@ mod ops;
 mod pointwise;
 mod pool;
 pub mod programs;
+pub mod quantised;
 mod random;
 mod reductions;
 mod rows;
@@ -67,9 +69,11 @@ pub fn common() -> Vec<Case> {
         einsum::cases,
         lengths::cases,
         attention::cases,
+        cache::cases,
         extremes::cases,
         scalars::cases,
         matmul::cases,
+        quantised::cases,
         ops::cases,
         memory::cases,
         threads::cases,

@@ -241,7 +241,7 @@ fn a_program_writes_in_place_and_a_failed_run_changes_nothing(target: Target) ->
 
     let program = module.compile(&target.open()?)?;
     let (mut context, mut model) = (program.context()?, vec![0.0; SHAPE.iter().product()]);
-    assert_eq!(program.to_string().matches(&format!("over {cache:?}")).count(), 2, "{program}");
+    assert_eq!(program.to_string().matches(&format!("(over {cache:?})")).count(), 2, "{program}");
     let runs: [([&[i32]; 3], Option<&str>); 7] = [
         ([&[2, 0], &[0, 5], &[0, 1]], None),
         ([&[0, 1], &[0, 0], &[0, 2]], Some("index 2 is not in axis 0")),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tensor_core::__private::FAULT_WORD_BYTES;
 use tensor_core::backend::RawView;
 use tensor_core::{Device, Result};
-use tensor_pool::{Access, Handle, Lifespan, Plan, Requests, Search};
+use tensor_pool::{Access, Greedy, Handle, Lifespan, Plan, Requests, Search};
 
 use super::code::{Code, Memory, Place, Routine, Step};
 use super::queueing::{FaultWordUse, fault_word_uses};
@@ -15,6 +15,8 @@ use crate::ir::{Constant, Geometry, Operands};
 
 /// Enough for the search to close the gaps that a greedy plan leaves in a model's graph.
 const EFFORT: u32 = 60;
+/// Gaps that are this many times smaller than the weights are not worth the search's own time and memory.
+const NEGLIGIBLE: usize = 1024;
 
 /// The functions have consecutive ranges of the pool's steps, so their buffers share memory.
 pub(crate) struct Arena {
@@ -115,10 +117,15 @@ impl Arena {
             functions.push(Schedule { start, loans: all, fault_word });
         }
         let planner = Search::with_effort(EFFORT);
-        let plan = budget.map_or_else(
-            || requests.plan(&planner),
-            |budget| requests.plan_within(budget, &planner),
-        )?;
+        let plan = match budget {
+            Some(budget) => requests.plan_within(budget, &planner)?,
+            None => {
+                let weights: usize = constants.iter().map(|constant| constant.bytes()).sum();
+                let greedy = requests.plan(&Greedy)?;
+                let is_close = greedy.bytes() - greedy.lower_bound() <= weights / NEGLIGIBLE;
+                if is_close { greedy } else { requests.plan(&planner)? }
+            }
+        };
         Ok(Arena { plan, buffers, functions })
     }
 }

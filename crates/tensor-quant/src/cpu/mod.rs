@@ -4,6 +4,7 @@
 //! them by each panel, with the integer sums of `group`. `chunk` reads the panels for `tile`, and for `convert`, which goes to and from floats.
 
 mod activations;
+mod ahead;
 mod chunk;
 mod convert;
 mod group;

@@ -9,6 +9,7 @@ use tensor_core::{Cpu, DType};
 use tensor_simd::ByteDot;
 
 use super::activations::{self, Activations};
+use super::ahead::Ahead;
 use super::tile::{self, Strip};
 use crate::backend::rows;
 use crate::format::Format;
@@ -20,6 +21,9 @@ const BAND_BYTES: usize = 2 << 20;
 /// The sums that a thread holds, and the strips that keep it busy if another is held up.
 const SUMS: usize = 2 * PANEL * BAND;
 const STRIPS_PER_THREAD: usize = 4;
+/// The weights for each of several threads from which it pays to ask far ahead. What one thread alone asks for past
+/// the end is usually the next matrix.
+const FAR_BYTES: usize = 1 << 20;
 /// The multiply-adds, and the elements to quantise, that are worth a thread.
 const GRAIN: usize = 1 << 15;
 const ROW_GRAIN: usize = 1 << 13;
@@ -141,6 +145,11 @@ impl Band<'_> {
         let (all, fewest) =
             (panels.n.div_ceil(PANEL), if threads == 1 { 1 } else { STRIPS_PER_THREAD * threads });
         let strips = all.div_ceil(SUMS / PANEL / rows).max(fewest).min(all);
+        let ahead = if threads == 1 || panels.bytes() / threads >= FAR_BYTES {
+            Ahead::FAR
+        } else {
+            Ahead::NEAR
+        };
         cpu.parallel(threads, strips, &|index, _| {
             let [first, end] = [index, index + 1].map(|strip| strip * all / strips * PANEL);
             #[repr(align(64))]
@@ -156,6 +165,7 @@ impl Band<'_> {
                     panels,
                     weights: self.weights.get().add(first / PANEL * panels.panel_bytes(panels.k)),
                     count: pitch / PANEL,
+                    ahead,
                     activations: self.activations.get(),
                     rows,
                     sums,

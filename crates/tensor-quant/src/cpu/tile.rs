@@ -9,12 +9,10 @@ use std::mem::MaybeUninit;
 use tensor_simd::{ByteDot, Simd, Vector, VectorF32, VectorU32, prefetch};
 
 use super::activations::{Activations, records};
+use super::ahead::{Ahead, STREAMS};
 use super::chunk::Factors;
 use super::group::{self, Grid, MOST_VECTORS, Unpacked, Words, in_pairs, unpacked_lines};
 use crate::panels::{CHUNK, GROUPS, LINE, PANEL, Panels, STEPS};
-
-/// How many bytes ahead of the weights in use the next ones are asked for.
-const AHEAD: usize = 2048;
 
 type Floats<D> = <<D as ByteDot>::Simd as Simd>::F32;
 
@@ -25,6 +23,7 @@ pub(super) struct Strip {
     /// The first panel, and how many there are.
     pub weights: *const u8,
     pub count: usize,
+    pub ahead: Ahead,
     pub activations: *const Activations,
     pub rows: usize,
     /// The f32 sums, with a row of whole panels for each row.
@@ -38,8 +37,9 @@ struct Tile<'a> {
     groups: usize,
     factors: &'a Factors,
     has_offsets: bool,
-    /// The weights to ask for meanwhile, if any.
-    ahead: Option<*const u8>,
+    /// The start of the chunk, if this tile asks for the weights ahead of it.
+    start: Option<*const u8>,
+    ahead: Ahead,
     activations: *const Activations,
     sums: *mut f32,
     /// The distance between rows of the sums.
@@ -57,7 +57,7 @@ const fn tallest<D: ByteDot>() -> usize {
 /// The weights are that many written panels, whose integers have `BITS` bits and whose blocks may be `LONG`. The
 /// activations were quantised for `D`, this format and this many rows. The sums are written, and are this thread's own.
 pub(super) unsafe fn multiply<D: ByteDot, const BITS: usize, const LONG: bool>(strip: &Strip) {
-    let Strip { panels, mut weights, count, activations, rows, sums } = *strip;
+    let Strip { panels, mut weights, count, ahead, activations, rows, sums } = *strip;
     D::vectorize(
         #[inline(always)]
         // SAFETY: the loops walk the panels' chunks in their order in memory. The activations have whole chunks.
@@ -82,7 +82,8 @@ pub(super) unsafe fn multiply<D: ByteDot, const BITS: usize, const LONG: bool>(s
                         groups,
                         factors: &factors,
                         has_offsets: if LONG { BITS != 6 } else { format.has_offsets() },
-                        ahead: Some(weights.wrapping_add(AHEAD)),
+                        start: Some(weights),
+                        ahead,
                         activations: activations.add(chunk * rows * GROUPS * records::<D>(BITS)),
                         sums: sums.add(panel * PANEL),
                         pitch: count * PANEL,
@@ -120,7 +121,7 @@ unsafe fn all_rows<D: ByteDot, const BITS: usize, const LONG: bool, const UNPACK
                 _ => add::<D, BITS, LONG, UNPACKED, 1>(&tile),
             };
             tile.activations = tile.activations.add(height * GROUPS * records::<D>(BITS));
-            (tile.sums, tile.ahead, rows) =
+            (tile.sums, tile.start, rows) =
                 (tile.sums.wrapping_add(height * tile.pitch), None, rows - height);
         }
     }
@@ -171,10 +172,11 @@ unsafe fn add<
                     );
                 }
             }
-            if let Some(ahead) = tile.ahead {
+            if let Some(start) = tile.start {
                 // One more line for each group covers the scales.
-                for line in 0..BITS + 1 {
-                    prefetch(ahead.wrapping_add((group * (BITS + 1) + line) * LINE));
+                for quad in 0..(BITS + 1).div_ceil(STREAMS) {
+                    tile.ahead
+                        .ask(start.wrapping_add((group * (BITS + 1) + quad * STREAMS) * LINE));
                 }
             }
             let (integers, activations) = (

@@ -16,7 +16,7 @@ mod size;
 pub use call::RawCall;
 pub use definition::{FindKernels, InPlace, Op, Queueing};
 pub use eager::{Eager, Input};
-pub use operands::{Typed, floats, numbers, operands, operands_and_optional, same_type};
+pub use operands::{Typed, floats, numbers, operands, same_type};
 pub use results::{Condition, MAX_RESULTS, Results};
 pub use shape::{Shape, same_shape};
 pub use size::Size;

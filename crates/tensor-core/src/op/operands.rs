@@ -54,18 +54,6 @@ pub fn operands<T: Copy, const N: usize>(inputs: &[T]) -> Result<[T; N]> {
     }
 }
 
-/// As [`operands`], for an op whose last operand may be left out.
-///
-/// # Errors
-/// Fails unless there are `N` or `N + 1`.
-#[inline]
-pub fn operands_and_optional<T: Copy, const N: usize>(inputs: &[T]) -> Result<([T; N], Option<T>)> {
-    match inputs.split_first_chunk() {
-        Some((&required, rest)) if rest.len() <= 1 => Ok((required, rest.first().copied())),
-        _ => bail!(InvalidArgument, "it takes {N} or {} operands, not {}", N + 1, inputs.len()),
-    }
-}
-
 /// Gives `dtype` back.
 ///
 /// # Errors

@@ -142,9 +142,9 @@ mod quantised {
             "q2",
             &[1, 256],
             10,
-            &[0; 84],
+            [0; 84],
         );
-        file.tensor("vector", &[32], gguf::Q8_0, &[0; 34]).save(folder.path().join("w.gguf"));
+        file.tensor("vector", &[32], gguf::Q8_0, [0; 34]).save(folder.path().join("w.gguf"));
         let file = Gguf::open(folder.path().join("w.gguf"))?;
         Ok((folder, file))
     }

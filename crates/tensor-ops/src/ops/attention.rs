@@ -353,7 +353,7 @@ unsafe impl Op for ScaledDotProduct {
         let flags = [(self.cached, "cached"), (self.biased, "bias"), (self.causal, "causal")];
         scale
             .into_iter()
-            .chain(flags.into_iter().filter_map(|(set, name)| set.then(|| name.into())))
+            .chain(flags.into_iter().filter(|&(set, _)| set).map(|(_, name)| name.into()))
             .collect()
     }
 }

@@ -55,9 +55,9 @@ impl QuantKernels for Cpu {
         from: RawView<'_>,
         to: *mut u8,
     ) -> Result<Option<usize>> {
+        Ok(with_float!(from.dtype(), T => {
         // SAFETY: `T` is the type of the matrix, which is on the host.
-        Ok(
-            with_float!(from.dtype(), T => unsafe { convert::quantize::<T>(self, panels, from, to) }),
-        )
+        unsafe { convert::quantize::<T>(self, panels, from, to) }
+        }))
     }
 }

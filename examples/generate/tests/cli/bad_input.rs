@@ -47,12 +47,12 @@ fn what_would_change_the_results_is_refused_with_the_path_and_its_name() {
         (sound().without("llama.embedding_length"), "llama.embedding_length"),
         (sound().without(up), up),
         (
-            sound().without(up).tensor(up, &[64, 32], 20, &[0; 64 * 18]),
+            sound().without(up).tensor(up, &[64, 32], 20, [0; 64 * 18]),
             "the format IQ4_NL is not supported",
         ),
-        (sound().without(up).tensor(up, &[64, 32], 26, &[0; 64 * 128]), "holds I32"),
-        (sound().without(up).tensor(up, &[64, 32], 999, &[]), "999"),
-        (sound().tensor("blk.0.attn_v_norm.weight", &[8], gguf::F32, &[0; 32]), "attn_v_norm"),
+        (sound().without(up).tensor(up, &[64, 32], 26, [0; 64 * 128]), "holds I32"),
+        (sound().without(up).tensor(up, &[64, 32], 999, []), "999"),
+        (sound().tensor("blk.0.attn_v_norm.weight", &[8], gguf::F32, [0; 32]), "attn_v_norm"),
     ];
     for (file, name) in cases {
         assert_fails(&file.to_bytes(), &[], &["hello"], &["tiny.gguf", name]);

@@ -28,6 +28,8 @@ const ARM: &str = "aarch64-unknown-linux-gnu";
 const ARM_LINKER: &str = "aarch64-linux-gnu-gcc";
 /// A core with NEON and no later extension, so that the use of one would fail.
 const ARM_QEMU: &str = "qemu-aarch64 -cpu cortex-a53 -L /usr/aarch64-linux-gnu";
+/// A core with the dot product of bytes, which only the quantised kernels use.
+const ARM_DOT_QEMU: &str = "qemu-aarch64 -cpu cortex-a76 -L /usr/aarch64-linux-gnu";
 /// The last of Intel's designs before AVX. The C library of some systems runs on nothing older.
 const NO_AVX_QEMU: &str = "qemu-x86_64 -cpu Nehalem";
 
@@ -48,7 +50,7 @@ pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
 
     // All is installed first, so that nothing turns out to be missing after a long wait.
     let mut suites = Vec::new();
-    suites.extend(arm.then(|| on_arm(workspace, &kernels)).transpose()?);
+    suites.extend(arm.then(|| on_arm(workspace, &kernels)).transpose()?.into_iter().flatten());
     suites.extend(no_avx.then(|| without_avx(workspace, &kernels)).transpose()?);
     let mut steps = Steps::new(&workspace.root);
     suites.iter().for_each(|suite| suite.run(&mut steps));
@@ -67,14 +69,18 @@ pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     steps.finish()
 }
 
-fn on_arm<'a>(workspace: &'a Workspace, kernels: &[&'a Package]) -> Result<Suite<'a>> {
+fn on_arm<'a>(workspace: &'a Workspace, kernels: &[&'a Package]) -> Result<[Suite<'a>; 2]> {
     install::program("qemu-aarch64", "qemu-user")?;
     install::file("/usr/aarch64-linux-gnu/lib/libc.so", "libc6-dev-arm64-cross")?;
     install::program(ARM_LINKER, "gcc-aarch64-linux-gnu")?;
-    let toolchain = Toolchain::with(workspace, Part::Target(ARM))?;
-    let build = Build::for_target(workspace, toolchain, ARM, ARM_LINKER, kernels);
-    let suite = Suite::new(Tool::Arm, build, kernels).runner(ARM_QEMU);
-    Ok(suite.canary("fails_and_names_the_processor", "this is aarch64"))
+    let suite = |tested: &[&'a Package], qemu| -> Result<Suite<'a>> {
+        let toolchain = Toolchain::with(workspace, Part::Target(ARM))?;
+        let build = Build::for_target(workspace, toolchain, ARM, ARM_LINKER, kernels);
+        let suite = Suite::new(Tool::Arm, build, tested).runner(qemu);
+        Ok(suite.canary("fails_and_names_the_processor", "this is aarch64"))
+    };
+    let quant = Vec::from_iter(kernels.iter().copied().filter(|p| p.name == "tensor-quant"));
+    Ok([suite(kernels, ARM_QEMU)?, suite(&quant, ARM_DOT_QEMU)?])
 }
 
 fn without_avx<'a>(workspace: &'a Workspace, kernels: &[&'a Package]) -> Result<Suite<'a>> {

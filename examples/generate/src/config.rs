@@ -51,6 +51,10 @@ pub struct Config {
     pub value_size: usize,
     /// The most tokens in a sequence.
     pub context: usize,
+    /// Whether the context is only the length of a sliding window.
+    pub is_window: bool,
+    /// Whether the queries and the keys must have norms.
+    pub head_norms: bool,
     /// What the norms add to the mean square.
     pub epsilon: f64,
     /// How positions turn the queries and the keys.
@@ -129,6 +133,10 @@ impl Config {
             heads.is_multiple_of(key_heads),
             "{path}: {heads} heads cannot share {key_heads} heads of keys"
         );
+        ensure!(
+            heads <= width,
+            "{path}: {prefix}attention.head_count is {heads}, and the width only {width}"
+        );
         let key_size = size_or("attention.key_length", Some(width / heads))?;
         let turned = size_or("rope.dimension_count", Some(key_size))?;
         ensure!(
@@ -137,6 +145,13 @@ impl Config {
         );
         let factor = positive("rope.scaling.factor")?.or(positive("rope.scale_linear")?);
         let epsilon: f64 = file.get(&key("attention.layer_norm_rms_epsilon"))?;
+        ensure!(
+            epsilon.is_finite() && epsilon >= 0.0,
+            "{path}: {prefix}attention.layer_norm_rms_epsilon is {epsilon}, and must be 0 or more"
+        );
+        // Within one window, a sliding window changes nothing.
+        let context = size_or("context_length", None)?;
+        let window = optional("attention.sliding_window")?.filter(|&window| window < context);
         Ok(Config {
             layers: size_or("block_count", None)?,
             width,
@@ -145,9 +160,9 @@ impl Config {
             key_heads,
             key_size,
             value_size: size_or("attention.value_length", Some(width / heads))?,
-            // Within one window, a sliding window changes nothing.
-            context: size_or("context_length", None)?
-                .min(optional("attention.sliding_window")?.unwrap_or(usize::MAX)),
+            context: window.unwrap_or(context),
+            is_window: window.is_some(),
+            head_norms: architecture == "qwen3",
             epsilon,
             rope: Rope {
                 pairs: turned / 2,
@@ -187,6 +202,8 @@ impl Config {
             key_size: head,
             value_size: head,
             context: json.max_position_embeddings,
+            is_window: false,
+            head_norms: false,
             epsilon: json.rms_norm_eps,
             rope: Rope {
                 pairs: head / 2,

@@ -22,6 +22,9 @@ impl Job {
     ) -> Result<Job> {
         let job = Job { checkpoint, device, chosen_context };
         let (asked, most) = (job.context(), job.checkpoint.config.context);
+        if job.checkpoint.config.is_window {
+            note!("the context is at most {most} tokens, which is the model's sliding window");
+        }
         ensure!(asked <= most, "--context is {asked}, and the model's is {most}");
         Ok(job)
     }

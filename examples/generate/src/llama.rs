@@ -82,8 +82,7 @@ impl Llama<'_> {
         };
         let turned = |name: &str, heads: usize| {
             let (y, norm) = (project(name, heads, key_size)?, format!("{block}.attn_{name}_norm"));
-            let y =
-                if self.weights.has(&format!("{norm}.weight")) { self.norm(y, &norm)? } else { y };
+            let y = if self.config.head_norms { self.norm(y, &norm)? } else { y };
             anyhow::Ok(f.rotary(y, cos, sin, rope.pairing)?)
         };
         let (q, k) = (turned("q", heads)?, turned("k", key_heads)?);

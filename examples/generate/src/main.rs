@@ -6,6 +6,7 @@ mod job;
 mod measure;
 mod talk;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -90,7 +91,12 @@ fn up_to(most: f64) -> impl Fn(&str) -> Result<f64> + Clone {
 }
 
 fn main() -> ExitCode {
-    progress::finish(run(&Arguments::parse()))
+    let is_closed = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match run(&Arguments::parse()) {
+        // The reader has seen enough, as `head` has.
+        Err(error) if error.downcast_ref().is_some_and(is_closed) => ExitCode::SUCCESS,
+        outcome => progress::finish(outcome),
+    }
 }
 
 fn run(arguments: &Arguments) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use generate::model::Runner;
 use generate::server::check_prompt;
 use support::{memory, note};
-use tensor_core::{Device, Tensor};
+use tensor_core::{DType, Device, Tensor};
 use tensor_io::{Npy, save_npy};
 
 use crate::job::{Job, mib};
@@ -65,7 +65,8 @@ pub fn logits(job: &Job, ids: &Path, out: &Path) -> Result<()> {
     let (cpu, words) = (Device::cpu(), job.checkpoint.tokenizer.len());
     let (list, path) = (Npy::open(ids)?, ids.display());
     let (shape, dtype) = (list.entry().shape(), list.entry().dtype());
-    let is_list = shape.len() == 1 && !dtype.is_some_and(|dtype| dtype.is_float());
+    let is_list =
+        shape.len() == 1 && !dtype.is_some_and(|dtype| dtype.is_float() || dtype == DType::Bool);
     ensure!(
         is_list,
         "{path}: it is {} {shape:?}, and must be a list of integers",

@@ -1,6 +1,6 @@
 //! Answering prompts, and chatting. Text goes to standard output as it is drawn.
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -8,7 +8,7 @@ use generate::chat::{Message, Template};
 use generate::sampler::Sampling;
 use generate::server::{Event, Server, check_prompt};
 use generate::tokenizer::{Decoder, Tokenizer};
-use support::{note, text};
+use support::note;
 use tensor_rand::Generator;
 
 use crate::job::Job;
@@ -57,7 +57,7 @@ impl Answer<'_> {
             .context("standard output")?;
         self.printed = self.text.len();
         if self.end == Some(Event::Cut) {
-            note!("the answer was cut after {} tokens: see --tokens and --context", self.tokens);
+            note!("the answer was cut at token {}: see --tokens and --context", self.tokens);
         }
         Ok(self.end.is_some())
     }
@@ -158,22 +158,30 @@ impl Talk<'_> {
         );
         let context = self.job.chosen_context.unwrap_or(self.job.context().min(CHAT_CONTEXT));
         let mut server = Server::new(self.job.start(1, context, false)?, self.sampling);
-        let (mut turns, mut stream) = (Vec::new(), 0);
-        if io::stdin().is_terminal() {
+        let (mut turns, mut stream, is_typed) = (Vec::new(), 0, io::stdin().is_terminal());
+        if is_typed {
             note!("type a message; Ctrl-D ends the chat");
         }
-        while let Some(line) = next_line().context("standard input")? {
-            turns.push(Message::new("user", line));
-            let mut prompt = self.encode(&turns)?;
-            // The answer is sure of a part of the context.
-            while prompt.len() + self.tokens.min(context / 4) > context && turns.len() > 1 {
-                note!("the context of {context} tokens is full, so the oldest turn is forgotten");
-                turns.drain(..2);
-                prompt = self.encode(&turns)?;
+        for number in 1.. {
+            if is_typed {
+                _ = write!(io::stderr(), "> ");
             }
-            server
-                .admit(0, &prompt, self.tokens, Generator::with_stream(self.seed, stream))
-                .context("the message")?;
+            let Some(line) = io::stdin().lines().next() else { break };
+            let is_broken =
+                line.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::InvalidData);
+            let prompt =
+                line.map_err(Into::into).and_then(|line| self.add_turn(&mut turns, &line, context));
+            let prompt = match prompt.with_context(|| format!("line {number} of standard input")) {
+                Ok(Some(prompt)) => prompt,
+                Ok(None) => continue,
+                // Whoever is typing can try again, and keeps the conversation.
+                Err(error) if is_typed && !is_broken => {
+                    note!("{error:#}");
+                    continue;
+                }
+                Err(error) => return Err(error),
+            };
+            server.admit(0, &prompt, self.tokens, Generator::with_stream(self.seed, stream))?;
             let mut answer = self.new_answer();
             while !answer.print()? {
                 server.step(
@@ -186,22 +194,29 @@ impl Talk<'_> {
         }
         Ok(())
     }
-}
 
-/// The next line that is not blank, for which a terminal is prompted.
-fn next_line() -> Result<Option<String>> {
-    loop {
-        if io::stdin().is_terminal() {
-            _ = write!(io::stderr(), "> ");
-        }
-        let mut bytes = Vec::new();
-        if io::stdin().lock().read_until(b'\n', &mut bytes)? == 0 {
+    /// Adds a line that is not blank as the user's turn, and gives the conversation's tokens. If the line cannot fit
+    /// the context by itself, the turns stay as they were.
+    fn add_turn(
+        &self,
+        turns: &mut Vec<Message>,
+        line: &str,
+        context: usize,
+    ) -> Result<Option<Vec<u32>>> {
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if line.is_empty() {
             return Ok(None);
         }
-        if let line = text::decode(bytes)?.trim()
-            && !line.is_empty()
-        {
-            return Ok(Some(line.into()));
+        let turn = Message::new("user", line);
+        check_prompt(&self.encode(std::slice::from_ref(&turn))?, context)?;
+        turns.push(turn);
+        let mut prompt = self.encode(turns)?;
+        // The answer is sure of a part of the context.
+        while prompt.len() + self.tokens.min(context / 4) > context && turns.len() > 1 {
+            note!("the context of {context} tokens is full, so the oldest turn is forgotten");
+            turns.drain(..2);
+            prompt = self.encode(turns)?;
         }
+        Ok(Some(prompt))
     }
 }

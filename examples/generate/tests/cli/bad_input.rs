@@ -33,7 +33,12 @@ fn what_would_change_the_results_is_refused_with_the_path_and_its_name() {
         (sound().set("llama.rope.scaling.attn_factor", 2f32), "llama.rope.scaling.attn_factor"),
         (sound().set("llama.rope.freq_base", f32::NAN), "llama.rope.freq_base is NaN"),
         (sound().set("llama.rope.dimension_count", 10u32), "dimension_count is 10"),
-        (sound().set("llama.attention.layer_norm_rms_epsilon", -1f32), "epsilon"),
+        (sound().set("llama.attention.layer_norm_rms_epsilon", -1f32), "rms_epsilon is -1"),
+        (sound().set("llama.attention.head_count", 64u32), "head_count is 64"),
+        (
+            tiny::Model::new("qwen3", &["F32"]).file.without("blk.0.attn_k_norm.weight"),
+            "attn_k_norm",
+        ),
         (sound().set("llama.attention.causal", false), "llama.attention.causal"),
         (sound().set("llama.attention.head_count", 0u32), "head_count is 0"),
         (sound().set("llama.attention.head_count_kv", 3u32), "4 heads cannot share 3"),
@@ -83,7 +88,7 @@ fn tokens_past_the_context_or_the_vocabulary_and_bad_options_are_refused() {
         assert_fails(&model, &[], &[option], &[option.split('=').next().unwrap()]);
     }
     let windowed = sound().set("llama.attention.sliding_window", 2u32).to_bytes();
-    assert_fails(&windowed, &[], &["--raw", "bbb"], &["context is 2"]);
+    assert_fails(&windowed, &[], &["--raw", "bbb"], &["context is 2", "sliding window"]);
     assert_fails(
         &sound().without("tokenizer.chat_template").to_bytes(),
         &[],

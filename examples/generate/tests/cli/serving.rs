@@ -129,4 +129,8 @@ fn a_chat_gives_the_model_every_turn_and_forgets_the_oldest_when_it_must() {
     );
     assert!(stderr(&output).contains("the oldest turn is forgotten"), "{}", stderr(&output));
     assert_eq!(String::from_utf8(output.stdout).unwrap(), first + &raw("<s>sbrief<s>umore<s>a"));
+
+    let input = format!("hello\n{}\n", "b".repeat(30));
+    let said = stderr(&run_on(&model.file.to_bytes(), &[], &["--context=24"], &input).0);
+    assert!(said.contains("line 2 of standard input") && !said.contains("forgotten"), "{said}");
 }

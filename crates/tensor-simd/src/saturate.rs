@@ -15,7 +15,8 @@ macro_rules! conversions {
                 const MOST: $float = ((<$integer>::MAX as u64 + 1) as $float).next_down();
                 let inside = if self > LEAST { self } else { LEAST };
                 let inside = if inside < MOST { inside } else { MOST };
-                let inside = if LEAST < 0.0 && self.is_nan() { 0.0 } else { inside };
+                // The first comparison has not dealt with every NaN: Arm's maximum passes on a signalling one.
+                let inside = if self.is_nan() { 0.0 } else { inside };
                 // SAFETY: `inside` is a number from `LEAST` to `MOST`, whose whole part both types hold.
                 let whole = unsafe { inside.to_int_unchecked::<$wide>() } as $integer;
                 if MOST as $integer < <$integer>::MAX && self > MOST { <$integer>::MAX } else { whole }

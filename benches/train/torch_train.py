@@ -28,18 +28,32 @@ def step(
     return loss.item()
 
 
-def digits(data: Path, epochs: int, seed: int) -> None:
-    table = torch.from_numpy(np.loadtxt(data, delimiter=",", dtype=np.int64))
-    pixels, labels = table[:, :64].float() / 16, table[:, 64].contiguous()
-    count = len(table) * 4 // 5
-    torch.manual_seed(seed)
-    model = nn.Sequential(
+def perceptron() -> nn.Module:
+    return nn.Sequential(
         nn.Linear(64, 256),
         nn.ReLU(inplace=True),
         nn.Linear(256, 256),
         nn.ReLU(inplace=True),
         nn.Linear(256, 10),
     )
+
+
+def convolutional() -> nn.Module:
+    model = nn.Sequential(nn.Unflatten(1, (1, 8, 8)))
+    for inputs, outputs in [(1, 16), (16, 32)]:
+        model.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
+        model.extend([nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)])
+    model.extend([nn.MaxPool2d(2), nn.Flatten(), nn.Linear(512, 10)])
+    # This is the quicker of PyTorch's two layouts.
+    return model.to(memory_format=torch.channels_last)
+
+
+def digits(kind: str, data: Path, epochs: int, seed: int) -> None:
+    table = torch.from_numpy(np.loadtxt(data, delimiter=",", dtype=np.int64))
+    pixels, labels = table[:, :64].float() / 16, table[:, 64].contiguous()
+    count = len(table) * 4 // 5
+    torch.manual_seed(seed)
+    model = perceptron() if kind == "mlp" else convolutional()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
 
     steps, start = 0, 0.0
@@ -52,7 +66,7 @@ def digits(data: Path, epochs: int, seed: int) -> None:
             step(model, optimizer, *batch)
             steps += 1
     rate = steps / (time.perf_counter() - start)
-    right = model(pixels[count:]).argmax(1) == labels[count:]
+    right = model.eval()(pixels[count:]).argmax(1) == labels[count:]
     print(f"accuracy={right.float().mean():.3f} steps_per_s={rate}")
 
 
@@ -121,6 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["about", "digits", "encoder"])
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--model", choices=["mlp", "cnn"], default="mlp", help="digits")
     parser.add_argument("--data", type=Path, help="digits: scikit-learn's file")
     parser.add_argument("--epochs", type=int, default=30, help="digits: at least 2")
     parser.add_argument("--seed", type=int, default=1, help="digits")
@@ -129,7 +144,7 @@ def main() -> None:
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     if arguments.what == "digits":
-        digits(arguments.data, arguments.epochs, arguments.seed)
+        digits(arguments.model, arguments.data, arguments.epochs, arguments.seed)
     elif arguments.what == "encoder":
         encoder(arguments.folder, arguments.steps)
     else:

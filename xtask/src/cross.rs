@@ -13,7 +13,7 @@ use crate::{install, sanitize};
 const PARTS: [&str; 3] = ["aarch64", "x86-64", "check"];
 
 /// The packages whose results depend on the instruction set.
-const KERNELS: [&str; 8] = [
+const KERNELS: [&str; 9] = [
     "tensor-simd",
     "tensor-core",
     "tensor-fill",
@@ -21,6 +21,7 @@ const KERNELS: [&str; 8] = [
     "tensor-blas",
     "tensor-ops",
     "tensor-quant",
+    "tensor-conv",
     "tensor-conformance",
 ];
 

@@ -38,7 +38,10 @@ impl Row {
 
     /// A figure of this row, with the decimals that its kind needs.
     pub fn show(&self, figure: f64) -> String {
-        format!("{figure:.*}", if self.case.starts_with("matmul") { 1 } else { 2 })
+        format!(
+            "{figure:.*}",
+            if self.case.starts_with("matmul") || self.case.starts_with("conv") { 1 } else { 2 }
+        )
     }
 }
 
@@ -83,11 +86,12 @@ pub fn publish(
     child::send(&row)
 }
 
-/// The geometric mean of the like-for-like f32 and f64 products, and their number.
-fn mean(rows: &[Row]) -> Option<(f64, usize)> {
+const PRODUCTS: &[&str] = &["matmul f32", "matmul f64"];
+
+/// The geometric mean of the like-for-like rows whose cases start in one of these ways, and their number.
+fn mean(rows: &[Row], starts: &[&str]) -> Option<(f64, usize)> {
     let counts = |row: &&Row| {
-        row.is_like_for_like()
-            && ["matmul f32", "matmul f64"].iter().any(|start| row.case.starts_with(start))
+        row.is_like_for_like() && starts.iter().any(|start| row.case.starts_with(start))
     };
     let logs = Vec::from_iter(rows.iter().filter(counts).filter_map(|row| Some(row.ratio?.ln())));
     (!logs.is_empty()).then(|| ((logs.iter().sum::<f64>() / logs.len() as f64).exp(), logs.len()))
@@ -95,8 +99,11 @@ fn mean(rows: &[Row]) -> Option<(f64, usize)> {
 
 pub fn summarise(rows: &[Row]) {
     println!();
-    if let Some((mean, count)) = mean(rows) {
+    if let Some((mean, count)) = mean(rows, PRODUCTS) {
         println!("geometric mean of the {count} like-for-like f32 and f64 rows: {mean:.3}");
+    }
+    if let Some((mean, count)) = mean(rows, &["conv"]) {
+        println!("geometric mean of the {count} convolutions: {mean:.3}");
     }
     let losses = rows.iter().filter_map(|row| Some((row.ratio.filter(|&r| r < LEVEL)?, row)));
     let mut losses = Vec::from_iter(losses);
@@ -133,8 +140,8 @@ pub mod tests {
             row("matmul f16 2x2x2 packed, f32 input", 1, "oneDNN", 3.0),
             row("fill f32 16M zero", 1, "memset", 3.0),
         ];
-        let (value, count) = mean(&rows).unwrap();
+        let (value, count) = mean(&rows, PRODUCTS).unwrap();
         assert!((value - 2.0).abs() < 1e-12 && count == 2, "{value} of {count}");
-        assert_eq!(mean(&rows[2..]), None);
+        assert_eq!(mean(&rows[2..], PRODUCTS), None);
     }
 }

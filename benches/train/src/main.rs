@@ -78,7 +78,8 @@ fn main() -> Result<()> {
     }
     println!("Rates are medians of {} rounds. A ratio above 1 is in our favour.", bench.rounds);
     if arguments.only != Some(Race::Encoder) {
-        bench.digits()?;
+        bench.digits("mlp", 0.9)?;
+        bench.digits("cnn", 0.95)?;
     }
     if arguments.only != Some(Race::Digits) {
         let folder = arguments.folder.unwrap_or(env::current_exe()?.with_file_name(""));
@@ -131,21 +132,21 @@ impl Bench {
         print_line(what, figures);
     }
 
-    fn digits(&mut self) -> Result<()> {
-        println!("\ndigits, on 1 thread");
+    fn digits(&mut self, model: &str, least: f64) -> Result<()> {
+        println!("\ndigits --model {model}, on 1 thread");
         let (data, _) = digits::wheel::cached(|path| println!("fetching {}", path.display()))?;
         let program = format!("digits{}", env::consts::EXE_SUFFIX);
         let ours = Command::new(env::current_exe()?.with_file_name(program));
         let mut commands = [Some(ours), self.torch("digits", 1)];
         for command in commands.iter_mut().flatten() {
-            command.arg(DIGITS_EPOCHS).arg("--data").arg(&data);
+            command.args([DIGITS_EPOCHS, "--model", model, "--data"]).arg(&data);
         }
         let [ours, peer] = race(commands, self.rounds)?;
         print_race(&ours, &peer, 0, 1.5)?;
         let [our_accuracy, accuracy] = [&ours, &peer].map(|runs| median(runs, "accuracy", 3));
         print_line("accuracy", format!("{}, PyTorch {}", our_accuracy?, accuracy?));
-        if ours.all("accuracy")?.iter().any(|&accuracy| accuracy < 0.9) {
-            self.faults.push("the accuracy on the digits is below 0.9".into());
+        if ours.all("accuracy")?.iter().any(|&accuracy| accuracy < least) {
+            self.faults.push(format!("the {model}'s accuracy on the digits is below {least}"));
         }
         Ok(())
     }

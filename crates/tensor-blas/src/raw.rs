@@ -13,6 +13,10 @@ pub use crate::cuda::load_cublaslt;
 use crate::dispatch::{Multiplier, kernels};
 pub use crate::format::{PackedFormat, Packing};
 
+/// The workspace of [`Product::run_to_f32`]. It is the same in every call, since the device keeps the plans.
+#[cfg(feature = "cuda")]
+pub const SUMS_WORKSPACE_BYTES: usize = 1 << 20;
+
 /// The shape of the product of `a` and `b`, whose type is that of `a`.
 ///
 /// # Errors
@@ -109,18 +113,13 @@ impl<'a> Product<'a> {
     ///
     /// # Safety
     /// As for [`Product::run`], and `k` is not zero. `workspace` is exclusive, on the device and aligned to 256. It has
-    /// `bytes`, which are the same in every call.
+    /// [`SUMS_WORKSPACE_BYTES`].
     #[cfg(feature = "cuda")]
-    pub unsafe fn run_to_f32(
-        &self,
-        c: RawView<'_>,
-        workspace: *mut u8,
-        bytes: usize,
-    ) -> Result<bool> {
+    pub unsafe fn run_to_f32(&self, c: RawView<'_>, workspace: *mut u8) -> Result<bool> {
         self.call(|call| {
             // SAFETY: `with_problem` checks the shapes and the devices, and the caller vouches for the rest.
             with_problem(call, c, |_, problem| unsafe {
-                crate::cuda::sum_in_library(problem, workspace, bytes)
+                crate::cuda::sum_in_library(problem, workspace, SUMS_WORKSPACE_BYTES)
             })
         })
     }

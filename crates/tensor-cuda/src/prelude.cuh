@@ -225,6 +225,9 @@ template <class T, class Combine> DEVICE T block_reduce(T x, Combine combine) {
 
 template <class Real> DEVICE Real finite_below(Real x) { return x < (Real)-3.4e38 ? (Real)-3.4e38 : x; }
 template <class Real> DEVICE Real relu(Real x) { return x < 0 ? 0 : x; }
+template <class Real> DEVICE Real relu6(Real x) { return x > 6 ? 6 : relu(x); }
+template <class Real> DEVICE Real hard_sigmoid(Real x) { return (x > 3 ? 6 : relu(x + 3)) * (Real)(1.0 / 6); }
+template <class Real> DEVICE Real hard_swish(Real x) { return finite_below(x) * hard_sigmoid(x); }
 // x / (1 + e^t). Where one adds nothing to the power, its root keeps that from overflowing.
 template <class Real> DEVICE Real gated(Real x, Real t) {
     if (!(t > 64)) return x / (1 + exp(t));

@@ -43,6 +43,8 @@ pub use inspect::Profile;
 pub use ir::{ConstantData, Dim, IntoShape, Module, Type, Value};
 pub use passes::Pass;
 pub use runtime::{Context, Outputs};
+#[cfg(feature = "conv")]
+pub use tensor_conv::{ConvOptions, Interpolation, Pooling};
 pub use tensor_ops::{Combine, Keep, Padding, Pairing};
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]

@@ -9,6 +9,7 @@ use tensor_core::{Device, View};
 use tensor_rand::Generator;
 
 use crate::data::{CLASSES, DARKEST, Digit, Digits, PIXELS};
+use crate::model::Model;
 use crate::network::{BATCH, LOGITS, Network, PREDICT};
 
 /// A network, and the images that it learns from.
@@ -24,13 +25,14 @@ impl<'a> Learner<'a> {
     /// An untrained network. With a `budget`, what does not fit goes to a file in the folder
     /// `offload`, or else in the user's cache. Fails if the budget is too small, or the file cannot be made.
     pub fn new(
+        model: Model,
         digits: &'a Digits,
         device: &Device,
         seed: u64,
         budget: Option<usize>,
         offload: Option<&Path>,
     ) -> Result<Learner<'a>> {
-        let mut network = Network::new(device, seed, budget, offload)?;
+        let mut network = Network::new(model, device, seed, budget, offload)?;
         let origin = [seed.cast_signed(), digits.checksum().into()];
         let state = network.trainer.state_mut::<i64>(network.origin)?;
         View::from_slice([2], &origin)?.transfer_into(state)?;

@@ -8,9 +8,11 @@ mod cache;
 pub mod curve;
 mod data;
 mod learner;
+mod model;
 mod network;
 mod table;
 pub mod wheel;
 
 pub use data::{Digit, Digits};
 pub use learner::Learner;
+pub use model::Model;

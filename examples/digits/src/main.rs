@@ -9,17 +9,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
-use digits::{Digits, Learner, curve, wheel};
+use digits::{Digits, Learner, Model, curve, wheel};
 use support::{DeviceName, note, progress};
 use tensor_core::{Cpu, Device};
 
 const CREDIT: &str = "Optical Recognition of Handwritten Digits, by E. Alpaydin and C. Kaynak \
     (1998),\nfrom the UCI Machine Learning Repository, as scikit-learn ships it";
 
-/// Trains a 64-256-256-10 network on handwritten digits with Adam, and tests it.
+/// Trains a small network on handwritten digits with Adam, and tests it.
 #[derive(Parser)]
 #[command(version, after_help = format!("The data is {CREDIT}."))]
 struct Arguments {
+    /// The network
+    #[arg(long, default_value = "mlp")]
+    model: Model,
     /// Fixes the first parameters and each epoch's order
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -56,7 +59,8 @@ fn run(arguments: &Arguments) -> Result<()> {
     let digits = read_digits(arguments.data.as_deref())?;
 
     let offload = arguments.offload.as_deref();
-    let mut learner = Learner::new(&digits, &device, arguments.seed, arguments.budget, offload)?;
+    let mut learner =
+        Learner::new(arguments.model, &digits, &device, arguments.seed, arguments.budget, offload)?;
     let [arena, offloaded] = learner.bytes();
     note!("memory: {arena} bytes on {device}, and {offloaded} offloaded to a file");
     if let Some(path) = resumed {

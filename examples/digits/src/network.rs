@@ -1,19 +1,16 @@
-//! The 64-256-256-10 network, and how it is trained.
+//! A network, compiled for training.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use tensor_core::Device;
-use tensor_graph::{
-    AdamW, Compiler, Dim, Function, Module, Offload, Parameters, Traced, Trainer, Training, Value,
-};
-use tensor_rand::Uniform;
+use tensor_graph::{AdamW, Compiler, Dim, Module, Offload, Trainer, Training, Value};
 
 use crate::cache;
-use crate::data::{CLASSES, PIXELS};
+use crate::data::PIXELS;
+use crate::model::Model;
 
 pub const BATCH: usize = 64;
-const WIDTHS: [usize; 4] = [PIXELS, 256, 256, CLASSES];
 const LEARNING_RATE: f64 = 1e-3;
 
 /// The function that needs only `pixels`, and its output.
@@ -33,21 +30,23 @@ pub struct Network {
 
 impl Network {
     pub fn new(
+        model: Model,
         device: &Device,
         seed: u64,
         budget: Option<usize>,
         offload: Option<&Path>,
     ) -> Result<Network> {
-        let (store, mut module) = (parameters(device, seed)?, Module::new());
+        let mut module = Module::new();
+        let (store, running) = model.parameters(&mut module, device, seed)?;
         let rows = Dim::symbol("rows", BATCH)?;
         let pixels = module.placeholder::<f32>("pixels", (rows, PIXELS))?;
         let labels = module.placeholder::<u32>("labels", [rows])?;
         let origin = module.state::<i64>("seed_and_data_checksum", [2])?;
 
         let f = module.function(PREDICT)?;
-        f.output(LOGITS, logits(&f, &store, pixels)?)?;
+        f.output(LOGITS, model.logits(&f, &store, &running, pixels, false)?)?;
         let f = module.function("train")?;
-        let loss = logits(&f, &store, pixels)?.cross_entropy(labels)?.value();
+        let loss = model.logits(&f, &store, &running, pixels, true)?.cross_entropy(labels)?.value();
 
         let adam = AdamW::new(LEARNING_RATE).weight_decay(0.0);
         let compiler = budget.into_iter().fold(Compiler::new(), Compiler::budget);
@@ -68,30 +67,4 @@ fn offload_folder(chosen: Option<&Path>) -> Result<Offload> {
         Some(folder) => folder.into(),
         None => cache::folder().context("--offload must name a folder on a disk")?,
     }))
-}
-
-/// Drawn from the distribution that PyTorch's `Linear` uses.
-fn parameters(device: &Device, seed: u64) -> Result<Parameters> {
-    let mut store = Parameters::new(device, seed);
-    for (number, sizes) in WIDTHS.windows(2).enumerate() {
-        let (inputs, outputs) = (sizes[0], sizes[1]);
-        let bound = 1.0 / (inputs as f64).sqrt();
-        let mut layer = store.scope(&format!("layer{number}"));
-        layer.random::<f32>("weight", [outputs, inputs], Uniform::new(-bound, bound)?)?;
-        layer.random::<f32>("bias", [outputs], Uniform::new(-bound, bound)?)?;
-    }
-    Ok(store)
-}
-
-fn logits<'f, 'm>(
-    f: &'f Function<'m>,
-    store: &Parameters,
-    pixels: Value,
-) -> Result<Traced<'f, 'm>> {
-    let layer = |x: Traced<'f, 'm>, number: usize| {
-        let parameter = |name: &str| f.parameter(store, &format!("layer{number}.{name}"));
-        x.linear(parameter("weight")?, parameter("bias")?)
-    };
-    let hidden = layer(layer(f.trace(pixels), 0)?.relu()?, 1)?.relu()?;
-    Ok(layer(hidden, 2)?)
 }

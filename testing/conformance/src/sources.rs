@@ -18,6 +18,7 @@ pub fn sources() -> Vec<(&'static str, &'static Source)> {
         ("tensor-rand", tensor_rand::CUDA_SOURCES),
         ("tensor-blas", tensor_blas::CUDA_SOURCES),
         ("tensor-quant", tensor_quant::CUDA_SOURCES),
+        ("tensor-conv", tensor_conv::CUDA_SOURCES),
         ("tensor-ops", &ops),
     ];
     crates.iter().flat_map(|&(name, all)| all.iter().map(move |&source| (name, source))).collect()

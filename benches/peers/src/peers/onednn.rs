@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use tensor_core::{Device, Scratch};
 
-use super::dnnl::{Dnnl, Operand};
+use super::dnnl::{Dnnl, Operand, allocate_in};
 use super::{Kernel, Peer, Product};
 use crate::cases::Form;
 
@@ -38,15 +37,8 @@ impl Peer for Dnnl {
             operand(case.weights, [k, n], case.form == Form::Transposed, b.cast_mut()),
             operand(case.activations, [m, n], false, c),
         ];
-        // From our allocator, so that it gets huge pages wherever ours would.
         let mut blocks = Vec::new();
-        let mut allocate = |bytes: usize| {
-            const PAGE: usize = 4096;
-            let mut block = Scratch::new(&Device::cpu(), bytes + PAGE)?;
-            let start = block.as_mut_ptr();
-            blocks.push(block);
-            Ok(start.wrapping_add(start.align_offset(PAGE)))
-        };
+        let mut allocate = |bytes| allocate_in(&mut blocks, bytes);
         let (stream, pack) = (self.stream()?, case.form == Form::Packed);
         // SAFETY: the caller's promise, and the kernel owns the blocks.
         let matmul = unsafe { Dnnl::matmul(self, &stream, operands, pack, &mut allocate) }?;

@@ -14,7 +14,7 @@ pub(crate) fn scale_fits(scale: f64, real: DType) -> bool {
 }
 
 /// `scale` times the sum of the pairs' products, with no overflow before the result's own.
-pub(super) fn sum_of_products(pairs: impl Iterator<Item = (f64, f64)>, scale: f64) -> f64 {
+pub fn sum_of_products(pairs: impl Iterator<Item = (f64, f64)>, scale: f64) -> f64 {
     let power = |exponent: i32| f64::from_bits(((1023 + exponent) as u64) << 52);
     // No number of terms below `large` can overflow. The others are summed in units of `up` squared.
     let (large, up, down) = (power(950), power(550), power(-550));

@@ -20,6 +20,7 @@ mod products;
 pub mod serial;
 mod small;
 mod strategy;
+mod tiles;
 mod vector;
 
 #[cfg(feature = "cuda")]

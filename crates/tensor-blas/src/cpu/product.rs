@@ -29,7 +29,7 @@ unsafe impl Sync for Matrix {}
 impl Matrix {
     /// A matrix with adjacent columns, whose rows are `row_stride` elements apart.
     #[inline(always)]
-    pub(super) fn rows(ptr: *mut u8, dtype: DType, row_stride: usize) -> Matrix {
+    pub fn rows(ptr: *mut u8, dtype: DType, row_stride: usize) -> Matrix {
         Matrix { ptr, dtype, strides: [row_stride as isize, 1] }
     }
 
@@ -40,8 +40,9 @@ impl Matrix {
         self.offset(down.wrapping_add((column as isize).wrapping_mul(self.strides[1])))
     }
 
+    /// The matrix that starts this many elements further on.
     #[inline(always)]
-    pub(super) fn offset(self, elements: isize) -> Matrix {
+    pub fn offset(self, elements: isize) -> Matrix {
         let bytes = elements.wrapping_mul(self.dtype.size() as isize);
         Matrix { ptr: self.ptr.wrapping_offset(bytes), ..self }
     }
@@ -52,10 +53,12 @@ impl Matrix {
         self.strides.map(|stride| stride.wrapping_mul(self.dtype.size() as isize))
     }
 
+    /// The first element.
+    ///
     /// # Safety
-    /// The first element is written.
+    /// It is written.
     #[inline]
-    pub(super) unsafe fn read(self) -> f64 {
+    pub unsafe fn read(self) -> f64 {
         // SAFETY: the element is written, and this is its type.
         with_float!(self.dtype, T => unsafe { self.ptr.cast::<T>().read() }.cast())
     }
@@ -65,12 +68,13 @@ impl Matrix {
     /// # Safety
     /// The first element is exclusive.
     #[inline]
-    pub(super) unsafe fn write(self, value: f64) {
+    pub unsafe fn write(self, value: f64) {
         // SAFETY: the element is exclusive, and this is its type.
         with_float!(self.dtype, T => unsafe { self.ptr.cast::<T>().write(value.cast()) });
     }
 
-    pub(super) fn t(self) -> Matrix {
+    /// The transpose.
+    pub fn t(self) -> Matrix {
         Matrix { strides: [self.strides[1], self.strides[0]], ..self }
     }
 }
@@ -157,7 +161,7 @@ pub(super) struct Part {
 
 /// Cuts `range` into pieces of `size`, of which the last may be shorter.
 #[inline]
-pub(super) fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let mut start = range.start;
     std::iter::from_fn(move || {
         let piece = start..range.end.min(start + size);

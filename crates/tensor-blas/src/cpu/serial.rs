@@ -4,11 +4,14 @@ use tensor_core::backend::RawView;
 use tensor_core::{DType, Isa};
 
 use super::blocks;
+pub use super::extremes::sum_of_products;
 use super::kernels::KernelSet;
+pub use super::kernels::{Wide, gather, scatter};
 use super::path::{MOST_SUMS, Path};
-pub use super::product::{Matrix, Output};
+pub use super::product::{Matrix, Output, pieces};
 use super::product::{Part, Product};
 use super::strategy::{MOST_A, Strategy};
+pub use super::tiles::{Pass, Tiles};
 
 /// The most that a thread's panel of `b` takes.
 const MOST_PANEL: usize = 512 << 10;

@@ -17,7 +17,7 @@ pub(super) static DOUBLE: Source =
 /// What this file's kernels and the epilogue's include.
 pub(super) fn headers() -> Vec<(&'static str, String)> {
     vec![
-        ("activation.cuh", include_str!("activation.cuh").into()),
+        Activation::header(),
         ("epilogue.cuh", include_str!("epilogue.cuh").into()),
         ("matmul.cuh", include_str!("matmul.cuh").into()),
     ]

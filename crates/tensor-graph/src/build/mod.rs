@@ -5,6 +5,10 @@ mod attention;
 mod backprop;
 mod cache;
 mod call;
+#[cfg(feature = "conv")]
+mod channel_norms;
+#[cfg(feature = "conv")]
+mod conv;
 mod custom;
 mod derivatives;
 mod elementwise;

@@ -139,6 +139,18 @@ impl Traced<'_, '_> {
         (axis: impl Axis, start: impl Into<Dim>, part: impl Into<Value> => into): write_slice;
     }
 
+    #[cfg(feature = "conv")]
+    methods! {
+        (filters: impl Into<Value> => into, bias: impl Into<Option<Value>>, options: crate::ConvOptions): conv conv_transpose;
+        (pooling: crate::Pooling): max_pool max_pool_indices avg_pool;
+        (size: impl IntoShape): adaptive_avg_pool adaptive_max_pool;
+        (size: impl IntoShape, interpolation: crate::Interpolation): resize;
+        (mean: Value, variance: Value, weight: Value, bias: Value, epsilon: f64): batch_norm;
+        (running: [Value; 2], weight: Value, bias: Value, epsilon: f64, momentum: f64): batch_norm_training;
+        (groups: usize, weight: Value, bias: Value, epsilon: f64): group_norm;
+        (weight: Value, bias: Value, epsilon: f64): instance_norm;
+    }
+
     #[cfg(feature = "train")]
     methods! {
         (probability: f64): dropout;

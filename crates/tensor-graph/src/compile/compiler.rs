@@ -71,6 +71,31 @@ impl Compiler {
         (graphs, Lowering::new(module, self.runs(Pass::PackWeights)), module.store.clone())
     }
 
+    /// Runs the passes that change only the nodes. The others have work to do even when they are off.
+    fn optimise(&self, graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
+        if self.runs(Pass::CommonSubexpressions) {
+            common::run(graph);
+        }
+        if self.runs(Pass::FoldConstants) {
+            folder.run(graph)?;
+        }
+        if self.runs(Pass::Recompute) {
+            recompute::run(graph);
+        }
+        if self.runs(Pass::FuseEpilogues) {
+            epilogues::run(graph);
+        }
+        #[cfg(feature = "conv")]
+        if crate::passes::convolutions::run(
+            graph,
+            self.runs(Pass::FuseEpilogues),
+            self.runs(Pass::FoldConstants),
+        ) {
+            folder.run(graph)?;
+        }
+        if self.runs(Pass::FuseChains) { chains::run(graph) } else { Ok(()) }
+    }
+
     fn finish(
         &self,
         (graphs, mut lowering, store): (Vec<Graph>, Lowering, Arc<Store>),
@@ -88,18 +113,9 @@ impl Compiler {
             }
             let preconditions = Preconditions::of(&graph, |value| lowering.code.leaf(value))?;
             dead::run(&mut graph, &preconditions, self.runs(Pass::DeadNodes));
-            for pass in Pass::ALL.iter().filter(|&&pass| self.runs(pass)) {
-                match pass {
-                    Pass::CommonSubexpressions => common::run(&mut graph),
-                    Pass::FoldConstants => folder.run(&mut graph)?,
-                    Pass::Recompute => recompute::run(&mut graph),
-                    Pass::FuseEpilogues => epilogues::run(&mut graph),
-                    Pass::FuseChains => chains::run(&mut graph)?,
-                    // These have work to do even when they are off.
-                    Pass::DeadNodes | Pass::Views | Pass::InPlace | Pass::PackWeights => {}
-                }
-            }
-            let geometries = views::run(&mut graph, self.runs(Pass::Views));
+            self.optimise(&mut graph, &mut folder)?;
+            let geometries =
+                views::run(&mut graph, self.runs(Pass::Views), self.runs(Pass::ChannelsLast));
             lowering.packer.note(&graph, &geometries);
             optimised.push((graph, preconditions, geometries));
         }

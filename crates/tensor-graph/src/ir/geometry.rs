@@ -39,6 +39,15 @@ impl Geometry {
         Geometry::new(shape, (1..=shape.len()).map(|next| Dim::product(&shape[next..])), Dim::ZERO)
     }
 
+    /// With no gaps, and with the second of at least three axes as the fastest.
+    #[cfg(feature = "conv")]
+    pub fn channels_last(shape: &[Dim]) -> Geometry {
+        let mut strides =
+            Geometry::packed(&[&shape[..1], &shape[2..], &shape[1..2]].concat()).strides;
+        strides[1..].rotate_right(1);
+        Geometry::new(shape, strides, Dim::ZERO)
+    }
+
     pub fn is_packed(&self) -> bool {
         self.strides == Geometry::packed(&self.shape).strides
     }

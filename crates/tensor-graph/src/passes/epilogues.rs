@@ -68,11 +68,18 @@ fn extend(before: Matmul, function: Pointwise, literal: Option<Scalar>) -> Optio
             return Some(Matmul { residual: true, ..before });
         }
         (Pointwise::Add, _) => return Some(Matmul { bias: true, ..before }),
-        (Pointwise::Relu, _) => Activation::Relu,
-        (Pointwise::Gelu, _) => Activation::Gelu,
-        (Pointwise::GeluTanh, _) => Activation::GeluTanh,
-        (Pointwise::Silu, _) => Activation::Silu,
-        _ => return None,
+        _ => activation_of(function)?,
     };
     before.activation.is_none().then_some(Matmul { activation: Some(activation), ..before })
+}
+
+pub(super) fn activation_of(function: Pointwise) -> Option<Activation> {
+    Some(match function {
+        Pointwise::Relu => Activation::Relu,
+        Pointwise::Gelu => Activation::Gelu,
+        Pointwise::GeluTanh => Activation::GeluTanh,
+        Pointwise::Silu => Activation::Silu,
+        Pointwise::HardSwish => Activation::HardSwish,
+        _ => return None,
+    })
 }

@@ -3,6 +3,8 @@
 pub(crate) mod aliasing;
 pub(crate) mod chains;
 pub(crate) mod common;
+#[cfg(feature = "conv")]
+pub(crate) mod convolutions;
 pub(crate) mod dead;
 pub(crate) mod epilogues;
 pub(crate) mod fold;
@@ -30,16 +32,18 @@ pub enum Pass {
     /// Computes a large elementwise result or norm again for a distant use, if its operands are kept until
     /// then anyway. It saves memory in a backward pass.
     Recompute,
-    /// Does the scale, bias, activation and residual that follow a product in its own pass. A half type
-    /// is then rounded once.
+    /// Does the scale, bias, activation and residual that follow a product or a convolution in its own
+    /// pass. A half type is then rounded once. With `FoldConstants`, it folds a batch norm into constant filters.
     FuseEpilogues,
     /// Does a chain of elementwise ops in one pass, with the same bits.
     FuseChains,
     /// Slices, permutes, broadcasts and reshapes without a copy.
     Views,
+    /// Keeps the results of convolutions and pools, and of the elementwise ops between them, channels-last.
+    ChannelsLast,
     /// Lets an op overwrite an operand that nothing needs afterwards, or a state that it replaces.
     InPlace,
-    /// Packs the constant right operands of products for the device.
+    /// Packs the constant right operands of products for the device, and with `FoldConstants` constant filters.
     PackWeights,
 }
 
@@ -53,6 +57,7 @@ impl Pass {
         Pass::FuseEpilogues,
         Pass::FuseChains,
         Pass::Views,
+        Pass::ChannelsLast,
         Pass::InPlace,
         Pass::PackWeights,
     ];

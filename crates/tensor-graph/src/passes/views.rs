@@ -3,17 +3,19 @@
 use std::collections::HashSet;
 
 use super::liveness::Liveness;
-use crate::ir::{Edge, Geometry, Graph, Kind, Node, PerEdge, View, inverse};
+use crate::ir::{Edge, Geometry, Graph, Kind, Node, PerEdge, Type, View, inverse};
 
-/// The geometry of each edge. Unless `enabled`, every view is copied.
+/// The geometry of each edge. Unless `enabled`, every view is copied. With `channels_last`, images may have that layout.
 ///
 /// Afterwards each output is packed and is no state's old value, and each assignment has a packed
 /// result of its own.
-pub(crate) fn run(graph: &mut Graph, enabled: bool) -> PerEdge<Geometry> {
+pub(crate) fn run(graph: &mut Graph, enabled: bool, channels_last: bool) -> PerEdge<Geometry> {
     let (uses, mut layouts) = (graph.uses(), Layouts::default());
+    let kept = HashSet::<_>::from_iter(graph.kept().map(|root| graph.unreshaped(root)));
     graph.rebuild(|graph, index, node| {
         let (is_view, old) = (node.is_view(), node.edges(index));
-        let edges = layouts.push(graph, node);
+        let may_turn = channels_last && !node.edges(index).any(|edge| kept.contains(&edge));
+        let edges = layouts.push(graph, node, may_turn);
         let once = old.zip(&edges).filter(|&(old, _)| uses[old] == 1);
         layouts.used_once.extend(once.map(|(_, &new)| new));
         if is_view && !enabled { vec![layouts.copy(graph, edges[0])] } else { edges }
@@ -32,9 +34,11 @@ struct Layouts {
 
 impl Layouts {
     /// Adds a node. A view that its source's geometry does not allow gets a packed source.
-    fn push(&mut self, graph: &mut Graph, mut node: Node) -> Vec<Edge> {
+    fn push(&mut self, graph: &mut Graph, mut node: Node, may_turn: bool) -> Vec<Edge> {
         let Kind::View(view) = &node.kind else {
-            self.geometries.push(node.results.iter().map(|ty| Geometry::packed(&ty.shape)));
+            let geometries =
+                Vec::from_iter(node.results.iter().map(|ty| self.of_result(&node, ty, may_turn)));
+            self.geometries.push(geometries);
             return graph.push(node);
         };
         let (mut source, shape) = (node.inputs[0], &node.ty().shape);
@@ -52,7 +56,21 @@ impl Layouts {
 
     fn copy(&mut self, graph: &mut Graph, source: Edge) -> Edge {
         let copy = graph.source(source).copy_of(source);
-        self.push(graph, copy)[0]
+        self.push(graph, copy, false)[0]
+    }
+
+    /// A result is packed, unless it may be turned channels-last and is better so.
+    #[cfg_attr(not(feature = "conv"), expect(unused_variables, reason = "only images are turned"))]
+    fn of_result(&self, node: &Node, ty: &Type, may_turn: bool) -> Geometry {
+        #[cfg(feature = "conv")]
+        if may_turn
+            && super::convolutions::is_channels_last(node, ty, &self.geometries)
+            && let turned = Geometry::channels_last(&ty.shape)
+            && turned.is_valid()
+        {
+            return turned;
+        }
+        Geometry::packed(&ty.shape)
     }
 
     /// If `permuted` permutes a result that nothing else reads, has that result written so that `permuted`

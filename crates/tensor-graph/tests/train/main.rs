@@ -1,6 +1,8 @@
 //! Gradients and training, through the public API.
 
 mod checkpoints;
+#[cfg(feature = "conv")]
+mod conv;
 mod differences;
 mod errors;
 mod extremes;

@@ -100,7 +100,7 @@ fn call(function: Pointwise, places: &[u8], from: DType, to: DType) -> String {
         Silu => "silu(x)",
         Softplus => "x > 20 ? x : log1p(exp(x))",
         HardSigmoid => "hard_sigmoid(x)",
-        HardSwish => "finite_below(x) * hard_sigmoid(x)",
+        HardSwish => "hard_swish(x)",
         LeakyRelu => "x > 0 ? x : (y == 0 ? finite_below(x) : x) * y",
         Elu => "x > 0 ? x : y * expm1(x)",
 

@@ -22,7 +22,6 @@ template <class Real> __device__ __noinline__ Real floored(Real x, Real y, bool 
 DEVICE float reciprocal_root(float x) { return rsqrtf(x); }
 DEVICE double reciprocal_root(double x) { return 1 / sqrt(x); }
 
-template <class Real> DEVICE Real hard_sigmoid(Real x) { return (x > 3 ? 6 : relu(x + 3)) * (Real)(1.0 / 6); }
 
 // The exponential never overflows, so the lower tail keeps its digits.
 template <class Real> DEVICE Real sigmoid(Real x) {

@@ -12,7 +12,7 @@ use crate::backend::{Dequantize, QuantKernels, rows};
 use crate::panels::{CHUNK, GROUP, PANEL, Panels};
 
 static SOURCE: Source = Source::with_headers("quantised.cu", include_str!("quantised.cu"), || {
-    vec![("layout.cuh", include_str!("layout.cuh").into())]
+    vec![Activation::header(), ("layout.cuh", include_str!("layout.cuh").into())]
 });
 
 /// This crate's kernels.

@@ -1,4 +1,5 @@
 // Quantised weights: a product of few rows, and the ways to and from floats.
+#include "activation.cuh"
 #include "layout.cuh"
 
 // The rows that share one reading of the weights.
@@ -21,7 +22,7 @@ DEVICE void finish(const Product &p, i64 row, i64 column, float sum) {
     auto element = [&](int x) -> float & { return p.operands[x][at[x] + column * p.across[x]]; };
     float y = (float)(sum * p.scale);
     if (p.operands[BIAS]) y += element(BIAS);
-    y = p.activation == 1 ? relu(y) : p.activation == 2 ? gelu(y) : p.activation == 3 ? gelu_tanh(y) : p.activation == 4 ? silu(y) : y;
+    y = activated(p.activation, y);
     if (p.operands[RESIDUAL]) y += element(RESIDUAL);
     element(C) = p.accumulate ? y + element(C) : y;
 }

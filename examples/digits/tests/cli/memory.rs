@@ -1,6 +1,7 @@
 //! The memory of training.
 
 use anyhow::Result;
+use digits::Model::{Cnn, Mlp};
 use digits::{Digits, Learner};
 use tensor_core::Cpu;
 use tensor_testkit::{CountingHeap, in_own_process};
@@ -19,10 +20,13 @@ fn count_allocations() -> Result<()> {
     // Two whole batches and a short one.
     let digits = Digits::parse(synthetic::csv(200).as_bytes())?;
     let folder = tempfile::tempdir()?;
-    for (threads, budget) in [(1, None), (2, None), (1, Some(1_200_000))] {
+    for (model, threads, budget) in
+        [(Mlp, 1, None), (Mlp, 2, None), (Mlp, 1, Some(1_200_000)), (Cnn, 1, None), (Cnn, 2, None)]
+    {
         let cpu = Cpu::builder().threads(threads).build()?;
-        let (learner, heap) =
-            CountingHeap::measure(|| Learner::new(&digits, &cpu, 1, budget, Some(folder.path())));
+        let (learner, heap) = CountingHeap::measure(|| {
+            Learner::new(model, &digits, &cpu, 1, budget, Some(folder.path()))
+        });
         let mut learner = learner?;
         let [arena, offloaded] = learner.bytes();
         assert_eq!((cpu.stats().live_bytes, offloaded > 0), (arena, budget.is_some()));

@@ -3,6 +3,7 @@
 mod arrange;
 pub mod attention;
 pub mod cache;
+mod conv;
 mod copies;
 mod einsum;
 mod extremes;
@@ -74,6 +75,7 @@ pub fn common() -> Vec<Case> {
         scalars::cases,
         matmul::cases,
         quantised::cases,
+        conv::cases,
         ops::cases,
         memory::cases,
         threads::cases,

@@ -1,9 +1,8 @@
 //! The epilogue: from complete sums to the destination.
 
-use tensor_simd::{Lanes, Math, Simd, Vector};
+use tensor_simd::{Lanes, Simd, Vector};
 
 use super::lanes::{Wide, gather, scatter};
-use crate::Activation;
 use crate::cpu::product::{Matrix, Output};
 
 /// # Safety
@@ -82,13 +81,9 @@ unsafe fn vector<S: Simd, T: Lanes, const PACKED: bool>(
         if let Some(bias) = output.bias {
             x = x + load::<S, T>(bias, at, count, PACKED);
         }
-        x = match output.activation {
-            None => x,
-            Some(Activation::Relu) => T::Real::relu::<S>(x),
-            Some(Activation::Gelu) => T::Real::gelu::<S>(x),
-            Some(Activation::GeluTanh) => T::Real::gelu_tanh::<S>(x),
-            Some(Activation::Silu) => T::Real::silu::<S>(x),
-        };
+        if let Some(activation) = output.activation {
+            x = activation.of_lanes::<S, T::Real>(x);
+        }
         if let Some(residual) = output.residual {
             x = x + load::<S, T>(residual, at, count, PACKED);
         }

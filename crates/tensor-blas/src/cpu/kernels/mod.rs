@@ -18,7 +18,7 @@ mod tile;
 pub(super) use ahead::Ahead;
 pub(super) use arguments::{Moves, Probe, Tile, TileKernel};
 pub(super) use dots::DOT_COLUMNS;
-pub(super) use lanes::{Wide, gather, scatter};
+pub use lanes::{Wide, gather, scatter};
 pub(super) use pack::Pack;
 pub(super) use shallow::SHALLOW;
 pub(super) use streams::STREAMS;

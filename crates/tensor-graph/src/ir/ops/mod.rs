@@ -1,5 +1,7 @@
 //! The ops that only a graph has. Those of `tensor-ops` need no code here.
 
+#[cfg(feature = "conv")]
+mod conv;
 mod copy;
 mod literal;
 mod matmul;
@@ -9,6 +11,8 @@ mod put_back;
 mod size_value;
 mod write_slice;
 
+#[cfg(feature = "conv")]
+pub(crate) use conv::{Conv, Resample};
 pub(crate) use copy::Materialize;
 pub(crate) use literal::Literal;
 pub(crate) use matmul::Matmul;

@@ -2,7 +2,7 @@
 //!
 //! The problem is cut into chunks whose scores fit a bounded scratch. `products.cuh` has the steps between the products.
 
-use tensor_blas::raw::Product;
+use tensor_blas::raw::{Product, SUMS_WORKSPACE_BYTES};
 use tensor_core::backend::{Layout, RawView};
 use tensor_core::{DType, Device, MAX_RANK, Result};
 use tensor_cuda::__private::{Param, THREADS};
@@ -24,7 +24,6 @@ const MANY_QUERIES: usize = 32;
 const MOST_KEYS: usize = 1 << 15;
 /// The most that a chunk takes, which a large card's second cache holds.
 const CHUNK_BYTES: usize = 32 << 20;
-const WORKSPACE_BYTES: usize = 1 << 20;
 /// Each part of the scratch starts at a multiple of this, as cuBLASLt's workspace must.
 const ALIGN: usize = 256;
 
@@ -73,7 +72,7 @@ fn chunk_bytes(sizes: &Sizes) -> usize {
 /// The most work memory for these sizes or smaller ones.
 pub(super) fn most_bytes(sizes: &Sizes) -> usize {
     let may_suit = sizes.dtype.size() == 2 && sizes.queries >= MANY_QUERIES;
-    if may_suit { ALIGN + WORKSPACE_BYTES + chunk_bytes(sizes).min(CHUNK_BYTES) } else { 0 }
+    if may_suit { ALIGN + SUMS_WORKSPACE_BYTES + chunk_bytes(sizes).min(CHUNK_BYTES) } else { 0 }
 }
 
 /// Loads cuBLASLt and the kernels if these sizes or smaller ones may need them, and gives [`most_bytes`].
@@ -174,7 +173,7 @@ unsafe fn attend(cuda: &Cuda, args: &AttentionArgs<'_>, work: *mut u8) -> Result
     let (sizes @ Sizes { dtype, queries, keys, dv, .. }, device) =
         (Sizes::of(args), args.out.device());
     let (rank, [pitch, value_pitch], mut next) =
-        (args.out.shape().len(), pitches(&sizes), work.wrapping_add(WORKSPACE_BYTES));
+        (args.out.shape().len(), pitches(&sizes), work.wrapping_add(SUMS_WORKSPACE_BYTES));
     let [values, spoilt, scores, weights, sums, totals] = parts(&sizes).map(|bytes| {
         next = next.wrapping_add(bytes);
         next.wrapping_sub(bytes)
@@ -216,11 +215,7 @@ unsafe fn attend(cuda: &Cuda, args: &AttentionArgs<'_>, work: *mut u8) -> Result
             )
         };
         let multiply = |a, b, to, layout| {
-            Product::new(a, b).run_to_f32(
-                RawView::new(to, DType::F32, layout, device),
-                work,
-                WORKSPACE_BYTES,
-            )
+            Product::new(a, b).run_to_f32(RawView::new(to, DType::F32, layout, device), work)
         };
         if !multiply(args.q, args.k.with_layout(&turned), scores, &of_scores)? {
             return Ok(false);

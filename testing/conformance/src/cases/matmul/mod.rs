@@ -13,6 +13,7 @@ mod vectors;
 
 pub use general::{batches, operands_of_every_form};
 pub use product::Pair;
+pub use product::{ACTIVATIONS, apply};
 
 /// The cases of every backend.
 pub(crate) fn cases() -> Vec<crate::case::Case> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rand::RngExt;
-use tensor_blas::Activation::{Gelu, GeluTanh, Relu, Silu};
+use tensor_blas::Activation::{Gelu, GeluTanh, HardSwish, Relu, Relu6, Silu};
 use tensor_blas::{Activation, Matmul, PackedWeights, Weights};
 use tensor_core::DType::{Bf16, F16, F32, F64};
 use tensor_core::op::Shape;
@@ -27,8 +27,8 @@ pub const PAIRS: [Pair; 6] = [
     Pair(F32, F16),
     Pair(F32, Bf16),
 ];
-pub const ACTIVATIONS: [Option<Activation>; 5] =
-    [None, Some(Relu), Some(Gelu), Some(GeluTanh), Some(Silu)];
+pub const ACTIVATIONS: [Option<Activation>; 7] =
+    [None, Some(Relu), Some(Gelu), Some(GeluTanh), Some(Silu), Some(Relu6), Some(HardSwish)];
 
 impl fmt::Display for Pair {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -286,7 +286,7 @@ impl Operands {
     }
 }
 
-fn apply(function: Activation, x: f64) -> f64 {
+pub fn apply(function: Activation, x: f64) -> f64 {
     let gated = |gate: f64| if x == f64::NEG_INFINITY { 0.0 } else { x / (1.0 + (-gate).exp()) };
     match function {
         Relu => {
@@ -299,6 +299,8 @@ fn apply(function: Activation, x: f64) -> f64 {
         Gelu => gelu_of(x),
         GeluTanh => gated((8.0 / std::f64::consts::PI).sqrt() * (x + 0.044715 * x * x * x)),
         Silu => gated(x),
+        Relu6 => x.clamp(0.0, 6.0),
+        HardSwish => x.max(f64::MIN) * (x + 3.0).clamp(0.0, 6.0) / 6.0,
         other => panic!("{other:?} has no reference"),
     }
 }

@@ -1,7 +1,10 @@
 //! Every op crate's kernels: check and translate each address, then call the CPU's.
 
+mod conv;
+
 use tensor_blas::PlanCache;
 use tensor_blas::backend::{BlasKernels, Operand, PackedGather, Problem, Variation};
+use tensor_conv::backend::ConvKernels;
 use tensor_core::backend::{Kernels, Layout, Lease, RawView, Work};
 use tensor_core::{Cpu, DType, Device, Result};
 use tensor_fill::backend::{ArangeArgs, FillArgs, FillKernels, LinspaceArgs};
@@ -27,6 +30,7 @@ impl Relay {
         kernels.insert::<dyn FillKernels>(Box::new(self.clone()));
         kernels.insert::<dyn RandKernels>(Box::new(self.clone()));
         kernels.insert::<dyn BlasKernels>(Box::new(self.clone()));
+        kernels.insert::<dyn ConvKernels>(Box::new(self.clone()));
         kernels.insert::<dyn OpKernels>(Box::new(self));
     }
 

@@ -1,4 +1,4 @@
-//! The part of oneDNN's C API that a matmul needs.
+//! The part of oneDNN's C API that a matmul needs, and what a convolution shares with it.
 
 use std::env::consts::DLL_EXTENSION;
 use std::ffi::{c_char, c_int, c_uint, c_void};
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::ptr::{null_mut, without_provenance_mut};
 
 use anyhow::{Result, bail, ensure};
-use tensor_core::DType;
+use tensor_core::{DType, Device, Scratch};
 
 use super::library::{Library, string};
 
@@ -100,6 +100,18 @@ macro_rules! create {
     };
 }
 
+// It comes after the macros, which it uses.
+mod convolution;
+
+/// Memory from our allocator, so that oneDNN gets huge pages wherever ours would. `blocks` keeps it.
+pub fn allocate_in(blocks: &mut Vec<Scratch>, bytes: usize) -> Result<*mut u8> {
+    const PAGE: usize = 4096;
+    let mut block = Scratch::new(&Device::cpu(), bytes + PAGE)?;
+    let start = block.as_mut_ptr();
+    blocks.push(block);
+    Ok(start.wrapping_add(start.align_offset(PAGE)))
+}
+
 impl Dnnl {
     pub fn load(peers: &Path) -> Result<Dnnl> {
         const CPU: c_int = 1;
@@ -150,7 +162,6 @@ impl Dnnl {
         pack: bool,
         allocate: &mut dyn FnMut(usize) -> Result<*mut u8>,
     ) -> Result<Option<Matmul<'_>>> {
-        const CALLERS_SCRATCHPAD: c_int = 1;
         let (library, engine) = (self.library, self.engine.0);
         let (a_is, b_is, c_is) =
             (self.describe(a, false)?, self.describe(b, false)?, self.describe(c, false)?);
@@ -158,10 +169,7 @@ impl Dnnl {
         // SAFETY: the caller's promise. These are the signatures, each handle is of the kind that
         // its place asks for, and oneDNN copies the descriptors that it keeps.
         unsafe {
-            let options = create!(library, "primitive_attr", "primitive_attr_create",);
-            let set_mode: unsafe extern "C" fn(Handle, c_int) -> Status =
-                library.function("dnnl_primitive_attr_set_scratchpad_mode")?;
-            check("setting the scratchpad mode", set_mode(options.0, CALLERS_SCRATCHPAD))?;
+            let options = self.options()?;
             let plan = try_create!(
                 library, "primitive_desc", "matmul_primitive_desc_create", engine => Handle,
                 a_is.0 => Handle, b_wanted.0 => Handle, null_mut() => Handle, c_is.0 => Handle,
@@ -173,35 +181,23 @@ impl Dnnl {
                 library.function("dnnl_primitive_desc_query")?;
             let mut name = std::ptr::null();
             check("a query", query(plan.0, QUERY_IMPLEMENTATION, 0, &mut name))?;
-            let part: unsafe extern "C" fn(Handle, c_int, c_int) -> Handle =
-                library.function("dnnl_primitive_desc_query_md")?;
-            let bytes: unsafe extern "C" fn(Handle) -> usize =
-                library.function("dnnl_memory_desc_get_size")?;
-            let memory = |descriptor: Handle, address: *mut u8| {
-                Ok(create!(
-                    library, "memory", "memory_create",
-                    descriptor => Handle, engine => Handle, address => *mut u8
-                ))
+            let mut own = |query| {
+                let (descriptor, bytes) = self.part(&plan, query, 0)?;
+                anyhow::Ok((descriptor, self.memory(descriptor, allocate(bytes)?)?))
             };
-
-            let mut weights = memory(b_is.0, b.address)?;
+            let mut weights = self.memory(b_is.0, b.address)?;
             if pack {
-                let format = part(plan.0, QUERY_WEIGHTS, 0);
-                let packed = memory(format, allocate(bytes(format))?)?;
-                let reorder = create!(
-                    library, "primitive_desc", "reorder_primitive_desc_create", b_is.0 => Handle,
-                    engine => Handle, format => Handle, engine => Handle, null_mut() => Handle
-                );
-                let reorder =
-                    create!(library, "primitive", "primitive_create", reorder.0 => Handle);
-                let arguments = [Argument(SOURCE, weights.0), Argument(DESTINATION, packed.0)];
-                self.run(&reorder, stream, &arguments)?;
+                let (format, packed) = own(QUERY_WEIGHTS)?;
+                self.reorder(stream, (b_is.0, &weights), (format, &packed))?;
                 weights = packed;
             }
-            let scratchpad = part(plan.0, QUERY_SCRATCHPAD, 0);
-            let scratchpad = memory(scratchpad, allocate(bytes(scratchpad))?)?;
-            let memories =
-                [memory(a_is.0, a.address)?, weights, memory(c_is.0, c.address)?, scratchpad];
+            let scratchpad = own(QUERY_SCRATCHPAD)?.1;
+            let memories = [
+                self.memory(a_is.0, a.address)?,
+                weights,
+                self.memory(c_is.0, c.address)?,
+                scratchpad,
+            ];
             let roles = [SOURCE, WEIGHTS, DESTINATION, SCRATCHPAD];
             Ok(Some(Matmul {
                 dnnl: self,
@@ -229,21 +225,93 @@ impl Dnnl {
             std::array::from_fn(|axis| values.get(axis + skipped).map_or(0, |&x| x as i64))
         };
         let (sizes, strides) = (dims(operand.sizes), dims([rows * columns, down, across]));
-        let rank = 3 - skipped as c_int;
+        self.descriptor(dtype, 3 - skipped, &sizes, (!any_format).then_some(&strides))
+    }
+
+    /// With no strides, the format is oneDNN's to choose.
+    fn descriptor(
+        &self,
+        dtype: c_int,
+        rank: usize,
+        sizes: &Dims,
+        strides: Option<&Dims>,
+    ) -> Result<Object> {
         // SAFETY: these are the signatures.
         Ok(unsafe {
-            if any_format {
-                create!(
+            match strides {
+                None => create!(
                     self.library, "memory_desc", "memory_desc_create_with_tag",
-                    rank => c_int, &sizes => *const Dims, dtype => c_int, ANY_FORMAT => c_int
-                )
-            } else {
-                create!(
+                    rank as c_int => c_int, sizes => *const Dims, dtype => c_int, ANY_FORMAT => c_int
+                ),
+                Some(strides) => create!(
                     self.library, "memory_desc", "memory_desc_create_with_strides",
-                    rank => c_int, &sizes => *const Dims, dtype => c_int, &strides => *const Dims
-                )
+                    rank as c_int => c_int, sizes => *const Dims, dtype => c_int, strides => *const Dims
+                ),
             }
         })
+    }
+
+    /// The attributes of a primitive whose caller brings the scratchpad.
+    fn options(&self) -> Result<Object> {
+        const CALLERS_SCRATCHPAD: c_int = 1;
+        // SAFETY: these are the signatures.
+        unsafe {
+            let options = create!(self.library, "primitive_attr", "primitive_attr_create",);
+            let set_mode: unsafe extern "C" fn(Handle, c_int) -> Status =
+                self.library.function("dnnl_primitive_attr_set_scratchpad_mode")?;
+            check("setting the scratchpad mode", set_mode(options.0, CALLERS_SCRATCHPAD))
+                .map(|()| options)
+        }
+    }
+
+    /// The descriptor of one of a plan's operands, which the plan owns, and its bytes.
+    ///
+    /// # Safety
+    /// `plan` is a primitive's descriptor.
+    unsafe fn part(&self, plan: &Object, query: c_int, index: c_int) -> Result<(Handle, usize)> {
+        // SAFETY: these are the signatures.
+        unsafe {
+            let part: unsafe extern "C" fn(Handle, c_int, c_int) -> Handle =
+                self.library.function("dnnl_primitive_desc_query_md")?;
+            let bytes: unsafe extern "C" fn(Handle) -> usize =
+                self.library.function("dnnl_memory_desc_get_size")?;
+            let descriptor = part(plan.0, query, index);
+            Ok((descriptor, bytes(descriptor)))
+        }
+    }
+
+    /// # Safety
+    /// The descriptor is live, and the address has its bytes for as long as the result is used.
+    unsafe fn memory(&self, descriptor: Handle, address: *mut u8) -> Result<Object> {
+        // SAFETY: this is the signature.
+        Ok(unsafe {
+            create!(
+                self.library, "memory", "memory_create",
+                descriptor => Handle, self.engine.0 => Handle, address => *mut u8
+            )
+        })
+    }
+
+    /// Copies from one format to another.
+    ///
+    /// # Safety
+    /// Each pair is a live descriptor and its memory, and nothing else uses the second.
+    unsafe fn reorder(
+        &self,
+        stream: &Object,
+        from: (Handle, &Object),
+        to: (Handle, &Object),
+    ) -> Result<()> {
+        let (library, engine) = (self.library, self.engine.0);
+        // SAFETY: these are the signatures, and a reorder's arguments.
+        unsafe {
+            let plan = create!(
+                library, "primitive_desc", "reorder_primitive_desc_create", from.0 => Handle,
+                engine => Handle, to.0 => Handle, engine => Handle, null_mut() => Handle
+            );
+            let reorder = create!(library, "primitive", "primitive_create", plan.0 => Handle);
+            self.run(&reorder, stream, &[Argument(SOURCE, from.1.0), Argument(DESTINATION, to.1.0)])
+        }
     }
 
     /// # Safety

@@ -1,0 +1,113 @@
+//! The CPU's kernels, which work along the channels, and so are quickest on channels-last memory.
+//!
+//! `direct` computes any convolution with matmul's tiles, on rows that `patches` gathers. `depthwise` and `winograd` are
+//! quicker where they apply, and hand back to `direct` if a sum is not finite. The path and the order of each sum depend
+//! on the shapes and the instruction set, and never on how threads share the work.
+
+mod depthwise;
+mod direct;
+mod filter_gradient;
+mod filters;
+mod finish;
+mod patches;
+mod pixels;
+mod pool;
+mod scratch;
+mod winograd;
+
+use tensor_blas::serial::Tiles;
+use tensor_core::backend::Work;
+use tensor_core::{Cpu, Isa, Result};
+
+use crate::backend::{ConvKernels, FilterBank, Images, PoolProblem, Problem};
+
+/// The multiplications that are worth a thread.
+const GRAIN: usize = 1 << 17;
+
+/// A convolution, and what computes it.
+#[derive(Clone, Copy)]
+struct Job<'a> {
+    problem: &'a Problem<'a>,
+    isa: Isa,
+    tiles: Tiles,
+    threads: usize,
+}
+
+impl<'a> Job<'a> {
+    fn new(cpu: &Cpu, problem: &'a Problem<'a>) -> Job<'a> {
+        // Each result costs something besides its sum, and a depthwise one has little else.
+        let work = problem
+            .y
+            .pixels()
+            .saturating_mul(problem.y.channels)
+            .saturating_mul(problem.depth().saturating_add(16));
+        let threads = cpu.threads().min(work / GRAIN).max(1);
+        Job { problem, isa: cpu.isa(), tiles: Tiles::of(cpu.isa(), problem.x.dtype), threads }
+    }
+
+    /// Whether tiles and vectors can take these images where they lie.
+    fn is_native(&self, images: &Images) -> bool {
+        images.dtype == self.tiles.real() && images.across == 1
+    }
+}
+
+// SAFETY: each path's tasks cover its destination once, and write their scratch before they read it.
+unsafe impl ConvKernels for Cpu {
+    fn packed(&self, ptr: *mut u8, width: usize, [k, _]: [usize; 2]) -> FilterBank {
+        FilterBank {
+            panels: Some((width, (k * width) as isize)),
+            ..FilterBank::columns(ptr, [width as isize, 1])
+        }
+    }
+
+    fn convolve_bytes(&self, largest: &Problem<'_>) -> Result<usize> {
+        let job = Job::new(self, largest);
+        if job.threads > 1 {
+            self.start_threads();
+        }
+        Ok(job.threads * direct::bytes(&job).max(depthwise::bytes(&job)).max(winograd::bytes(&job)))
+    }
+
+    unsafe fn convolve(&self, problem: &Problem<'_>, work: Work<'_>) -> Result<()> {
+        let job = Job::new(self, problem);
+        // SAFETY: each path asks of the problem what this method does, and gives up its work memory before the next.
+        unsafe {
+            let is_done = match () {
+                () if depthwise::suits(&job) => depthwise::run(&job, self, work)?,
+                () if winograd::suits(&job) => winograd::run(&job, self, work)?,
+                () => false,
+            };
+            if is_done { Ok(()) } else { direct::run(&job, self, work) }
+        }
+    }
+
+    fn filter_gradient_bytes(&self, largest: &Problem<'_>) -> Result<usize> {
+        let job = Job::new(self, largest);
+        if job.threads > 1 {
+            self.start_threads();
+        }
+        Ok(job.threads * filter_gradient::bytes(&job))
+    }
+
+    unsafe fn filter_gradient(&self, problem: &Problem<'_>, work: Work<'_>) -> Result<()> {
+        // SAFETY: the function asks what this method does.
+        unsafe { filter_gradient::run(&Job::new(self, problem), self, work) }
+    }
+
+    fn prepare_pool(&self) -> Result<()> {
+        self.start_threads();
+        Ok(())
+    }
+
+    unsafe fn pool(&self, problem: &PoolProblem) -> Result<()> {
+        // SAFETY: the function asks what this method does.
+        unsafe { pool::forward(self, problem) };
+        Ok(())
+    }
+
+    unsafe fn pool_gradient(&self, problem: &PoolProblem, winners: Option<Images>) -> Result<()> {
+        // SAFETY: the function asks what this method does.
+        unsafe { pool::backward(self, problem, winners) };
+        Ok(())
+    }
+}

@@ -1,0 +1,166 @@
+//! The kernels of CUDA devices. `tiles` has the convolutions that go through cuBLASLt, and the rest are kernels of our own.
+
+mod convolution;
+mod tiles;
+
+use tensor_blas::Activation;
+use tensor_core::Result;
+use tensor_core::backend::Work;
+use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
+use tensor_cuda::Cuda;
+
+use self::convolution::Convolution;
+use self::tiles::Tiling;
+use crate::backend::{self, ConvKernels, FilterBank, PoolProblem, Problem, Spread};
+
+fn headers() -> Vec<(&'static str, String)> {
+    vec![Activation::header(), ("images.cuh", include_str!("images.cuh").into())]
+}
+
+static CONV: Source = Source::with_headers("conv.cu", include_str!("conv.cu"), headers);
+static POOL: Source = Source::with_headers("pool.cu", include_str!("pool.cu"), headers);
+
+/// This crate's kernels.
+pub static SOURCES: &[&Source] = &[&CONV, &POOL];
+
+/// `images.cuh` mirrors it. The channels are the last axis.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Images {
+    elements: Elements,
+    size: [usize; 5],
+    strides: [isize; 5],
+}
+
+impl Images {
+    const NONE: Images = Images { elements: Elements::NONE, size: [0; 5], strides: [0; 5] };
+
+    fn of(images: backend::Images) -> Images {
+        let backend::Images {
+            ptr,
+            dtype,
+            size: [n, d, h, w],
+            strides: [sn, sd, sh, sw],
+            channels,
+            across,
+        } = images;
+        Images {
+            elements: Elements::new(ptr, dtype),
+            size: [n, d, h, w, channels],
+            strides: [sn, sd, sh, sw, across],
+        }
+    }
+
+    /// The index of each element, in about the order of their memory.
+    fn places(&self) -> Axes<5> {
+        indices(self.size, if self.strides[4] == 1 { [4, 3, 2, 1, 0] } else { [3, 2, 1, 4, 0] })
+    }
+}
+
+/// Axes whose offsets are the indices themselves. `order` names some, the fastest first, and the others' are zero.
+fn indices<const N: usize>(size: [usize; N], order: impl IntoIterator<Item = usize>) -> Axes<N> {
+    let axes = order.into_iter().filter(|&axis| size[axis] != 1);
+    Axes::new(
+        axes.map(|axis| (size[axis], std::array::from_fn(|other| isize::from(other == axis)))),
+    )
+}
+
+/// `pool.cu` mirrors it.
+#[repr(C)]
+struct Pool {
+    images: [Images; 3],
+    spreads: [Spread; 3],
+    combination: i64,
+    places: Axes<5>,
+}
+
+// SAFETY: the struct is `repr(C)` and holds only numbers, addresses and other parameters.
+unsafe impl Param for Pool {}
+
+/// # Safety
+/// The kernel is one of `pool.cu`'s, and writes `to`. It may be given the problem.
+unsafe fn launch_pool(
+    cuda: &Cuda,
+    kernel: &'static str,
+    problem: &PoolProblem,
+    to: backend::Images,
+    winners: Images,
+) -> Result<()> {
+    let pool = Pool {
+        images: [Images::of(problem.x), Images::of(problem.y), winners],
+        spreads: problem.spreads,
+        combination: problem.combination as i64,
+        places: Images::of(to).places(),
+    };
+    // SAFETY: both kernels take one `Pool`, whose places are each element of the destination.
+    unsafe { cuda.launch("pool", &POOL, kernel, blocks_for(pool.places.count()), [&pool]) }
+}
+
+// SAFETY: each kernel writes every element of its destination, and a tile is written before a product reads it.
+unsafe impl ConvKernels for Cuda {
+    fn packed(&self, ptr: *mut u8, column: usize, _: [usize; 2]) -> FilterBank {
+        FilterBank::columns(ptr, [1, column as isize])
+    }
+
+    fn convolve_bytes(&self, largest: &Problem<'_>) -> Result<usize> {
+        for kernel in ["direct", "gather_patches", "gather_filters", "finish"] {
+            self.prepare("conv", &CONV, kernel)?;
+        }
+        Tiling::new(self, largest, false).map_or(Ok(0), |tiling| tiling.bytes())
+    }
+
+    unsafe fn convolve(&self, problem: &Problem<'_>, work: Work<'_>) -> Result<()> {
+        // SAFETY: both ways ask of the problem what this method does.
+        unsafe {
+            match Tiling::new(self, problem, false) {
+                Some(tiling) if tiling.convolve(work)? => Ok(()),
+                _ => Convolution::new(problem).sum_directly(self),
+            }
+        }
+    }
+
+    fn filter_gradient_bytes(&self, largest: &Problem<'_>) -> Result<usize> {
+        for kernel in ["direct_gradient", "gather_patches", "gather_results", "accumulate"] {
+            self.prepare("conv", &CONV, kernel)?;
+        }
+        Tiling::new(self, largest, true).map_or(Ok(0), |tiling| tiling.bytes())
+    }
+
+    unsafe fn filter_gradient(&self, problem: &Problem<'_>, work: Work<'_>) -> Result<()> {
+        // SAFETY: both ways ask of the problem what this method does.
+        unsafe {
+            match Tiling::new(self, problem, true) {
+                Some(tiling) if tiling.filter_gradient(work)? => Ok(()),
+                _ => Convolution::new(problem).sum_gradient_directly(self),
+            }
+        }
+    }
+
+    fn prepare_pool(&self) -> Result<()> {
+        ["pool", "pool_gradient"]
+            .into_iter()
+            .try_for_each(|kernel| self.prepare("pool", &POOL, kernel))
+    }
+
+    unsafe fn pool(&self, problem: &PoolProblem) -> Result<()> {
+        // SAFETY: this kernel reads `x` and writes `y`.
+        unsafe { launch_pool(self, "pool", problem, problem.y, Images::NONE) }
+    }
+
+    unsafe fn pool_gradient(
+        &self,
+        problem: &PoolProblem,
+        winners: Option<backend::Images>,
+    ) -> Result<()> {
+        // SAFETY: this kernel reads `y` and the winners, and writes `x`.
+        unsafe {
+            launch_pool(
+                self,
+                "pool_gradient",
+                problem,
+                problem.x,
+                winners.map_or(Images::NONE, Images::of),
+            )
+        }
+    }
+}

@@ -6,7 +6,7 @@ use tensor_core::{DType, Isa};
 use super::blocks;
 pub use super::extremes::sum_of_products;
 use super::kernels::KernelSet;
-pub use super::kernels::{Wide, gather, scatter};
+pub use super::kernels::{Clamp, Wide, gather, scatter};
 use super::path::{MOST_SUMS, Path};
 pub use super::product::{Matrix, Output, pieces};
 use super::product::{Part, Product};

@@ -2,7 +2,7 @@
 
 use tensor_core::{DType, Isa};
 
-use super::kernels::{Ahead, KernelSet, Kernels, Tile};
+use super::kernels::{Ahead, Clamp, KernelSet, Kernels, Tile};
 use super::product::Matrix;
 
 /// The tiles of one instruction set, for operands that are stored in one float type.
@@ -11,15 +11,19 @@ pub struct Tiles(&'static Kernels);
 
 /// How one pass over a panel treats its sums.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pass {
+pub struct Pass<'a> {
     /// Whether it adds to the sums that are there.
     pub adds: bool,
     /// Whether it looks for sums that are not finite.
     pub watches: bool,
     /// Whether the sums are likely to be out of cache.
     pub fetches: bool,
-    /// A panel of the same size, which it brings into the cache meanwhile.
-    pub next: Option<Matrix>,
+    /// A matrix that it brings into the cache meanwhile, with its rows and columns.
+    pub next: Option<(Matrix, [usize; 2])>,
+    /// The elements from the panel to the next, if the columns reach into that.
+    pub apart: isize,
+    /// What becomes of the finished sums, if it watches and the columns are whole vectors.
+    pub clamp: Option<&'a Clamp>,
 }
 
 impl Tiles {
@@ -46,6 +50,12 @@ impl Tiles {
         self.0.width()
     }
 
+    /// The most columns that one pass can take, if it is [told](Pass::apart) where the next panel is.
+    #[inline]
+    pub fn widest(self) -> usize {
+        self.width() + if self.0.overhanging.is_empty() { 0 } else { self.lanes() }
+    }
+
     /// Copies `[rows, columns]` of the stored type, of any strides, as the sums' type. The rest of each row's last
     /// vector becomes zero.
     ///
@@ -61,14 +71,16 @@ impl Tiles {
     /// may have seen a sum that is not finite.
     ///
     /// # Safety
-    /// No size is zero, and there is at most a panel of columns. All three matrices have the sums' type and adjacent
+    /// No size is zero, and there is at most a panel of columns, or the [widest](Tiles::widest) pass.
+    /// All three matrices have the sums' type and adjacent
     /// columns. `a` is written, and so is `b` in whole vectors. `c` is exclusive, and written if the pass adds.
+    /// A clamp's addends are written.
     #[inline]
     pub unsafe fn multiply(
         self,
         [rows, depth, columns]: [usize; 3],
         [a, b, c]: [Matrix; 3],
-        pass: Pass,
+        pass: Pass<'_>,
     ) -> bool {
         let mut tile = Tile {
             depth,
@@ -81,11 +93,17 @@ impl Tiles {
             add: pass.adds,
             watch: pass.watches,
             fetch_c: pass.fetches,
+            clamp: pass.clamp.map_or(std::ptr::null(), std::ptr::from_ref),
             ..Tile::EMPTY
         };
-        let tiles = self.0.tiles_for(columns, &mut tile);
-        if let Some(next) = pass.next {
-            tile.ahead = Ahead::new(next, [depth, columns], rows.div_ceil(tiles.len()), depth);
+        let tiles = if columns > self.width() {
+            (tile.last, tile.b_panel) = (columns - self.width(), pass.apart * self.0.size as isize);
+            self.0.overhanging
+        } else {
+            self.0.tiles_for(columns, &mut tile)
+        };
+        if let Some((next, size)) = pass.next {
+            tile.ahead = Ahead::new(next, size, rows.div_ceil(tiles.len()), depth);
         }
         // SAFETY: the tiles are those of these columns, and the caller vouches for the operands.
         unsafe { tile.run_down(tiles, rows) };

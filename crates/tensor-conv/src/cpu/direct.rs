@@ -3,37 +3,37 @@
 
 use std::ops::Range;
 
-use tensor_blas::serial::{Matrix, Pass, pieces, sum_of_products};
+use tensor_blas::serial::{Clamp, Matrix, Pass, pieces, sum_of_products};
 use tensor_core::backend::Work;
 use tensor_core::{Cpu, Result};
 
 use super::Job;
-use super::filters::{Chunk, Chunks};
+use super::filters::Chunks;
 use super::finish::Finisher;
+use super::patches::{MOST_PARTS, Reading};
 use super::scratch::{Parts, Regions, in_rows, places};
 
-/// The largest block: its pixels, the terms of a chunk, and its output channels.
-const ROWS: usize = 96;
+/// The pixels of a block: as many as keep its patches and its sums to [`BLOCK`] elements, within these limits.
+const ROWS: [usize; 2] = [96, 384];
+const BLOCK: usize = 48 << 10;
+/// The most terms in a chunk, and output channels in a block.
 const DEPTH: usize = 256;
 const COLUMNS: usize = 512;
+/// With no more terms than this, a tile asks for its sums' memory as it starts.
+const SHALLOW: usize = 32;
 /// The rows of the usual tile.
 const TILE: usize = 6;
 /// Filters of up to this many elements are copied once for a task, if tiles cannot read them where they lie.
 const HELD: usize = 1 << 17;
-/// Sums of up to this many bytes are still in the first-level cache when they are finished.
-const NEAR: usize = 16 << 10;
 /// The multiplications that are worth a task, beyond one for each thread.
-const TASK: usize = 1 << 23;
+const TASK: usize = 1 << 27;
 
 /// The patches, the filters and the sums.
 fn regions(job: &Job<'_>) -> Regions<3> {
-    let (rows, depth, width) =
-        (job.problem.y.pixels().min(ROWS), job.problem.depth(), job.tiles.width());
-    let columns = job.problem.outputs().min(COLUMNS).next_multiple_of(width);
-    Regions(
-        job.tiles.real(),
-        [rows * pitch(depth.min(DEPTH)), depth.saturating_mul(columns).min(HELD), rows * columns],
-    )
+    let (pixels, depth) = (job.problem.y.pixels().min(ROWS[1]), job.problem.depth());
+    let columns = job.problem.outputs().min(COLUMNS).next_multiple_of(job.tiles.width());
+    let [patches, sums] = [pitch(depth.min(DEPTH)), columns].map(|row| (pixels * row).min(BLOCK));
+    Regions(job.tiles.real(), [patches, depth.saturating_mul(columns).min(HELD), sums])
 }
 
 /// The step between gathered rows, which have a vector to spare.
@@ -50,26 +50,33 @@ pub(super) fn bytes(job: &Job<'_>) -> usize {
 /// As for [`ConvKernels::convolve`](crate::backend::ConvKernels::convolve).
 pub(super) unsafe fn run(job: &Job<'_>, cpu: &Cpu, mut work: Work<'_>) -> Result<()> {
     let team = work.take_team(cpu, job.threads, bytes(job))?;
-    let (problem, threads) = (job.problem, team.width());
-    let (pixels, outputs, groups) = (problem.y.pixels(), problem.outputs(), problem.groups);
+    let (problem, threads, reading) = (job.problem, team.width(), Reading::of(job, DEPTH));
+    let (pixels, outputs, groups, width) =
+        (problem.y.pixels(), problem.outputs(), problem.groups, problem.y.size[3]);
     let each = (pixels * problem.y.channels).saturating_mul(problem.depth()) / (threads * TASK);
     let wanted = if threads == 1 { 1 } else { (threads * each.clamp(1, 4)).div_ceil(groups) };
+    let row = pitch(problem.depth().min(DEPTH))
+        + outputs.min(COLUMNS).next_multiple_of(job.tiles.width());
+    let most = (BLOCK / row / TILE * TILE).clamp(ROWS[0], ROWS[1]);
+    // A block of strips has whole rows, if those are short.
+    let [unit, most] = match reading {
+        Reading::Strips if width <= most => [width, (most / width).min(MOST_PARTS) * width],
+        _ => [TILE, most],
+    };
     // Each part reads all of the operand that is not divided, so that should be the smaller one.
     let columns =
         Parts::new(outputs, job.tiles.width(), if pixels < outputs { wanted } else { 1 }, COLUMNS);
-    let rows = Parts::new(pixels, TILE, wanted.div_ceil(columns.count), usize::MAX);
+    let rows = Parts::new(pixels, unit, wanted.div_ceil(columns.count), usize::MAX);
     let (counts, chunks, finisher) =
         ([groups, rows.count, columns.count], Chunks::new(job, DEPTH), Finisher::new(job));
     team.run(counts.iter().product(), |task, scratch| {
         let ([group, row, column], [patches, filters, sums]) =
             (places(task, counts), regions(job).within(scratch));
-        let (first, columns) = (group * outputs, columns.get(column));
+        let (first, columns, pixels) = (group * outputs, columns.get(column), rows.get(row));
         let channels = first + columns.start..first + columns.end;
+        let task = Task { job, reading, chunks, finisher, group, channels, patches, filters, sums };
         // SAFETY: the tasks divide the result, and each has its own scratch.
-        unsafe {
-            Task { job, chunks, finisher, group, channels, patches, filters, sums }
-                .run(rows.get(row))
-        };
+        unsafe { task.run(Parts::new(pixels.len(), unit, 1, most).of(pixels)) };
     });
     Ok(())
 }
@@ -77,6 +84,7 @@ pub(super) unsafe fn run(job: &Job<'_>, cpu: &Cpu, mut work: Work<'_>) -> Result
 /// Some output channels of one group, and a thread's scratch.
 struct Task<'a> {
     job: &'a Job<'a>,
+    reading: Reading,
     chunks: Chunks,
     finisher: Finisher<'a>,
     group: usize,
@@ -99,49 +107,43 @@ enum Copying {
 
 impl Task<'_> {
     /// # Safety
-    /// The problem's operands are written. These pixels of the task's channels are exclusive, and so is its scratch.
-    unsafe fn run(&self, pixels: Range<usize>) {
-        let (job, y) = (self.job, &self.job.problem.y);
+    /// The problem's operands are written. These blocks of the task's channels are exclusive, and so is its scratch.
+    unsafe fn run(&self, blocks: impl Iterator<Item = Range<usize>>) {
+        let (job, y, spacing) = (self.job, &self.job.problem.y, self.job.problem.y.spacing());
         let columns = self.channels.len().next_multiple_of(job.tiles.width());
         let mut copying = if job.problem.depth().saturating_mul(columns) <= HELD {
             Copying::All
         } else {
             Copying::Each
         };
-        // With few filters, the time goes to the sums.
-        let row_bytes = columns * self.sums.dtype.size();
-        let most = if job.problem.depth() * row_bytes <= NEAR {
-            (NEAR / row_bytes / TILE * TILE).clamp(2 * TILE, ROWS)
-        } else {
-            ROWS
-        };
-        let (has_strips, spacing) = (self.chunks.count == 1 && job.has_strips(), y.spacing());
-        for run in y.runs(pixels.clone(), if has_strips { 3 } else { 0 }) {
-            let first = pixels.start + run.skipped;
-            for block in Parts::new(run.len, TILE, 1, most).of(first..first + run.len) {
-                let sums = match job.is_native(y) && spacing.axis == 0 {
-                    true => y.matrix([0; 4], self.channels.start, spacing.step).at(block.start, 0),
-                    false => in_rows(self.sums, columns),
-                };
-                // SAFETY: the block fits the scratch, and `multiply` writes the sums that the others read.
-                unsafe {
-                    if self.multiply(block.clone(), sums, has_strips, copying) {
+        let in_place = (job.is_native(y) && spacing.axis == 0)
+            .then(|| y.matrix([0; 4], self.channels.start, spacing.step));
+        let clamp = in_place
+            .and_then(|_| self.finisher.clamp(&self.channels))
+            .filter(|_| self.chunks.count > 0);
+        for block in blocks {
+            let sums = in_place.map_or(in_rows(self.sums, columns), |all| all.at(block.start, 0));
+            // SAFETY: the block fits the scratch, and `multiply` writes the sums that the others read.
+            unsafe {
+                // A clamp would hide the sums that need mending.
+                if clamp.is_none() || self.multiply(block.clone(), sums, copying, clamp) {
+                    if self.multiply(block.clone(), sums, copying, None) {
                         self.mend(block.clone(), sums);
                     }
                     self.finisher.pixels(block, self.channels.clone(), sums);
                 }
-                copying = if copying == Copying::Each { copying } else { Copying::None };
             }
+            copying = if copying == Copying::Each { copying } else { Copying::None };
         }
     }
 
-    /// Writes a block's sums, and says whether one may not be finite.
+    /// Writes a block's sums, or with a clamp its results, and says whether a sum may not be finite.
     unsafe fn multiply(
         &self,
         block: Range<usize>,
         sums: Matrix,
-        has_strips: bool,
         copying: Copying,
+        mut clamp: Option<Clamp>,
     ) -> bool {
         let (job, width) = (self.job, self.job.tiles.width());
         let (mut copy, mut is_suspect) = (in_rows(self.filters, width), false);
@@ -149,60 +151,76 @@ impl Task<'_> {
             // SAFETY: this is a row of the sums.
             unsafe { sums.at(row, 0).ptr.write_bytes(0, self.channels.len() * sums.dtype.size()) };
         }
-        for index in 0..self.chunks.count {
-            let (chunk, is_last) = (self.chunks.get(index), index + 1 == self.chunks.count);
+        let with_panels = |chunk| (job.panels_in_place(&chunk, &self.channels), chunk);
+        let mut chunks = (0..self.chunks.count)
+            .map(|index| with_panels(self.chunks.get(index)))
+            .enumerate()
+            .peekable();
+        while let Some((index, (in_place, chunk))) = chunks.next() {
+            let (following, is_last) = (
+                chunks.peek().and_then(|(_, (panels, _))| Some(panels.as_ref()?.0)),
+                chunks.peek().is_none(),
+            );
             // SAFETY: the chunk and the block fit the region of the patches.
-            let patches = unsafe { self.patches(block.clone(), &chunk, has_strips) };
-            let mut panels = pieces(self.channels.clone(), width)
-                .map(|outputs| (job.panel_in_place(&chunk, &outputs), outputs))
-                .peekable();
-            while let Some((in_place, outputs)) = panels.next() {
-                let next = match panels.peek() {
-                    _ if copying != Copying::Each => None,
-                    Some(&(next, _)) => next,
-                    None if is_last => None,
-                    None => job.panel_in_place(
-                        &self.chunks.get(index + 1),
-                        &(self.channels.start..self.channels.start + 1),
-                    ),
-                };
-                let pass = Pass { adds: index > 0, watches: is_last, fetches: true, next };
-                let (sizes, sums) = (
-                    [block.len(), chunk.depth(), outputs.len()],
-                    sums.at(0, outputs.start - self.channels.start),
-                );
+            let patches = unsafe {
+                job.patches(
+                    self.reading,
+                    block.clone(),
+                    self.group,
+                    &chunk,
+                    in_rows(self.patches, pitch(chunk.depth())),
+                )
+            };
+            let (apart, widest) =
+                in_place.map_or((0, width), |(_, apart)| (apart, job.tiles.widest()));
+            for (number, mut outputs) in (0..).zip(pieces(self.channels.clone(), width)) {
+                if self.channels.end - outputs.start <= widest {
+                    outputs.end = self.channels.end;
+                }
+                let panel = |number: isize| in_place.map(|(first, _)| first.offset(number * apart));
+                let next =
+                    if outputs.end < self.channels.end { panel(number + 1) } else { following };
+                let mut next = next
+                    .filter(|_| copying == Copying::Each)
+                    .map(|next| (next, [chunk.depth(), width]));
                 // SAFETY: the region of the filters has room for a panel, and for all of them unless each replaces the last.
                 unsafe {
                     if in_place.is_none() && copying != Copying::None {
-                        job.copy_filters(&chunk, outputs, copy);
+                        job.copy_filters(&chunk, outputs.clone(), copy);
                     }
-                    is_suspect |=
-                        job.tiles.multiply(sizes, [patches, in_place.unwrap_or(copy), sums], pass);
+                    for (rows, patches) in patches.iter() {
+                        let operands = [
+                            patches,
+                            panel(number).unwrap_or(copy),
+                            sums.at(rows.start, outputs.start - self.channels.start),
+                        ];
+                        let clamp = clamp.as_ref().filter(|_| is_last);
+                        let pass = Pass {
+                            adds: index > 0,
+                            watches: is_last,
+                            fetches: chunk.depth() <= SHALLOW,
+                            next: next.take(),
+                            apart,
+                            clamp,
+                        };
+                        is_suspect |= job.tiles.multiply(
+                            [rows.len(), chunk.depth(), outputs.len()],
+                            operands,
+                            pass,
+                        );
+                    }
+                }
+                if let Some(clamp) = clamp.as_mut().filter(|clamp| is_last && !clamp.bias.is_null())
+                {
+                    clamp.bias = clamp.bias.wrapping_add(width * sums.dtype.size());
                 }
                 copy = copy.at(if copying == Copying::Each { 0 } else { chunk.depth() }, 0);
+                if outputs.end == self.channels.end {
+                    break;
+                }
             }
         }
         is_suspect
-    }
-
-    unsafe fn patches(&self, block: Range<usize>, chunk: &Chunk, has_strips: bool) -> Matrix {
-        let (job, gathered) = (self.job, in_rows(self.patches, pitch(chunk.depth())));
-        if let Some(all) = job.patches_in_place(self.group) {
-            return all.at(block.start, chunk.channels.start);
-        }
-        // SAFETY: with strips, the block is within a row and the chunk is all the terms.
-        unsafe {
-            if has_strips {
-                return job.strip(
-                    places(block.start, job.problem.y.size),
-                    block.len(),
-                    self.group,
-                    self.patches,
-                );
-            }
-            job.gather(block, self.group, chunk, gathered);
-        }
-        gathered
     }
 
     /// Computes again, with no overflow on the way, each sum that is not finite although its terms' factors are.

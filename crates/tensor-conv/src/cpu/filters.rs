@@ -77,23 +77,29 @@ impl Job<'_> {
         (all.offset(start).at(input, column), room - column)
     }
 
-    /// A chunk's filters for at most a panel of output channels, if tiles can read them where they lie.
+    /// A chunk's filters for these output channels, if tiles can read them where they lie: the first panel, and the step to
+    /// the next.
     #[inline]
-    pub fn panel_in_place(&self, chunk: &Chunk, outputs: &Range<usize>) -> Option<Matrix> {
+    pub fn panels_in_place(
+        &self,
+        chunk: &Chunk,
+        outputs: &Range<usize>,
+    ) -> Option<(Matrix, isize)> {
         let (bank, [depth, height, width]) =
             (&self.problem.filters, self.problem.slides.map(|slide| slide.taps));
-        bank.panels.filter(|_| self.problem.x.dtype == self.tiles.real())?;
+        let (packed, apart) = bank.panels.filter(|_| self.problem.x.dtype == self.tiles.real())?;
         let row = self.problem.inputs() as isize * bank.input;
         let in_order = [(depth, height), (height, 1), (width, depth * height)];
         let is_matrix = in_order
             .iter()
             .zip(bank.taps)
             .all(|(&(taps, rows), step)| taps == 1 || step == rows as isize * row);
-        let (panel, room) =
+        let (first, room) =
             self.filters_at(self.tap(chunk.taps.start), chunk.channels.start, outputs.start);
-        (outputs.len().next_multiple_of(self.tiles.lanes()) <= room
-            && (is_matrix || chunk.taps.len() == 1))
-            .then_some(panel)
+        let fits = outputs.len().next_multiple_of(self.tiles.lanes())
+            <= room.min(self.tiles.width())
+            || [packed, room] == [self.tiles.width(); 2];
+        (fits && (is_matrix || chunk.taps.len() == 1)).then_some((first, apart))
     }
 
     /// Copies a chunk's filters for some output channels, in the type of sums. Rows are written in order, and each may

@@ -5,12 +5,13 @@
 use std::ops::Range;
 
 use tensor_blas::Activation;
-use tensor_blas::serial::{Matrix, Wide, gather, scatter};
+use tensor_blas::serial::{Clamp, Matrix, Wide, gather, scatter};
 use tensor_core::with_float;
 use tensor_simd::{Lanes, MAX_LANES, Real, Simd, Vector, dispatch};
 
 use super::Job;
 use super::pixels::{Pixel, Spacing};
+use crate::backend::Problem;
 
 /// `y = activation(sums + bias + residual)`, on matrices that have a row for each pixel.
 #[derive(Clone, Copy)]
@@ -48,6 +49,24 @@ impl<'a> Finisher<'a> {
         let kernel =
             with_float!(y.dtype, T => dispatch!(job.isa, S => finish::<S, T> as unsafe fn(&Block)));
         Finisher { job, kernel, spacings: [y.spacing(), residual.spacing()] }
+    }
+
+    /// The epilogue of these channels as tiles can do it, if the sums are in `y` itself.
+    pub fn clamp(&self, channels: &Range<usize>) -> Option<Clamp> {
+        let Problem { y, bias, residual, activation, .. } = *self.job.problem;
+        let [least, most] =
+            limits(activation)?.map(|limit| limit.is_finite().then_some(limit as f32));
+        let suits = channels.len().is_multiple_of(self.job.tiles.lanes())
+            && bias.is_none_or(|bias| bias.across == 1)
+            && residual.is_none_or(|residual| {
+                (residual.strides, residual.across) == (y.strides, y.across)
+            });
+        suits.then(|| Clamp {
+            bias: bias.map_or(std::ptr::null(), |bias| bias.offset(channels.start as isize).ptr),
+            residual: residual.map(|residual| [y.ptr, residual.ptr].map(<*mut u8>::cast_const)),
+            least,
+            most,
+        })
     }
 
     /// Finishes a range of the pixels' numbers.
@@ -106,14 +125,17 @@ unsafe fn finish<S: Simd, T: Lanes>(block: &Block) {
                 return planes::<S, T>(&block);
             }
             let mut done = 0;
-            if let Some(limits) = limits(block.activation).filter(|_| are_adjacent) {
+            if are_adjacent {
                 done = columns - columns % lanes;
                 block.size[1] = done;
-                match (block.bias.is_some(), block.residual.is_some()) {
-                    (true, true) => clamp::<S, T, true, true>(&block, limits),
-                    (true, false) => clamp::<S, T, true, false>(&block, limits),
-                    (false, true) => clamp::<S, T, false, true>(&block, limits),
-                    (false, false) => clamp::<S, T, false, false>(&block, limits),
+                match (
+                    block.bias.is_some(),
+                    block.residual.is_some(),
+                    limits(block.activation).is_some(),
+                ) {
+                    (true, false, true) => lines::<S, T, true, true>(&block),
+                    (_, _, true) => lines::<S, T, false, true>(&block),
+                    _ => lines::<S, T, false, false>(&block),
                 }
             }
             for row in 0..if done < columns { rows } else { 0 } {
@@ -135,21 +157,18 @@ fn address<T>(matrix: Matrix, [row, column]: [usize; 2]) -> *mut T {
         .wrapping_offset(row as isize * matrix.strides[0] + column as isize * matrix.strides[1])
 }
 
-/// The usual epilogue, with nothing to decide in its loops. The columns are adjacent, and whole vectors.
+/// For columns that are adjacent, and whole vectors. The loop has less to decide if it is known that the one addend is a
+/// bias, or that the activation only clamps.
 #[inline(always)]
-unsafe fn clamp<S: Simd, T: Lanes, const BIAS: bool, const RESIDUAL: bool>(
-    block: &Block,
-    limits: [f64; 2],
-) {
-    let (least, most) = (
-        Wide::<T, S>::splat(Real::nearest(limits[0])),
-        Wide::<T, S>::splat(Real::nearest(limits[1])),
-    );
+unsafe fn lines<S: Simd, T: Lanes, const ONLY_BIAS: bool, const CLAMPS: bool>(block: &Block) {
+    let [least, most] = limits(block.activation).unwrap_or_default();
+    let (least, most) =
+        (Wide::<T, S>::splat(Real::nearest(least)), Wide::<T, S>::splat(Real::nearest(most)));
     let (bias, residual) =
         (block.bias.unwrap_or(block.y).ptr.cast::<T>(), block.residual.unwrap_or(block.y));
     for row in 0..block.size[0] {
         let (sums, residual, y) = (
-            address(block.sums, [row, 0]),
+            address::<T::Real>(block.sums, [row, 0]),
             address::<T>(residual, [row, 0]),
             address::<T>(block.y, [row, 0]),
         );
@@ -158,14 +177,18 @@ unsafe fn clamp<S: Simd, T: Lanes, const BIAS: bool, const RESIDUAL: bool>(
         {
             // SAFETY: the vector is within the block, and an addend is read only if the block has it.
             unsafe {
-                let mut x = Wide::<T, S>::load(<*mut T::Real>::add(sums, column));
-                if BIAS {
+                let mut x = Wide::<T, S>::load(sums.add(column));
+                if ONLY_BIAS || block.bias.is_some() {
                     x = x + T::load::<S>(bias.add(column));
                 }
-                if RESIDUAL {
+                if !ONLY_BIAS && block.residual.is_some() {
                     x = x + T::load::<S>(residual.add(column));
                 }
-                T::store::<S>(most.min(least.max(x)), y.add(column));
+                x = match block.activation {
+                    Some(activation) if !CLAMPS => activation.of_lanes::<S, T::Real>(x),
+                    _ => most.min(least.max(x)),
+                };
+                T::store::<S>(x, y.add(column));
             }
         }
     }

@@ -10,9 +10,60 @@ use super::Job;
 use super::filters::Chunk;
 use super::pixels::{Pixel, within};
 use super::scratch::in_rows;
+use crate::backend::Problem;
 
 /// With fewer input channels than this, copying a vector for each tap would move mostly padding.
 const FEW_CHANNELS: usize = 8;
+/// The most parts that a block's patches come in.
+pub(super) const MOST_PARTS: usize = 8;
+
+/// How the tiles get at the patches.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reading {
+    /// They are the input's own pixels, which are this far apart, as for a filter of 1 x 1.
+    Pixels(isize),
+    /// There are so few channels, as in a network's first layer, that each row of results gets a [strip](Job::strip).
+    Strips,
+    Gathered,
+}
+
+impl Reading {
+    /// A strip has at most `deepest` terms.
+    pub fn of(job: &Job<'_>, deepest: usize) -> Reading {
+        let (Problem { x, y, slides, .. }, inputs, spacing) =
+            (job.problem, job.problem.inputs(), job.problem.x.spacing());
+        let is_product =
+            slides.iter().all(|slide| (slide.taps, slide.stride, slide.before) == (1, 1, 0))
+                && x.size == y.size;
+        if is_product && job.is_native(x) && spacing.axis == 0 {
+            Reading::Pixels(spacing.step)
+        } else if inputs < FEW_CHANNELS
+            && job.problem.depth() <= deepest
+            && slides[2].dilation == 1
+            && slides[2].stride < slides[2].taps
+        {
+            Reading::Strips
+        } else {
+            Reading::Gathered
+        }
+    }
+}
+
+/// A block's patches, as matrices that each have some of its rows.
+pub(super) struct Patches {
+    /// The row at which each ends.
+    parts: [(usize, Matrix); MOST_PARTS],
+    count: usize,
+}
+
+impl Patches {
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Range<usize>, Matrix)> {
+        self.parts[..self.count]
+            .iter()
+            .scan(0, |start, &(end, part)| Some((std::mem::replace(start, end)..end, part)))
+    }
+}
 
 impl Job<'_> {
     /// Where a tap of this result reads.
@@ -22,16 +73,38 @@ impl Job<'_> {
         (image, [depth.source(z, tap[0]), height.source(y, tap[1]), width.source(x, tap[2])])
     }
 
-    /// All the patches of a group, if they are the input's own pixels, as for a filter of 1 x 1.
-    pub fn patches_in_place(&self, group: usize) -> Option<Matrix> {
-        let (x, spacing) = (&self.problem.x, self.problem.x.spacing());
-        let is_product = self
-            .problem
-            .slides
-            .iter()
-            .all(|slide| (slide.taps, slide.stride, slide.before) == (1, 1, 0));
-        (is_product && x.size == self.problem.y.size && self.is_native(x) && spacing.axis == 0)
-            .then(|| x.matrix([0; 4], group * self.problem.inputs(), spacing.step))
+    /// A chunk's terms for each of these results, which lie in at most [`MOST_PARTS`] rows if they are read in strips.
+    ///
+    /// # Safety
+    /// As for [`Job::gather`]. The reading is the job's, and for strips the chunk is all the terms.
+    #[inline]
+    pub unsafe fn patches(
+        &self,
+        reading: Reading,
+        pixels: Range<usize>,
+        group: usize,
+        chunk: &Chunk,
+        room: Matrix,
+    ) -> Patches {
+        let (x, channel) = (&self.problem.x, group * self.problem.inputs() + chunk.channels.start);
+        let mut patches = Patches { parts: [(pixels.len(), room); _], count: 1 };
+        match reading {
+            Reading::Pixels(step) => {
+                patches.parts[0].1 = x.matrix([0; 4], channel, step).at(pixels.start, 0)
+            }
+            // SAFETY: the room is what this asks for.
+            Reading::Gathered => unsafe { self.gather(pixels, group, chunk, room) },
+            Reading::Strips => {
+                for (number, run) in self.problem.y.runs(pixels, 3).enumerate() {
+                    // SAFETY: each run has the room of its own rows.
+                    let strip =
+                        unsafe { self.strip(run.first, run.len, group, room.at(run.skipped, 0)) };
+                    (patches.parts[number], patches.count) =
+                        ((run.skipped + run.len, strip), number + 1);
+                }
+            }
+        }
+        patches
     }
 
     /// Writes a row of a chunk's terms for each of these results.
@@ -62,18 +135,12 @@ impl Job<'_> {
         }
     }
 
-    /// Whether the input has so few channels, as in a network's first layer, that it is better read in [strips](Job::strip).
-    pub fn has_strips(&self) -> bool {
-        let width = &self.problem.slides[2];
-        self.problem.inputs() < FEW_CHANNELS && width.dilation == 1 && width.stride < width.taps
-    }
-
     /// The patches of `count` results in one row, as rows that overlap. For each column of the input, the strip has all that
     /// the filters read there, so it is copied once for all the taps along the width.
     ///
     /// # Safety
     /// The input is written, and has strips. `to` is exclusive, with room for `count` whole patches.
-    pub unsafe fn strip(&self, first: Pixel, count: usize, group: usize, to: Matrix) -> Matrix {
+    unsafe fn strip(&self, first: Pixel, count: usize, group: usize, to: Matrix) -> Matrix {
         let (x, inputs, [depth, height, width]) =
             (&self.problem.x, self.problem.inputs(), &self.problem.slides);
         let (column, columns, left) =
@@ -100,25 +167,37 @@ impl Job<'_> {
                 x.matrix(pixel, group * inputs, x.strides[3]),
                 strip.at(inside.start, (layer * height.taps + row) * inputs),
             );
-            // SAFETY: these pixels are within the input, and their columns within the strip.
-            with_float!(x.dtype, T => unsafe { copy_narrow::<T>(from, [inside.len(), inputs], to) });
+            // SAFETY: these pixels are within the input, and their columns within the strip. The next row covers a spill.
+            with_float!(x.dtype, T => unsafe { copy_narrow::<T>(from, [inside.len(), inputs], to, row + 1 < rows.end) });
         }
         in_rows(to, width.stride * column)
     }
 }
 
-/// Widens a matrix of a few columns, and writes nothing else.
+/// Widens a matrix of a few columns, and writes nothing else unless it `spills`, when it may write one more column.
 ///
 /// # Safety
 /// `from` is written `T`s, and `to` is exclusive, with adjacent columns.
 #[inline(never)]
-unsafe fn copy_narrow<T: Lanes>(from: Matrix, [rows, columns]: [usize; 2], to: Matrix) {
+unsafe fn copy_narrow<T: Lanes>(
+    from: Matrix,
+    [rows, columns]: [usize; 2],
+    to: Matrix,
+    spills: bool,
+) {
     let ([down, across], step) = (from.strides, to.strides[0]);
     let (from, to) = (from.ptr.cast::<T>(), to.ptr.cast::<T::Real>());
     // SAFETY: each access is to one of the rows and one of the columns.
     unsafe {
         if columns == 3 && across == 1 {
-            for row in 0..rows as isize {
+            // All but the last row are moved with a fourth element, if that is the next row's first.
+            let quick = if down == 3 && spills { rows as isize - 1 } else { 0 };
+            for row in 0..quick {
+                to.offset(row * step)
+                    .cast::<[T::Real; 4]>()
+                    .write(from.offset(row * 3).cast::<[T; 4]>().read().map(T::widen));
+            }
+            for row in quick..rows as isize {
                 to.offset(row * step)
                     .cast::<[T::Real; 3]>()
                     .write(from.offset(row * down).cast::<[T; 3]>().read().map(T::widen));

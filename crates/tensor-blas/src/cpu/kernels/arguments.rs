@@ -46,6 +46,21 @@ pub struct Tile {
     /// Whether these are finished sums, which `probe` is to see.
     pub watch: bool,
     pub probe: Probe,
+    /// What then becomes of the sums, or null. Only a tile of whole vectors on panels of the sums' type has one.
+    pub clamp: *const Clamp,
+}
+
+/// `min(max(sum + bias + residual, least), most)`, which a tile can do as it stores its sums. NaN stays NaN.
+#[derive(Clone, Copy, Debug)]
+pub struct Clamp {
+    /// A number of the sums' type for each column, or null.
+    pub bias: *const u8,
+    /// The address of any one sum, and that of its residual. The residuals have the sums' strides.
+    pub residual: Option<[*const u8; 2]>,
+    /// The lower limit, if there is one.
+    pub least: Option<f32>,
+    /// The upper limit, if there is one.
+    pub most: Option<f32>,
 }
 
 /// How many bytes a tile's three pointers move after each repeat.
@@ -117,6 +132,7 @@ impl Tile {
         ahead: Ahead::NOTHING,
         watch: false,
         probe: Probe::CLEAR,
+        clamp: std::ptr::null(),
     };
 
     /// Runs tiles down `rows` rows. `tiles[i]` has `i + 1` rows. A short last tile would wait on its

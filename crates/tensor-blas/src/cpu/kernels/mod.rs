@@ -16,6 +16,7 @@ mod table;
 mod tile;
 
 pub(super) use ahead::Ahead;
+pub use arguments::Clamp;
 pub(super) use arguments::{Moves, Probe, Tile, TileKernel};
 pub(super) use dots::DOT_COLUMNS;
 pub use lanes::{Wide, gather, scatter};

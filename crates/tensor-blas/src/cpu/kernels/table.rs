@@ -32,6 +32,8 @@ pub(in crate::cpu) struct Kernels {
     pub small_tiles_mask: bool,
     /// Tiles on a panel of `real`: `tiles[v][r]` has `v + 1` vectors and `r + 1` rows.
     tiles: &'static [&'static [TileKernel]],
+    /// Tiles on a panel of `real` and one vector of the next, by rows, where that vector alone would be slow.
+    pub overhanging: &'static [TileKernel],
     /// Tiles on a whole panel of the stored type, by rows.
     pub direct: &'static [TileKernel],
     /// The same tiles, which also ask for the next panel.
@@ -96,6 +98,7 @@ impl Kernels {
             small_tiles_mask: small_tiles_mask::<S, T>(),
             shallow: shallow::<S, T::Real>,
             tiles: all_tiles::<S, T::Real>(),
+            overhanging: if S::REGISTERS < 32 { tiles!(S, T::Real, 3 / 2, 1 2 3) } else { &[] },
             direct: match is_half {
                 true => tiles!(S, T, 2 / 2, 1 2 3 4 5 6; FETCHING),
                 false => tiles!(S, T, 2 / 2, 1 2 3 4 5 6),

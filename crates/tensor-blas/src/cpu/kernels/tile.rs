@@ -87,7 +87,7 @@ pub unsafe fn tile<
         if const {
             R * V >= 8
                 && R * V <= 12
-                && V == P
+                && V <= P + 1
                 && size_of::<S::F32>() > 16
                 && size_of::<F::Stored>() > 2
         } && tile.depth.is_multiple_of(4)
@@ -121,7 +121,13 @@ unsafe fn repeats<
             move || {
                 loop {
                     let sums = sum::<S, F, R, V, P, MODE, BY_FOUR>(tile);
-                    store(sums, tile);
+                    if const { MODE == READING && V <= P + 1 && F::MAY_BE_RAGGED }
+                        && !tile.clamp.is_null()
+                    {
+                        store_clamped(sums, tile);
+                    } else {
+                        store(sums, tile);
+                    }
                     if !tile.advance() {
                         break;
                     }
@@ -261,5 +267,47 @@ unsafe fn store<W: Vector, const R: usize, const V: usize>(mut sums: [[W; V]; R]
     }
     if tile.watch {
         tile.probe.see(sums.as_flattened());
+    }
+}
+
+/// As [`store`] with a scale of 1, for a tile that has a [`Clamp`](super::Clamp) and watches.
+#[inline(always)]
+unsafe fn store_clamped<W: Vector, const R: usize, const V: usize>(
+    mut sums: [[W; V]; R],
+    tile: &mut Tile,
+) {
+    let (c, step) = (tile.c, tile.c_step);
+    macro_rules! each {
+        (|$sum:ident, $at:pat, $v:pat_param| $new:expr) => {
+            for row in 0..R {
+                for v in 0..V {
+                    let ($sum, $v) = (sums[row][v], v);
+                    let $at = c.offset(row as isize * step).cast::<W::Elem>().add(v * W::LANES);
+                    sums[row][v] = $new;
+                }
+            }
+        };
+    }
+    // SAFETY: `Tile` requires `R` exclusive rows of `c`, written if `add` is set, and the clamp's addends match them.
+    unsafe {
+        let clamp = &*tile.clamp;
+        if tile.add {
+            each!(|sum, at, _| sum + W::load(at));
+        }
+        tile.probe.see(sums.as_flattened());
+        if !clamp.bias.is_null() {
+            each!(|sum, _, v| sum + W::load(clamp.bias.cast::<W::Elem>().add(v * W::LANES)));
+        }
+        if let Some([one, its_residual]) = clamp.residual {
+            each!(|sum, at, _| sum
+                + W::load(its_residual.wrapping_add(at.addr().wrapping_sub(one.addr())).cast()));
+        }
+        if let Some(least) = clamp.least {
+            each!(|sum, _, _| W::splat(Real::nearest(least.into())).max(sum));
+        }
+        if let Some(most) = clamp.most {
+            each!(|sum, _, _| W::splat(Real::nearest(most.into())).min(sum));
+        }
+        each!(|sum, at, _| (sum.store(at), sum).1);
     }
 }

@@ -1,25 +1,25 @@
 //! Depthwise convolution, in which each lane of a vector is a channel with a filter of its own.
 
-mod row;
+mod rows;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tensor_blas::serial::Matrix;
+use tensor_blas::serial::{Matrix, pieces};
 use tensor_core::backend::Work;
 use tensor_core::{Cpu, DType, Result};
 use tensor_simd::dispatch;
 
-use self::row::Row;
+use self::rows::Rows;
 use super::Job;
 use super::filters::Chunk;
 use super::finish::{Finisher, limits};
-use super::pixels::Pixel;
 use super::scratch::{Parts, Regions, in_rows, places};
 
-/// The most channels, and the most pixels of a row, that are computed together.
+/// The most channels, pixels of a row, and pixels in all, that are computed together.
 const CHANNELS: usize = 256;
 const WIDTH: usize = 32;
+const TOGETHER: usize = 64;
 /// The most pixels of the input that are staged at a time, which is the most taps too.
 const STAGED: usize = 768;
 
@@ -30,13 +30,10 @@ fn staged(job: &Job<'_>, rows: usize, width: usize) -> usize {
 }
 
 pub(super) fn suits(job: &Job<'_>) -> bool {
-    job.problem.is_depthwise()
-        && job.problem.taps() > 0
-        && job.problem.x.pixels() > 0
-        && staged(job, 1, 1) <= STAGED
+    job.problem.is_depthwise() && job.problem.taps() > 0 && staged(job, 1, 1) <= STAGED
 }
 
-/// The filters, the bias, a box of the input, and the sums of a row.
+/// The filters, the bias, a box of the input, and the sums.
 fn regions(job: &Job<'_>) -> Regions<4> {
     let (channels, [_, _, height, width]) =
         (job.problem.groups.min(CHANNELS).next_multiple_of(16), job.problem.y.size);
@@ -44,7 +41,7 @@ fn regions(job: &Job<'_>) -> Regions<4> {
         job.problem.taps().min(STAGED),
         1,
         staged(job, height, width.min(WIDTH)).min(STAGED),
-        width.min(WIDTH),
+        height.saturating_mul(width).min(TOGETHER),
     ];
     Regions(job.tiles.real(), pixels.map(|pixels| pixels * channels))
 }
@@ -61,12 +58,13 @@ pub(super) fn bytes(job: &Job<'_>) -> usize {
 pub(super) unsafe fn run(job: &Job<'_>, cpu: &Cpu, mut work: Work<'_>) -> Result<bool> {
     let (team, [images, depth, height, _]) =
         (work.take_team(cpu, job.threads, bytes(job))?, job.problem.y.size);
-    let channels = Parts::new(job.problem.groups, 16, 1, CHANNELS);
+    let channels = Parts::new(job.problem.groups, job.tiles.width(), 1, CHANNELS);
     let wanted = if team.width() == 1 { 1 } else { team.width().div_ceil(images * depth) };
+    // Threads share the rows, unless those are few and the blocks of channels come out even.
     let rows = Parts::new(
         height,
         1,
-        if channels.count.is_multiple_of(wanted) { 1 } else { wanted },
+        if channels.count.is_multiple_of(wanted) && height < 4 * wanted { 1 } else { wanted },
         usize::MAX,
     );
     let (counts, finisher, is_finite) =
@@ -105,17 +103,19 @@ impl Task<'_> {
     unsafe fn run(&self, rows: Range<usize>) -> bool {
         let (job, problem, channels) = (self.job, self.job.problem, self.channels.clone());
         let padded = channels.len().next_multiple_of(job.tiles.lanes());
-        let [filters, bias, stage, sums] = self.regions.map(|region| in_rows(region, padded));
+        let [copy, bias, stage, sums] = self.regions.map(|region| in_rows(region, padded));
         let is_native = |images| job.is_native(images) && padded == channels.len();
         let fused = limits(problem.activation)
             .filter(|_| problem.residual.is_none() && is_native(&problem.y));
+        let (all, panel) = (Chunk { taps: 0..problem.taps(), channels: 0..1 }, job.tiles.width());
+        let in_place = job.panels_in_place(&all, &channels);
+        let (filters, panels) = in_place
+            .map_or((copy, (panel, panel as isize)), |(first, apart)| (first, (panel, apart)));
         // SAFETY: the regions have a row for each tap, and one for the bias.
         unsafe {
-            job.copy_filters(
-                &Chunk { taps: 0..problem.taps(), channels: 0..1 },
-                channels.clone(),
-                filters,
-            );
+            if in_place.is_none() {
+                job.copy_filters(&all, channels.clone(), copy);
+            }
             match problem.bias.filter(|_| fused.is_some()) {
                 Some(given) => job.tiles.widen(
                     given.matrix([0; 4], channels.start, 0),
@@ -125,9 +125,9 @@ impl Task<'_> {
                 None => bias.ptr.write_bytes(0, padded * bias.dtype.size()),
             }
         }
-        let kernel: unsafe fn(&Row) -> bool = match job.tiles.real() {
-            DType::F64 => dispatch!(job.isa, S => row::sum::<S, f64>),
-            _ => dispatch!(job.isa, S => row::sum::<S, f32>),
+        let kernel: unsafe fn(&Rows) -> bool = match job.tiles.real() {
+            DType::F64 => dispatch!(job.isa, S => rows::sum::<S, f64>),
+            _ => dispatch!(job.isa, S => rows::sum::<S, f32>),
         };
         let most = |limit: usize, fits: &dyn Fn(usize) -> bool| {
             (1..=limit).rev().find(|&count| fits(count)).unwrap_or(1)
@@ -161,28 +161,48 @@ impl Task<'_> {
                         .zip(corner.1)
                         .for_each(|(slide, start)| slide.before += start);
                 }
-                for row in band.clone() {
-                    let first: Pixel = [self.image, self.layer, row, columns.start];
-                    let y = if fused.is_some() {
-                        problem.y.matrix(first, channels.start, problem.y.strides[3])
-                    } else {
-                        sums
+                for rows in pieces(band.clone(), TOGETHER / width) {
+                    let (first, size) = (
+                        [self.image, self.layer, rows.start, columns.start],
+                        [rows.len(), columns.len(), padded],
+                    );
+                    let (y, limits) = match fused {
+                        Some(limits) => (
+                            Matrix {
+                                strides: [problem.y.strides[2], problem.y.strides[3]],
+                                ..problem.y.matrix(first, channels.start, 0)
+                            },
+                            limits,
+                        ),
+                        None => (
+                            Matrix {
+                                strides: [width * padded, padded].map(|x| x as isize),
+                                ..sums
+                            },
+                            [f64::NEG_INFINITY, f64::INFINITY],
+                        ),
                     };
-                    let limits = fused.unwrap_or([f64::NEG_INFINITY, f64::INFINITY]);
-                    // SAFETY: each operand of the row has whole vectors of the sums' type, and `y` is exclusive.
+                    // SAFETY: each operand has whole vectors of the sums' type, and `y` is exclusive.
                     unsafe {
-                        is_finite &= kernel(&Row {
+                        is_finite &= kernel(&Rows {
                             x,
                             slides,
                             filters,
+                            panels,
                             bias,
                             limits,
                             first,
-                            size: [columns.len(), padded],
+                            size,
                             y,
                         });
-                        if fused.is_none() {
-                            self.finisher.run(first, columns.len(), channels.clone(), sums);
+                        for (number, row) in rows.enumerate().filter(|_| fused.is_none()) {
+                            let first = [self.image, self.layer, row, columns.start];
+                            self.finisher.run(
+                                first,
+                                columns.len(),
+                                channels.clone(),
+                                sums.at(number * width, 0),
+                            );
                         }
                     }
                 }

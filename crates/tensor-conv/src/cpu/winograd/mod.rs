@@ -242,11 +242,11 @@ impl Block<'_> {
             apart: self.tiling.depth * width + GAP,
         };
         let whole = job
-            .panel_in_place(&Chunk { taps: 0..taps, channels: 0..job.problem.inputs() }, &outputs);
+            .panels_in_place(&Chunk { taps: 0..taps, channels: 0..job.problem.inputs() }, &outputs);
         for (inputs, transformed) in self.chunks() {
             let (depth, pass) = (inputs.len(), Pass { adds: inputs.start > 0, ..Pass::default() });
             let filters = match whole {
-                Some(panel) => Stack {
+                Some((panel, _)) => Stack {
                     first: panel.at(inputs.start, 0),
                     apart: job.problem.inputs() * panel.strides[0] as usize,
                 },

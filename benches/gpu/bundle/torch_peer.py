@@ -45,6 +45,7 @@ def listed(case: dict[str, Any], device: torch.device) -> Callable[[], object]:
     i = torch.randint(len(a), [case["indices"]], device=device)
     names = {"torch": torch, "F": torch.nn.functional, "a": a, "b": b, "c": c, "i": i, "m": a > 0}
     torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
     call: Callable[[], object] = eval("lambda: " + case["torch"], names)
     return call
 

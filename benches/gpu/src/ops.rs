@@ -1,6 +1,7 @@
 //! The table of ops: each as a user calls it, in Rust and in PyTorch. Both sides allocate their result.
 
 use serde::Serialize;
+use tensor_conv::{ConvOptions, Interpolation, Pooling, conv, conv_transpose, max_pool, resize};
 use tensor_core::{Device, Element, Float, Operand, Result, Tensor, f16};
 use tensor_ops::{
     Attention, Combine, Eval, Padding, Pairing, TensorOps, cast, concat, einsum, if_else, one_hot,
@@ -85,6 +86,8 @@ const LARGE: [usize; 2] = [8192, 4096];
 const MEDIUM: [usize; 2] = [2048, 2048];
 /// So small that the time is the cost of a call.
 const TINY: [usize; 2] = [128, 384];
+/// A batch in the middle of a ResNet.
+const IMAGES: [usize; 4] = [32, 128, 28, 28];
 /// The heads of a small encoder, and of a decoder's prompt.
 const ENCODER: [usize; 4] = [32, 12, 128, 32];
 const PREFILL: [usize; 4] = [1, 32, 2048, 128];
@@ -170,6 +173,17 @@ table! {
     "gather", [[1 << 24]], indices 4194304, "a[i]", a.gather(0, i);
     "scatter_add", [[32000, 1024], [8192, 1024]], indices 8192, "a.index_add(0, i, b)",
         a.scatter_add(0, i, b);
+
+    "conv 3x3", [IMAGES, [128, 128, 3, 3]], "F.conv2d(a, b / 32, padding=1)",
+        conv(a, b.div(32.cast::<T>())?, ConvOptions::new().padding(1));
+    "conv 1x1", [IMAGES, [512, 128, 1, 1]], "F.conv2d(a, b)", conv(a, b, ConvOptions::new());
+    "conv, depthwise", [IMAGES, [128, 1, 3, 3]], "F.conv2d(a, b, padding=1, groups=len(b))",
+        conv(a, b, ConvOptions::new().padding(1).groups(b.shape()[0]));
+    "conv_transpose", [IMAGES, [128, 64, 2, 2]], "F.conv_transpose2d(a, b, stride=2)",
+        conv_transpose(a, b, ConvOptions::new().stride(2));
+    "max_pool", [IMAGES], "F.max_pool2d(a, 3, 2, 1)", max_pool(a, Pooling::new(3).stride(2).padding(1));
+    "resize", [IMAGES], "F.interpolate(a, scale_factor=2, mode='bilinear')",
+        resize(a, [2 * a.shape()[2]; 2], Interpolation::Linear);
 
     "softmax", [LARGE], "a.softmax(-1)", a.softmax(-1);
     "softmax", [TINY], "a.softmax(-1)", a.softmax(-1);

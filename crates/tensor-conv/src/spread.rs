@@ -50,7 +50,7 @@ impl Reads {
 
     /// The weight of an element, if it is among them.
     #[inline]
-    fn weight(&self, element: usize) -> Option<f64> {
+    pub fn weight(&self, element: usize) -> Option<f64> {
         let distance = element.checked_sub(self.first)?;
         let is_read =
             distance < self.count * self.step && (self.step == 1 || distance % self.step == 0);
@@ -148,16 +148,9 @@ impl Spread {
         }
     }
 
-    /// The results that read an element, each with the weight that it gives it.
+    /// The results whose reads begin at or before an element, and end at or after it. All that read it are among them.
     #[inline]
-    pub fn readers(&self, element: usize) -> impl Iterator<Item = (usize, f64)> + Clone {
-        self.near(element)
-            .filter_map(move |place| Some((place, self.reads(place).weight(element)?)))
-    }
-
-    /// The results whose reads begin at or before an element, and end at or after it.
-    #[inline]
-    fn near(&self, element: usize) -> Range<usize> {
+    pub fn near(&self, element: usize) -> Range<usize> {
         if matches!(self.rule, Rule::Window | Rule::PaddedWindow) {
             let (at, stride) = (element + self.window.before, self.window.stride);
             return (at + 1).saturating_sub(self.window.extent()).div_ceil(stride)

@@ -23,7 +23,7 @@ const PIXELS: usize = 128;
 const DEPTH: usize = 256;
 const OUTPUTS: usize = 96;
 /// The pixels whose sums move to the totals together.
-const RUN: usize = 8 * PIXELS;
+const RUN: usize = 16 * PIXELS;
 /// The vectors of channels in a task of a depthwise gradient.
 const VECTORS: usize = 4;
 
@@ -151,7 +151,7 @@ unsafe fn depthwise<S: Simd, T: Lanes>(job: &Job<'_>, channels: Range<usize>, ta
     let (x, y, stride, lanes) =
         (&job.problem.x, &job.problem.y, job.problem.slides[2].stride, Wide::<T, S>::LANES);
     let mut totals = [[0.0; MAX_LANES]; VECTORS];
-    for pixels in pieces(0..y.pixels(), RUN / 4) {
+    for pixels in pieces(0..y.pixels(), RUN / 8) {
         let sums = S::vectorize(
             #[inline(always)]
             || {

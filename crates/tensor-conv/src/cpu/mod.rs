@@ -4,6 +4,7 @@
 //! quicker where they apply, and hand back to `direct` if a sum is not finite. The path and the order of each sum depend
 //! on the shapes and the instruction set, and never on how threads share the work.
 
+mod copy;
 mod depthwise;
 mod direct;
 mod filter_gradient;

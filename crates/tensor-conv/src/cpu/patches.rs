@@ -7,6 +7,7 @@ use tensor_core::with_float;
 use tensor_simd::Lanes;
 
 use super::Job;
+use super::copy::Source;
 use super::filters::Chunk;
 use super::pixels::{Pixel, within};
 use super::scratch::in_rows;
@@ -68,7 +69,7 @@ impl Patches {
 impl Job<'_> {
     /// Where a tap of this result reads.
     #[inline]
-    pub fn source(&self, [image, z, y, x]: Pixel, tap: [usize; 3]) -> (usize, [isize; 3]) {
+    pub fn source(&self, [image, z, y, x]: Pixel, tap: [usize; 3]) -> Source {
         let [depth, height, width] = &self.problem.slides;
         (image, [depth.source(z, tap[0]), height.source(y, tap[1]), width.source(x, tap[2])])
     }
@@ -105,34 +106,6 @@ impl Job<'_> {
             }
         }
         patches
-    }
-
-    /// Writes a row of a chunk's terms for each of these results.
-    ///
-    /// # Safety
-    /// The input is written, and the pixels, the group and the chunk are the problem's. `to` is exclusive, and each of its
-    /// rows has a vector to spare.
-    pub unsafe fn gather(&self, pixels: Range<usize>, group: usize, chunk: &Chunk, to: Matrix) {
-        let (first, stride) =
-            (group * self.problem.inputs() + chunk.channels.start, self.problem.slides[2].stride);
-        let (channels, runs) =
-            (first..first + chunk.channels.len(), self.problem.y.runs(pixels, 3));
-        for (number, tap) in chunk.taps.clone().map(|tap| self.tap(tap)).enumerate() {
-            for run in runs.clone() {
-                let (source, to) =
-                    (self.source(run.first, tap), to.at(run.skipped, number * channels.len()));
-                // SAFETY: what spills past this tap's columns lands on the next tap's, or on the spare vector.
-                unsafe {
-                    self.problem.x.copy_row(
-                        self.tiles,
-                        source,
-                        [run.len, stride],
-                        channels.clone(),
-                        to,
-                    )
-                };
-            }
-        }
     }
 
     /// The patches of `count` results in one row, as rows that overlap. For each column of the input, the strip has all that

@@ -1,8 +1,8 @@
-//! Walking the pixels of images, and copying boxes of them to scratch.
+//! Walking the pixels of images.
 
 use std::ops::Range;
 
-use tensor_blas::serial::{Matrix, Tiles};
+use tensor_blas::serial::Matrix;
 
 use super::scratch::places;
 use crate::backend::{Images, Slide};
@@ -72,79 +72,15 @@ impl Images {
     /// The pixels from this one on as rows that are `step` apart, with the channels from this one on as columns.
     #[inline]
     pub(super) fn matrix(&self, pixel: Pixel, channel: usize, step: isize) -> Matrix {
-        let offset = (0..4).fold(channel as isize * self.across, |sum, axis| {
+        Matrix { ptr: self.ptr, dtype: self.dtype, strides: [step, self.across] }
+            .offset(self.offset_of(pixel, channel))
+    }
+
+    #[inline(always)]
+    pub(super) fn offset_of(&self, pixel: Pixel, channel: usize) -> isize {
+        (0..4).fold(channel as isize * self.across, |sum, axis| {
             sum + pixel[axis] as isize * self.strides[axis]
-        });
-        Matrix { ptr: self.ptr, dtype: self.dtype, strides: [step, self.across] }.offset(offset)
-    }
-
-    /// Copies `count` pixels of a row, from `first` on and `apart` from each other, in the type of sums. Those out of
-    /// bounds become zeros. Each pixel's last vector may be written whole.
-    ///
-    /// # Safety
-    /// The images are written, and have this image and these channels. `to` is exclusive, with room for all that.
-    #[inline]
-    pub(super) unsafe fn copy_row(
-        &self,
-        tiles: Tiles,
-        (image, first): (usize, [isize; 3]),
-        [count, apart]: [usize; 2],
-        channels: Range<usize>,
-        to: Matrix,
-    ) {
-        let [z, y, x] = first;
-        let is_inside = (z as usize) < self.size[1] && (y as usize) < self.size[2];
-        let inside = if is_inside { within(x, apart, count, self.size[3]) } else { 0..0 };
-        let zero = |rows: Range<usize>| {
-            let bytes = channels.len().next_multiple_of(tiles.lanes()) * to.dtype.size();
-            // SAFETY: the row is one of `to`.
-            rows.for_each(|row| unsafe { to.at(row, 0).ptr.write_bytes(0, bytes) });
-        };
-        zero(0..inside.start);
-        if !inside.is_empty() {
-            let pixel =
-                [image, z as usize, y as usize, (x + (inside.start * apart) as isize) as usize];
-            let from =
-                self.matrix(pixel, channels.start, self.strides[3].wrapping_mul(apart as isize));
-            // SAFETY: these pixels are within the row.
-            unsafe { tiles.widen(from, [inside.len(), channels.len()], to.at(inside.start, 0)) };
-        }
-        zero(inside.end..count);
-    }
-
-    /// Copies a box of one image that may reach out of bounds to `to`, and gives it as channels-last images whose channels
-    /// are padded to whole vectors.
-    ///
-    /// # Safety
-    /// As for [`Images::copy_row`].
-    pub(super) unsafe fn stage(
-        &self,
-        tiles: Tiles,
-        (image, [z, y, x]): (usize, [isize; 3]),
-        [depth, height, width]: [usize; 3],
-        channels: Range<usize>,
-        to: Matrix,
-    ) -> Images {
-        let pixel = channels.len().next_multiple_of(tiles.lanes());
-        let strides =
-            [0, height * width * pixel, width * pixel, pixel].map(|stride| stride as isize);
-        let staged = Images {
-            ptr: to.ptr,
-            dtype: to.dtype,
-            size: [1, depth, height, width],
-            strides,
-            channels: pixel,
-            across: 1,
-        };
-        for (down, row) in (0..depth).flat_map(|down| (0..height).map(move |row| (down, row))) {
-            let (first, to) = (
-                [z + down as isize, y + row as isize, x],
-                staged.matrix([0, down, row, 0], 0, strides[3]),
-            );
-            // SAFETY: this is one row of the box.
-            unsafe { self.copy_row(tiles, (image, first), [width, 1], channels.clone(), to) };
-        }
-        staged
+        })
     }
 }
 

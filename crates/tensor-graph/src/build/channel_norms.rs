@@ -73,8 +73,9 @@ impl Function<'_> {
                     (shapes.x.len(), |vector| self.along_channels(vector, shapes.x.len()));
                 let axes = Vec::from_iter((0..rank).filter(|&axis| axis != 1));
                 let mean = self.mean(wide[0], &axes)?;
-                let (centred, variance) =
-                    (self.sub(wide[0], along(mean)?)?, self.var(wide[0], &axes, 0)?);
+                // The gradient of a difference would negate all of the images.
+                let centred = self.add(wide[0], along(self.neg(mean)?)?)?;
+                let variance = self.mean(self.mul(centred, centred)?, &axes)?;
                 let count =
                     self.full((), self.dtype(mean)?, shapes.x[0] * Dim::product(&shapes.x[2..]))?;
                 let moved = |old: Value, new: Value| {

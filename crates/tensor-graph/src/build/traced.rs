@@ -141,10 +141,10 @@ impl Traced<'_, '_> {
 
     #[cfg(feature = "conv")]
     methods! {
-        (filters: impl Into<Value> => into, bias: impl Into<Option<Value>>, options: crate::ConvOptions): conv conv_transpose;
-        (pooling: crate::Pooling): max_pool max_pool_indices avg_pool;
+        (filters: impl Into<Value> => into, bias: impl Into<Option<Value>>, options: tensor_conv::ConvOptions): conv conv_transpose;
+        (pooling: tensor_conv::Pooling): max_pool max_pool_indices avg_pool;
         (size: impl IntoShape): adaptive_avg_pool adaptive_max_pool;
-        (size: impl IntoShape, interpolation: crate::Interpolation): resize;
+        (size: impl IntoShape, interpolation: tensor_conv::Interpolation): resize;
         (mean: Value, variance: Value, weight: Value, bias: Value, epsilon: f64): batch_norm;
         (running: [Value; 2], weight: Value, bias: Value, epsilon: f64, momentum: f64): batch_norm_training;
         (groups: usize, weight: Value, bias: Value, epsilon: f64): group_norm;

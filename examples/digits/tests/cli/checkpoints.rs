@@ -98,3 +98,14 @@ fn saving_replaces_a_link_and_keeps_a_mode() {
         assert_eq!(fs::metadata(folder.path(name)).unwrap().permissions().mode() & 0o777, 0o600);
     }
 }
+
+#[test]
+fn a_convolutional_network_learns_and_resumes_to_the_same_bytes_on_other_threads() {
+    let folder = Folder::new();
+    folder.write("resumed", folder.trained("--model cnn --epochs 3"));
+    let printed =
+        succeed(&mut folder.command("--model cnn --epochs 12 --threads 3 --checkpoint resumed"));
+    assert!(printed.accuracy > 0.9, "{}", printed.accuracy);
+    assert!(folder.read("resumed") == folder.trained("--model cnn --epochs 12"));
+    folder.refuses("--checkpoint resumed", "conv0.weight");
+}

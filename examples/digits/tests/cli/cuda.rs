@@ -2,12 +2,9 @@
 
 use crate::{Folder, succeed};
 
-#[test]
-#[ignore = "needs a CUDA device; `cargo xtask test --cuda-sim` and `--gpu` run it"]
-fn the_losses_follow_the_cpus_and_offloading_or_resuming_changes_no_bit() {
-    let folder = Folder::new();
+fn follows_the_cpu(folder: &Folder, model: &str) {
     let [cpu, cuda] = ["cpu", "cuda:0"].map(|device| {
-        let options = format!("--epochs 2 --device {device} --checkpoint {device}");
+        let options = format!("--model {model} --epochs 2 --device {device} --checkpoint {device}");
         let notes = succeed(&mut folder.command(&options)).notes;
         let losses =
             notes.lines().filter_map(|line| line.strip_prefix("epoch ")?.split_once("loss "));
@@ -15,6 +12,21 @@ fn the_losses_follow_the_cpus_and_offloading_or_resuming_changes_no_bit() {
     });
     assert_eq!(cuda.len(), 2);
     assert!(cpu.iter().zip(&cuda).all(|(a, b)| (a - b).abs() < 1e-4), "{cpu:?} {cuda:?}");
+}
+
+#[test]
+#[ignore = "needs a CUDA device; `cargo xtask test --cuda-sim` and `--gpu` run it"]
+fn a_convolutional_networks_losses_follow_the_cpus() {
+    let folder = Folder::new();
+    folder.write("data.csv", crate::synthetic::csv(10));
+    follows_the_cpu(&folder, "cnn");
+}
+
+#[test]
+#[ignore = "needs a CUDA device; `cargo xtask test --cuda-sim` and `--gpu` run it"]
+fn the_losses_follow_the_cpus_and_offloading_or_resuming_changes_no_bit() {
+    let folder = Folder::new();
+    follows_the_cpu(&folder, "mlp");
 
     folder.write("resumed", folder.trained("--epochs 1 --device cuda:0"));
     // A product's 4 MiB of work memory leaves room for half of the rest.

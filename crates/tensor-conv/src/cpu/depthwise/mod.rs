@@ -153,9 +153,7 @@ impl Task<'_> {
                         slides[2].span(columns.len()),
                     ];
                     // SAFETY: the band's height and width were chosen for its box to fit.
-                    x = unsafe {
-                        problem.x.stage(job.tiles, corner, size, channels.clone(), stage)
-                    };
+                    x = unsafe { job.stage(corner, size, channels.clone(), stage) };
                     slides
                         .iter_mut()
                         .zip(corner.1)

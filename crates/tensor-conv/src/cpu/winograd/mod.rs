@@ -211,13 +211,7 @@ impl Block<'_> {
                 );
                 // SAFETY: the regions have room for a run's pixels, and for a row for each of the block's tiles.
                 unsafe {
-                    let x = job.problem.x.stage(
-                        job.tiles,
-                        job.source(pixel, [0; 3]),
-                        size,
-                        channels,
-                        self.regions[4],
-                    );
+                    let x = job.stage(job.source(pixel, [0; 3]), size, channels, self.regions[4]);
                     let pixels = Stack {
                         first: x.matrix([0; 4], 0, x.strides[3]),
                         apart: x.strides[2] as usize,

@@ -101,6 +101,18 @@ pub(super) unsafe fn run(program: &Program, grid: &Grid<'_>, places: &Places, sh
             fetch(program, grid, places, width * height, i);
         }
         match *step {
+            // A vector that each short row repeats, such as the bias of channels-last images, is doubled up.
+            Step::Load { view, to, size } if !to.repeats && tile(view).steps == [1, 0] => {
+                let (to, row) = (address(to), width * usize::from(size));
+                // SAFETY: the view has the row, and the register holds a tile. Each copy is of what is written already.
+                unsafe {
+                    to.copy_from_nonoverlapping(tile(view).first, row);
+                    for done in (0..).map(|round| 1 << round).take_while(|&done| done < height) {
+                        to.add(done * row)
+                            .copy_from_nonoverlapping(to, done.min(height - done) * row);
+                    }
+                }
+            }
             Step::Load { view, to, size } => {
                 let shape = if to.repeats { [GROUP, 1] } else { shape };
                 // SAFETY: the register holds a tile or a group. A view that repeats has a step of zero,

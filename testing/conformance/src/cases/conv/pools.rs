@@ -120,7 +120,7 @@ fn any_pool_and_its_gradient_match_f64(target: Target, dtype: DType) -> Result<(
             Vec::from_iter((0..rng.random_range(1..=3)).map(|_| pick(rng, &[1, 2, 3, 5, 6, 9])));
         let planes = [
             pick(rng, &[1, 1, 2, 2, 0]),
-            if sizes.len() == 1 { pick(rng, &[1, 9, 140]) } else { pick(rng, &[1, 3, 10]) },
+            if sizes.len() == 1 { pick(rng, &[1, 9, 140]) } else { pick(rng, &[1, 3, 19]) },
         ];
         let (sampling, combination, readings) = any_pool(rng, &sizes);
         let (result, pixels) =
@@ -173,7 +173,10 @@ fn any_pool_and_its_gradient_match_f64(target: Target, dtype: DType) -> Result<(
                 Vec::from_iter(winner.map(|at| (at, 1.0)))
             } {
                 let to = &mut gradient[plane + at];
-                (to.value, to.slack) = (to.value + weight * g.values[want.len()], to.slack + 1e-14);
+                (to.value, to.slack) = (
+                    to.value + weight * g.values[want.len()],
+                    to.slack + 16.0 * working_epsilon(dtype),
+                );
             }
             winners.push(winner.map_or(-1.0, |at| at as f64));
             want.push(match combination {
@@ -190,7 +193,11 @@ fn any_pool_and_its_gradient_match_f64(target: Target, dtype: DType) -> Result<(
 
         let (plain, back) = (
             placer.operand(dtype, &input, Form::Shuffled, &|_, at| values[at])?,
-            placer.any_destination(&input)?,
+            if round % 3 == 0 {
+                placer.destination(&input, Form::Rows, UNWRITTEN)
+            } else {
+                placer.any_destination(&input)
+            }?,
         );
         let (indices, mut pool) = (
             placer.destination_of(DType::I64, &output, Form::Shuffled, &UNWRITTEN)?,

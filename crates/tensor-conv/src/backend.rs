@@ -176,6 +176,17 @@ impl Problem<'_> {
         self.taps().saturating_mul(self.inputs())
     }
 
+    /// The part of the problem that has this image alone.
+    pub(crate) fn image(mut self, number: usize) -> Self {
+        let all =
+            [Some(&mut self.x), Some(&mut self.y), self.bias.as_mut(), self.residual.as_mut()];
+        for images in all.into_iter().flatten() {
+            *images = images.offset(number as isize * images.strides[0]);
+            (images.size[0], images.strides[0]) = (1, 0);
+        }
+        self
+    }
+
     /// Whether each channel has one filter, which reads that channel alone.
     pub fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.inputs() == 1 && self.outputs() == 1

@@ -122,14 +122,22 @@ impl Window {
         (self.taps - 1) * self.dilation + 1
     }
 
-    /// The places that it has in `size` elements, if it may reach `overhang` past the padding.
-    pub fn places<S: Size>(&self, size: S, overhang: usize, results: &mut Results<S>) -> Result<S> {
-        let (extent, Window { before, after, .. }) = (self.extent(), *self);
+    /// The places that it has along one of `sizes`, if it may reach `overhang` past the padding. Errors call it `name`.
+    pub fn places<S: Size>(
+        &self,
+        name: &str,
+        sizes: &[S],
+        axis: usize,
+        overhang: usize,
+        results: &mut Results<S>,
+    ) -> Result<S> {
+        let (size, extent, Window { before, after, .. }) = (sizes[axis], self.extent(), *self);
         let Some(room) = size.checked_add((before + after + overhang).into()) else {
             bail!(Overflow, "an axis of {size} is too long to pad");
         };
         let problem = format_args!(
-            "the window spans {extent}, which is more than an axis of {size} with a padding of {before} and {after}"
+            "the {name} spans {extent} along axis {axis} of the spatial size {sizes:?}, which is more than {size} with a padding \
+             of {before} and {after}"
         );
         results.require(extent.into(), room, ErrorKind::Shape, problem)?;
         let steps = room.checked_sub(extent.into()).and_then(|free| free.checked_div(self.stride));

@@ -39,6 +39,9 @@ pub struct Reads {
     pub step: usize,
     /// The weight of the first in a sum, and that of each other.
     pub weights: [f64; 2],
+    /// What the sum is then divided by. A mean's weights are a power of two, so that it neither rounds its terms nor
+    /// overflows.
+    pub divisor: f64,
 }
 
 impl Reads {
@@ -54,7 +57,7 @@ impl Reads {
         let distance = element.checked_sub(self.first)?;
         let is_read =
             distance < self.count * self.step && (self.step == 1 || distance % self.step == 0);
-        is_read.then(|| self.weights[usize::from(distance > 0)])
+        is_read.then(|| self.weights[usize::from(distance > 0)] / self.divisor)
     }
 }
 
@@ -98,11 +101,9 @@ impl Spread {
     #[inline]
     pub fn reads(&self, place: usize) -> Reads {
         let Spread { input, output, .. } = *self;
-        let mean = |first, count, step, of: usize| Reads {
-            first,
-            count,
-            step,
-            weights: [1.0 / of as f64; 2],
+        let mean = |first, count, step, of: usize| {
+            let weight = 1.0 / of.next_power_of_two() as f64;
+            Reads { first, count, step, weights: [weight; 2], divisor: of.max(1) as f64 * weight }
         };
         let between = |at: usize, unit: usize| match (at / unit, at % unit) {
             (first, part) if part == 0 || first + 1 == input => mean(first, 1, 1, 1),
@@ -111,6 +112,7 @@ impl Spread {
                 count: 2,
                 step: 1,
                 weights: [unit - part, part].map(|x| x as f64 / unit as f64),
+                divisor: 1.0,
             },
         };
         match self.rule {

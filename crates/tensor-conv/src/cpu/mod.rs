@@ -1,8 +1,8 @@
 //! The CPU's kernels, which work along the channels, and so are quickest on channels-last memory.
 //!
 //! `direct` computes any convolution with matmul's tiles, on rows that `patches` gathers. `depthwise` and `winograd` are
-//! quicker where they apply, and hand back to `direct` if a sum is not finite. The path and the order of each sum depend
-//! on the shapes and the instruction set, and never on how threads share the work.
+//! quicker where they apply, and hand an image back to `direct` if a sum is not finite. The path and the order of each sum depend
+//! on the shapes, the strides and the instruction set, and never on how threads share the work.
 
 mod copy;
 mod depthwise;
@@ -71,15 +71,26 @@ unsafe impl ConvKernels for Cpu {
 
     unsafe fn convolve(&self, problem: &Problem<'_>, work: Work<'_>) -> Result<()> {
         let job = Job::new(self, problem);
-        // SAFETY: each path asks of the problem what this method does, and gives up its work memory before the next.
+        let quick = match () {
+            () if depthwise::suits(&job) => depthwise::run,
+            () if winograd::suits(&job) => winograd::run,
+            // SAFETY: the path asks what this method does.
+            () => return unsafe { direct::run(&job, self, work) },
+        };
+        // SAFETY: so do these, of the problem or of a part of it. Each gives up its work memory before the next.
         unsafe {
-            let is_done = match () {
-                () if depthwise::suits(&job) => depthwise::run(&job, self, work)?,
-                () if winograd::suits(&job) => winograd::run(&job, self, work)?,
-                () => false,
-            };
-            if is_done { Ok(()) } else { direct::run(&job, self, work) }
+            if quick(&job, self, work)? {
+                return Ok(());
+            }
+            // Only the images that need it go the plain way, so that one cannot change the bits of another.
+            for image in (0..problem.y.size[0]).map(|number| problem.image(number)) {
+                let job = Job { problem: &image, ..job };
+                if problem.y.size[0] == 1 || !quick(&job, self, work)? {
+                    direct::run(&job, self, work)?;
+                }
+            }
         }
+        Ok(())
     }
 
     fn filter_gradient_bytes(&self, largest: &Problem<'_>) -> Result<usize> {

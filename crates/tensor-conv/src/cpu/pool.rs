@@ -183,7 +183,8 @@ unsafe fn combine<T: Lanes + Element, const WHOLE: bool>(
                         sums[i] += weight * values[i].widen().into();
                     }
                 });
-                line.write::<T>(y, to, |i| sums[i].cast());
+                let divisor = reads[0].divisor * reads[1].divisor * reads[2].divisor;
+                line.write::<T>(y, to, |i| (sums[i] / divisor).cast());
             }
             Combination::Max => {
                 for_product!((from, _weight) in to[0], |axis| reads[axis].iter() => {

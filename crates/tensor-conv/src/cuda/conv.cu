@@ -54,8 +54,6 @@ struct Tile {
 };
 enum { GROUP, ROW, COLUMN, OFFSET };
 
-#define IN_ITS_TYPE(call) if (p.x.elements.type == F64) { typedef double Real; call; } else { typedef float Real; call; }
-
 // The result that an element of a tile of results stands for.
 DEVICE Place result(const Convolution &p, const Tile &tile, const Offsets<4> &at) {
     Place place = p.pixels.offsets(tile.first_pixel + at[ROW]);
@@ -98,7 +96,8 @@ KERNEL gather_results(const __grid_constant__ Convolution p, const __grid_consta
 KERNEL finish(const __grid_constant__ Convolution p, const __grid_constant__ Tile tile) {
     FOR_THREADS(i, tile.places.count) {
         Offsets<4> at = tile.places.offsets(i);
-        IN_ITS_TYPE(p.finish(result(p, tile, at), tile.elements.at<Real>(at[OFFSET])))
+        if (tile.elements.type == F64) p.finish(result(p, tile, at), tile.elements.at<double>(at[OFFSET]));
+        else p.finish(result(p, tile, at), tile.elements.at<float>(at[OFFSET]));
     }
 }
 
@@ -118,9 +117,13 @@ template <class Real> DEVICE void sum_directly(const Convolution &p, const Place
     i64 group = p.by_outputs.into((u64)at[CHANNEL]), output = at[CHANNEL] - group * p.outputs;
     Real sum = 0;
     Place term = {};
+#pragma unroll 1
     for (term.of[DEPTH] = 0; term[DEPTH] < p.slides[0].taps; term.of[DEPTH]++) {
+#pragma unroll 1
         for (term.of[HEIGHT] = 0; term[HEIGHT] < p.slides[1].taps; term.of[HEIGHT]++) {
+#pragma unroll 1
             for (term.of[WIDTH] = 0; term[WIDTH] < p.slides[2].taps; term.of[WIDTH]++) {
+#pragma unroll 1
                 for (term.of[CHANNEL] = 0; term[CHANNEL] < p.inputs; term.of[CHANNEL]++) {
                     sum = fma(p.input<Real>(at, group, term), p.filters.elements.real<Real>(p.filter(group, output, term)), sum);
                 }
@@ -132,7 +135,11 @@ template <class Real> DEVICE void sum_directly(const Convolution &p, const Place
 
 // A thread takes a result. That suits depthwise filters, and is right for any.
 KERNEL direct(const __grid_constant__ Convolution p, const __grid_constant__ Axes<5> results) {
-    FOR_THREADS(i, results.count) { IN_ITS_TYPE(sum_directly<Real>(p, results.offsets(i))) }
+    FOR_THREADS(i, results.count) sum_directly<float>(p, results.offsets(i));
+}
+
+KERNEL direct_f64(const __grid_constant__ Convolution p, const __grid_constant__ Axes<5> results) {
+    FOR_THREADS(i, results.count) sum_directly<double>(p, results.offsets(i));
 }
 
 // A block takes one element of the filters' gradient. `places` gives its group, its output channel and its term.

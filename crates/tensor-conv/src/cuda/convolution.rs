@@ -1,12 +1,17 @@
 //! A convolution as the kernels take it, and those that compute it with no product.
 
 use tensor_blas::Activation;
-use tensor_core::Result;
+use tensor_core::{DType, Result};
 use tensor_cuda::__private::{Axes, Divisor, Elements, Param, blocks_for};
 use tensor_cuda::Cuda;
 
 use super::{CONV, Images, indices};
 use crate::backend::{Problem, Slide};
+
+/// The kernel that sums results of this type with no product.
+pub(super) fn direct(dtype: DType) -> &'static str {
+    if dtype == DType::F64 { "direct_f64" } else { "direct" }
+}
 
 /// `conv.cu` mirrors it.
 #[repr(C)]
@@ -57,11 +62,11 @@ impl Convolution {
 
     /// # Safety
     /// As for [`ConvKernels::convolve`](crate::backend::ConvKernels::convolve).
-    pub unsafe fn sum_directly(&self, cuda: &Cuda) -> Result<()> {
+    pub unsafe fn sum_directly(&self, cuda: &Cuda, dtype: DType) -> Result<()> {
         let results = self.y.places();
         // SAFETY: these are the kernel's parameters, and the places are each element of `y`.
         unsafe {
-            cuda.launch("conv", &CONV, "direct", blocks_for(results.count()), [self, &results])
+            cuda.launch("conv", &CONV, direct(dtype), blocks_for(results.count()), [self, &results])
         }
     }
 

@@ -9,7 +9,7 @@ use tensor_core::backend::Work;
 use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
-use self::convolution::Convolution;
+use self::convolution::{Convolution, direct};
 use self::tiles::Tiling;
 use crate::backend::{self, ConvKernels, FilterBank, PoolProblem, Problem, Spread};
 
@@ -103,7 +103,7 @@ unsafe impl ConvKernels for Cuda {
     }
 
     fn convolve_bytes(&self, largest: &Problem<'_>) -> Result<usize> {
-        for kernel in ["direct", "gather_patches", "gather_filters", "finish"] {
+        for kernel in [direct(largest.x.dtype), "gather_patches", "gather_filters", "finish"] {
             self.prepare("conv", &CONV, kernel)?;
         }
         Tiling::new(self, largest, false).map_or(Ok(0), |tiling| tiling.bytes())
@@ -114,7 +114,7 @@ unsafe impl ConvKernels for Cuda {
         unsafe {
             match Tiling::new(self, problem, false) {
                 Some(tiling) if tiling.convolve(work)? => Ok(()),
-                _ => Convolution::new(problem).sum_directly(self),
+                _ => Convolution::new(problem).sum_directly(self, problem.x.dtype),
             }
         }
     }

@@ -7,14 +7,19 @@ enum Rule { WINDOW, PADDED_WINDOW, ADAPTIVE, NEAREST, LINEAR, LINEAR_ALIGNED };
 
 struct Reads {
     i64 first, count, step;
-    double of_first, of_others;
+    double of_first, of_others, divisor;
 
     DEVICE double weight(i64 i) const { return i > 0 ? of_others : of_first; }
 };
 
 DEVICE i64 divide_up(i64 x, i64 by) { return x <= 0 ? 0 : (x + by - 1) / by; }
 DEVICE i64 least(i64 a, i64 b) { return a < b ? a : b; }
-DEVICE Reads mean(i64 first, i64 count, i64 step, i64 of) { return {first, count, step, 1.0 / of, 1.0 / of}; }
+DEVICE Reads mean(i64 first, i64 count, i64 step, i64 of) {
+    double weight = 1;
+#pragma unroll 1
+    while (of * weight > 1) weight *= 0.5;
+    return {first, count, step, weight, weight, of > 0 ? of * weight : 1};
+}
 
 struct Spread {
     i64 rule, input, output, taps, stride, dilation, before, after;
@@ -38,7 +43,7 @@ struct Spread {
         i64 unit = rule == LINEAR ? 2 * output : output > 1 ? output - 1 : 1;
         i64 first = at > 0 ? at / unit : 0, part = at > 0 ? at - first * unit : 0;
         if (part == 0 || first + 1 == input) return mean(first, 1, 1, 1);
-        return {first, 2, 1, (double)(unit - part) / unit, (double)part / unit};
+        return {first, 2, 1, (double)(unit - part) / unit, (double)part / unit, 1};
     }
 
     // The first result whose reads end after an element, or with `by_start` begin after it.
@@ -58,7 +63,7 @@ struct Spread {
     DEVICE double weight(i64 place, i64 element) const {
         Reads there = reads(place);
         i64 distance = element - there.first;
-        return distance >= 0 && distance < there.count * there.step && distance % there.step == 0 ? there.weight(distance) : 0;
+        return distance >= 0 && distance < there.count * there.step && distance % there.step == 0 ? there.weight(distance) / there.divisor : 0;
     }
 };
 
@@ -78,8 +83,11 @@ KERNEL pool(const __grid_constant__ Pool p) {
         Reads layers = p.spreads[0].reads(to[DEPTH]), rows = p.spreads[1].reads(to[HEIGHT]), columns = p.spreads[2].reads(to[WIDTH]);
         double result = p.combination == SUM ? -0.0 : -(double)infinity();
         i64 winner = -1;
+#pragma unroll 1
         for (i64 z = 0; z < layers.count; z++) {
+#pragma unroll 1
             for (i64 y = 0; y < rows.count; y++) {
+#pragma unroll 1
                 for (i64 x = 0; x < columns.count; x++) {
                     from.of[DEPTH] = layers.first + z * layers.step, from.of[HEIGHT] = rows.first + y * rows.step;
                     from.of[WIDTH] = columns.first + x * columns.step;
@@ -90,7 +98,7 @@ KERNEL pool(const __grid_constant__ Pool p) {
             }
         }
         if (p.combination == ARGMAX) p.y.elements.at<i64>(p.y.offset(to)) = winner;
-        else p.y.elements.store(p.y.offset(to), result);
+        else p.y.elements.store(p.y.offset(to), p.combination == SUM ? result / (layers.divisor * rows.divisor * columns.divisor) : result);
     }
 }
 
@@ -104,9 +112,12 @@ KERNEL pool_gradient(const __grid_constant__ Pool p) {
             ends[axis] = p.spreads[axis].first_past(to[DEPTH + axis], true);
         }
         double sum = 0;
+#pragma unroll 1
         for (from.of[DEPTH] = starts[0]; from[DEPTH] < ends[0]; from.of[DEPTH]++) {
+#pragma unroll 1
             for (from.of[HEIGHT] = starts[1]; from[HEIGHT] < ends[1]; from.of[HEIGHT]++) {
                 double of_row = p.spreads[0].weight(from[DEPTH], to[DEPTH]) * p.spreads[1].weight(from[HEIGHT], to[HEIGHT]);
+#pragma unroll 1
                 for (from.of[WIDTH] = starts[2]; from[WIDTH] < ends[2]; from.of[WIDTH]++) {
                     double weight = p.winners.elements.ptr ? p.winners.elements.at<i64>(p.winners.offset(from)) == p.number(to)
                                                            : of_row * p.spreads[2].weight(from[WIDTH], to[WIDTH]);

@@ -126,7 +126,7 @@ impl Layer {
             }
             _ => bail!(
                 Shape,
-                "{name} is {shape:?}, and the filters {filters:?} in {groups} groups need {channels} channels"
+                "{name} is {shape:?}, and the filters {filters:?} with `groups({groups})` need {channels} channels"
             ),
         }
     }
@@ -149,7 +149,7 @@ impl Layer {
             let (window, size) = (self.window(axis)?, x[2 + axis]);
             shape[2 + axis] = match self.transposed {
                 true => self.spread_size(window, axis, size, results)?,
-                false => window.places(size, 0, results)?,
+                false => window.places("filter", &x[2..], axis, 0, results)?,
             };
         }
         Ok(shape)

@@ -17,7 +17,7 @@ macro_rules! windowed {
         ///
         /// # Errors
         /// Fails unless `x` is `[batch, channels, ..]` with one to three spatial axes, none of them empty. Fails if the
-        /// window is larger than the padded input or no larger than its padding, or if a setting is out of range.
+        /// window has no place in the padded input or spans no more than its padding, or if a setting is out of range.
         pub fn $name<X: AsView<Elem: Float>>(x: X, pooling: Pooling) -> Result<Tensor<X::Elem>> {
             Pool::new(Sampling::Window(pooling), $combination).allocate(&x, &[])
         }
@@ -40,6 +40,7 @@ windowed! {
 }
 
 /// Where each result of [`max_pool`] is within its channel of its image, counted row by row. Of equals, it is the first.
+/// It is -1 for a dilated window that meets only padding.
 ///
 /// # Errors
 /// Fails as [`max_pool`] does.
@@ -191,8 +192,13 @@ impl Pool {
                 .map(|()| output[axis]);
         };
         let window = window_of(&pooling, axis, input.len())?;
-        let places =
-            window.places(size, if pooling.rounds_up { window.stride - 1 } else { 0 }, results)?;
+        let places = window.places(
+            "window",
+            input,
+            axis,
+            if pooling.rounds_up { window.stride - 1 } else { 0 },
+            results,
+        )?;
         // The last window starts within the input.
         let last = size.checked_add(window.before.into()).and_then(|end| end.checked_sub(1.into()));
         let starts = last.and_then(|last| last.checked_div(window.stride)?.checked_add(1.into()));

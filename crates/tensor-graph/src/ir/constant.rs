@@ -143,6 +143,18 @@ impl Constant {
         }
     }
 
+    /// Whether it is plain floats that are all within `limit` of zero, and can be read.
+    #[cfg(feature = "conv")]
+    pub fn is_within(&self, limit: f64) -> bool {
+        let values = |all: &AnyTensor| tensor_core::with_element!(all.dtype(), T => all.view::<T>()?.convert::<f64>()?.to_vec());
+        let values = match &self.data {
+            Data::Plain(tensor) => values(tensor),
+            Data::Lazy(tensor) => tensor.load(&Device::cpu()).and_then(|tensor| values(&tensor)),
+            Data::Packed(_) => return false,
+        };
+        values.is_ok_and(|all| all.iter().all(|x| x.abs() <= limit))
+    }
+
     /// Whether its plain elements would have to be worked out, because it is packed or quantised.
     pub fn is_encoded(&self) -> bool {
         match &self.data {

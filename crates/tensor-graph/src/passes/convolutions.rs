@@ -15,6 +15,9 @@ use crate::ir::{
     Conv, Dim, Edge, Geometry, Graph, Kind, Node, PerEdge, Resample, Type, View, is_half,
 };
 
+/// A larger scale could make filters overflow, where the result does not.
+const LARGEST_SCALE: f64 = 65536.0;
+
 /// Fuses epilogues if it `fuses`. If it `folds`, it also turns constant filters into their matrix, and moves into them a
 /// scale that follows. It says whether it may have left constants to fold.
 pub(crate) fn run(graph: &mut Graph, fuses: bool, folds: bool) -> bool {
@@ -83,6 +86,7 @@ impl Fusion {
         else {
             return node;
         };
+        let is_own = self.used_once.contains(&node.inputs[1]);
         let FilterMatrix { split, order, shape } = conv.layer.matrix();
         let turned = Vec::from_iter(order.iter().map(|&axis| split[axis]));
         for (view, shape) in [
@@ -92,6 +96,7 @@ impl Fusion {
         ] {
             node.inputs[1] = self.add(graph, &node, Kind::View(view), &[node.inputs[1]], shape);
         }
+        self.used_once.extend(is_own.then_some(node.inputs[1]));
         Node { kind: Kind::of(Conv { has_matrix: true, ..conv }), ..node }
     }
 
@@ -122,11 +127,18 @@ impl Fusion {
                 inputs.push(self.add(graph, node, Kind::View(View::Reshape), &[bias], &channels));
                 epilogue.bias = true;
             }
+            // Filters that others share would be copied.
+            (Pointwise::Mul, Some(scale), _)
+                if !(self.used_once.contains(&inputs[1]) && is_moderate(graph, scale)) =>
+            {
+                return None;
+            }
             (Pointwise::Add | Pointwise::Mul, Some(vector), _) if can_fold => {
                 let vector = self.add(graph, node, Kind::View(View::Reshape), &[vector], &channels);
                 let changed = inputs[1..].iter_mut().zip([&matrix[..], &channels]);
                 for (input, shape) in changed.skip(usize::from(function == Pointwise::Add)) {
                     *input = self.add(graph, node, node.kind.clone(), &[*input, vector], shape);
+                    self.used_once.insert(*input);
                 }
             }
             (Pointwise::Add, ..) if is_open => {
@@ -151,6 +163,14 @@ impl Fusion {
             ..node.stand_in(0, Kind::of(conv))
         })
     }
+}
+
+/// Whether `scale` is a constant, or a view of one, that is safe to move into filters.
+fn is_moderate(graph: &Graph, mut scale: Edge) -> bool {
+    while graph.source(scale).is_view() {
+        scale = graph.source(scale).inputs[0];
+    }
+    matches!(&graph.source(scale).kind, Kind::Constant(constant) if constant.is_within(LARGEST_SCALE))
 }
 
 /// Whether `x` has one number for each channel of `images`, where it broadcasts to them.

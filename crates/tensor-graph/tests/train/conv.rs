@@ -243,6 +243,37 @@ fn the_passes_leave_only_convolutions_and_change_no_result() -> Result<()> {
 }
 
 #[test]
+fn a_scale_is_not_folded_if_it_could_overflow_or_would_copy_shared_filters() -> Result<()> {
+    let scaled = |scales: &[f32]| {
+        let mut module = Module::new();
+        let x = module.placeholder::<f32>("x", [1, 2, 1])?;
+        let filters =
+            module.constant("w", Tensor::from_slice(&cpu(1), [1, 2, 1], &[2e10f32, -1e10])?)?;
+        let f = module.function("f")?;
+        for (number, &scale) in (1..).zip(scales) {
+            let scale =
+                f.constant(&number.to_string(), Tensor::from_slice(&cpu(1), [1, 1], &[scale])?)?;
+            f.output(
+                &format!("y{number}"),
+                f.mul(f.conv(x, filters, None, PLAIN().stride(number))?, scale)?,
+            )?;
+        }
+        let program = module.compile(&cpu(1))?;
+        let mut context = program.context()?;
+        context.bind(x, View::from_slice([1, 2, 1], &[0.5f32.powi(40); 2])?)?;
+        let y = context.run("f")?.get::<f32>("y1")?.get([0, 0, 0])?;
+        assert_eq!(y, 1e10 * 0.5f32.powi(40) * scales[0]);
+        Result::<_>::Ok(program.constant_bytes())
+    };
+    let folded = scaled(&[2.0])?;
+    assert_eq!(
+        [scaled(&[1e30])?, scaled(&[f32::INFINITY])?, scaled(&[2.0, 4.0])?],
+        [folded + 4, folded + 4, folded + 8]
+    );
+    Ok(())
+}
+
+#[test]
 fn images_stay_channels_last_between_the_ends() -> Result<()> {
     /// Gives its operand's strides.
     struct Strides;

@@ -124,6 +124,13 @@ pub(super) fn bytes(job: &Job<'_>) -> usize {
 /// # Safety
 /// As for [`ConvKernels::convolve`](crate::backend::ConvKernels::convolve), and the job [suits].
 pub(super) unsafe fn run(job: &Job<'_>, cpu: &Cpu, mut work: Work<'_>) -> Result<bool> {
+    // The last tiles reach past what the results read, and whatever they met there would be rounded into those.
+    let mut cropped = *job.problem;
+    for (axis, slide) in (1..).zip(&cropped.slides) {
+        let end = slide.source(cropped.y.size[axis] - 1, slide.taps - 1) + 1;
+        cropped.x.size[axis] = cropped.x.size[axis].min(end.max(0) as usize);
+    }
+    let job = &Job { problem: &cropped, ..*job };
     let (team, tiling) = (work.take_team(cpu, job.threads, bytes(job))?, Tiling::new(job));
     let (threads, tiles, outputs, groups) =
         (team.width(), tiling.grid.pixels(), job.problem.outputs(), job.problem.groups);

@@ -24,10 +24,12 @@ cases! {
     ];
     Nothing => [
         a_sum_that_fits_does_not_overflow_on_its_way,
+        what_no_result_of_an_image_reads_changes_none_of_its_bits,
         filters_that_another_device_packed_give_the_same_results,
         bad_layers_are_refused_before_anything_is_written,
         a_plan_takes_smaller_images_and_nothing_else,
     ];
+    OwnMemory => [several_tiles_of_pixels_and_of_filters_cover_a_large_layer];
 }
 
 /// A layer with its operands.
@@ -237,24 +239,49 @@ fn the_gradient_of_any_filters_matches_f64(target: Target, dtype: DType) -> Resu
         .into_iter()
         .chain(large(long))
     {
-        let [x, filters, y] = layer.shapes();
-        let (x, y, to) =
-            (placer.any(&x, UNIT)?, placer.any(&y, UNIT)?, placer.any_destination(&filters)?);
-        let mut sums = vec![0.0; filters.iter().product()];
-        layer.for_each_product(|a, b, c| sums[b] += x.values[a] * y.values[c]);
-        run(
-            FilterGradient(CheckedLayer::new(layer.options(), layer.transposed, &filters)?),
-            &[&x, &y],
-            &[&to],
-        )?;
-        let (case, slack) =
-            (format!("{layer:?}: {x:?} and {y:?} into {to:?}"), tolerance(dtype, &sums));
-        assert_near(
-            dtype,
-            &to.result(&case)?,
-            &Vec::from_iter(sums.iter().map(|&value| Near { value, slack })),
-            &case,
-        );
+        check_gradient(&mut placer, &layer)?;
+    }
+    Ok(())
+}
+
+fn check_gradient(placer: &mut Placer, layer: &Layer) -> Result<()> {
+    let dtype = placer.dtype;
+    let [x, filters, y] = layer.shapes();
+    let (x, y, to) =
+        (placer.any(&x, UNIT)?, placer.any(&y, UNIT)?, placer.any_destination(&filters)?);
+    let mut sums = vec![0.0; filters.iter().product()];
+    layer.for_each_product(|a, b, c| sums[b] += x.values[a] * y.values[c]);
+    run(
+        FilterGradient(CheckedLayer::new(layer.options(), layer.transposed, &filters)?),
+        &[&x, &y],
+        &[&to],
+    )?;
+    let (case, slack) =
+        (format!("{layer:?}: {x:?} and {y:?} into {to:?}"), tolerance(dtype, &sums));
+    assert_near(
+        dtype,
+        &to.result(&case)?,
+        &Vec::from_iter(sums.iter().map(|&value| Near { value, slack })),
+        &case,
+    );
+    Ok(())
+}
+
+/// The patches of the first layer, and the filters of the second, are more than one of CUDA's tiles holds.
+fn several_tiles_of_pixels_and_of_filters_cover_a_large_layer(target: Target) -> Result<()> {
+    let mut placer = Placer::new(target.open()?, DType::F32);
+    let [long, wide] = [
+        Layer::plain([1, 1, 128, 2], &[1980], 17, 1),
+        Layer::plain([1, 1, 2050, 2050], &[1], 1, 1),
+    ];
+    for layer in large([long, wide]) {
+        let (example, y) =
+            (Example::new(&mut placer, layer.clone(), PLANES, UNIT)?, layer.shapes()[2].clone());
+        let got = example.conv::<f32, _>(example.filters.view::<f32>()).run()?;
+        assert_near(DType::F32, &doubles(&got)?, &example.expected()?, &format!("{y:?}"));
+        if layer.outputs == 2 {
+            check_gradient(&mut placer, &layer)?;
+        }
     }
     Ok(())
 }
@@ -311,6 +338,40 @@ fn a_sum_that_fits_does_not_overflow_on_its_way(target: Target) -> Result<()> {
     Ok(())
 }
 
+fn what_no_result_of_an_image_reads_changes_none_of_its_bits(target: Target) -> Result<()> {
+    let device = target.open()?;
+    let wave = |at: &[usize]| (at.iter().fold(0, |all, &i| 37 * all + i) as f32).sin();
+    for groups in [1, 16] {
+        let (filters, options) = (
+            Tensor::from_fn(&device, [16, 16 / groups, 3, 3], wave)?,
+            ConvOptions::new().groups(groups),
+        );
+        // This padding cuts off all that the last row and column give.
+        let first_image = |edge: f32, other: f32| {
+            let value = |at: &[usize]| {
+                if at[0] == 1 {
+                    other
+                } else if at[2..].contains(&12) {
+                    edge
+                } else {
+                    wave(at)
+                }
+            };
+            bits(
+                conv_transpose(
+                    &Tensor::from_fn(&device, [2, 16, 13, 13], value)?,
+                    &filters,
+                    options.padding(3),
+                )?
+                .select(0, 0)?,
+            )
+        };
+        assert_same(&first_image(1e8, 0.0)?, &first_image(0.0, 0.0)?, "a large edge");
+        assert_same(&first_image(0.0, f32::NAN)?, &first_image(0.0, 0.0)?, "NaN in another image");
+    }
+    Ok(())
+}
+
 fn filters_that_another_device_packed_give_the_same_results(target: Target) -> Result<()> {
     let mut placer = Placer::new(target.open()?, DType::F32);
     let narrow = Target::Cpu(tensor_core::Isa::Portable).host_with(1)?;
@@ -345,8 +406,13 @@ fn bad_layers_are_refused_before_anything_is_written(target: Target) -> Result<(
         (&[4, 2, 3, 3], plain.groups(3), Shape, &["4 channels", "3 groups"]),
         (&[4, 6, 3, 3], plain.groups(0), Shape, &["0 groups"]),
         (&[4, 5, 3, 3], plain, Shape, &["[1, 6, 5, 5]", "5 channels"]),
-        (&[4, 6, 3, 8], plain.padding(1), Shape, &["spans 8", "axis of 5", "1 and 1"]),
-        (&[4, 6, 3, 3], plain.dilation(3), Shape, &["spans 7", "axis of 5"]),
+        (
+            &[4, 6, 3, 8],
+            plain.padding(1),
+            Shape,
+            &["filter spans 8", "axis 1", "[5, 5]", "1 and 1"],
+        ),
+        (&[4, 6, 3, 3], plain.dilation(3), Shape, &["spans 7", "than 5"]),
         (&[4, 6, 3, 3], plain.stride([1, 0]), InvalidArgument, &["stride is [1, 0]"]),
         (&[4, 6, 3, 3], plain.dilation(0), InvalidArgument, &["dilation is 0"]),
         (&[4, 6, 3, 3], plain.padding(usize::MAX), InvalidArgument, &["padding", "2147483647"]),

@@ -19,7 +19,7 @@ use crate::placed::{Form, Placer, Rng, UNIT, UNWRITTEN, Values, indices_of, pick
 
 cases! {
     EachIsa => [any_pool_and_its_gradient_match_f64 for FLOATS];
-    Nothing => [norms_match_f64 for FLOATS, no_window_starts_after_the_input, bad_pools_are_refused];
+    Nothing => [norms_match_f64 for FLOATS, no_window_starts_after_the_input, the_mean_of_equal_elements_is_exact, bad_pools_are_refused];
 }
 
 /// For each result along an axis, the elements that it reads, with their weights.
@@ -289,10 +289,18 @@ fn no_window_starts_after_the_input(target: Target) -> Result<()> {
     Ok(())
 }
 
+fn the_mean_of_equal_elements_is_exact(target: Target) -> Result<()> {
+    for value in [1.0, 2f64.powi(1023)] {
+        let x = Tensor::from_fn(&target.open()?, [1, 1, 7, 7], |_| value)?;
+        assert_eq!(adaptive_avg_pool(&x, [1, 1])?.to_vec()?, [value]);
+    }
+    Ok(())
+}
+
 fn bad_pools_are_refused(target: Target) -> Result<()> {
     use ErrorKind::{InvalidArgument, Shape};
     let x = Tensor::from_fn(&target.open()?, [1, 6, 4, 5], |_| 1.0f32)?;
-    fails_saying(max_pool(&x, Pooling::new(5)), Shape, &["max_pool: ", "spans 5", "axis of 4"]);
+    fails_saying(max_pool(&x, Pooling::new(5)), Shape, &["max_pool: ", "window spans 5", "than 4"]);
     fails_saying(max_pool(&x, Pooling::new(2).stride(0)), InvalidArgument, &["stride is 0"]);
     fails_saying(avg_pool(&x, Pooling::new([2, 0])), InvalidArgument, &["window is [2, 0]"]);
     fails_saying(avg_pool(&x, Pooling::new(2).padding(2)), InvalidArgument, &["padding is 2"]);

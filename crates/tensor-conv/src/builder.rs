@@ -5,10 +5,9 @@ use std::fmt;
 use tensor_blas::Activation;
 use tensor_core::backend::{RawView, Work};
 use tensor_core::op::{RawCall, Results, Shape};
-use tensor_core::{
-    AsView, Destination, Device, Float, Result, Scratch, Tensor, Uninit, View, bail,
-};
+use tensor_core::{AsView, Destination, Device, Float, Result, Scratch, Tensor, Uninit, View};
 
+use crate::checked::Checked;
 use crate::ops::conv::{Convolve, Epilogue, Layer};
 use crate::options::ConvOptions;
 use crate::packed::Filters;
@@ -80,15 +79,6 @@ pub struct Conv<'a, X: AsView, F: Filters> {
     device: Option<&'a Device>,
     scratch: Option<&'a mut Scratch>,
     plan: Option<&'a Plan>,
-}
-
-/// A convolution whose operands have passed the shape rule.
-pub(crate) struct Checked<'a> {
-    pub name: &'static str,
-    pub call: RawCall<'a, Convolve<'a>>,
-    pub layer: Layer,
-    pub epilogue: Epilogue,
-    pub result: Shape<usize>,
 }
 
 impl<'a, X: AsView<Elem: Float>, F: Filters> Conv<'a, X, F> {
@@ -205,24 +195,6 @@ impl<'a, X: AsView<Elem: Float>, F: Filters> Conv<'a, X, F> {
         let checked = Checked { name, call, layer, epilogue, result };
         self.plan.map_or(Ok(()), |plan| plan.check(&checked, self.own_device()))?;
         then(&checked)
-    }
-}
-
-impl Checked<'_> {
-    /// The scratch as the work memory for writing `y`. Fails unless it is enough.
-    fn lend<'w>(&self, scratch: &'w mut Scratch, y: RawView<'w>) -> Result<Work<'w>> {
-        y.device().check_operand(self.name, "the scratch", scratch.device())?;
-        let (needed, has, x) =
-            (self.call.work_bytes(&[y])?, scratch.bytes(), self.call.inputs()[0].shape());
-        if has < needed {
-            bail!(
-                InvalidArgument,
-                "{}: {x:?} needs {needed} bytes of scratch, and got {has}",
-                self.name
-            );
-        }
-        // SAFETY: scratch is aligned, and this is on the device and borrowed exclusively.
-        Ok(unsafe { Work::lent(y.device(), scratch.as_mut_ptr(), has) })
     }
 }
 

@@ -21,6 +21,7 @@
 
 pub mod backend;
 mod builder;
+mod checked;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

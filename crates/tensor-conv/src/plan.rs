@@ -4,7 +4,7 @@ use tensor_core::backend::{Layout, RawView};
 use tensor_core::op::Shape;
 use tensor_core::{DType, Device, Result, bail};
 
-use crate::builder::Checked;
+use crate::checked::Checked;
 use crate::ops::conv::{Epilogue, Layer};
 
 /// A convolution for inputs of up to one size, with any strides. It never changes and holds no memory, so threads share

@@ -6,8 +6,8 @@ use tensor_blas::serial::{Matrix, Wide, gather};
 use tensor_core::with_float;
 use tensor_simd::{Lanes, Simd, Vector, dispatch, opaque};
 
-use super::Job;
 use super::filters::Chunk;
+use super::job::Job;
 use super::pixels::within;
 use crate::backend::Images;
 

@@ -7,9 +7,9 @@ use tensor_blas::serial::{Clamp, Matrix, Pass, pieces, sum_of_products};
 use tensor_core::backend::Work;
 use tensor_core::{Cpu, Result};
 
-use super::Job;
 use super::filters::Chunks;
 use super::finish::Finisher;
+use super::job::Job;
 use super::patches::{MOST_PARTS, Reading};
 use super::scratch::{Parts, Regions, in_rows, places};
 
@@ -238,16 +238,16 @@ impl Task<'_> {
                 let (image, [z, y, column]) = job.source(pixel, tap);
                 let at = [image, z as usize, y as usize, column as usize];
                 let is_inside = (1..4).all(|axis| at[axis] < x.size[axis]);
-                // SAFETY: the pixel and the channel are within the input.
                 if is_inside {
+                    // SAFETY: the pixel and the channel are within the input.
                     unsafe { x.matrix(at, self.group * inputs + input, 0).read() }
                 } else {
                     0.0
                 }
             })
         };
-        // SAFETY: the term and the channel are among the filters'.
         let filter = |output: usize| {
+            // SAFETY: the term and the channel are among the filters'.
             terms().map(move |(tap, input)| unsafe { job.filters_at(tap, input, output).0.read() })
         };
         // Remembering these keeps operands that are full of NaN from costing a sum for each result.

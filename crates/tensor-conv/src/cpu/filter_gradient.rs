@@ -12,9 +12,9 @@ use tensor_core::backend::Work;
 use tensor_core::{Cpu, DType, Result, with_float};
 use tensor_simd::{Lanes, MAX_LANES, Simd, Vector, dispatch};
 
-use super::Job;
 use super::direct::pitch;
 use super::filters::{Chunk, Chunks};
+use super::job::Job;
 use super::pixels::within;
 use super::scratch::{Parts, Regions, in_rows, places};
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tensor_blas::serial::{Matrix, pieces};
 
-use super::Job;
+use super::job::Job;
 use super::scratch::{Parts, places};
 
 /// Some terms of a sum: whole taps, or some channels of one. Taps are numbered as the rows of packed filters go.

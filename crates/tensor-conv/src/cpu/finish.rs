@@ -9,7 +9,7 @@ use tensor_blas::serial::{Clamp, Matrix, Wide, gather, scatter};
 use tensor_core::with_float;
 use tensor_simd::{Lanes, MAX_LANES, Real, Simd, Vector, dispatch};
 
-use super::Job;
+use super::job::Job;
 use super::pixels::{Pixel, Spacing};
 use crate::backend::Problem;
 

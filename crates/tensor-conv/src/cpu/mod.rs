@@ -10,47 +10,18 @@ mod direct;
 mod filter_gradient;
 mod filters;
 mod finish;
+mod job;
 mod patches;
 mod pixels;
 mod pool;
 mod scratch;
 mod winograd;
 
-use tensor_blas::serial::Tiles;
 use tensor_core::backend::Work;
-use tensor_core::{Cpu, Isa, Result};
+use tensor_core::{Cpu, Result};
 
+use self::job::Job;
 use crate::backend::{ConvKernels, FilterBank, Images, PoolProblem, Problem};
-
-/// The multiplications that are worth a thread.
-const GRAIN: usize = 1 << 17;
-
-/// A convolution, and what computes it.
-#[derive(Clone, Copy)]
-struct Job<'a> {
-    problem: &'a Problem<'a>,
-    isa: Isa,
-    tiles: Tiles,
-    threads: usize,
-}
-
-impl<'a> Job<'a> {
-    fn new(cpu: &Cpu, problem: &'a Problem<'a>) -> Job<'a> {
-        // Each result costs something besides its sum, and a depthwise one has little else.
-        let work = problem
-            .y
-            .pixels()
-            .saturating_mul(problem.y.channels)
-            .saturating_mul(problem.depth().saturating_add(16));
-        let threads = cpu.threads().min(work / GRAIN).max(1);
-        Job { problem, isa: cpu.isa(), tiles: Tiles::of(cpu.isa(), problem.x.dtype), threads }
-    }
-
-    /// Whether tiles and vectors can take these images where they lie.
-    fn is_native(&self, images: &Images) -> bool {
-        images.dtype == self.tiles.real() && images.across == 1
-    }
-}
 
 // SAFETY: each path's tasks cover its destination once, and write their scratch before they read it.
 unsafe impl ConvKernels for Cpu {

@@ -6,9 +6,9 @@ use tensor_blas::serial::Matrix;
 use tensor_core::with_float;
 use tensor_simd::Lanes;
 
-use super::Job;
 use super::copy::Source;
 use super::filters::Chunk;
+use super::job::Job;
 use super::pixels::{Pixel, within};
 use super::scratch::in_rows;
 use crate::backend::Problem;

@@ -45,8 +45,8 @@ pub(super) unsafe fn backward(cpu: &Cpu, problem: &PoolProblem, winners: Option<
         };
         let (lines, each) =
             (problem.x.channels.div_ceil(LINE), problem.x.pixels() / problem.x.size[0] * LINE);
-        // SAFETY: the lines of the images divide the destination.
         let task = |all: Range<usize>| {
+            // SAFETY: the lines of the images divide the destination.
             all.for_each(|i| unsafe { kernel(problem, &winners, i / lines, i % lines * LINE) })
         };
         return cpu.parallel_ranges(problem.x.size[0] * lines, (GRAIN / each).max(1), &task);

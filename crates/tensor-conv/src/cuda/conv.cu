@@ -116,19 +116,9 @@ KERNEL accumulate(const __grid_constant__ Convolution p, const __grid_constant__
 template <class Real> DEVICE void sum_directly(const Convolution &p, const Place &at) {
     i64 group = p.by_outputs.into((u64)at[CHANNEL]), output = at[CHANNEL] - group * p.outputs;
     Real sum = 0;
-    Place term = {};
-#pragma unroll 1
-    for (term.of[DEPTH] = 0; term[DEPTH] < p.slides[0].taps; term.of[DEPTH]++) {
-#pragma unroll 1
-        for (term.of[HEIGHT] = 0; term[HEIGHT] < p.slides[1].taps; term.of[HEIGHT]++) {
-#pragma unroll 1
-            for (term.of[WIDTH] = 0; term[WIDTH] < p.slides[2].taps; term.of[WIDTH]++) {
-#pragma unroll 1
-                for (term.of[CHANNEL] = 0; term[CHANNEL] < p.inputs; term.of[CHANNEL]++) {
-                    sum = fma(p.input<Real>(at, group, term), p.filters.elements.real<Real>(p.filter(group, output, term)), sum);
-                }
-            }
-        }
+    for (i64 i = 0; i < p.terms.count; i++) {
+        Place term = p.terms.offsets(i);
+        sum = fma(p.input<Real>(at, group, term), p.filters.elements.real<Real>(p.filter(group, output, term)), sum);
     }
     p.finish(at, sum);
 }

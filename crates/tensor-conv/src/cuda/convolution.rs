@@ -5,7 +5,8 @@ use tensor_core::{DType, Result};
 use tensor_cuda::__private::{Axes, Divisor, Elements, Param, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::{CONV, Images, indices};
+use super::images::{Images, indices};
+use super::sources::CONV;
 use crate::backend::{Problem, Slide};
 
 /// The kernel that sums results of this type with no product.

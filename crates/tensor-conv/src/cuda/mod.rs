@@ -1,69 +1,23 @@
 //! The kernels of CUDA devices. `tiles` has the convolutions that go through cuBLASLt, and the rest are kernels of our own.
 
 mod convolution;
+mod images;
+mod sources;
 mod tiles;
 
-use tensor_blas::Activation;
 use tensor_core::Result;
 use tensor_core::backend::Work;
-use tensor_cuda::__private::{Axes, Elements, Param, Source, blocks_for};
+use tensor_cuda::__private::{Axes, Param, Source, blocks_for};
 use tensor_cuda::Cuda;
 
 use self::convolution::{Convolution, direct};
+use self::images::Images;
+use self::sources::{CONV, POOL};
 use self::tiles::Tiling;
 use crate::backend::{self, ConvKernels, FilterBank, PoolProblem, Problem, Spread};
 
-fn headers() -> Vec<(&'static str, String)> {
-    vec![Activation::header(), ("images.cuh", include_str!("images.cuh").into())]
-}
-
-static CONV: Source = Source::with_headers("conv.cu", include_str!("conv.cu"), headers);
-static POOL: Source = Source::with_headers("pool.cu", include_str!("pool.cu"), headers);
-
 /// This crate's kernels.
 pub static SOURCES: &[&Source] = &[&CONV, &POOL];
-
-/// `images.cuh` mirrors it. The channels are the last axis.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Images {
-    elements: Elements,
-    size: [usize; 5],
-    strides: [isize; 5],
-}
-
-impl Images {
-    const NONE: Images = Images { elements: Elements::NONE, size: [0; 5], strides: [0; 5] };
-
-    fn of(images: backend::Images) -> Images {
-        let backend::Images {
-            ptr,
-            dtype,
-            size: [n, d, h, w],
-            strides: [sn, sd, sh, sw],
-            channels,
-            across,
-        } = images;
-        Images {
-            elements: Elements::new(ptr, dtype),
-            size: [n, d, h, w, channels],
-            strides: [sn, sd, sh, sw, across],
-        }
-    }
-
-    /// The index of each element, in about the order of their memory.
-    fn places(&self) -> Axes<5> {
-        indices(self.size, if self.strides[4] == 1 { [4, 3, 2, 1, 0] } else { [3, 2, 1, 4, 0] })
-    }
-}
-
-/// Axes whose offsets are the indices themselves. `order` names some, the fastest first, and the others' are zero.
-fn indices<const N: usize>(size: [usize; N], order: impl IntoIterator<Item = usize>) -> Axes<N> {
-    let axes = order.into_iter().filter(|&axis| size[axis] != 1);
-    Axes::new(
-        axes.map(|axis| (size[axis], std::array::from_fn(|other| isize::from(other == axis)))),
-    )
-}
 
 /// `pool.cu` mirrors it.
 #[repr(C)]

@@ -10,8 +10,8 @@ use tensor_core::{DType, Result};
 use tensor_cuda::__private::{Axes, Elements, Param, blocks_for};
 use tensor_cuda::Cuda;
 
-use super::CONV;
 use super::convolution::Convolution;
+use super::sources::CONV;
 use crate::backend::Problem;
 
 /// The most elements in a tile, unless one row for each group has more.

@@ -132,7 +132,7 @@ fn normalize_wide<T: Float>(
         (x.reshape(&shapes.x[..])?, |i: usize| vectors[i].reshape(&shapes.vector[..]));
     let within = Vec::from_iter(2..shapes.x.len());
     let (centre, variance) = match groups {
-        Some(_) => (mean(&split, Keep(&within))?, var(&split, Keep(&within), 0)?),
+        Some(_) => (mean(split, Keep(&within))?, var(split, Keep(&within), 0)?),
         None => (vector(2)?.to_tensor()?, vector(3)?.to_tensor()?),
     };
     let epsilon = Tensor::from_slice(x.device(), [], &[epsilon.cast::<T>()])?;

@@ -82,6 +82,7 @@ fitted! {
 
 /// Which elements each result reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "an eager pool allocates nothing, so no box")]
 pub enum Sampling {
     /// Those in a sliding window.
     Window(Pooling),

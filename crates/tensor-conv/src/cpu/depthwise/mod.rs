@@ -11,9 +11,9 @@ use tensor_core::{Cpu, DType, Result};
 use tensor_simd::dispatch;
 
 use self::rows::Rows;
-use super::Job;
 use super::filters::Chunk;
 use super::finish::{Finisher, limits};
+use super::job::Job;
 use super::scratch::{Parts, Regions, in_rows, places};
 
 /// The most channels, pixels of a row, and pixels in all, that are computed together.

@@ -15,9 +15,9 @@ use tensor_core::{Cpu, DType, Result};
 use tensor_simd::dispatch;
 
 use self::transforms::{Stack, Transforms};
-use super::Job;
 use super::filters::Chunk;
 use super::finish::Finisher;
+use super::job::Job;
 use super::pixels::Pixel;
 use super::scratch::{Parts, Regions, in_rows, places};
 use crate::backend::Images;

@@ -99,8 +99,10 @@ unsafe impl Operation for Conv {
         self.has_matrix.then_some(1)
     }
 
-    // SAFETY: a launch's packing is that of its input which `packs` names.
-    delegate!(|conv, packing, size| unsafe { conv.op(packing, Some(size)) }?);
+    delegate!(|conv, packing, size| {
+        // SAFETY: a launch's packing is that of its input which `packs` names.
+        unsafe { conv.op(packing, Some(size)) }?
+    });
 
     fn describe(&self, operands: &[String]) -> String {
         let (own, addends) = operands.split_at(2);

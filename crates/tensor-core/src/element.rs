@@ -20,6 +20,7 @@ pub enum DType {
     U8,
     U32,
     Bool,
+    I8,
 }
 
 impl DType {
@@ -27,7 +28,7 @@ impl DType {
     #[inline]
     pub const fn size(self) -> usize {
         match self {
-            DType::U8 | DType::Bool => 1,
+            DType::I8 | DType::U8 | DType::Bool => 1,
             DType::F16 | DType::Bf16 => 2,
             DType::F32 | DType::I32 | DType::U32 => 4,
             DType::F64 | DType::I64 => 8,
@@ -48,6 +49,7 @@ impl fmt::Display for DType {
             DType::F64 => "f64",
             DType::F16 => "f16",
             DType::Bf16 => "bf16",
+            DType::I8 => "i8",
             DType::I32 => "i32",
             DType::I64 => "i64",
             DType::U8 => "u8",
@@ -65,10 +67,10 @@ pub enum Scalar {
     Int(i64),
 }
 
-/// A type that tensors hold: f32, f64, [`f16`](struct@f16), [`bf16`], i32, i64, u8, u32 or bool.
+/// A type that tensors hold: f32, f64, [`f16`](struct@f16), [`bf16`], i8, i32, i64, u8, u32 or bool.
 #[diagnostic::on_unimplemented(
     message = "a tensor cannot hold `{Self}`",
-    note = "the element types are f32, f64, f16, bf16, i32, i64, u8, u32 and bool"
+    note = "the element types are f32, f64, f16, bf16, i8, i32, i64, u8, u32 and bool"
 )]
 pub trait Element:
     Sealed + Copy + Default + PartialOrd + fmt::Debug + fmt::Display + Send + Sync + 'static
@@ -105,12 +107,13 @@ impl Numeric for f32 {}
 impl Numeric for f64 {}
 impl Numeric for f16 {}
 impl Numeric for bf16 {}
+impl Numeric for i8 {}
 impl Numeric for i32 {}
 impl Numeric for i64 {}
 impl Numeric for u8 {}
 impl Numeric for u32 {}
 
-/// An integer element: i32, i64, u8 or u32.
+/// An integer element: i8, i32, i64, u8 or u32.
 #[diagnostic::on_unimplemented(
     message = "this op takes integers, and the elements are `{Self}`",
     note = "convert them first, as in `x.convert::<i32>()?`",
@@ -118,6 +121,7 @@ impl Numeric for u32 {}
 )]
 pub trait Integer: Numeric + Bitwise {}
 
+impl Integer for i8 {}
 impl Integer for i32 {}
 impl Integer for i64 {}
 impl Integer for u8 {}
@@ -131,6 +135,7 @@ impl Integer for u32 {}
 )]
 pub trait Bitwise: Element {}
 
+impl Bitwise for i8 {}
 impl Bitwise for i32 {}
 impl Bitwise for i64 {}
 impl Bitwise for u8 {}
@@ -194,6 +199,7 @@ macro_rules! element {
 
 element!(f32, F32, Float);
 element!(f64, F64, Float);
+element!(i8, I8, Int);
 element!(i32, I32, Int);
 element!(i64, I64, Int);
 element!(u8, U8, Int);
@@ -226,7 +232,7 @@ pub(crate) fn round_to_odd(scalar: Scalar) -> f32 {
 macro_rules! with_element {
     ($dtype:expr, $t:ident => $body:expr) => {
         $crate::match_dtype!($dtype, $t => $body; F32 f32, F64 f64, F16 $crate::f16,
-            Bf16 $crate::bf16, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
+            Bf16 $crate::bf16, I8 i8, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
     };
 }
 
@@ -236,7 +242,7 @@ macro_rules! with_element {
 macro_rules! with_numeric {
     ($dtype:expr, $t:ident => $body:expr) => {
         $crate::match_dtype!($dtype, $t => $body; F32 f32, F64 f64, F16 $crate::f16,
-            Bf16 $crate::bf16, I32 i32, I64 i64, U8 u8, U32 u32)
+            Bf16 $crate::bf16, I8 i8, I32 i32, I64 i64, U8 u8, U32 u32)
     };
 }
 

@@ -124,7 +124,7 @@ macro_rules! binary {
 macro_rules! operators {
     ([$($generics:tt)*] $type:ty) => {
         binary!([$($generics)* B,] $type, B);
-        operators! { [$($generics)*] $type; f32, f64, f16, bf16, i32, i64, u8, u32 }
+        operators! { [$($generics)*] $type; f32, f64, f16, bf16, i8, i32, i64, u8, u32 }
 
         impl<$($generics)* T: Numeric> Neg for $type {
             type Output = Expr<T, (Self,)>;
@@ -157,6 +157,6 @@ macro_rules! scalars {
     )+};
 }
 
-scalars!(f32, f64, f16, bf16, i32, i64, u8, u32, bool);
+scalars!(f32, f64, f16, bf16, i8, i32, i64, u8, u32, bool);
 impl Operand<f16> for f64 {}
 impl Operand<bf16> for f64 {}

@@ -11,6 +11,7 @@ template <> struct Kind<F32> { typedef u32 Bits; typedef float Value; };
 template <> struct Kind<F64> { typedef u64 Bits; typedef double Value; };
 template <> struct Kind<F16> { typedef u16 Bits; typedef float Value; };
 template <> struct Kind<BF16> { typedef u16 Bits; typedef float Value; };
+template <> struct Kind<I8> { typedef u8 Bits; typedef int Value; };
 template <> struct Kind<I32> { typedef u32 Bits; typedef int Value; };
 template <> struct Kind<I64> { typedef u64 Bits; typedef i64 Value; };
 template <> struct Kind<U32> { typedef u32 Bits; typedef u32 Value; };
@@ -61,13 +62,15 @@ template <int TYPE> struct alignas(LANES * sizeof(typename Kind<TYPE>::Bits)) Pa
         else if constexpr (TYPE == F64) return __longlong_as_double(bits(lane));
         else if constexpr (TYPE == F16) return from_f16(bits(lane));
         else if constexpr (TYPE == BF16) return __uint_as_float(lane % 2 ? words[lane / 2] & 0xffff0000u : words[lane / 2] << 16);
+        else if constexpr (TYPE == I8) return (i8)bits(lane);
         else return bits(lane);
     }
 
     // Converts values of any type, as `Element::cast` does.
     template <class Value> static DEVICE Pack of(const Value (&x)[LANES]) {
-        constexpr u64 MOST = (Bits)~0ull >> (TYPE == I32 || TYPE == I64);
-        constexpr i64 LEAST = TYPE == I32 || TYPE == I64 ? ~MOST : 0;
+        constexpr bool IS_SIGNED = TYPE == I8 || TYPE == I32 || TYPE == I64;
+        constexpr u64 MOST = (Bits)~0ull >> IS_SIGNED;
+        constexpr i64 LEAST = IS_SIGNED ? ~MOST : 0;
         Pack pack = {};
         EACH_LANE(i) {
             if constexpr (TYPE == F32) pack.set(i, __float_as_uint((float)x[i]));

@@ -155,7 +155,7 @@ mod tests {
         let types = prelude.lines().find(|line| line.starts_with("enum Type")).unwrap();
         let names = Vec::from_iter(types.split(['{', '}']).nth(1).unwrap().split(','));
         use DType::*;
-        for dtype in [F32, F64, F16, Bf16, I32, I64, U8, U32, Bool] {
+        for dtype in [F32, F64, F16, Bf16, I32, I64, U8, U32, Bool, I8] {
             assert_eq!(names[dtype as usize].trim(), dtype.to_string().to_uppercase());
         }
         assert!(prelude.contains(&format!("THREADS = {THREADS};")));

@@ -8,6 +8,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
+typedef signed char i8;
 typedef long long i64;
 
 #define DEVICE __device__ __forceinline__
@@ -18,7 +19,7 @@ constexpr int WARP = 32;
 constexpr int MAX_RANK = 8;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-enum Type { F32, F64, F16, BF16, I32, I64, U8, U32, BOOL };
+enum Type { F32, F64, F16, BF16, I32, I64, U8, U32, BOOL, I8 };
 
 // Loops that share `count` items among the grid's threads, warps or blocks.
 #define FOR_THREADS(i, count) \
@@ -98,7 +99,7 @@ struct Elements {
 
     DEVICE bool is_float() const { return type <= BF16; }
     DEVICE int size() const {
-        return type == F64 || type == I64 ? 8 : type == F16 || type == BF16 ? 2 : type == U8 || type == BOOL ? 1 : 4;
+        return type == F64 || type == I64 ? 8 : type == F16 || type == BF16 ? 2 : type == U8 || type == BOOL || type == I8 ? 1 : 4;
     }
     template <class T> DEVICE T &at(i64 offset) const { return ((T *)ptr)[offset]; }
 
@@ -113,6 +114,7 @@ struct Elements {
     DEVICE i64 integer(i64 offset) const {
         if (type == I64) return at<i64>(offset);
         if (type == I32) return at<int>(offset);
+        if (type == I8) return at<i8>(offset);
         return type == U32 ? at<u32>(offset) : at<u8>(offset);
     }
 
@@ -123,6 +125,7 @@ struct Elements {
         case F64: at<double>(offset) = (double)x; break;
         case F16: at<u16>(offset) = to_f16(round_to_odd(x)); break;
         case BF16: at<u16>(offset) = to_bf16(round_to_odd(x)); break;
+        case I8: at<u8>(offset) = (u8)to_integer(x, -0x80, 0x7f); break;
         case I32: at<u32>(offset) = (u32)to_integer(x, -0x80000000ll, 0x7fffffffll); break;
         case I64: at<i64>(offset) = to_integer(x, -0x7fffffffffffffffll - 1, 0x7fffffffffffffffll); break;
         case U8: at<u8>(offset) = (u8)to_integer(x, 0, 0xff); break;

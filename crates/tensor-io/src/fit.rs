@@ -11,12 +11,12 @@ use crate::stored::Stored;
 
 /// The position and the text of the first little-endian element that does not fit `wanted`.
 pub(crate) fn first_misfit(bytes: &[u8], stored: Stored, wanted: DType) -> Option<(usize, String)> {
-    use DType::{Bf16, Bool, F16, F32, F64, I32, I64, U8, U32};
+    use DType::{Bf16, Bool, F16, F32, F64, I8, I32, I64, U8, U32};
     let half = |x| f16::from_le_bytes(x).to_f32();
     let brain = |x| f32::from_bits(u32::from(u16::from_le_bytes(x)) << 16);
     match (stored, wanted) {
         (Stored::Element(dtype), _) if dtype == wanted => None,
-        (_, Bool | F64) | (Stored::Element(Bool | U8) | Stored::Void2, _) => None,
+        (_, Bool | F64) | (Stored::Element(Bool) | Stored::Void2, _) => None,
         (Stored::Element(F16 | Bf16), F32) | (Stored::Element(F16), Bf16) => None,
         (Stored::Element(F64), _) => doubles(bytes, f64::from_le_bytes, wanted),
         (Stored::Element(F32), _) => singles(bytes, f32::from_le_bytes, wanted),
@@ -27,10 +27,11 @@ pub(crate) fn first_misfit(bytes: &[u8], stored: Stored, wanted: DType) -> Optio
             let values = format.values();
             singles(bytes, |[x]| values[usize::from(x)], wanted)
         }
-        (Stored::I8, _) => integers(bytes, i8::from_le_bytes, wanted),
         (Stored::I16, _) => integers(bytes, i16::from_le_bytes, wanted),
         (Stored::U16, _) => integers(bytes, u16::from_le_bytes, wanted),
         (Stored::U64, _) => integers(bytes, u64::from_le_bytes, wanted),
+        (Stored::Element(I8), _) => integers(bytes, i8::from_le_bytes, wanted),
+        (Stored::Element(U8), _) => integers(bytes, u8::from_le_bytes, wanted),
         (Stored::Element(I32), _) => integers(bytes, i32::from_le_bytes, wanted),
         (Stored::Element(U32), _) => integers(bytes, u32::from_le_bytes, wanted),
         (Stored::Element(I64), _) => integers(bytes, i64::from_le_bytes, wanted),
@@ -43,6 +44,7 @@ fn integer_range(dtype: DType) -> (i64, i64) {
     match dtype {
         DType::U8 => (0, u8::MAX.into()),
         DType::U32 => (0, u32::MAX.into()),
+        DType::I8 => (i8::MIN.into(), i8::MAX.into()),
         DType::I32 => (i32::MIN.into(), i32::MAX.into()),
         DType::F16 => (-65519, 65519),
         _ => (i64::MIN, i64::MAX),

@@ -6,7 +6,6 @@ use tensor_core::{DType, f16};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stored {
     Element(DType),
-    I8,
     I16,
     U16,
     U64,
@@ -35,7 +34,7 @@ impl Stored {
     pub(crate) fn size(self) -> usize {
         match self {
             Stored::Element(dtype) => dtype.size(),
-            Stored::I8 | Stored::F8(_) => 1,
+            Stored::F8(_) => 1,
             Stored::I16 | Stored::U16 | Stored::Void2 => 2,
             Stored::U64 => 8,
         }
@@ -45,7 +44,7 @@ impl Stored {
     pub(crate) fn decoded_type(self, wanted: DType) -> DType {
         match self {
             Stored::Element(dtype) => dtype,
-            Stored::I8 | Stored::I16 | Stored::U16 => DType::I32,
+            Stored::I16 | Stored::U16 => DType::I32,
             Stored::U64 if wanted.is_float() => DType::F64,
             Stored::U64 => DType::I64,
             Stored::F8(_) => DType::F32,
@@ -57,7 +56,6 @@ impl Stored {
     pub(crate) fn decode(self, bytes: &mut [u8], wanted: DType) {
         match self {
             Stored::Element(DType::Bool) => bytes.iter_mut().for_each(|x| *x = u8::from(*x != 0)),
-            Stored::I8 => widen(bytes, |x| i32::from(i8::from_le_bytes(x)).to_le_bytes()),
             Stored::I16 => widen(bytes, |x| i32::from(i16::from_le_bytes(x)).to_le_bytes()),
             Stored::U16 => widen(bytes, |x| i32::from(u16::from_le_bytes(x)).to_le_bytes()),
             Stored::U64 if wanted == DType::F64 => {

@@ -241,6 +241,7 @@ impl UniformInt {
     }
 }
 
+impl Distribution<i8> for UniformInt {}
 impl Distribution<i32> for UniformInt {}
 impl Distribution<i64> for UniformInt {}
 impl Distribution<u8> for UniformInt {}

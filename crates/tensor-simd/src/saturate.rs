@@ -24,7 +24,8 @@ macro_rules! conversions {
         }
     )+};
     ($($float:ty)+) => {
-        $(conversions!($float => u8, through i32; i32, through i32; u32, through u32; i64, through i64;);)+
+        $(conversions!($float =>
+            i8, through i32; u8, through i32; i32, through i32; u32, through u32; i64, through i64;);)+
     };
 }
 

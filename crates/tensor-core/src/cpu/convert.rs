@@ -85,7 +85,7 @@ fn direct(isa: Isa, from: DType, to: DType) -> Loop {
     // A bool is a u8 of 0 or 1, and only widening looks at a sign.
     match (from, to) {
         (F16, F16) | (Bf16, Bf16) => copy::<2>,
-        (U8, U8) | (Bool, U8 | Bool) => copy::<1>,
+        (I8 | U8 | Bool, I8 | U8) | (Bool, Bool) => copy::<1>,
         (F32, F32) | (I32 | U32, I32 | U32) => copy::<4>,
         (F64, F64) | (I64, I64) => copy::<8>,
         (F16, _) => dispatch!(isa, S => by_vector::<S, f16, f32>),
@@ -95,17 +95,17 @@ fn direct(isa: Isa, from: DType, to: DType) -> Loop {
         (F32 | F64, I64) if isa < Isa::Avx512 => {
             dispatch!(up to Avx2: isa, S => match_dtype!(from, A => mostly_small::<S, A>; F32 f32, F64 f64))
         }
-        (F32 | F64, I32 | I64 | U8 | U32) => dispatch!(isa, S => match_dtype!(from, A =>
-            match_dtype!(to, B => saturating::<S, A, B>; I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)),
+        (F32 | F64, I8 | I32 | I64 | U8 | U32) => dispatch!(isa, S => match_dtype!(from, A =>
+            match_dtype!(to, B => saturating::<S, A, B>; I8 i8, I32 i32, I64 i64, U8 u8, U32 u32); F32 f32, F64 f64)),
         (I64, F32 | F64) => {
             dispatch!(isa, S => match_dtype!(to, B => cast::<S, i64, B>; F32 f32, F64 f64))
         }
-        (_, F32) => casts!(F64 f64, I32 i32, U32 u32, U8 u8, Bool u8 => f32),
-        (_, F64) => casts!(F32 f32, I32 i32, U32 u32, U8 u8, Bool u8 => f64),
-        (_, I64) => casts!(I32 i32, U32 u32, U8 u8, Bool u8 => i64),
-        (_, I32 | U32) => casts!(I64 i64, U8 u8, Bool u8 => u32),
-        (_, U8) => casts!(I32 u32, U32 u32, I64 i64 => u8),
-        (_, Bool) => casts!(F32 f32, F64 f64, I32 u32, U32 u32, I64 i64, U8 u8 => bool),
+        (_, F32) => casts!(F64 f64, I8 i8, I32 i32, U32 u32, U8 u8, Bool u8 => f32),
+        (_, F64) => casts!(F32 f32, I8 i8, I32 i32, U32 u32, U8 u8, Bool u8 => f64),
+        (_, I64) => casts!(I8 i8, I32 i32, U32 u32, U8 u8, Bool u8 => i64),
+        (_, I32 | U32) => casts!(I8 i8, I64 i64, U8 u8, Bool u8 => u32),
+        (_, I8 | U8) => casts!(I32 u32, U32 u32, I64 i64 => u8),
+        (_, Bool) => casts!(F32 f32, F64 f64, I32 u32, U32 u32, I64 i64, I8 u8, U8 u8 => bool),
     }
 }
 

@@ -33,9 +33,9 @@ fn check_disjoint(op: &str, layout: &crate::backend::Layout) -> crate::Result<()
 
 /// Every element type, for looking one up by its name or code.
 #[cfg(any(feature = "dlpack", feature = "serde"))]
-const DTYPES: [crate::DType; 9] = {
+const DTYPES: [crate::DType; 10] = {
     use crate::DType::*;
-    [F32, F64, F16, Bf16, I32, I64, U8, U32, Bool]
+    [F32, F64, F16, Bf16, I8, I32, I64, U8, U32, Bool]
 };
 
 /// Fails at the first byte that is not a valid `bool`.

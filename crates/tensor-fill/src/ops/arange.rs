@@ -26,7 +26,7 @@ macro_rules! numbers {
 }
 
 numbers!(f64: f32, f64, f16, bf16);
-numbers!(i64: i32, i64, u8, u32);
+numbers!(i64: i8, i32, i64, u8, u32);
 
 /// `start`, `start + step` and so on, up to but not including `stop`. A negative step counts down,
 /// and one that leads away from `stop` gives an empty tensor.

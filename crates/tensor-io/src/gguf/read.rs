@@ -84,8 +84,7 @@ impl Gguf {
     /// file open after this `Gguf` is dropped.
     ///
     /// # Errors
-    /// Fails if there is no such tensor, if it has more than 8 axes, or if it holds `I8` or `I16`, which
-    /// tensors lack.
+    /// Fails if there is no such tensor, if it has more than 8 axes, or if it holds `I16`, which tensors lack.
     pub fn lazy(&self, name: &str) -> Result<LazyTensor> {
         let (entry, TensorData(span)) = self.catalogue.find(name)?;
         lazy::tensor(FORMAT, entry, span)

@@ -40,7 +40,7 @@ fn lookup(number: u32) -> Option<(&'static str, Packing)> {
         21 => ("IQ3_S", Blocks(256, 110)),
         22 => ("IQ2_S", Blocks(256, 82)),
         23 => ("IQ4_XS", Blocks(256, 136)),
-        24 => ("I8", Elements(Stored::I8)),
+        24 => ("I8", of(DType::I8)),
         25 => ("I16", Elements(Stored::I16)),
         26 => ("I32", of(DType::I32)),
         27 => ("I64", of(DType::I64)),

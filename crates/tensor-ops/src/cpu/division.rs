@@ -85,6 +85,7 @@ macro_rules! dividend {
 }
 
 dividend! {
+    i8: u8, u16, f32;
     u8: u8, u16, f32;
     i32: u32, u64, f64;
     u32: u32, u64, f64;
@@ -94,6 +95,7 @@ dividend! {
 /// The loop of a `function` that divides integers of `dtype`.
 pub(super) fn division(isa: Isa, function: Pointwise, dtype: DType) -> Loop {
     match dtype {
+        DType::I8 => dispatch!(isa, S => of_type::<S, i8>(function)),
         DType::U8 => dispatch!(isa, S => of_type::<S, u8>(function)),
         DType::I32 => dispatch!(isa, S => of_type::<S, i32>(function)),
         DType::U32 => dispatch!(isa, S => of_type::<S, u32>(function)),

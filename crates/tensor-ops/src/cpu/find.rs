@@ -30,7 +30,7 @@ pub(super) unsafe fn find(x: RawView<'_>, fault: Fault) -> Option<i64> {
     }
     // SAFETY: `T` is the type of `x`'s elements.
     unsafe {
-        match_dtype!(x.dtype(), T => find_as::<T>(x, fault); I32 i32, I64 i64, U8 u8, U32 u32)
+        match_dtype!(x.dtype(), T => find_as::<T>(x, fault); I8 i8, I32 i32, I64 i64, U8 u8, U32 u32)
     }
 }
 

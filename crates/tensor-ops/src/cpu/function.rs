@@ -317,6 +317,7 @@ fn signless<S: Simd>(function: Pointwise, dtype: DType) -> Loop {
 
 fn ordered<S: Simd>(function: Pointwise, dtype: DType) -> Loop {
     match dtype {
+        DType::I8 => ordered!(function, S, i8),
         DType::I32 => ordered!(function, S, i32),
         DType::U32 => ordered!(function, S, u32),
         _ => ordered!(function, S, u8),

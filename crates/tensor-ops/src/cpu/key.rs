@@ -21,7 +21,7 @@ pub(super) fn key<T: Element>(element: T) -> u64 {
         DType::Bf16 => 0x7f80,
         DType::F32 => f32::INFINITY.to_bits().into(),
         DType::F64 => f64::INFINITY.to_bits(),
-        DType::I32 | DType::I64 => return bits ^ sign,
+        DType::I8 | DType::I32 | DType::I64 => return bits ^ sign,
         _ => return bits,
     };
     let size = bits & (sign - 1);

@@ -9,7 +9,7 @@ template <class A, class B> struct Choice<false, A, B> { typedef B Type; };
 template <bool FIRST, class A, class B> using Either = typename Choice<FIRST, A, B>::Type;
 
 constexpr bool IS_FLOAT = ELEMENT <= BF16, IS_HALF = ELEMENT == F16 || ELEMENT == BF16;
-constexpr int SIZE = ELEMENT == F64 || ELEMENT == I64 ? 8 : IS_HALF ? 2 : ELEMENT == U8 ? 1 : 4;
+constexpr int SIZE = ELEMENT == F64 || ELEMENT == I64 ? 8 : IS_HALF ? 2 : ELEMENT == I8 || ELEMENT == U8 ? 1 : 4;
 constexpr int LANES = SIZE == 1 ? 8 : 16 / SIZE;
 
 // An element as it is stored, and as it is computed with.
@@ -17,6 +17,7 @@ typedef Either<SIZE == 8, u64, Either<SIZE == 4, u32, Either<SIZE == 2, u16, u8>
 typedef Either<IS_FLOAT, Either<SIZE == 8, double, float>, Either<SIZE == 8, i64, Either<ELEMENT == U32, u32, int>>> Value;
 
 DEVICE Value decode(Bits bits) {
+    if (ELEMENT == I8) return (Value)(i8)bits;
     if (!IS_FLOAT) return (Value)bits;
     if (ELEMENT == F64) return (Value)__longlong_as_double((i64)bits);
     return (Value)(ELEMENT == F32 ? __uint_as_float((u32)bits) : ELEMENT == F16 ? from_f16((u16)bits) : from_bf16((u16)bits));

@@ -20,7 +20,7 @@ struct Reducer {
     static DEVICE Value pad(const Output &result) {
         if (IS_FLOAT) return (Value)(result.least ? infinity() : -infinity());
         if (ELEMENT == U8) return result.least ? 0xff : 0;
-        return turned(result, ELEMENT == U32 ? (Value)0 : (Value)(1ull << (8 * SIZE - 1)));
+        return turned(result, ELEMENT == U32 ? (Value)0 : decode((Bits)(1ull << (8 * SIZE - 1))));
     }
     static DEVICE Part none(const Output &result) { return {turned(result, pad(result)), ~0ull}; }
     static DEVICE bool beats(Value a, Value b) { return b == b && !(a <= b); }

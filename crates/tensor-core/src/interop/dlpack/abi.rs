@@ -142,7 +142,7 @@ impl From<DType> for DLDataType {
         let code = match dtype {
             DType::F16 | DType::F32 | DType::F64 => FLOAT,
             DType::Bf16 => BFLOAT,
-            DType::I32 | DType::I64 => INT,
+            DType::I8 | DType::I32 | DType::I64 => INT,
             DType::U8 | DType::U32 => UINT,
             DType::Bool => BOOL,
         };

@@ -32,6 +32,7 @@ unsafe impl Operation for SizeValue {
             DType::Bool => (0, 1),
             DType::U8 => (0, u8::MAX.into()),
             DType::U32 => (0, u32::MAX.into()),
+            DType::I8 => (i8::MIN.into(), i8::MAX.into()),
             DType::I32 => (i32::MIN.into(), i32::MAX.into()),
             // An i64 holds every size, and a float rounds it.
             _ => return results.push(dtype, &[]),

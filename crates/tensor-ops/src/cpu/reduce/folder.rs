@@ -37,7 +37,7 @@ pub(super) struct Folder {
 /// The loop `$loop` for each integer type and bool, which it calls `$t`, on the instruction set `$s`.
 macro_rules! for_integers {
     ($isa:expr, $dtype:expr, $s:ident, $t:ident => $loop:expr) => {
-        dispatch!($isa, $s => match_dtype!($dtype, $t => $loop; I32 i32, I64 i64, U8 u8, U32 u32, Bool bool))
+        dispatch!($isa, $s => match_dtype!($dtype, $t => $loop; I8 i8, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool))
     };
 }
 
@@ -68,7 +68,7 @@ impl Folder {
             (Product, false) => Folder::of::<WrappingProduct>(
                 dtype,
                 match_dtype!(dtype, T => if across { multiply_across::<T> } else { multiply_along::<T> };
-                    I32 i32, I64 i64, U8 u8, U32 u32, Bool bool),
+                    I8 i8, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool),
             ),
             (_, true) => Folder::of::<Greatest>(
                 real,

@@ -26,9 +26,9 @@ macro_rules! whole {
     )+};
 }
 
-whole!(i32: i32::MIN, i64: i64::MIN, u8: 0, u32: 0, bool: false);
+whole!(i8: i8::MIN, i32: i32::MIN, i64: i64::MIN, u8: 0, u32: 0, bool: false);
 
-/// The lines of bytes whose sums fit 16 bits.
+/// The lines of bytes whose sums fit 16 bits, which have a sign if the bytes do.
 const BYTES: usize = 256;
 
 pub(super) fn add_along<S: Simd, T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'_>, _: u64) {
@@ -44,7 +44,8 @@ pub(super) fn add_along<S: Simd, T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'_
                 }
                 for piece in line.chunks(BYTES << 16) {
                     let few = piece.iter().fold(0u32, |few, &x| few.wrapping_add(x.into() as u32));
-                    *sum = sum.wrapping_add(few.into());
+                    let few = if T::LEAST.into() < 0 { (few as i32).into() } else { few.into() };
+                    *sum = sum.wrapping_add_signed(few);
                 }
             }
         },
@@ -73,9 +74,10 @@ pub(super) fn add_across<S: Simd, T: Whole>(folds: &mut Folds<'_>, slab: &Slab<'
                         *few = few.wrapping_add(x.into() as u16);
                     }
                 }
-                sums.iter_mut()
-                    .zip(few)
-                    .for_each(|(sum, &mut few)| *sum = sum.wrapping_add(few.into()));
+                for (sum, &mut few) in sums.iter_mut().zip(few) {
+                    let few = if T::LEAST.into() < 0 { (few as i16).into() } else { few.into() };
+                    *sum = sum.wrapping_add_signed(few);
+                }
             }
         },
     )

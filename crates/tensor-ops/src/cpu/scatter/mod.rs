@@ -47,7 +47,9 @@ unsafe fn combine_in_place(cpu: &Cpu, args: &GatherArgs<'_>, combine: Combine) {
         // unsigned ones do.
         return unsafe {
             match (combine, dtype) {
-                (Combine::Add, DType::U8) => combine_each(args, &walk, u8::wrapping_add),
+                (Combine::Add, DType::I8 | DType::U8) => {
+                    combine_each(args, &walk, u8::wrapping_add)
+                }
                 (Combine::Add, DType::I32 | DType::U32) => {
                     combine_each(args, &walk, u32::wrapping_add)
                 }

@@ -23,6 +23,7 @@ DTYPES: dict[str, Any] = {
     "f64": np.float64,
     "f16": np.float16,
     "bf16": ml_dtypes.bfloat16,
+    "i8": np.int8,
     "i32": np.int32,
     "i64": np.int64,
     "u8": np.uint8,
@@ -90,7 +91,7 @@ class Peer:
         def values(shape: list[int]) -> Array:
             if kind == "f":
                 return rng.standard_normal(shape)
-            high = {"bool": 2, "u8": 256}.get(form["dtype"], 1 << 20)
+            high = {"bool": 2, "i8": 128, "u8": 256}.get(form["dtype"], 1 << 20)
             return rng.integers(-high if kind == "i" else 0, high, shape)
 
         typed = {

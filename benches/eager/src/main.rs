@@ -39,7 +39,7 @@ struct Options {
     python: PathBuf,
 }
 
-const TYPES: [&str; 9] = ["f32", "f64", "f16", "bf16", "i32", "i64", "u8", "u32", "bool"];
+const TYPES: [&str; 10] = ["f32", "f64", "f16", "bf16", "i8", "i32", "i64", "u8", "u32", "bool"];
 
 fn or_all<T: ValueEnum>(chosen: &[T]) -> &[T] {
     if chosen.is_empty() { T::value_variants() } else { chosen }
@@ -149,7 +149,7 @@ fn main() -> Result<()> {
         ($($t:ty),+ => $groups:expr) => { $(race.of_type::<$t>($groups)?;)+ };
     }
     run!(f32, f64, f16, bf16 => [table::any_type(), table::numbers(), table::floats()]);
-    run!(i32, i64, u8, u32 => [table::any_type(), table::numbers(), table::bits(), table::integers()]);
+    run!(i8, i32, i64, u8, u32 => [table::any_type(), table::numbers(), table::bits(), table::integers()]);
     run!(bool => [table::any_type(), table::bits()]);
 
     let [cases, failed] = race.counts;

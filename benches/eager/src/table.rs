@@ -44,6 +44,7 @@ table! {
         "cast to f32", "a.astype(np.float32)", a.convert::<f32>();
         "cast to f64", "a.astype(np.float64)", a.convert::<f64>();
         "cast to f16", "p.astype(np.float16)", p.convert::<tensor_core::f16>();
+        "cast to i8", "a.astype(np.int8)", a.convert::<i8>();
         "cast to i32", "a.astype(np.int32)", a.convert::<i32>();
         "cast to i64", "a.astype(np.int64)", a.convert::<i64>();
         "cast to u8", "p.astype(np.uint8)", p.convert::<u8>();

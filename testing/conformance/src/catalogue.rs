@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 use tensor_blas::{Activation, Matmul, PackedWeights, axpy, dot_into, matmul, matmul_into};
-use tensor_core::{Device, Element, Float, Result, Scratch, Tensor, ViewMut, f16};
+use tensor_core::{DType, Device, Element, Float, Result, Scratch, Tensor, ViewMut, f16};
 use tensor_fill::{
     Number, arange, arange_into, eye, eye_into, fill, full, full_like, linspace, linspace_into,
     ones, ones_like, zeros, zeros_like,
@@ -150,9 +150,15 @@ pub fn for_integers<T: Number<Bound = i64>>() -> Vec<Op<T>>
 where
     UniformInt: Distribution<T>,
 {
+    /// Where a span of 256 values that the type holds starts.
+    fn base<T: Element>() -> i64 {
+        if T::DTYPE == DType::I8 { -128 } else { 0 }
+    }
     let more: [Op<T>; _] = [
-        ("arange", |_, to| arange_into(3 * N as i64, 0, -3, to.select(1, 4)?)),
-        ("random", |_, to| draw(to, UniformInt::new(3, 200)?)),
+        ("arange", |_, to| {
+            arange_into(base::<T>() + 3 * N as i64, base::<T>(), -3, to.select(1, 4)?)
+        }),
+        ("random", |_, to| draw(to, UniformInt::new(base::<T>() + 3, base::<T>() + 200)?)),
     ];
     [for_numbers(), more.into()].concat()
 }

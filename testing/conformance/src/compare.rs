@@ -6,8 +6,8 @@ use tensor_core::DType::{self, *};
 use tensor_core::{AsView, Device, Element, ErrorKind, Result, bf16, f16, with_element};
 
 pub const FLOATS: [DType; 4] = [F32, F64, F16, Bf16];
-pub const NUMBERS: [DType; 8] = [F32, F64, F16, Bf16, I32, I64, U8, U32];
-pub const TYPES: [DType; 9] = [F32, F64, F16, Bf16, I32, I64, U8, U32, Bool];
+pub const NUMBERS: [DType; 9] = [F32, F64, F16, Bf16, I8, I32, I64, U8, U32];
+pub const TYPES: [DType; 10] = [F32, F64, F16, Bf16, I8, I32, I64, U8, U32, Bool];
 
 /// The gap between 1 and the next value of a float type.
 pub fn epsilon(dtype: DType) -> f64 {

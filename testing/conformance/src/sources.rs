@@ -42,9 +42,13 @@ pub fn generated() -> Result<Vec<(String, Source)>> {
             ));
         }
     }
-    for (reduction, dtype) in
-        [(Sum, DType::F16), (Product, DType::F64), (Max, DType::U8), (Argmin, DType::F32)]
-    {
+    for (reduction, dtype) in [
+        (Sum, DType::F16),
+        (Product, DType::F64),
+        (Max, DType::U8),
+        (Argmin, DType::I8),
+        (Argmin, DType::F32),
+    ] {
         let recipe = Reducing::new(&Formula::of(Pointwise::Mul, &[dtype; 2])?, reduction);
         all.push((format!("{} of a product of {dtype}", reduction.name()), recipe.source()));
     }

@@ -12,7 +12,7 @@ from ctypes import POINTER, c_bool, c_char_p, c_size_t, c_uint8, c_void_p, py_ob
 
 import numpy as np
 
-TYPES = ["float32", "float64", "float16", "int32", "int64", "uint8", "uint32", "bool"]
+TYPES = ["float32", "float64", "float16", "int8", "int32", "int64", "uint8", "uint32", "bool"]
 CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 # By whether the tensor is of the legacy kind. A capsule keeps only the name's address.
 NAMES = {False: b"dltensor_versioned", True: b"dltensor"}

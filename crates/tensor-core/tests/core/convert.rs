@@ -115,6 +115,7 @@ macro_rules! reference {
 
 reference!(f32, Real);
 reference!(f64, Real);
+reference!(i8, Whole);
 reference!(i32, Whole);
 reference!(i64, Whole);
 reference!(u8, Whole);
@@ -126,8 +127,18 @@ reference!(bool, |x| Exact::Whole(x.into()), |x| x.compare_size(0.0).is_ne());
 /// Special values, the ends of each integer type, the ties of the half types with their neighbours
 /// in f32, f64 and i64, and random bits.
 fn awkward_values() -> Vec<Exact> {
-    let mut reals =
-        vec![0.0, 0.5, 255.9, f64::NAN, f64::INFINITY, f64::MAX, f32::MAX.into(), 5e-324];
+    let mut reals = vec![
+        0.0,
+        0.5,
+        127.9,
+        128.9,
+        255.9,
+        f64::NAN,
+        f64::INFINITY,
+        f64::MAX,
+        f32::MAX.into(),
+        5e-324,
+    ];
     let mut wholes = vec![i64::MIN, i64::MAX];
     wholes.extend((0..63).flat_map(|power| [-1, 0, 1].map(|off| (1 << power) + off)));
     for format in [F16, BF16] {
@@ -174,6 +185,7 @@ fn check_from<A: Reference>(elements: impl Iterator<Item = A>) {
         check_to::<f64>,
         check_to::<f16>,
         check_to::<bf16>,
+        check_to::<i8>,
         check_to::<i32>,
         check_to::<i64>,
         check_to::<u8>,
@@ -190,6 +202,7 @@ fn check_from<A: Reference>(elements: impl Iterator<Item = A>) {
 fn every_value_of_the_small_types_converts_to_every_type() {
     check_from((0..=u16::MAX).map(f16::from_bits));
     check_from((0..=u16::MAX).map(bf16::from_bits));
+    check_from(i8::MIN..=i8::MAX);
     check_from(0..=u8::MAX);
     check_from([false, true].into_iter());
 }

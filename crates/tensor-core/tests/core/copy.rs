@@ -73,14 +73,14 @@ impl Case<'_> {
     /// Compares the whole of the destination's buffer, so a stray write shows too.
     fn check<A: Element, B: Element>(&self) {
         let Case { devices, shape, from, to } = self;
-        // Whole numbers below 251 are exact in every type but `bool`, and 255 is not among them.
+        // Whole numbers below 251 stay apart in every type but `bool`, and none becomes 255.
         let value =
             |at: usize| ((at as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32 % 251;
         let source = Vec::from_iter((0..from.buffer_len).map(|at| value(at).cast::<A>()));
         let blank = vec![255u8.cast::<B>(); to.buffer_len];
         let mut want = blank.clone();
         for (to, from) in to.positions(shape).into_iter().zip(from.positions(shape)) {
-            want[to] = value(from).cast();
+            want[to] = source[from].cast();
         }
         for device in *devices {
             let mut got = blank.clone();
@@ -106,6 +106,7 @@ impl Case<'_> {
         self.check::<f32, f16>();
         self.check::<bf16, f32>();
         self.check::<i32, f32>();
+        self.check::<i8, i32>();
         self.check::<u8, f64>();
     }
 }

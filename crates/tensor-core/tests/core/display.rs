@@ -60,6 +60,8 @@ fn large_tensors_show_only_their_ends() -> Result<()> {
 
 #[test]
 fn debug_adds_the_type_shape_and_device() -> Result<()> {
+    let signed = Tensor::from_slice(&cpu(1), [2], &[-128i8, -100])?;
+    assert_eq!(format!("{signed:?}"), "i8 [2] on cpu: [-128, -100]");
     let tensor = Tensor::from_slice(&cpu(1), [2, 1], &[1u8, 2])?;
     assert_eq!(format!("{tensor:?}"), "u8 [2, 1] on cpu:\n[[1],\n [2]]");
     assert_eq!(format!("{:?}", tensor.squeeze(1)?), "u8 [2] on cpu: [1, 2]");

@@ -55,6 +55,7 @@ fn fill_writes_its_window_and_nothing_else_for_every_type() -> Result<()> {
     check_windows(9.0f64, -0.3)?;
     check_windows(f16::ONE, f16::PI)?;
     check_windows(bf16::ONE, bf16::E)?;
+    check_windows(9i8, -100)?;
     check_windows(9i32, -1)?;
     check_windows(9i64, 0x0102_0304_0506_0708)?;
     check_windows(9u32, 0x0101_0100)?;

@@ -88,6 +88,7 @@ fn integer_arange_is_exact_over_all_of_i64() -> Result<()> {
 #[test]
 fn only_the_values_of_an_arange_need_fit_its_type() -> Result<()> {
     let cpu = Device::cpu();
+    assert_eq!(arange::<i8>(&cpu, -128, 128, 1)?.to_vec()?, Vec::from_iter(-128..=127));
     assert_eq!(arange::<u8>(&cpu, 0, 256, 1)?.to_vec()?, Vec::from_iter(0..=255));
     assert_eq!(arange::<u32>(&cpu, u32::MAX.into(), -1, -1 << 31)?.to_vec()?, [!0, !0 >> 1]);
     assert!(arange::<u8>(&cpu, 999, 0, 1)?.is_empty());
@@ -165,6 +166,7 @@ fn bad_parameters_are_errors_with_the_values_before_any_allocation() -> Result<(
         (arange::<f32>(cpu, 0.0, 1.0, nan).err(), Invalid, "from 0.0 to 1.0 by NaN:"),
         (arange::<f64>(cpu, 0.0, 1.0, 5e-324).err(), Overflow, "by 5e-324 has more values than"),
         (arange::<i64>(cpu, i64::MIN, i64::MAX, 1).err(), Overflow, "807 by 1 has more values"),
+        (arange::<i8>(cpu, 0, 129, 1).err(), Invalid, "by 1 has 128, past the range of i8"),
         (arange::<u8>(cpu, 0, 257, 1).err(), Invalid, "by 1 has 256, past the range of u8"),
         (arange::<u32>(cpu, -1, 3, 1).err(), Invalid, "has -1, past the range of u32"),
         (arange::<i32>(cpu, 0, 1 << 33, 1 << 32).err(), Invalid, "has 4294967296, past"),

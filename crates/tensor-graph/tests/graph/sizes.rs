@@ -135,10 +135,13 @@ fn slices_whose_offsets_add_up_past_the_limit_still_run() -> Result<()> {
 #[test]
 fn a_size_is_a_scalar_of_a_type_exactly_where_its_number_is() -> Result<()> {
     let n = Dim::symbol("n", 1000)?;
-    let ends = [("u8", 255), ("u32", u32::MAX as usize), ("i32", i32::MAX as usize), ("bool", 1)];
-    for (dtype, (name, end)) in
-        [DType::U8, DType::U32, DType::I32, DType::Bool].into_iter().zip(ends)
-    {
+    for (dtype, name, end) in [
+        (DType::I8, "i8", 127),
+        (DType::U8, "u8", 255),
+        (DType::U32, "u32", u32::MAX as usize),
+        (DType::I32, "i32", i32::MAX as usize),
+        (DType::Bool, "bool", 1),
+    ] {
         for (plus, minus) in [(0, 500), (end, 500), (0, end + 501)] {
             let build = |size: Dim| {
                 let mut module = Module::new();

@@ -17,7 +17,8 @@ fn from_npy<T: Element>(descr: &str, len: usize, bytes: &[u8]) -> Result<Vec<T>>
     Npy::from_reader(&file[..])?.convert(&cpu())?.to_vec()
 }
 
-const INTEGERS: [(DType, i128, i128); 4] = [
+const INTEGERS: [(DType, i128, i128); 5] = [
+    (DType::I8, -128, 127),
     (DType::U8, 0, 255),
     (DType::I32, -(1 << 31), (1 << 31) - 1),
     (DType::U32, 0, (1 << 32) - 1),
@@ -70,7 +71,8 @@ fn a_u64_is_rounded_once() {
 fn a_float_is_refused_exactly_where_its_cast_would_saturate_or_become_infinite() {
     let past_f32 = f64::from(f32::MAX) + 2f64.powi(103);
     let past_bf16 = f64::from(bf16::MAX) + 2f64.powi(119);
-    let edges = [0.5, 1.0, 256.0, 65520.0, 2f64.powi(31), 2f64.powi(31) + 1.0, 2f64.powi(32)];
+    let edges =
+        [0.5, 1.0, 128.0, 129.0, 256.0, 65520.0, 2f64.powi(31), 2f64.powi(31) + 1.0, 2f64.powi(32)];
     let edges = edges.into_iter().chain([
         2f64.powi(63),
         past_bf16,

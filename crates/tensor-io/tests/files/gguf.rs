@@ -46,6 +46,7 @@ fn tensors_load_in_both_versions_and_at_any_alignment() -> Result<()> {
         assert_eq!(gguf.load::<f32>("matrix", &device)?.to_vec()?, [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
         assert_eq!(gguf.load_any("empty", &device)?.dtype(), DType::F32);
         assert_eq!(gguf.convert::<f32>("half", &device)?.to_vec()?, [1.5]);
+        assert_eq!(gguf.load::<i8>("bytes", &device)?.to_vec()?, [-1, 7]);
         assert_eq!(gguf.convert::<i32>("bytes", &device)?.to_vec()?, [-1, 7]);
         assert_eq!(gguf.convert::<f32>("scalar", &device)?.to_vec()?, [-2.0]);
     }

@@ -30,7 +30,7 @@ fn we_read_what_they_write() -> Result<()> {
         assert!(gguf.entries().len() >= 33);
         for entry in gguf.entries() {
             assert_eq!(entry.name(), format!("{} {:?}", entry.dtype_name(), entry.shape()));
-            if !matches!(entry.dtype_name(), "I8" | "I16") {
+            if entry.dtype_name() != "I16" {
                 let bytes = bytes_of(&gguf.lazy(entry.name())?)?;
                 assert!(bytes.iter().enumerate().all(|(at, &x)| usize::from(x) == at % 251));
             }

@@ -35,11 +35,14 @@ fn a_lazy_tensor_outlives_its_reader() -> Result<()> {
 
 #[test]
 fn any_block_format_is_lazy_and_a_lacking_element_type_is_not() -> Result<()> {
-    let file = file_of(&sample().tensor("rare", &[1, 256], 16, [0; 66]).to_bytes());
+    let contents =
+        sample().tensor("rare", &[1, 256], 16, [0; 66]).tensor("shorts", &[1], 25, [0; 2]);
+    let file = file_of(&contents.to_bytes());
     let gguf = Gguf::open(&file)?;
     assert_eq!(gguf.lazy("rare")?.encoding(), Encoding::Blocks("IQ2_XXS"));
     let path = file.path().to_str().unwrap();
-    assert_fails(gguf.lazy("bytes"), ErrorKind::DType, &[path, "\"bytes\"", "I8"]);
+    assert_eq!(gguf.lazy("bytes")?.load(&cpu())?.view::<i8>()?.to_vec()?, [-1, 7]);
+    assert_fails(gguf.lazy("shorts"), ErrorKind::DType, &[path, "\"shorts\"", "I16"]);
     assert_fails(gguf.lazy("absent"), ErrorKind::InvalidArgument, &[path, "\"absent\""]);
     Ok(())
 }

@@ -43,6 +43,7 @@ fn every_element_type_loads_and_converts() {
     check_type(Dtype::F64, f64::to_le_bytes);
     check_type(Dtype::F16, f16::to_le_bytes);
     check_type(Dtype::BF16, bf16::to_le_bytes);
+    check_type(Dtype::I8, i8::to_le_bytes);
     check_type(Dtype::I32, i32::to_le_bytes);
     check_type(Dtype::I64, i64::to_le_bytes);
     check_type(Dtype::U8, u8::to_le_bytes);

@@ -14,7 +14,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-TYPES = ["float16", "float32", "float64", "int32", "int64", "uint8", "uint32", "bool"]
+TYPES = ["float16", "float32", "float64", "int8", "int32", "int64", "uint8", "uint32", "bool"]
 SHAPES = [(), (0,), (3, 0, 2), (5,), (2, 3), (2, 3, 4), (1, 2) * 4]
 ARRAYS = {
     f"{dtype} {list(shape)}": (np.arange(math.prod(shape)) % 7).astype(dtype).reshape(shape)

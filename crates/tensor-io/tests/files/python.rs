@@ -20,9 +20,9 @@ fn python(step: &str, folder: &Path) {
 
 /// The arrays that `peer.py` has, under its names.
 fn arrays() -> Result<Vec<(String, AnyTensor)>> {
-    use DType::{Bool, F16, F32, F64, I32, I64, U8, U32};
-    let names = "float16 float32 float64 int32 int64 uint8 uint32 bool".split(' ');
-    let types = names.zip([F16, F32, F64, I32, I64, U8, U32, Bool]);
+    use DType::{Bool, F16, F32, F64, I8, I32, I64, U8, U32};
+    let names = "float16 float32 float64 int8 int32 int64 uint8 uint32 bool".split(' ');
+    let types = names.zip([F16, F32, F64, I8, I32, I64, U8, U32, Bool]);
     let shapes: [&[usize]; 7] =
         [&[], &[0], &[3, 0, 2], &[5], &[2, 3], &[2, 3, 4], &[1, 2, 1, 2, 1, 2, 1, 2]];
     let all = types.flat_map(|dtype| shapes.map(|shape| (dtype, shape)));

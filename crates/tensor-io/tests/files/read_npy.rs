@@ -40,6 +40,7 @@ fn every_type_loads_in_either_byte_order_and_either_memory_order() {
     check_type::<f16>("f2", "float16");
     check_type::<f32>("f4", "float32");
     check_type::<f64>("f8", "float64");
+    check_type::<i8>("i1", "int8");
     check_type::<i32>("i4", "int32");
     check_type::<i64>("i8", "int64");
     check_type::<u8>("u1", "uint8");

@@ -20,6 +20,7 @@ fn encoded<T: Element, const N: usize>(encode: fn(T) -> [u8; N]) -> Vec<u8> {
 fn every_element_type_is_written_aligned_and_in_any_order_of_declaring() -> Result<()> {
     let mut all = [
         (DType::Bool, Dtype::BOOL, encoded(|x: bool| [u8::from(x)])),
+        (DType::I8, Dtype::I8, encoded(i8::to_le_bytes)),
         (DType::U8, Dtype::U8, encoded(u8::to_le_bytes)),
         (DType::F16, Dtype::F16, encoded(f16::to_le_bytes)),
         (DType::Bf16, Dtype::BF16, encoded(bf16::to_le_bytes)),

@@ -30,6 +30,7 @@ fn every_numpy_type_reads_back() {
     check_type::<f16>();
     check_type::<f32>();
     check_type::<f64>();
+    check_type::<i8>();
     check_type::<i32>();
     check_type::<i64>();
     check_type::<u8>();

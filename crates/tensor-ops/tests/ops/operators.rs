@@ -13,6 +13,7 @@ fn a_scalar_goes_on_either_side_and_takes_the_tensors_type() -> Result<()> {
     let (halves, doubles, bytes) = (cast::<f16>(&a)?, cast::<f64>(&a)?, cast::<u8>(&a)?);
     assert_eq!((0.5 * &halves + f16::ONE).eval()?.to_vec()?, [1.5, 3.0].map(f16::from_f32));
     assert_eq!((0.1 * &doubles).eval()?.to_vec()?, [0.1, 0.4]);
+    assert_eq!((-126 - &cast::<i8>(&a)?).eval()?.to_vec()?, [-127, 126]);
     assert_eq!((2 - &bytes).eval()?.to_vec()?, [1, 254]);
     assert_eq!((&cast::<i64>(&a)? + (i64::MAX - 4)).eval()?.to_vec()?, [i64::MAX - 3, i64::MAX]);
     Ok(())

@@ -139,6 +139,7 @@ fn integer_fills_match_the_model() {
     check::<i64>(within(i64::MIN, i64::MAX));
     check::<i32>(within(i32::MIN.into(), i32::MAX.into()));
     check::<u32>(within(0, u32::MAX.into()));
+    check::<i8>(within(-128, 127));
     check::<u8>(within(0, 255));
 }
 
@@ -152,6 +153,7 @@ fn bernoulli_fills_match_the_model() {
     check::<f64>(law);
     check::<f16>(law);
     check::<bf16>(law);
+    check::<i8>(law);
     check::<i32>(law);
     check::<i64>(law);
     check::<u8>(law);

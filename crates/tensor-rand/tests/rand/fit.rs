@@ -204,6 +204,7 @@ fn integers_fit() {
         let samples = [199, 198, 200].map(|span| draw(least + span));
         assert_fit(&edges, |x| (x - least as f64) / 200.0, samples);
     }
+    check::<i8>(-128);
     check::<u8>(55);
     check::<i32>(-100);
     check::<u32>(4_000_000_000);

@@ -48,7 +48,7 @@ drawn!(f32, f64, f16, bf16 => {
     Law::Normal { mean, deviation } => Normal::new(mean, deviation),
     Law::Truncated { mean, deviation, low, high } => TruncatedNormal::new(mean, deviation, low, high)
 });
-drawn!(i32, i64, u8, u32 => { Law::Integers { least, most } => UniformInt::inclusive(least, most) });
+drawn!(i8, i32, i64, u8, u32 => { Law::Integers { least, most } => UniformInt::inclusive(least, most) });
 drawn!(bool => {});
 
 fn drawn<T: Drawn>(generator: &mut Generator, law: Law, len: usize) -> Result<Vec<T>> {

@@ -134,6 +134,7 @@ fn parameters_that_the_type_cannot_hold_are_refused() {
             refusal::<bf16>(&[3], truncated(257.0, 256.5, 257.5)),
             "truncated normal: bf16 has no value in [256.5, 257.5]",
         ),
+        (refusal::<i8>(&[3], integers(0, 129)), "uniform: 0..=128 is past the range of i8"),
         (refusal::<u8>(&[3], integers(0, 257)), "uniform: 0..=256 is past the range of u8"),
         (refusal::<u32>(&[3], integers(-1, 5)), "uniform: -1..=4 is past the range of u32"),
         (

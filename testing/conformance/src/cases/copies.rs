@@ -16,7 +16,7 @@ cases! {
     EachIsa => [edge_values_convert_as_cast_does for TYPES];
     Nothing => [
         any_strides_are_followed for TYPES,
-        big_transposes_keep_every_bit for [DType::U8, DType::F16, DType::F32, DType::F64],
+        big_transposes_keep_every_bit for [DType::I8, DType::U8, DType::F16, DType::F32, DType::F64],
         every_half_converts_as_cast_does,
         values_around_a_tie_round_once_to_a_half,
         a_bad_index_leaves_the_destination_alone,
@@ -93,11 +93,12 @@ fn convert_to_all<A: Element>(device: &Device, values: &[A]) -> Result<()> {
 /// Each power of two where some type's range or precision ends, the ties of each float type above
 /// it, and their neighbours.
 fn edges() -> (Vec<f64>, Vec<i64>) {
-    let mut floats = vec![0.0, 0.1, 0.75, 1.5, 2.5, 255.5, 65504.0, 65519.9, 65520.0, 1e300];
+    let mut floats = vec![0.0, 0.1, 0.75, 1.5, 2.5, 127.5, 255.5, 65504.0, 65519.9, 65520.0, 1e300];
     floats.extend([f64::NAN, f64::INFINITY, f64::MAX, f64::MIN_POSITIVE, 5e-324, f32::MAX.into()]);
     let small = [-150, -149, -134, -133, -127, -126, -25, -24, -15, -14, -1];
     let mut integers = vec![0, 255, 65504, 65519, 65520, i64::MAX];
-    for power in small.into_iter().chain([0, 1, 8, 11, 15, 16, 24, 31, 32, 53, 62, 63, 64, 127]) {
+    for power in small.into_iter().chain([0, 1, 7, 8, 11, 15, 16, 24, 31, 32, 53, 62, 63, 64, 127])
+    {
         let base = 2f64.powi(power);
         let ties = [8, 11, 24].into_iter().flat_map(|digits| {
             [1.0, 3.0, -0.5].map(|halves| base + halves * 2f64.powi(power - digits))

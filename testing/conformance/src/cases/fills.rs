@@ -84,6 +84,7 @@ fn float_ranges<T: Float + Number<Bound = f64>>(devices: [&Device; 2]) -> Result
 
 fn integer_ranges_are_exact(target: Target) -> Result<()> {
     let device = &target.open()?;
+    assert_eq!(arange::<i8>(device, 127, -129, -85)?.to_vec()?, [127, 42, -43, -128]);
     assert_eq!(arange::<u8>(device, 255, -1, -85)?.to_vec()?, [255, 170, 85, 0]);
     assert_eq!(arange::<u32>(device, 1, 1 << 32, (1 << 32) - 2)?.to_vec()?, [1, u32::MAX]);
     assert_eq!(arange::<i32>(device, -1 << 31, 1 << 31, 1 << 31)?.to_vec()?, [i32::MIN, 0]);

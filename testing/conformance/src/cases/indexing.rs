@@ -19,7 +19,7 @@ cases! {
     Nothing => [
         many_elements_are_scattered_in_order for [DType::F32, DType::F16, DType::I64],
         a_bad_index_is_named_and_nothing_is_written,
-        a_zero_divisor_is_found_and_nothing_is_written for [DType::I32, DType::I64, DType::U8, DType::U32],
+        a_zero_divisor_is_found_and_nothing_is_written for [DType::I8, DType::I32, DType::I64, DType::U8, DType::U32],
     ];
 }
 

@@ -76,6 +76,7 @@ fn give_the_cpus_result_with_no_transfer(target: Target, dtype: DType) -> Result
         DType::F64 => agree(target, for_floats::<f64>()),
         DType::F16 => agree(target, for_floats::<f16>()),
         DType::Bf16 => agree(target, for_floats::<bf16>()),
+        DType::I8 => agree(target, for_integers::<i8>()),
         DType::I32 => agree(target, for_integers::<i32>()),
         DType::I64 => agree(target, for_integers::<i64>()),
         DType::U8 => agree(target, for_integers::<u8>()),

@@ -29,6 +29,7 @@ cases! {
         an_integer_divisor_of_zero_is_refused_before_the_destination_is_touched,
         a_scalar_exponent_gives_the_bits_of_a_tensor_of_it for FLOATS,
         shifts_take_any_count for INTEGERS,
+        every_pair_of_bytes_divides_as_wide_arithmetic_does for [DType::I8, DType::U8],
         integer_addition_wraps,
         if_else_keeps_a_signalling_nan,
     ];
@@ -36,18 +37,18 @@ cases! {
 }
 
 const BOOL: [DType; 1] = [DType::Bool];
-const INTEGERS: [DType; 4] = [DType::I32, DType::I64, DType::U8, DType::U32];
-const BITS: [DType; 5] = [DType::I32, DType::I64, DType::U8, DType::U32, DType::Bool];
+const INTEGERS: [DType; 5] = [DType::I8, DType::I32, DType::I64, DType::U8, DType::U32];
+const BITS: [DType; 6] = [DType::I8, DType::I32, DType::I64, DType::U8, DType::U32, DType::Bool];
 
 macro_rules! with_integer {
     ($dtype:expr, $t:ident => $body:expr) => {
-        match_dtype!($dtype, $t => $body; I32 i32, I64 i64, U8 u8, U32 u32)
+        match_dtype!($dtype, $t => $body; I8 i8, I32 i32, I64 i64, U8 u8, U32 u32)
     };
 }
 
 macro_rules! with_bitwise {
     ($dtype:expr, $t:ident => $body:expr) => {
-        match_dtype!($dtype, $t => $body; I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
+        match_dtype!($dtype, $t => $body; I8 i8, I32 i32, I64 i64, U8 u8, U32 u32, Bool bool)
     };
 }
 
@@ -467,6 +468,25 @@ fn shifts_take_any_count(target: Target, dtype: DType) -> Result<()> {
     })
 }
 
+fn every_pair_of_bytes_divides_as_wide_arithmetic_does(target: Target, dtype: DType) -> Result<()> {
+    // A tensor of divisors takes another loop than a scalar does.
+    fn spread<T: Element>(x: &Tensor<T>, by: T) -> Result<Tensor<T>> {
+        Tensor::from_iter(x.device(), x.shape(), std::iter::repeat_n(by, x.len()))
+    }
+    with_integer!(dtype, T => {
+        let all = Vec::from_iter((0..256).map(Element::cast::<T>));
+        let ops: [(_, WithScalar<T>); _] = [
+            (Div, |x, by| ops::div(x, by)),
+            (Div, |x, by| ops::div(x, spread(x, by)?)),
+            (FloorDiv, |x, by| ops::floor_div(x, by)),
+            (FloorDiv, |x, by| ops::floor_div(x, spread(x, by)?)),
+            (Remainder, |x, by| ops::remainder(x, by)),
+            (Remainder, |x, by| ops::remainder(x, spread(x, by)?)),
+        ];
+        check_integers(target, &ops, &all, &all[1..])
+    })
+}
+
 fn an_integer_divisor_of_zero_is_refused_before_the_destination_is_touched(
     target: Target,
 ) -> Result<()> {
@@ -509,6 +529,7 @@ fn integer_addition_wraps(target: Target) -> Result<()> {
             .to_vec()
     }
     let device = &target.open()?;
+    assert_eq!(sum(device, [100i8, -128], 100)?, [-56, -28]);
     assert_eq!(sum(device, [200u8, 1], 100)?, [44, 101]);
     assert_eq!(sum(device, [u32::MAX, 1 << 31], 3)?, [2, (1 << 31) + 3]);
     assert_eq!(sum(device, [i32::MIN, i32::MAX], -1)?, [i32::MAX, i32::MAX - 1]);

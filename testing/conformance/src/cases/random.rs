@@ -81,6 +81,7 @@ fn floats<T: Float>(device: &Device) -> Result<()> {
 
 fn integers_have_the_cpus_bits(target: Target) -> Result<()> {
     let device = &target.open()?;
+    integers::<i8>(device, -128, 127)?;
     integers::<u8>(device, 0, 255)?;
     integers::<u32>(device, 0, u32::MAX.into())?;
     integers::<i32>(device, i32::MIN.into(), i32::MAX.into())?;

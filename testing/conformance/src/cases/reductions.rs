@@ -17,9 +17,10 @@ use crate::spec::{Entry, Example, Expected, Kernels, Spec, Want};
 cases! {
     EachIsa => [
         over_few_long_rows for TYPES,
+        the_ends_of_a_byte_are_summed_and_found for [DType::I8, DType::U8],
         a_million_equal_terms_stay_accurate_in_any_layout,
         sums_keep_infinities_and_nan_to_their_own_rows,
-        an_expression_gives_the_bits_of_its_result for [DType::F32, DType::Bf16, DType::I32],
+        an_expression_gives_the_bits_of_its_result for [DType::F32, DType::Bf16, DType::I8, DType::I32],
     ];
     Nothing => [choosing_from_nothing_is_an_error, long_running_totals for TYPES, running_totals_come_back_from_overflow];
 }
@@ -169,6 +170,27 @@ impl Spec for Reduce {
     }
 }
 
+/// The ends fill the narrow sums that bytes are first added in, and equal what a search starts from.
+fn the_ends_of_a_byte_are_summed_and_found(target: Target, dtype: DType) -> Result<()> {
+    let (device, shape) = (target.open()?, [601, 70]);
+    for end in if dtype == DType::I8 { [-128i64, 127] } else { [0, 255] } {
+        match_dtype!(dtype, T => {
+            let x = tensor_fill::full(&device, shape, end as T)?;
+            for axis in 0..2 {
+                let (sum, count) = (end * shape[axis] as i64, shape[1 - axis]);
+                assert_eq!(ops::sum(&x, axis)?.to_vec()?, vec![sum; count]);
+                for extreme in [ops::min(&x, axis)?, ops::max(&x, axis)?] {
+                    assert_eq!(extreme.to_vec()?, vec![end as T; count]);
+                }
+                for place in [ops::argmin(&x, axis)?, ops::argmax(&x, axis)?] {
+                    assert_eq!(place.to_vec()?, vec![0; count]);
+                }
+            }
+        }; I8 i8, U8 u8);
+    }
+    Ok(())
+}
+
 fn over_few_long_rows(target: Target, dtype: DType) -> Result<()> {
     let mut checker = Checker::new(target, dtype)?;
     let for_any_device: [(&[usize], _, &[usize]); _] = [
@@ -256,7 +278,7 @@ fn an_expression_gives_the_bits_of_its_result(target: Target, dtype: DType) -> R
                 assert_same(&doubles(ops::min(terms(), &axes)?)?, &doubles(ops::min(&whole, &axes)?)?, case);
                 assert_same(&bits(ops::argmax(terms(), &axes)?)?, &bits(ops::argmax(&whole, &axes)?)?, case);
             }
-        }; F32 f32, Bf16 tensor_core::bf16, I32 i32);
+        }; F32 f32, Bf16 tensor_core::bf16, I8 i8, I32 i32);
     }
     Ok(())
 }

@@ -174,6 +174,7 @@ fn a_packed_fill_is_one_memset(target: Target) -> Result<()> {
         Ok(NAMES.into_iter().zip(counts).flat_map(|(name, n)| vec![name; n as usize]).collect())
     }
     let (device, [d8, d16, d32, kernel, ..]) = (&target.open()?, NAMES);
+    assert_eq!(used(device, -7i8, 1)?, [d8]);
     assert_eq!(used(device, 7u8, 1)?, [d8]);
     assert_eq!(used(device, true, 1)?, [d8]);
     assert_eq!(used(device, f16::ONE, 1)?, [d16]);

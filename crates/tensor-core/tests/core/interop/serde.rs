@@ -70,6 +70,7 @@ fn version_1_is_written_and_read_for_every_type() -> Result<()> {
     pinned("f64", [1.5, f64::NEG_INFINITY], r#"[1.5,"-inf"]"#, &bytes)?;
     pinned("f16", [f16::ONE, f16::INFINITY], r#"[1.0,"inf"]"#, &[0, 0x3c, 0, 0x7c])?;
     pinned("bf16", [bf16::ONE, bf16::NEG_ZERO], "[1.0,-0.0]", &[0x80, 0x3f, 0, 0x80])?;
+    pinned("i8", [-128i8, 127], "[-128,127]", &[128, 127])?;
     pinned("i32", [258, -1], "[258,-1]", &[2, 1, 0, 0, 255, 255, 255, 255])?;
     let bytes = [1, 0, 0, 0, 0, 0, 0x20, 0, 0, 0, 0, 0, 0, 0, 0, 0x80];
     pinned("i64", [(1 << 53) + 1, i64::MIN], "[9007199254740993,-9223372036854775808]", &bytes)?;
@@ -184,6 +185,8 @@ fn data_that_does_not_fit_its_header_is_an_error() {
         ("u8", "[1,1,1,1,1,1,1,1,1]", "[1]", "the shape has more than 8 axes"),
         ("u8", "[-1]", "[1]", "invalid value: integer `-1`"),
         ("i16", "[1]", "[1]", r#"the element type "i16" is not one of f32, f64, f16"#),
+        ("i8", "[1]", "[128]", "i8 cannot hold 128"),
+        ("i8", "[1]", "[-129]", "i8 cannot hold -129"),
         ("u8", "[1]", "[256]", "u8 cannot hold 256"),
         ("u32", "[1]", "[-1]", "u32 cannot hold -1"),
         ("i32", "[1]", "[1.5]", "i32 cannot hold 1.5"),

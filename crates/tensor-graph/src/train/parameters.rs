@@ -99,9 +99,12 @@ pub(super) fn differences(
         .iter()
         .filter(|(name, _)| !expected.contains_key(*name))
         .map(|(name, ty)| format!("also has {name:?}, {ty}"));
-    let mut all = Vec::from_iter(wrong.chain(extra));
-    if all.len() > SHOWN {
-        let more = all.drain(SHOWN..).count();
+    let (mut all, extra) = (Vec::from_iter(wrong), Vec::from_iter(extra));
+    let more = (all.len() + extra.len()).saturating_sub(SHOWN);
+    // The extra names tell which model the list is for, so the others must not crowd them out.
+    all.truncate(SHOWN - extra.len().min(SHOWN / 2));
+    all.extend(extra.into_iter().take(SHOWN - all.len()));
+    if more > 0 {
         all.push(format!("and differs in {more} more"));
     }
     (!all.is_empty()).then(|| all.join("; "))

@@ -39,6 +39,7 @@ mod npy;
 #[cfg(feature = "npz")]
 mod npz;
 mod pieces;
+mod raw;
 mod recognise;
 mod replace;
 mod safetensors;
@@ -52,6 +53,8 @@ pub use gguf::{FromGguf, Gguf, GgufArray, GgufStrings, GgufValue};
 pub use npy::{Npy, load_npy, save_npy, write_npy};
 #[cfg(feature = "npz")]
 pub use npz::{Npz, NpzWriter};
+#[doc(hidden)]
+pub use raw::RawFile;
 #[doc(hidden)]
 pub use replace::save_bytes;
 pub use safetensors::{Safetensors, SafetensorsWriter, Slot};

@@ -9,7 +9,7 @@ use super::program::Program;
 use crate::ir::{Graph, Kind, Module, Store};
 use crate::passes::fold::Folder;
 use crate::passes::preconditions::Preconditions;
-use crate::passes::{Pass, aliasing, chains, common, dead, epilogues, recompute, views};
+use crate::passes::{Pass, aliasing, chains, common, dead, epilogues, patterns, recompute, views};
 
 /// The settings for compiling. [`Module::compile`] uses the defaults.
 #[derive(Clone, Debug)]
@@ -71,13 +71,18 @@ impl Compiler {
         (graphs, Lowering::new(module, self.runs(Pass::PackWeights)), module.store.clone())
     }
 
-    /// Runs the passes that change only the nodes. The others have work to do even when they are off.
-    fn optimise(&self, graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
+    fn simplify(&self, graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
         if self.runs(Pass::CommonSubexpressions) {
             common::run(graph);
         }
-        if self.runs(Pass::FoldConstants) {
-            folder.run(graph)?;
+        if self.runs(Pass::FoldConstants) { folder.run(graph) } else { Ok(()) }
+    }
+
+    /// Runs the passes that change only the nodes. The others have work to do even when they are off.
+    fn optimise(&self, graph: &mut Graph, folder: &mut Folder<'_>) -> Result<()> {
+        self.simplify(graph, folder)?;
+        if self.runs(Pass::FusePatterns) && patterns::run(graph) {
+            self.simplify(graph, folder)?;
         }
         if self.runs(Pass::Recompute) {
             recompute::run(graph);

@@ -5,8 +5,11 @@ use std::ops::Range;
 
 use tensor_blas::PackedWeights;
 use tensor_blas::raw::Packing;
+use tensor_core::__private::Scalar;
 use tensor_core::backend::RawView;
-use tensor_core::{AnyTensor, Device, Element, Encoding, LazyTensor, Result, Tensor};
+use tensor_core::{
+    AnyTensor, Device, Element, Encoding, LazyTensor, Result, Tensor, bail, with_element,
+};
 
 use super::geometry::Located;
 use super::ty::Type;
@@ -143,16 +146,24 @@ impl Constant {
         }
     }
 
+    /// Whether the host can read its plain elements with no transfer.
+    pub fn is_on_host(&self) -> bool {
+        !self.is_encoded() && self.device().is_none_or(|device| device.as_cpu().is_some())
+    }
+
+    /// Its elements in row-major order. Fails if it is encoded or cannot be read.
+    pub fn scalars(&self) -> Result<Vec<Scalar>> {
+        match &self.data {
+            Data::Plain(tensor) => scalars(tensor),
+            Data::Lazy(tensor) => scalars(&tensor.load(&Device::cpu())?),
+            Data::Packed(_) => bail!(Unsupported, "packed weights have no plain elements"),
+        }
+    }
+
     /// Whether it is plain floats that are all within `limit` of zero, and can be read.
     #[cfg(feature = "conv")]
     pub fn is_within(&self, limit: f64) -> bool {
-        let values = |all: &AnyTensor| tensor_core::with_element!(all.dtype(), T => all.view::<T>()?.convert::<f64>()?.to_vec());
-        let values = match &self.data {
-            Data::Plain(tensor) => values(tensor),
-            Data::Lazy(tensor) => tensor.load(&Device::cpu()).and_then(|tensor| values(&tensor)),
-            Data::Packed(_) => return false,
-        };
-        values.is_ok_and(|all| all.iter().all(|x| x.abs() <= limit))
+        self.scalars().is_ok_and(|all| all.into_iter().all(|x| f64::from_scalar(x).abs() <= limit))
     }
 
     /// Whether its plain elements would have to be worked out, because it is packed or quantised.
@@ -176,6 +187,11 @@ impl Constant {
             }
         }
     }
+}
+
+/// The elements of a tensor in row-major order.
+pub(crate) fn scalars(tensor: &AnyTensor) -> Result<Vec<Scalar>> {
+    with_element!(tensor.dtype(), T => Ok(tensor.view::<T>()?.to_vec()?.into_iter().map(T::to_scalar).collect()))
 }
 
 /// The rows of a row-major matrix of this shape that `matrix` is, or that it is the transpose of.

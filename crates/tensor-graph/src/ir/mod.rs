@@ -15,10 +15,10 @@ mod store;
 mod ty;
 mod view;
 
-pub(crate) use constant::Constant;
 pub use constant::ConstantData;
 #[cfg(feature = "train")]
 pub(crate) use constant::Data;
+pub(crate) use constant::{Constant, scalars};
 pub use dim::{Dim, IntoShape};
 pub(crate) use dim::{Sizes, Symbol, with_distinct_names};
 pub use edge::Value;

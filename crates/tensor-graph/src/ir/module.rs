@@ -93,7 +93,15 @@ impl Module {
     /// Fails if a placeholder, a constant or a state has the name already, or if a size overflows
     /// or is too long.
     pub fn placeholder<T: Element>(&mut self, name: &str, shape: impl IntoShape) -> Result<Value> {
-        self.leaf(name, Kind::Placeholder, Type::new(T::DTYPE, shape))
+        self.placeholder_of(name, Type::new(T::DTYPE, shape))
+    }
+
+    /// As [`Module::placeholder`], for an element type that is known only at run time.
+    ///
+    /// # Errors
+    /// Fails as that does.
+    pub fn placeholder_of(&mut self, name: &str, ty: Type) -> Result<Value> {
+        self.leaf(name, Kind::Placeholder, ty)
     }
 
     /// Adds elements that never change: a tensor on any device, packed weights, or [a file's tensor](ConstantData).

@@ -177,7 +177,7 @@ fn release_inputs(
 ///
 /// # Safety
 /// If `write` returns `Ok`, it has written every element of every view that it was given.
-unsafe fn write_new(
+pub(super) unsafe fn write_new(
     types: &[Type],
     device: &Device,
     earlier: &[RawView<'_>],
@@ -200,7 +200,11 @@ unsafe fn write_new(
 ///
 /// # Safety
 /// The views have the types of the op's node. The inputs are written, and the outputs are exclusive.
-unsafe fn run(op: &AnyOp, inputs: &[RawView<'_>], outputs: &[RawView<'_>]) -> Result<()> {
+pub(super) unsafe fn run(
+    op: &AnyOp,
+    inputs: &[RawView<'_>],
+    outputs: &[RawView<'_>],
+) -> Result<()> {
     let (device, sizes) = (outputs[0].device(), &Sizes::default());
     let bytes = op.work_bytes(&Operands { inputs, outputs, packing: None, varying: &[] })?;
     let mut scratch = Scratch::new(device, bytes)?;

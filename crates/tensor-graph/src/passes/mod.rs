@@ -8,10 +8,13 @@ pub(crate) mod convolutions;
 pub(crate) mod dead;
 pub(crate) mod epilogues;
 pub(crate) mod fold;
+mod known;
 pub(crate) mod liveness;
 pub(crate) mod pack;
+pub(crate) mod patterns;
 pub(crate) mod preconditions;
 pub(crate) mod recompute;
+mod symbolic;
 pub(crate) mod views;
 
 /// An optimisation. A [`Compiler`](crate::Compiler) runs them all unless it is told otherwise.
@@ -29,6 +32,9 @@ pub enum Pass {
     /// Computes each value that depends on constants alone when compiling. A value over 4 KiB is folded
     /// only if it takes no more memory than its operands.
     FoldConstants,
+    /// Finds attention, layer and RMS norm, GELU, SiLU and hard swish where they are written out in simpler ops. Where an
+    /// operand is infinite or NaN, or a step would overflow, the result is that of the one op.
+    FusePatterns,
     /// Computes a large elementwise result or norm again for a distant use, if its operands are kept until
     /// then anyway. It saves memory in a backward pass.
     Recompute,
@@ -53,6 +59,7 @@ impl Pass {
         Pass::DeadNodes,
         Pass::CommonSubexpressions,
         Pass::FoldConstants,
+        Pass::FusePatterns,
         Pass::Recompute,
         Pass::FuseEpilogues,
         Pass::FuseChains,

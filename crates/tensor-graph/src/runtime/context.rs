@@ -4,7 +4,9 @@ use std::fmt;
 
 use tensor_core::__private::SendPtr;
 use tensor_core::backend::Layout;
-use tensor_core::{AsView, Destination, Element, Result, UninitView, View, ViewMut, bail};
+use tensor_core::{
+    AnyTensor, AsView, Destination, Element, Result, UninitView, View, ViewMut, bail, with_element,
+};
 use tensor_pool::{Handle, Offload, Pool};
 
 use super::frame::{self, Frame, SetSizes};
@@ -126,6 +128,14 @@ impl Context {
         }
         self.bound[leaf] = Some(layout);
         Ok(())
+    }
+
+    /// As [`Context::bind`], for an element type that is known only at run time.
+    ///
+    /// # Errors
+    /// Fails as that does.
+    pub fn bind_any(&mut self, placeholder: Value, elements: &AnyTensor) -> Result<()> {
+        with_element!(elements.dtype(), T => self.bind(placeholder, elements.view::<T>()?))
     }
 
     /// Gives a symbol its size, for the functions whose placeholders do not.

@@ -147,17 +147,18 @@ impl Dim {
         }
     }
 
-    pub(crate) const fn of(number: i64) -> Dim {
+    /// A number that may be negative, as an offset is.
+    pub const fn of(number: i64) -> Dim {
         Dim(Repr::Number(Ok(number)))
     }
 
-    /// The number, if the size has no symbol.
-    pub(crate) fn signed(self) -> Option<i64> {
+    /// The number, if the size has no symbol. Unlike [`Dim::fixed`], it may be negative.
+    pub fn signed(self) -> Option<i64> {
         if let Repr::Number(number) = self.0 { number.ok() } else { None }
     }
 
     /// The least and the greatest value, which are exact where [`Dim::bound`] is.
-    pub(crate) fn range(&self) -> (i64, i64) {
+    pub fn range(&self) -> (i64, i64) {
         match &self.0 {
             Repr::Number(number) => (number.unwrap_or(i64::MIN), number.unwrap_or(i64::MIN)),
             Repr::Symbolic(expression) => (expression.least, expression.most),
@@ -175,7 +176,8 @@ impl Dim {
         self.expression()?.as_symbol()
     }
 
-    pub(crate) fn product(sizes: &[Dim]) -> Dim {
+    /// The number of elements in a shape.
+    pub fn product(sizes: &[Dim]) -> Dim {
         sizes.iter().fold(Dim::ONE, |all, &size| all * size)
     }
 

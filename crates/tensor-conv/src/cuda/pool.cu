@@ -97,7 +97,8 @@ KERNEL pool(const __grid_constant__ Pool p) {
                 }
             }
         }
-        if (p.combination == ARGMAX) p.y.elements.at<i64>(p.y.offset(to)) = winner;
+        // Only the winners are not floats. Testing for that drops the stores of integers, which would spill registers.
+        if (!p.y.elements.is_float()) p.y.elements.at<i64>(p.y.offset(to)) = winner;
         else p.y.elements.store(p.y.offset(to), p.combination == SUM ? result / (layers.divisor * rows.divisor * columns.divisor) : result);
     }
 }

@@ -62,7 +62,8 @@ fn quantising_gives_the_blocks_of_python() -> Result<()> {
         _ => (at[1] * 37 % 509) as f32 / 2.0 - 127.0,
     };
     let columns = Tensor::from_fn(&Device::cpu(), [SHAPE[1], SHAPE[0]], value)?;
-    let bytes = Vec::from_iter(columns.as_slice()?.iter().flat_map(|x| x.to_le_bytes()));
+    // ggml takes -0 as 0, but Python gives a block of zeros a scale whose sign follows the first. So only we get -0.
+    let bytes = Vec::from_iter(columns.as_slice()?.iter().flat_map(|x| (x + 0.0).to_le_bytes()));
     for format in [Format::Q8_0, Format::Q4_0] {
         let ours = by_column(dequantize(&quantize(columns.t(), format)?)?)?;
         assert!(ours == theirs(format, "floats", &bytes), "{format}");

@@ -14,7 +14,7 @@ def write(path, alignment=None, **options):
     writer = gguf.GGUFWriter(path, "llama", **options)
     if alignment:
         writer.add_custom_alignment(alignment)
-    for kind in "uint8 int8 uint16 int16 uint32 int32 uint64 int64".split():
+    for kind in ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]:
         getattr(writer, f"add_{kind}")(kind, 100)
     writer.add_float32("float32", 0.5)
     writer.add_float64("float64", 0.1)

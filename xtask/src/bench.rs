@@ -32,6 +32,18 @@ const NUMPY: &[&str] = &["numpy>=2.3,<3", "scipy>=1.16,<2", "ml_dtypes>=0.5,<1"]
 /// What the scripts in `benches/generate` import. llama.cpp is compiled for this processor.
 const LLAMA_CPP: &[&str] = &["llama-cpp-python==0.3.36", "gguf", "huggingface_hub", "numpy"];
 
+/// What the scripts in `benches/onnx` import: first from conda-forge, whose PyTorch needs no CUDA, and then from PyPI.
+const ONNX_EXPORT: [&[&str]; 2] = [
+    &["python=3.12", "pytorch-cpu=2.13", "torchvision=*=cpu*", "pip"],
+    &[
+        "onnx==1.22.0",
+        "onnxruntime==1.32.*",
+        "onnxscript==0.7.*",
+        "timm==1.0.*",
+        "transformers==5.*",
+    ],
+];
+
 /// Installs OpenBLAS, and returns the path of its library.
 pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
     let (name, source, packages) = PEERS[0];
@@ -48,6 +60,9 @@ pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     }
     if args.iter().any(|arg| arg == "--generate") {
         return generate(workspace, args);
+    }
+    if args.iter().any(|arg| arg == "--onnx") {
+        return onnx(workspace, args);
     }
     if args.iter().any(|arg| arg == "--eager") {
         build(process::cargo(&workspace.root, "build --release --package eager-bench"))?;
@@ -97,15 +112,8 @@ fn train(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     let is_race = |arg: &OsStr| arg.as_encoded_bytes().starts_with(b"-");
     if !names_python_or_help(args) && command.get_args().next().is_none_or(is_race) {
         let folder = workspace.target.join("peers").join("pytorch");
-        match install::require(&folder, CondaForge, PYTORCH) {
-            Ok(()) => {
-                command.arg("--python").arg(folder.join("bin/python"));
-                // Packages of the user's own Python would hide those that were just installed.
-                command
-                    .env("PYTHONNOUSERSITE", "1")
-                    .env_remove("PYTHONPATH")
-                    .env_remove("PYTHONHOME");
-            }
+        match conda_python(&folder, [PYTORCH, &[]], &mut command) {
+            Ok(python) => _ = command.arg("--python").arg(python),
             Err(error) => eprintln!("{error:#}; or name a Python that has PyTorch with --python"),
         }
     }
@@ -134,6 +142,44 @@ fn generate(workspace: &Workspace, args: &[OsString]) -> Result<()> {
         command.env("PYTHONPATH", peers.join("llama"));
     }
     process::run(&mut command)
+}
+
+/// `benches/onnx`, which runs `infer` and `embed` from its own folder.
+fn onnx(workspace: &Workspace, args: &[OsString]) -> Result<()> {
+    build(process::cargo(
+        &workspace.root,
+        "build --release --package embed --package infer --package onnx-bench",
+    ))?;
+    let (peers, mut command) =
+        (workspace.target.join("peers"), Command::new(release_program(workspace, "onnx-bench")));
+    command
+        .args(args.iter().filter(|arg| *arg != "--onnx"))
+        .arg("--models")
+        .arg(peers.join("onnx"));
+    if !names_python_or_help(args) {
+        let python = conda_python(&peers.join("exporters"), ONNX_EXPORT, &mut command)?;
+        command.arg("--python").arg(python);
+    }
+    process::run(&mut command)
+}
+
+/// Installs a Python with packages from conda-forge and then from PyPI, for `command` to run, and returns its path.
+fn conda_python(
+    folder: &Path,
+    [conda, pypi]: [&[&str]; 2],
+    command: &mut Command,
+) -> Result<PathBuf> {
+    install::require(folder, CondaForge, conda)?;
+    let python = folder.join("bin/python");
+    if !pypi.is_empty() {
+        let mut pip = support::pip::command(
+            python.to_str().context("the target folder's path is not UTF-8")?,
+        );
+        process::run(pip.args(["install", "--quiet", "--disable-pip-version-check"]).args(pypi))?;
+    }
+    // Packages of the user's own Python would hide those that were just installed.
+    command.env("PYTHONNOUSERSITE", "1").env_remove("PYTHONPATH").env_remove("PYTHONHOME");
+    Ok(python)
 }
 
 /// Whether the arguments make it needless to install a peer.

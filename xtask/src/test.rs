@@ -9,7 +9,8 @@ use crate::steps::Steps;
 use crate::workspace::Workspace;
 
 /// What the tests of `--python` import.
-const PYTHON_PEERS: &[&str] = &["gguf>=0.19,<0.20", "numpy>=2.3,<3", "safetensors>=0.5,<1"];
+const PYTHON_PEERS: &[&str] =
+    &["gguf>=0.19,<0.20", "numpy>=2.3,<3", "onnx==1.22.0", "safetensors>=0.5,<1"];
 
 pub fn run(workspace: &Workspace) -> Result<()> {
     let mut steps = Steps::new(&workspace.root);

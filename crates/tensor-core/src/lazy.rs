@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::backend::{Layout, RawView, Work};
+use crate::cpu::populate_pages;
 use crate::fork::Lock;
 use crate::{AnyTensor, DType, Destination, Device, Error, Result, Uninit, bail, with_element};
 
@@ -104,6 +105,14 @@ impl LazyTensor {
         self.bytes() / self.shape()[0].max(1)
     }
 
+    /// The same elements as a matrix of this width, if they make one. A quantised tensor keeps its shape.
+    #[doc(hidden)]
+    pub fn with_width(&self, width: usize) -> Option<LazyTensor> {
+        let Encoding::Elements(_) = self.encoding else { return Some(self.clone()) };
+        let layout = Layout::contiguous(&[self.layout.len().checked_div(width)?, width]).ok()?;
+        (layout.len() == self.layout.len()).then(|| LazyTensor { layout, ..self.clone() })
+    }
+
     /// These rows of a matrix, or `None` if it is no matrix or lacks some of them.
     #[doc(hidden)]
     pub fn rows(&self, rows: Range<usize>) -> Option<LazyTensor> {
@@ -156,6 +165,7 @@ impl LazyTensor {
             bail!(DType, "{}: it holds {self:?}: load it with `tensor_quant::load`", self.source);
         };
         let read = |to: RawView<'_>| {
+            populate_pages(to.ptr(), self.bytes());
             // SAFETY: the new tensor is on the host, and `new` found that it has this many bytes.
             let bytes = unsafe { zeroed(to.ptr(), self.bytes()) };
             let outcome = self.source.read_at(self.range.start, bytes);

@@ -82,6 +82,11 @@ impl Node<'_, '_> {
         Ok(std::array::from_fn(|place| values[place]))
     }
 
+    /// A value of one element, with no axes. A number stays a number, which the graph fuses more with.
+    pub fn scalar(&self, x: Value) -> Result<Value> {
+        if self.rank(x)? == 0 { Ok(x) } else { self.f.reshape(x, ()) }
+    }
+
     /// A vector or a number, in the shape in which it broadcasts along one of `rank` axes.
     pub fn along(&self, vector: Value, axis: usize, rank: usize) -> Result<Value> {
         let len = Dim::product(&self.f.shape(vector)?);

@@ -14,7 +14,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, builder::RangedU64ValueParser};
 use support::{DeviceName, memory, note, progress};
-use tensor_core::{AnyTensor, Cpu, DType, Device, bf16};
+use tensor_core::{AnyTensor, Cpu, DType, Device, ErrorKind, bf16};
 use tensor_graph::Program;
 use tensor_io::{Npz, NpzWriter};
 use tensor_onnx::Model;
@@ -140,22 +140,24 @@ fn describe(arguments: &Arguments, mut model: Model, device: &Device) -> Result<
     model.operators().iter().try_for_each(|(name, count)| writeln!(text, "  {name}: {count}"))?;
     print(&text)?;
 
-    let mut bounds = Vec::from_iter(model.axes().into_iter().map(|axis| (axis.to_string(), 1)));
-    bounds.retain(|(axis, _)| arguments.bound.iter().all(|(given, _)| given != axis));
-    let (assumed, hint) = (!bounds.is_empty(), "; --bound gives other sizes");
-    bounds.extend(arguments.bound.iter().cloned());
-    let sizes = String::from_iter(bounds.iter().map(|(axis, most)| format!(" {axis}={most}")));
-    let title = if sizes.is_empty() {
-        "bytes".into()
-    } else {
-        format!("bytes for{sizes}{}", if assumed { hint } else { "" })
-    };
+    let is_given = |axis: &&str| arguments.bound.iter().any(|(given, _)| given == axis);
+    let assumed = Vec::from_iter(
+        model.axes().into_iter().filter(|axis| !is_given(axis)).map(|axis| (axis.to_string(), 1)),
+    );
+    let bounds = [&arguments.bound[..], &assumed].concat();
+    let sizes =
+        String::from_iter(bounds.iter().map(|(axis, most)| format!(" --bound {axis}={most}")));
     inputs::settle(&mut model, None, &bounds, &arguments.fix)?;
-    let program = model
-        .import()
-        .and_then(|module| module.into_program(device))
-        .context(format!("cannot find the {title}"))?;
-    print(&format!("{title}:\n  {}\n", bytes(&program, arguments.workers)))
+    match model.import().and_then(|module| module.into_program(device)) {
+        Ok(program) => print(&format!("bytes:{sizes}\n  {}\n", bytes(&program, arguments.workers))),
+        Err(error)
+            if !assumed.is_empty()
+                && matches!(error.kind(), ErrorKind::Shape | ErrorKind::OutOfBounds) =>
+        {
+            print(&format!("bytes: the model cannot run with{sizes}, so give larger bounds\n"))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 fn bytes(program: &Program, workers: usize) -> String {

@@ -41,6 +41,7 @@ mod host;
 mod kernels;
 mod memory;
 mod mutants;
+pub mod onnx;
 mod probe;
 mod sweep;
 

@@ -1,7 +1,7 @@
 //! The packed form of weights: panels of equal width, one after another, each a row-major matrix of
 //! `k` rows. The last is padded with zeros. Where there are several, the width is a power of two.
 
-use tensor_core::__private::Walk;
+use tensor_core::__private::{Walk, populate_pages};
 use tensor_core::backend::{Backend, Layout, RawView};
 use tensor_core::{Cpu, DType, Destination, Device, LazyTensor, Result, Tensor, Uninit, bail};
 
@@ -24,12 +24,14 @@ pub(crate) unsafe fn pack(cpu: &Cpu, from: RawView<'_>, width: usize, to: *mut u
     let copy = KernelSet::of(cpu.isa()).reading(from.dtype).copy;
     let panels = if k == 0 { 0 } else { n.div_ceil(width) };
     cpu.parallel_ranges(panels, (1 << 16) / k.saturating_mul(width).max(1), &|panels| {
+        let panel_bytes = k * width * from.dtype.size();
+        populate_pages(to.at(panels.start * k, 0).ptr, panels.len() * panel_bytes);
         for index in panels {
             let (panel, columns) = (to.at(index * k, 0), width.min(n - index * width));
             // SAFETY: the panel is inside `to`, and no other task has it.
             unsafe {
                 if columns < width {
-                    panel.ptr.write_bytes(0, k * width * from.dtype.size());
+                    panel.ptr.write_bytes(0, panel_bytes);
                 }
                 copy(from.at(0, index * width), [k, columns], panel);
             }
@@ -52,6 +54,7 @@ pub(crate) fn read(
     };
     let write = |all: RawView<'_>| {
         let to = Matrix::rows(all.ptr(), dtype, width);
+        populate_pages(to.ptr, size);
         if n % width != 0 {
             // SAFETY: this is the last panel, which has the padding.
             unsafe { to.at(n / width * k, 0).ptr.write_bytes(0, k * width * dtype.size()) };

@@ -115,8 +115,10 @@ impl Store {
             || {
                 if let Data::Lazy(whole) = &source.data {
                     for transposed in [true, false] {
-                        match rows_in(whole.shape(), &matrix, transposed)
-                            .and_then(|rows| whole.rows(rows))
+                        let flat =
+                            whole.with_width(matrix.layout.shape()[usize::from(!transposed)]);
+                        match flat
+                            .and_then(|flat| flat.rows(rows_in(flat.shape(), &matrix, transposed)?))
                         {
                             Some(rows) if !is_quantised(whole) => {
                                 return PackedWeights::read(&rows, transposed, device)

@@ -87,12 +87,15 @@ impl Fusion {
             return node;
         };
         let is_own = self.used_once.contains(&node.inputs[1]);
-        let FilterMatrix { split, order, shape } = conv.layer.matrix();
+        let FilterMatrix { split, mut order, shape } = conv.layer.matrix();
+        // The transpose is the quicker copy, since each filter stays together. Packing then turns it for nothing.
+        order.rotate_right(2);
         let turned = Vec::from_iter(order.iter().map(|&axis| split[axis]));
         for (view, shape) in [
             (View::Reshape, &split[..]),
             (View::Permute(order.to_vec()), &turned),
-            (View::Reshape, &shape),
+            (View::Reshape, &[shape[1], shape[0]]),
+            (View::Permute(vec![1, 0]), &shape),
         ] {
             node.inputs[1] = self.add(graph, &node, Kind::View(view), &[node.inputs[1]], shape);
         }

@@ -154,13 +154,6 @@ impl Arithmetic<'_> {
 
     fn towards_zero(&self, a: Dim, b: Dim) -> Option<Dim> {
         let floor = self.rounded_down(a, b)?;
-        if floor * b == a {
-            return Some(floor);
-        }
-        (self.least(b) >= 0).then_some(())?;
-        if self.least(a) >= 0 {
-            return Some(floor);
-        }
-        Some(self.rounded_down(a.max(0), b)? - self.rounded_down((Dim::ZERO - a).max(0), b)?)
+        (floor * b == a || self.least(a) >= 0 && self.least(b) >= 0).then_some(floor)
     }
 }

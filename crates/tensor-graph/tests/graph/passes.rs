@@ -6,7 +6,7 @@ use tensor_graph::{Attention, Compiler, Dim, Module, Offload, Pass, Program, Val
 use crate::{call, counting, cpu, module_of};
 
 /// With the pass, and without it.
-fn programs(module: &Module, pass: Pass) -> Result<[Program; 2]> {
+pub fn programs(module: &Module, pass: Pass) -> Result<[Program; 2]> {
     let others = Vec::from_iter(Pass::ALL.iter().copied().filter(|&other| other != pass));
     Ok([module.compile(&cpu(1))?, Compiler::new().passes(&others).compile(module, &cpu(1))?])
 }

@@ -36,8 +36,7 @@ fn constant(n: &Node<'_, '_>) -> Result<Value> {
 }
 
 fn filled(n: &Node<'_, '_>) -> Result<Value> {
-    let value =
-        n.tensor("value")?.map_or_else(|| n.table(&[], &[0f32]), |one| n.f.reshape(one, ()))?;
+    let value = n.tensor("value")?.map_or_else(|| n.table(&[], &[0f32]), |one| n.scalar(one))?;
     n.f.broadcast_to(value, n.sizes_input(0, "the shape")?)
 }
 
@@ -55,7 +54,7 @@ fn range(n: &Node<'_, '_>) -> Result<Value> {
         bail!(InvalidArgument, "the step is {step}");
     }
     let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
-    let scalar = |place| f.cast(f.reshape(n.input(place)?, ())?, wide);
+    let scalar = |place| f.cast(n.scalar(n.input(place)?)?, wide);
     let start = scalar(0)?;
     let span = f.sub(scalar(1)?, start)?;
     let steps = match dtype.is_float() {

@@ -5,6 +5,7 @@ use tensor_graph::{Traced, Value};
 
 use super::table::{Operator, one};
 use crate::node::{Kind, Node, required};
+use crate::sizes::ZERO;
 
 pub(super) const ALL: &[Operator] = &[
     one("Identity", "", |n| n.input(0)),
@@ -28,7 +29,7 @@ pub(super) const ALL: &[Operator] = &[
     one("Add", "", |n| n.operands().and_then(|[a, b]| n.f.add(a, b))),
     one("Sub", "", |n| n.operands().and_then(|[a, b]| n.f.sub(a, b))),
     one("Mul", "", |n| n.operands().and_then(|[a, b]| n.f.mul(a, b))),
-    one("Div", "", |n| n.operands().and_then(|[a, b]| n.f.div(a, b))),
+    one("Div", "", divide),
     one("Equal", "", |n| n.operands().and_then(|[a, b]| n.f.eq(a, b))),
     one("Less", "", |n| n.operands().and_then(|[a, b]| n.f.lt(a, b))),
     one("LessOrEqual", "", |n| n.operands().and_then(|[a, b]| n.f.le(a, b))),
@@ -72,6 +73,21 @@ fn fold(n: &Node<'_, '_>, join: impl Fn(Value, Value) -> Result<Value>) -> Resul
     all[1..].iter().try_fold(all[0], |a, &b| join(a, b))
 }
 
+/// A size that is divided is taken not to be negative, which each run checks. Its quotient then has the form that a
+/// convolution or a slice gives the same size.
+fn divide(n: &Node<'_, '_>) -> Result<Value> {
+    let (f, [a, b]) = (n.f, n.operands()?);
+    let (Some(sizes), Some(divisors)) = (f.known_sizes(a)?, f.known_sizes(b)?) else {
+        return f.div(a, b);
+    };
+    if sizes.iter().any(|size| size.range().1 < 0) || divisors.iter().any(|size| size.range().0 < 0)
+    {
+        return f.div(a, b);
+    }
+    sizes.iter().try_for_each(|&size| n.require(ZERO, size, &format!("{size} >= 0")))?;
+    f.floor_div(a, b)
+}
+
 fn shift(n: &Node<'_, '_>) -> Result<Value> {
     let [x, count] = n.operands()?;
     match &*n.text("direction", "")? {
@@ -85,7 +101,7 @@ fn clip(n: &Node<'_, '_>) -> Result<Value> {
     let (f, mut x) = (n.f, n.input(0)?);
     let limit = |name, place| match n.attribute(name, Kind::Float)? {
         Some(given) => f.full((), f.dtype(n.input(0)?)?, given.float).map(Some),
-        None => n.optional(place).map(|limit| f.reshape(limit, ())).transpose(),
+        None => n.optional(place).map(|limit| n.scalar(limit)).transpose(),
     };
     x = limit("min", 1)?.map_or(Ok(x), |low| f.maximum(x, low))?;
     limit("max", 2)?.map_or(Ok(x), |high| f.minimum(x, high))

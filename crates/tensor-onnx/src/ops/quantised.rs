@@ -23,7 +23,7 @@ pub(super) const ALL: &[Operator] = &[
 fn spread(n: &Node<'_, '_>, parameter: Value) -> Result<Value> {
     let (f, x) = (n.f, n.input(0)?);
     if Dim::product(&f.shape(parameter)?) == ONE {
-        return f.reshape(parameter, ());
+        return n.scalar(parameter);
     }
     let (shape, axis) = (f.shape(x)?, n.axis(x, 1)?);
     match n.int("block_size", 0)? {

@@ -145,7 +145,7 @@ fn space_to_depth(n: &Node<'_, '_>) -> Result<Value> {
 fn triangle(n: &Node<'_, '_>) -> Result<Value> {
     let (f, x, upper) = (n.f, n.input(0)?, n.flag("upper", true)?);
     let shape = n.shape_from(x, 2)?;
-    let k = n.optional(1).map_or_else(|| f.full((), DType::I64, 0), |k| f.reshape(k, ()))?;
+    let k = n.optional(1).map_or_else(|| f.full((), DType::I64, 0), |k| n.scalar(k))?;
     let [rows, columns] = [2, 1].map(|from_end| shape[shape.len() - from_end]);
     let diagonals = f.sub(f.positions(0, columns)?, n.positions_along(rows, 0, 2)?)?;
     f.if_else(if upper { f.ge(diagonals, k)? } else { f.le(diagonals, k)? }, x, 0)

@@ -34,8 +34,10 @@ fn slice(n: &Node<'_, '_>) -> Result<Value> {
             (boundary(n, starts[i], size, backwards)?, boundary(n, ends[i], size, backwards)?);
         // Going backwards, a start before the axis still takes its first element.
         let (low, high) = if backwards { (end, start.max(size.min(1))) } else { (start, end) };
-        // Symbolic ends are taken to be in order, which each run checks, so that the length keeps a simple form.
-        let high = if (high - low).range().1 <= 0 { low } else { high };
+        // Ends that are sizes are taken to be in order, which each run checks, so that the length keeps a simple form.
+        let may_cross =
+            low != ZERO && high != size && starts[i].signed().and(ends[i].signed()).is_some();
+        let high = if may_cross || (high - low).range().1 <= 0 { high.max(low) } else { high };
         if (low, high) != (ZERO, size) {
             x = f.slice(x, axis, low, high)?;
         }
@@ -106,7 +108,7 @@ fn pad(n: &Node<'_, '_>) -> Result<Value> {
     let mut widths = vec![[ZERO; 2]; rank];
     axes.iter().enumerate().for_each(|(i, &axis)| widths[axis] = [pads[i], pads[axes.len() + i]]);
     let fill = match n.optional(2) {
-        Some(given) if Dim::product(&f.shape(given)?) != ZERO => f.reshape(given, ())?,
+        Some(given) if Dim::product(&f.shape(given)?) != ZERO => n.scalar(given)?,
         _ => f.full((), f.dtype(x)?, n.float("value", 0.0)?)?,
     };
     padded(n, x, widths, &n.text("mode", "constant")?, fill)

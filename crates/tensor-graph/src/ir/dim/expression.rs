@@ -6,12 +6,16 @@
 //! for one bound and divisor as for a million.
 
 use std::borrow::Borrow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use tensor_core::__private::Lock;
 
 use super::polynomial::{Atom, Exact, Flaw, MAX_NUMBERS, Polynomial, Symbol};
 use super::range::range;
+
+/// How many recent expressions are kept. A model repeats a few sizes in every layer, and finding a range can be slow.
+const REMEMBERED: usize = 128;
 
 /// A polynomial that is within the limits, and that cannot overflow within its symbols' bounds. Equal
 /// polynomials give equal expressions.
@@ -57,6 +61,7 @@ impl Expression {
     /// Fails if the polynomial is past a limit, or could overflow.
     pub fn new(polynomial: &Polynomial) -> Exact<Expression> {
         static FORMS: Lock<BTreeSet<&'static Form>> = Lock::new(BTreeSet::new());
+        static RECENT: Lock<BTreeMap<usize, Expression>> = Lock::new(BTreeMap::new());
         polynomial.check_limits()?;
         let mut seen = Vec::new();
         let slots = polynomial.map_numbers(&mut |number| {
@@ -67,10 +72,20 @@ impl Expression {
         });
         let mut numbers = [0; MAX_NUMBERS];
         numbers.get_mut(..seen.len()).ok_or(Flaw::TooLong)?.copy_from_slice(&seen);
+        let place = BuildHasherDefault::<DefaultHasher>::new().hash_one((&slots, &seen)) as usize
+            % REMEMBERED;
+        let recent = RECENT.lock().get(&place).copied();
+        if let Some(same) =
+            recent.filter(|old| old.numbers == numbers && old.form.polynomial == slots)
+        {
+            return Ok(same);
+        }
         let values = range(polynomial).ok_or(Flaw::Overflow)?;
         let symbols = Vec::from_iter(BTreeSet::from_iter(slots.mentions()));
         let form = intern(&FORMS, Box::new(Form { polynomial: slots, symbols }));
-        Ok(Expression { form, numbers, least: values.least, most: values.most })
+        let new = Expression { form, numbers, least: values.least, most: values.most };
+        RECENT.lock().insert(place, new);
+        Ok(new)
     }
 
     pub fn polynomial(&self) -> Polynomial {

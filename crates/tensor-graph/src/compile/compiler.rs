@@ -9,7 +9,9 @@ use super::program::Program;
 use crate::ir::{Graph, Kind, Module, Store};
 use crate::passes::fold::Folder;
 use crate::passes::preconditions::Preconditions;
-use crate::passes::{Pass, aliasing, chains, common, dead, epilogues, patterns, recompute, views};
+use crate::passes::{
+    Pass, aliasing, chains, common, dead, epilogues, narrow, patterns, recompute, views,
+};
 
 /// The settings for compiling. [`Module::compile`] uses the defaults.
 #[derive(Clone, Debug)]
@@ -83,6 +85,9 @@ impl Compiler {
         self.simplify(graph, folder)?;
         if self.runs(Pass::FusePatterns) && patterns::run(graph) {
             self.simplify(graph, folder)?;
+        }
+        if self.runs(Pass::NarrowRows) {
+            narrow::run(graph);
         }
         if self.runs(Pass::Recompute) {
             recompute::run(graph);

@@ -10,6 +10,7 @@ pub(crate) mod epilogues;
 pub(crate) mod fold;
 mod known;
 pub(crate) mod liveness;
+pub(crate) mod narrow;
 pub(crate) mod pack;
 pub(crate) mod patterns;
 pub(crate) mod preconditions;
@@ -35,6 +36,8 @@ pub enum Pass {
     /// Finds attention, layer and RMS norm, GELU, SiLU and hard swish where they are written out in simpler ops. Where an
     /// operand is infinite or NaN, or a step would overflow, the result is that of the one op.
     FusePatterns,
+    /// Computes only the rows that a later slice keeps, back through elementwise ops, norms, products and attention.
+    NarrowRows,
     /// Computes a large elementwise result or norm again for a distant use, if its operands are kept until
     /// then anyway. It saves memory in a backward pass.
     Recompute,
@@ -60,6 +63,7 @@ impl Pass {
         Pass::CommonSubexpressions,
         Pass::FoldConstants,
         Pass::FusePatterns,
+        Pass::NarrowRows,
         Pass::Recompute,
         Pass::FuseEpilogues,
         Pass::FuseChains,

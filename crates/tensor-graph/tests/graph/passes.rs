@@ -257,3 +257,49 @@ fn a_transposed_weight_is_packed_and_a_broadcast_one_is_not() -> Result<()> {
     assert_eq!(context.run("f")?.get::<f32>("y")?.to_vec()?, [9.0; 500]);
     Ok(())
 }
+
+#[test]
+fn only_the_row_that_is_kept_is_computed_after_the_keys() -> Result<()> {
+    let len = Dim::symbol("len", 64)?;
+    for row in [Dim::of(0), len - 1] {
+        let (module, x) = module_of((2, len, 4), |f, x| {
+            let (w, bias) = (counting(&cpu(1), &[4, 4], 0)?, counting(&cpu(1), &[4], 1)?);
+            let (x, w, bias) =
+                (f.trace(x).sin()?, f.trace(f.constant("w", w)?).cos()?, f.constant("bias", bias)?);
+            let heads = x.matmul(w)?.reshape((2, len, 2, 2))?.permute([0, 2, 1, 3])?;
+            let places = f.trace(f.positions(0, len)?);
+            let options = Attention::new().mask(places.le(places.unsqueeze(1)?)?.value());
+            let mixed = (heads * 0.5)?
+                .attention(heads, heads, options)?
+                .permute([0, 2, 1, 3])?
+                .reshape((2, len, 4))?;
+            let h = (mixed + x)?.layer_norm(bias, bias, 1e-5)?;
+            f.select((h.linear(w, bias)?.gelu()? + h)?.value(), 1, row)
+        })?;
+        let [with, without] = programs(&module, Pass::NarrowRows)?;
+        let attends = |program: &Program| {
+            program
+                .to_string()
+                .lines()
+                .any(|x| x.contains("attention") && x.contains("[2, 2, 1, 2]"))
+        };
+        assert!(attends(&with) && !attends(&without), "{with}");
+        for size in [0, 1, 9] {
+            let [got, expected] = [&with, &without].map(|program| {
+                let mut context = program.context()?;
+                context.bind(x, counting(&cpu(1), &[2, size, 4], 0)?)?;
+                context.run("f")?.get::<f32>("y")?.to_vec()
+            });
+            match (got, expected) {
+                (Ok(a), Ok(b)) => assert!(
+                    a.len() == 8 && a.iter().zip(&b).all(|(a, b)| (a - b).abs() < 1e-4),
+                    "{a:?} {b:?}"
+                ),
+                (a, b) => {
+                    assert_eq!((size, a.unwrap_err().to_string()), (0, b.unwrap_err().to_string()))
+                }
+            }
+        }
+    }
+    Ok(())
+}

@@ -38,6 +38,7 @@ fn reshape(n: &Node<'_, '_>) -> Result<Value> {
         shape[axis] = if exact * rest == count { exact } else { count / rest.max(1) };
     }
     match Dim::product(&shape) {
+        _ if shape == own => Ok(x),
         same if same == count || same.signed().and(count.signed()).is_some() => f.reshape(x, shape),
         other => f.reshape(n.equate(f.reshape(x, [count])?, 0, other)?, shape),
     }

@@ -32,6 +32,8 @@ pub(crate) struct Node<'a, 'm> {
     pub attributes: Vec<(&'a str, &'a Attribute)>,
     /// How many inputs, from the first, the builder has asked for.
     pub asked: Cell<usize>,
+    /// The steps of recurrent layers that the model has had so far.
+    pub unrolled: &'a Cell<usize>,
 }
 
 /// Inputs. Those that decide a shape must be known, and the error for one that is not calls it `what`.

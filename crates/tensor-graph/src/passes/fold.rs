@@ -7,12 +7,14 @@ use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::{AnyTensor, Destination, Device, Result, Scratch, Uninit, with_element};
 
 use crate::ir::{
-    AnyOp, Constant, Edge, Geometry, Graph, Kind, Launch, Materialize, Node, Operands, PerEdge,
-    Sizes, Store, Stream, Type, View, raw_view,
+    AnyOp, Constant, Dim, Edge, Geometry, Graph, Kind, Launch, Materialize, Node, Operands,
+    PerEdge, Sizes, Store, Stream, Type, View, raw_view,
 };
 
 /// A result this small is folded even if its operands are smaller.
 const SMALL: usize = 4096;
+/// An op on a constant that is broadcast to more elements than this is left for a run, so that compiling stays quick.
+const MOST_BROADCAST: usize = 1 << 24;
 /// What a node becomes once nothing reads it, until it is pruned. It holds no constant.
 const RELEASED: Kind = Kind::View(View::Same);
 
@@ -93,7 +95,13 @@ impl<'a> Folder<'a> {
             .or(is_in_files.then_some(self.device))
             .map_or_else(Device::cpu, Device::clone);
         let bytes = node.results.iter().map(Type::bytes).sum::<Result<usize>>()?;
+        let is_spread = |&input: &Edge| {
+            known[input].as_ref().is_some_and(|x| {
+                Dim::product(&x.geometry.shape).bound() > x.constant.len().max(MOST_BROADCAST)
+            })
+        };
         if node.inputs.is_empty()
+            || node.inputs.iter().any(is_spread)
             || node.is_view() && known[node.inputs[0]].is_none()
             || !node.inputs.iter().all(is_given)
             || !devices.all(|other| other.shares_memory_with(&device))

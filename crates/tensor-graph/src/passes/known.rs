@@ -18,13 +18,15 @@ use crate::ir::{
 
 /// The most elements of a value that is followed.
 const MOST: usize = 1024;
+/// The most nodes that are followed, so that asking about each value of a long chain stays quick.
+const MOST_NODES: usize = 256;
 
 /// A value's elements in row-major order, each unless it cannot be known.
 type Elements = Vec<Option<Number>>;
 
 impl Function<'_> {
     /// The integers or bools of `x` in row-major order, if they follow from constants on the host and from sizes alone.
-    /// Importers use it to turn a tensor that holds a shape into [`Dim`]s. Only values of up to 1,024 elements are followed.
+    /// Importers use it to turn a tensor that holds a shape into [`Dim`]s. It follows up to 256 nodes, of 1,024 elements each.
     ///
     /// # Errors
     /// Fails if an op on the way does, or if a constant's file cannot be read.
@@ -51,7 +53,7 @@ impl Function<'_> {
 fn elements(module: &Module, edge: Edge) -> Result<Option<Elements>> {
     let (mut needed, mut waiting) = (BTreeSet::new(), vec![edge]);
     while let Some(Edge { node, .. }) = waiting.pop() {
-        if !can_follow(&module.nodes[node]) {
+        if needed.len() > MOST_NODES || !can_follow(&module.nodes[node]) {
             return Ok(None);
         }
         if needed.insert(node) {

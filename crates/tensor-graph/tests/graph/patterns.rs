@@ -101,6 +101,15 @@ fn attention_keeps_what_a_fully_masked_row_gave() -> Result<()> {
             .matmul(x))?[0]
             .is_nan()
     );
+    // No query sees the last key.
+    let hidden = check(fused, |f, x| {
+        let is_last = f.trace(f.positions(0, x.shape()?[1])?).unsqueeze(1)?.eq(3)?;
+        earlier(f, x)?
+            .if_else(x.matmul(is_last.if_else(f32::NAN, x)?.t()?)?, f32::NEG_INFINITY)?
+            .softmax(-1)?
+            .matmul(x)
+    });
+    assert!(hidden?[4..16].iter().all(|x| x.is_finite()));
     let guarded = check(fused, |f, x| {
         let weights = added(f, x, f32::NEG_INFINITY)?;
         weights.is_nan()?.if_else(0.0, weights)?.matmul(x)

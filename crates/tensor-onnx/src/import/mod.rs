@@ -8,6 +8,8 @@ mod order;
 mod problems;
 mod walk;
 
+use std::cell::Cell;
+
 use tensor_core::{AnyTensor, Result, bail};
 use tensor_graph::{Module, Type};
 
@@ -43,7 +45,11 @@ pub(crate) fn module(
     }
 
     let f = module.edit_function("forward")?;
-    let mut walk = Walk { f: &f, weights, functions: &functions, problems };
+    // An input of which only the shape is read must still give a run its sizes.
+    let mut given = graph.inputs.iter().filter_map(|input| *scope.values.get(&*input.name)?);
+    given.try_for_each(|input| f.copy(input).map(drop))?;
+    let mut walk =
+        Walk { f: &f, weights, functions: &functions, unrolled: &Cell::new(0), problems };
     let frame = Frame { opset: functions::opset(&model.opsets)?, attributes: Vec::new() };
     let results = walk.graph(graph, scope, &frame)?;
     for (info, result) in graph.outputs.iter().zip(results) {

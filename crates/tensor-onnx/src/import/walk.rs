@@ -69,6 +69,7 @@ pub(super) struct Walk<'a, 'm> {
     pub f: &'a Function<'m>,
     pub weights: &'a Weights<'a>,
     pub functions: &'a Functions<'a>,
+    pub unrolled: &'a Cell<usize>,
     pub problems: Problems,
 }
 
@@ -150,7 +151,8 @@ impl<'a> Walk<'a, '_> {
         }
 
         let (f, weights, message, asked) = (self.f, self.weights, node, Cell::new(0));
-        let own = Node { f, weights, message, opset, inputs, attributes, asked };
+        let own =
+            Node { f, weights, message, opset, inputs, attributes, asked, unrolled: self.unrolled };
         let results = match operator.build {
             Build::Branch => return self.branch(&own, is_ready, scope, frame),
             _ if !is_ready => return Ok(Vec::new()),

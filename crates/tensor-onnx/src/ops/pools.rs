@@ -1,7 +1,7 @@
 //! Pools.
 
 use tensor_core::{DType, Result};
-use tensor_graph::{Dim, Keep, Pooling, Value};
+use tensor_graph::{Dim, Keep, Padding, Pooling, Value};
 
 use super::table::{Operator, many, one};
 use super::window::Window;
@@ -69,13 +69,14 @@ fn lp(n: &Node<'_, '_>) -> Result<Value> {
         let mut window = Window::of(n, x.value(), None)?;
         let powers = f.trace(window.pad_same(n, x.abs()?.pow(p)?.value(), Some(0.0))?);
         let shape = powers.avg_pool(pooling(n, &window)?)?.shape()?;
-        // With room for a window that hangs over the end, every mean is over all the taps.
-        window
-            .after
-            .iter_mut()
-            .zip(&window.strides)
-            .for_each(|(after, stride)| *after += stride - 1);
-        let means = powers.avg_pool(pooling(n, &window)?.round_up(false))?;
+        // With the padding spelt out, and room for a window that hangs over the end, every mean is over all the taps.
+        let border =
+            |axis: usize| [window.before[axis], window.after[axis] + window.strides[axis] - 1];
+        let widths =
+            Vec::from_iter([[0; 2]; 2].into_iter().chain((0..window.sizes.len()).map(border)));
+        let means = powers
+            .pad(&widths, Padding::Constant(0.0))?
+            .avg_pool(pooling(n, &window)?.padding(0).round_up(false))?;
         let means = (2..shape.len()).try_fold(means, |x, axis| x.slice(axis, 0, shape[axis]))?;
         (means * window.taps.iter().map(|&taps| taps as f64).product::<f64>())?.pow(1.0 / p)
     })

@@ -25,8 +25,8 @@ const RNN: &str = attributes!("");
 const GRU: &str = attributes!("linear_before_reset");
 const LSTM: &str = attributes!("input_forget");
 
-/// The longest sequence that is unrolled.
-const MOST_STEPS: usize = 2048;
+/// The most steps that are unrolled, over all the layers and their directions.
+const MOST_STEPS: usize = 8192;
 
 /// One direction of a layer.
 struct Layer<'n, 'a, 'm> {
@@ -109,12 +109,14 @@ fn unroll(n: &Node<'_, '_>, defaults: &[&str], cell: Cell) -> Result<Vec<Value>>
     let swapped = |x: Value| if batch_first { f.permute(x, [1, 0, 2]) } else { Ok(x) };
     let (x, directions) = (swapped(n.input(0)?)?, 1 + usize::from(way == "bidirectional"));
     let ([length, batch, _], [_, rows, hidden]) = (n.shape(x)?, n.shape(n.input(2)?)?);
-    let length @ 1..=MOST_STEPS = fixed(length, "the length of the sequence")? else {
+    let length = fixed(length, "the length of the sequence")?;
+    n.unrolled.set(n.unrolled.get().saturating_add(length.saturating_mul(directions)));
+    if length == 0 || n.unrolled.get() > MOST_STEPS {
         bail!(
             Unsupported,
-            "the sequence has {length} steps, and only 1 to {MOST_STEPS} are unrolled"
+            "the sequence has {length} steps, and a model's recurrent layers may have 1 to {MOST_STEPS} in all"
         );
-    };
+    }
     let activations = match n.attribute("activations", Kind::Strings)? {
         Some(given) => Vec::from_iter(given.texts.iter().map(Vec::as_slice)),
         None => Vec::from_iter(defaults.repeat(directions).into_iter().map(str::as_bytes)),

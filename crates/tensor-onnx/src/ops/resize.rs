@@ -45,7 +45,7 @@ impl Stretch {
         self.input != self.output || self.scale.is_some() || self.region != [0.0, 1.0]
     }
 
-    fn scaled(self, n: &Node<'_, '_>, scale: f64) -> Result<Stretch> {
+    fn scaled(self, scale: f64) -> Result<Stretch> {
         if !(scale > 0.0 && scale < MOST_ENTRIES) {
             bail!(InvalidArgument, "a scale is {scale}");
         }
@@ -57,18 +57,23 @@ impl Stretch {
                 ..self
             });
         }
-        let Some(under) = (0..=6)
-            .map(|power| 1usize << power)
-            .find(|&under| (scale * under as f64).fract() == 0.0)
-        else {
-            return fixed(self.input, &format!("a size that is scaled by {scale}")).map(|_| self);
+        // A fraction stands for the scale if it gives the same size for every input.
+        let mut fractions = (1..=100).map(|under| ((scale * under as f64).round() as usize, under));
+        let agrees = |&(over, under): &(usize, usize)| {
+            let is_close = (over as f32 / under as f32) == scale as f32;
+            is_close
+                && (under.is_power_of_two()
+                    || (0..=self.input.bound().min(1 << 24))
+                        .all(|n| (n as f32 * scale as f32) as usize == n * over / under))
         };
-        n.require(
-            self.input,
-            self.input / under * under,
-            &format!("{} to be a multiple of {under}", self.input),
-        )?;
-        Ok(Stretch { output: self.input / under * (scale * under as f64) as usize, ..self })
+        match fractions.find(agrees) {
+            Some((over, under)) => Ok(Stretch {
+                output: self.input * over / under,
+                scale: (under > 1).then_some(scale),
+                ..self
+            }),
+            None => fixed(self.input, &format!("a size that is scaled by {scale}")).map(|_| self),
+        }
     }
 }
 
@@ -132,7 +137,7 @@ fn stretches(n: &Node<'_, '_>, method: &Method) -> Result<Vec<Stretch>> {
         };
         check(scales.len(), 1)?;
         for (&axis, scale) in axes.iter().zip(scales) {
-            all[axis] = all[axis].scaled(n, scale)?;
+            all[axis] = all[axis].scaled(scale)?;
         }
         return Ok(all);
     }
@@ -228,9 +233,23 @@ impl Method {
         axis: usize,
         stretch: &Stretch,
     ) -> Result<Value> {
-        let (f, rank, what) = (n.f, n.rank(x)?, "a size that is resized in this way");
-        let (last, output) =
-            (fixed(stretch.input, what)? as f64 - 1.0, fixed(stretch.output, what)?);
+        let (f, rank) = (n.f, n.rank(x)?);
+        // With a given scale, these ways have the same table for every size, but for where it ends.
+        let is_steady =
+            matches!(&*self.coordinates, "asymmetric" | "half_pixel" | "pytorch_half_pixel");
+        let is_whole = stretch.output / stretch.input * stretch.input == stretch.output
+            && (stretch.output / stretch.input).fixed().is_some();
+        if !(is_steady && !self.excludes_outside && (stretch.scale.is_some() || is_whole)) {
+            [stretch.input, stretch.output]
+                .into_iter()
+                .try_for_each(|size| fixed(size, "a size that is resized in this way").map(drop))?;
+        }
+        if self.coordinates == "pytorch_half_pixel" && stretch.output.fixed().is_none() {
+            n.require(2.into(), stretch.output, &format!("{} > 1", stretch.output))?;
+        }
+        let (last, output) = (stretch.input.bound() as f64 - 1.0, stretch.output.bound());
+        let rows = |table: Value| f.slice(table, 0, 0, stretch.output);
+        let read = |places: Value| f.gather(x, axis, f.minimum(rows(places)?, stretch.input - 1)?);
         let scale = stretch.scale.unwrap_or(output as f64 / (last + 1.0));
         let squeeze = if self.antialias && output > 0 { scale.min(1.0) } else { 1.0 };
         let reach = (if self.mode == "cubic" { 2.0 } else { 1.0 } / squeeze).ceil();
@@ -245,7 +264,7 @@ impl Method {
         let index = |at: f64| at.clamp(0.0, last) as i64;
         let mut y = if self.mode == "nearest" {
             let places = Vec::from_iter(sources.iter().map(|&at| index(self.nearest(at, scale))));
-            f.gather(x, axis, n.table(&[output], &places)?)?
+            read(n.table(&[output], &places)?)?
         } else {
             let (taps, mut places, mut weights) = (2 * reach as usize, Vec::new(), Vec::new());
             for &at in &sources {
@@ -261,8 +280,13 @@ impl Method {
             }
             let weights =
                 n.table(&[&[output, taps], &vec![1; rank - axis - 1][..]].concat(), &weights)?;
-            let read = f.gather(x, axis, n.table(&[output, taps], &places)?)?;
-            f.sum(f.mul(read, f.cast(weights, f.dtype(x)?)?)?, axis + 1)?
+            f.sum(
+                f.mul(
+                    read(n.table(&[output, taps], &places)?)?,
+                    f.cast(rows(weights)?, f.dtype(x)?)?,
+                )?,
+                axis + 1,
+            )?
         };
         if self.coordinates == "tf_crop_and_resize" {
             let is_inside = Vec::from_iter(sources.iter().map(|at| (0.0..=last).contains(at)));

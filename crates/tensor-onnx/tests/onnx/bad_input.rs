@@ -117,6 +117,12 @@ fn nesting_and_expansion_have_limits() {
             &[node(&next, "x", "a"), node(&next, "a", "y")],
         )
     });
+    let rnn = [node("RNN", "x w w", "y")];
+    let long = model(
+        17,
+        graph(&[input("x", F32, "8193 1 1")], &[floats("w", &[1, 1, 1], &[1.0])], &rnn, "y"),
+    );
+    assert_refused(long, "may have 1 to 8192 in all");
     assert_refused(doubling, "more than 200000 nodes");
 }
 

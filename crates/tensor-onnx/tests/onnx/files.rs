@@ -20,6 +20,20 @@ fn softmax_has_the_default_axis_of_its_opset() -> Result<()> {
 }
 
 #[test]
+fn an_lp_pool_counts_its_padding_as_zeros() -> Result<()> {
+    let pool = node("LpPool", "x", "y")
+        .ints("kernel_shape", &[2])
+        .ints("strides", &[2])
+        .ints("pads", &[1, 1])
+        .int("p", 1);
+    assert_eq!(
+        run(model(18, graph(&[input("x", F32, "1 1 4")], &[], &[pool], "y")), &[1, 1, 4])?,
+        [0.0, 3.0, 3.0]
+    );
+    Ok(())
+}
+
+#[test]
 fn weights_are_the_same_raw_or_listed_or_in_another_file() -> Result<()> {
     for len in [2, 100] {
         let elements = Vec::from_iter((0..len).map(|i| i as f32 * 2.0));

@@ -115,3 +115,36 @@ fn a_squeeze_that_names_no_axes_refuses_a_run_that_would_have_another_rank() -> 
     assert!(run(file, &[1, 1]).unwrap_err().to_string().contains("y needs len > 1"));
     Ok(())
 }
+
+#[test]
+fn an_input_of_which_only_the_shape_is_read_gives_its_sizes() -> Result<()> {
+    let nodes = [node("Shape", "x", "shape"), node("ConstantOfShape", "shape", "y")];
+    assert_eq!(run(model(13, graph(&[input("x", F32, "len")], &[], &nodes, "y")), &[3])?, [0.0; 3]);
+    Ok(())
+}
+
+#[test]
+fn a_fractional_scale_resizes_every_length() -> Result<()> {
+    let resize = [node("Resize", "x _ scales", "y").text("mode", "linear")];
+    for scale in [0.5, 0.6, 1.5] {
+        let file = model(
+            13,
+            graph(
+                &[input("x", F32, "1 1 len")],
+                &[floats("scales", &[3], &[1.0, 1.0, scale])],
+                &resize,
+                "y",
+            ),
+        );
+        for len in 2..=8 {
+            // Between the elements of 0, 1, 2 and so on, a value is its own place.
+            let place = |i: usize| ((i as f32 + 0.5) / scale - 0.5).clamp(0.0, len as f32 - 1.0);
+            let (got, count) = (run(file.clone(), &[1, 1, len])?, (len as f32 * scale) as usize);
+            assert!(
+                got.len() == count && (0..count).all(|i| (got[i] - place(i)).abs() < 1e-5),
+                "{len} by {scale}: {got:?}"
+            );
+        }
+    }
+    Ok(())
+}

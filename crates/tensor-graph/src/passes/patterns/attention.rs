@@ -7,7 +7,7 @@ use tensor_ops::__private::Reduced;
 use tensor_ops::__private::attention::ScaledDotProduct;
 use tensor_ops::__private::softmax::Softmax;
 use tensor_ops::__private::statistics::{Measure, Statistic};
-use tensor_ops::backend::Pointwise::{Add, Eq, IfElse, IsNan};
+use tensor_ops::backend::Pointwise::{Add, Eq, IfElse, IsNan, Ne};
 
 use super::site::Site;
 use crate::ir::{Edge, Kind, Matmul, View, is_half};
@@ -36,7 +36,7 @@ pub(super) fn fuse(site: &mut Site<'_>) -> Option<Edge> {
     softmax.op_as().filter(|&op: &&Softmax| *op == Softmax { axis: last, log: false })?;
     let (scale, [q, turned], changes) = scores(site, softmax.inputs[0], MOST_CHANGES)?;
     // A product with weights is better packed. In a half type, a score and its mask are rounded together.
-    let has_weights = matches!(site.graph.source(site.base(turned)).kind, Kind::Constant(_));
+    let has_weights = matches!(site.graph.source(site.graph.base(turned)).kind, Kind::Constant(_));
     if has_weights || is_half(site.graph.ty(q).dtype) && !changes.is_empty() {
         return None;
     }
@@ -46,6 +46,11 @@ pub(super) fn fuse(site: &mut Site<'_>) -> Option<Edge> {
     if !changes.is_empty() {
         let bias = bias(site, &changes)?;
         inputs.push(if guarded.is_some() { bias } else { with_nan_rows(site, bias)? });
+    }
+    // Filling hides a score of NaN, which a bias alone would not.
+    if changes.iter().any(|change| matches!(change, Change::Fill { fill: f64::NEG_INFINITY, .. })) {
+        let lowest = site.literal(f64::NEG_INFINITY)?;
+        inputs.push(site.apply(Ne, &[inputs[3], lowest])?);
     }
     let (scale, biased) = (Some(scale * of_q * of_k), !changes.is_empty());
     site.add(ScaledDotProduct { scale, biased, ..Default::default() }, &inputs)

@@ -41,17 +41,9 @@ impl Site<'_> {
         self.operands(edge, function).into_iter().flat_map(|[a, b]| [[a, b], [b, a]])
     }
 
-    /// The value that `edge` is a view of, or else `edge`.
-    pub fn base(&self, mut edge: Edge) -> Edge {
-        while self.graph.source(edge).is_view() {
-            edge = self.graph.source(edge).inputs[0];
-        }
-        edge
-    }
-
     /// The number that every element is, if that is plain to see.
     pub fn number(&self, edge: Edge) -> Option<f64> {
-        let node = self.graph.source(self.base(edge));
+        let node = self.graph.source(self.graph.base(edge));
         let scalar = match &node.kind {
             Kind::Constant(one) if one.len() == 1 && one.is_on_host() => one.scalars().ok()?[0],
             _ => node.literal()?,

@@ -26,6 +26,10 @@ const ONNX_RUNTIME: &[&str] = &["onnxruntime==1.32.*", "numpy", "tokenizers<1", 
 /// What `benches/train/torch_train.py` imports. On AMD, MKL may choose slow kernels.
 const PYTORCH: &[&str] = &["pytorch-cpu=2.13=cpu_generic*", "libblas=*=*openblas", "numpy"];
 
+/// What `benches/train/torch_finetune.py` imports, from conda-forge and from PyPI.
+const TRANSFORMERS: [&[&str]; 2] =
+    [&["python=3.12", "pytorch-cpu=2.13=cpu_mkl*", "pip"], &["transformers==5.*"]];
+
 /// What `benches/eager/numpy_peer.py` imports.
 const NUMPY: &[&str] = &["numpy>=2.3,<3", "scipy>=1.16,<2", "ml_dtypes>=0.5,<1"];
 
@@ -57,6 +61,9 @@ pub fn openblas(workspace: &Workspace) -> Result<PathBuf> {
 pub fn run(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     if args.iter().any(|arg| arg == "--train") {
         return train(workspace, args);
+    }
+    if args.iter().any(|arg| arg == "--finetune") {
+        return finetune(workspace, args);
     }
     if args.iter().any(|arg| arg == "--generate") {
         return generate(workspace, args);
@@ -116,6 +123,20 @@ fn train(workspace: &Workspace, args: &[OsString]) -> Result<()> {
             Ok(python) => _ = command.arg("--python").arg(python),
             Err(error) => eprintln!("{error:#}; or name a Python that has PyTorch with --python"),
         }
+    }
+    process::run(&mut command)
+}
+
+/// The part of `benches/train` that runs `finetune`.
+fn finetune(workspace: &Workspace, args: &[OsString]) -> Result<()> {
+    let packages = "build --release --package finetune --package train-bench";
+    build(process::cargo(&workspace.root, packages))?;
+    let mut command = Command::new(release_program(workspace, "train-bench"));
+    command.arg("finetune").args(args.iter().filter(|arg| *arg != "--finetune"));
+    if !names_python_or_help(args) {
+        let folder = workspace.target.join("peers").join("transformers");
+        let python = conda_python(&folder, TRANSFORMERS, &mut command)?;
+        command.arg("--python").arg(python);
     }
     process::run(&mut command)
 }

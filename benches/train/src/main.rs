@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod encoder;
+mod finetune;
 mod model;
 
 use std::env;
@@ -55,6 +56,7 @@ enum Race {
 #[derive(Subcommand)]
 enum Alone {
     Encoder(encoder::Encoder),
+    Finetune(finetune::Finetune),
 }
 
 struct Bench {
@@ -67,8 +69,10 @@ struct Bench {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    if let Some(Alone::Encoder(encoder)) = arguments.alone {
-        return encoder.run();
+    match arguments.alone {
+        Some(Alone::Encoder(encoder)) => return encoder.run(),
+        Some(Alone::Finetune(finetune)) => return finetune.run(),
+        None => {}
     }
     let mut bench =
         Bench { python: arguments.python, rounds: arguments.rounds.into(), faults: Vec::new() };
@@ -87,8 +91,15 @@ fn main() -> Result<()> {
         encoder::export(folder.path(), ENCODER_STEPS)?;
         arguments.threads.iter().try_for_each(|&threads| bench.encoder(folder.path(), threads))?;
     }
-    ensure!(bench.faults.is_empty(), "{}", bench.faults.join("\n"));
-    Ok(())
+    bench.finish()
+}
+
+fn threads_of(mut command: Command, threads: u16) -> Command {
+    // PyTorch's BLAS may have threads of its own, which `set_num_threads` does not reach.
+    let names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
+    command.envs(names.map(|name| (name, threads.to_string())));
+    command.arg(format!("--threads={threads}"));
+    command
 }
 
 fn print_line(what: &str, figures: impl AsRef<str>) {
@@ -112,11 +123,12 @@ impl Bench {
     fn torch(&self, what: &str, threads: u16) -> Option<Command> {
         let mut command = Command::new(self.python.as_ref()?);
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("torch_train.py")).arg(what);
-        // Its BLAS may have threads of its own, which `set_num_threads` does not reach.
-        let names = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
-        command.envs(names.map(|name| (name, threads.to_string())));
-        command.arg(format!("--threads={threads}"));
-        Some(command)
+        Some(threads_of(command, threads))
+    }
+
+    fn finish(self) -> Result<()> {
+        ensure!(self.faults.is_empty(), "{}", self.faults.join("\n"));
+        Ok(())
     }
 
     /// Prints the greatest of `values`, and notes a fault if it is over `limit` or is NaN.

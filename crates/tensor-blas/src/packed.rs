@@ -55,8 +55,10 @@ impl PackedWeights {
         // SAFETY: `matrix` is written, the new memory is as the kernel asks, and the kernel
         // writes all of it.
         let bytes = unsafe {
-            Uninit::<u8>::new(device, [size])?
-                .write_with(|to| kernels.pack(matrix, to.ptr()).map(|tag| packing = tag))
+            Uninit::<u8>::new(device, [size])?.write_with(|to| {
+                device.as_cpu().inspect(|_| tensor_core::__private::populate_pages(to.ptr(), size));
+                kernels.pack(matrix, to.ptr()).map(|tag| packing = tag)
+            })
         }?;
         let (layout, packing) = (Layout::contiguous(&[k, n])?, Packing::Device(packing));
         Ok(PackedWeights { bytes, dtype, layout, packing })

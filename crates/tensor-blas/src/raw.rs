@@ -1,13 +1,13 @@
 //! Products and packed weights with their types erased, for the sibling crates.
 
-use tensor_core::Result;
-use tensor_core::backend::{RawView, Work};
+use tensor_core::backend::{Layout, RawView, Work};
 use tensor_core::op::{Shape, Typed};
+use tensor_core::{Device, Result};
 
 use crate::Activation;
 use crate::backend::{PackedGather, Problem, StrideVariation, Variation};
 use crate::call::{Call, Options, Shapes, split};
-use crate::cpu::Small;
+use crate::cpu::{self, Small};
 #[cfg(feature = "cuda")]
 pub use crate::cuda::load_cublaslt;
 use crate::dispatch::{Multiplier, kernels};
@@ -73,6 +73,63 @@ impl<'a> Product<'a> {
         self.call(|call| {
             with_problem(call, c, |kernels, problem| kernels.scratch_bound(problem, &variation))
         })
+    }
+
+    /// The bytes that [`Product::run_packing`] packs `b` into, and the product that it then runs. `layout` is row-major, in
+    /// the shape of `b`. Only this crate's CPU kernels pack first, and only a plain matrix that is not empty.
+    pub fn packing_first<'b>(
+        &self,
+        layout: &'b Layout,
+        device: &Device,
+    ) -> Option<(usize, Product<'b>)>
+    where
+        'a: 'b,
+    {
+        let (&[k @ (1..), n @ (1..)], None, true) =
+            (layout.shape(), self.packing, cpu::is_native(device))
+        else {
+            return None;
+        };
+        let width = cpu::packed::width(device.as_cpu()?, self.b.dtype(), n);
+        let bytes =
+            cpu::packed::bytes(self.b.dtype(), [k, n], width)?.checked_next_multiple_of(128)?;
+        Some((
+            bytes,
+            Product {
+                b: self.b.with_layout(layout),
+                packing: Some(Packing::Device(width)),
+                ..*self
+            },
+        ))
+    }
+
+    /// As [`Product::run`], with the bits that packed weights would give: it first packs `b` into the work memory.
+    ///
+    /// # Errors
+    /// Fails as that does.
+    ///
+    /// # Safety
+    /// As for that.
+    pub unsafe fn run_packing(&self, c: RawView<'_>, mut work: Work<'_>) -> Result<()> {
+        let (layout, device) = (Layout::contiguous(self.b.shape())?, c.device());
+        let Some((bytes, packed @ Product { packing: Some(Packing::Device(width)), .. })) =
+            self.packing_first(&layout, device)
+        else {
+            // SAFETY: `run` asks what this method does.
+            return unsafe { self.run(c, work) };
+        };
+        let room = work.take(bytes)?;
+        // SAFETY: the room is aligned and has the bytes of this width, and packing writes them before the product reads them.
+        unsafe {
+            cpu::packed::pack(
+                device.as_cpu().expect("only a CPU packs first"),
+                self.b,
+                width,
+                room.ptr(),
+            );
+            Product { b: RawView::new(room.ptr(), self.b.dtype(), &layout, device), ..packed }
+                .run(c, work)
+        }
     }
 
     pub(crate) fn variation(&self, varying: &[Varying]) -> Variation {

@@ -49,7 +49,8 @@ pub use tensor_ops::{Combine, Keep, Padding, Pairing};
 pub use tensor_pool::Offload;
 #[cfg(feature = "train")]
 pub use train::{
-    AdamW, Optimizer, Parameters, Returned, Scope, Sgd, Trainer, Training, TrainingProgram,
+    AdamW, CrossEntropy, Group, Optimizer, Parameters, Returned, Schedule, Scope, Sgd, Trainer,
+    Training, TrainingProgram, Unmatched,
 };
 
 /// For authors of ops: how another crate adds one to a graph, with [`Function::apply`].

@@ -4,8 +4,6 @@
 #![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
 #![forbid(unsafe_code)]
 
-mod cache;
-pub mod curve;
 mod data;
 mod learner;
 mod model;

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Parser, value_parser};
-use digits::{Digits, Learner, Model, curve, wheel};
+use digits::{Digits, Learner, Model, wheel};
 use support::{DeviceName, note, progress};
 use tensor_core::{Cpu, Device};
 
@@ -127,7 +127,7 @@ fn train(learner: &mut Learner<'_>, last: u64, checkpoint: Option<&Path>) -> Res
         checkpoint.map_or(Ok(()), |path| learner.save(path))?;
         progress::update(format_args!("epoch {epoch}/{last}  loss {loss:.6}"), epoch == last);
     }
-    if let Some(picture) = curve::draw(done + 1, &losses) {
+    if let Some(picture) = support::curve::draw("epoch", done + 1, &losses) {
         note!("{picture}");
     }
     Ok((learner.steps() - steps) as f64 / time.as_secs_f64().max(1e-9))

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use tensor_core::Device;
 use tensor_graph::{AdamW, Compiler, Dim, Module, Offload, Trainer, Training, Value};
 
-use crate::cache;
 use crate::data::PIXELS;
 use crate::model::Model;
 
@@ -65,6 +64,6 @@ impl Network {
 fn offload_folder(chosen: Option<&Path>) -> Result<Offload> {
     Ok(Offload::Folder(match chosen {
         Some(folder) => folder.into(),
-        None => cache::folder().context("--offload must name a folder on a disk")?,
+        None => support::cache::folder().context("--offload must name a folder on a disk")?,
     }))
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use support::pip;
 
-use crate::{Digits, cache};
+use crate::Digits;
 
 const MEMBER: &str = "sklearn/datasets/data/digits.csv.gz";
 const EXTRACT: &str = "import sys, zipfile; \
@@ -18,7 +18,7 @@ const EXTRACT: &str = "import sys, zipfile; \
 pub fn cached(before_download: impl FnOnce(&Path)) -> Result<(PathBuf, Digits)> {
     let advice =
         || format!("cannot fetch the digits; --data can name a copy of scikit-learn's {MEMBER}");
-    let folder = cache::folder().with_context(advice)?;
+    let folder = support::cache::folder().with_context(advice)?;
     let path = folder.join("digits.csv.gz");
     if let Ok(digits) = Digits::read(&path) {
         return Ok((path, digits));

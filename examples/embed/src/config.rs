@@ -15,10 +15,12 @@ pub struct Config {
     pub vocabulary: usize,
     /// What is done around the encoder. [`Config::read`] gives the default.
     pub recipe: Recipe,
-    pub(crate) hidden: usize,
+    pub hidden: usize,
+    /// The share of the hidden values that training drops.
+    pub dropout: f64,
     pub(crate) heads: usize,
     pub(crate) intermediate: usize,
-    pub(crate) layers: usize,
+    pub layers: usize,
     pub(crate) positions: usize,
     pub(crate) token_types: usize,
     pub(crate) epsilon: f64,
@@ -51,6 +53,7 @@ struct Fields {
     type_vocab_size: Option<usize>,
     layer_norm_eps: Option<f64>,
     hidden_act: Option<String>,
+    hidden_dropout_prob: Option<f64>,
     position_embedding_type: Option<String>,
     is_decoder: Option<bool>,
 }
@@ -86,6 +89,7 @@ impl Config {
             layers: size("num_hidden_layers", fields.num_hidden_layers)?,
             positions: size("max_position_embeddings", fields.max_position_embeddings)?,
             token_types: size("type_vocab_size", fields.type_vocab_size.unwrap_or(2))?,
+            dropout: fields.hidden_dropout_prob.unwrap_or(0.1),
             epsilon: fields.layer_norm_eps.unwrap_or(1e-12),
             activation: activation(fields.hidden_act.as_deref().unwrap_or("gelu"))?,
         };

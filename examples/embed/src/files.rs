@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::Recipe;
 use anyhow::{Result, anyhow, ensure};
-use embed::Recipe;
 use support::hub;
 use tensor_core::ErrorKind;
 
@@ -15,7 +15,7 @@ const FILES: [&str; 3] = [CONFIG, TOKENIZER, WEIGHTS];
 
 pub struct ModelFiles {
     pub recipe: Recipe,
-    folder: PathBuf,
+    pub folder: PathBuf,
     downloaded: bool,
 }
 

@@ -3,8 +3,8 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
+use crate::{Config, check_json_values};
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use embed::{Config, check_json_values};
 use support::text;
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{Encoding, PostProcessor, TruncationDirection};

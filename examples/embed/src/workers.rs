@@ -9,7 +9,7 @@ use embed::{Encoder, Model};
 use tensor_core::{Device, Tensor};
 use tensor_fill::zeros;
 
-use crate::tokens::Tokens;
+use embed::tokens::Tokens;
 
 /// Embeds each text by itself, so that its row depends on no other text and on no worker count.
 ///

@@ -5,6 +5,9 @@
 #![allow(clippy::missing_errors_doc, reason = "the crate is not published")]
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "cache")]
+pub mod cache;
+pub mod curve;
 mod device;
 #[cfg(feature = "hub")]
 pub mod hub;

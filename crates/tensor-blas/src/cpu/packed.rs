@@ -10,6 +10,10 @@ use super::product::Matrix;
 use super::serial::column_at;
 use crate::backend::PackedGather;
 
+pub(crate) fn width(cpu: &Cpu, dtype: DType, n: usize) -> usize {
+    KernelSet::of(cpu.isa()).reading(dtype).packed_width(n)
+}
+
 pub(crate) fn bytes(dtype: DType, [k, n]: [usize; 2], width: usize) -> Option<usize> {
     n.checked_next_multiple_of(width)?.checked_mul(k)?.checked_mul(dtype.size())
 }
@@ -24,14 +28,12 @@ pub(crate) unsafe fn pack(cpu: &Cpu, from: RawView<'_>, width: usize, to: *mut u
     let copy = KernelSet::of(cpu.isa()).reading(from.dtype).copy;
     let panels = if k == 0 { 0 } else { n.div_ceil(width) };
     cpu.parallel_ranges(panels, (1 << 16) / k.saturating_mul(width).max(1), &|panels| {
-        let panel_bytes = k * width * from.dtype.size();
-        populate_pages(to.at(panels.start * k, 0).ptr, panels.len() * panel_bytes);
         for index in panels {
             let (panel, columns) = (to.at(index * k, 0), width.min(n - index * width));
             // SAFETY: the panel is inside `to`, and no other task has it.
             unsafe {
                 if columns < width {
-                    panel.ptr.write_bytes(0, panel_bytes);
+                    panel.ptr.write_bytes(0, k * width * from.dtype.size());
                 }
                 copy(from.at(0, index * width), [k, columns], panel);
             }

@@ -83,13 +83,65 @@ impl Gradient for ScaledDotProduct {
             bail!(Unsupported, "attention over a cache has no gradient");
         }
         let was_rounded = is_half(node.f.dtype(node.output())?);
-        node.widened()?.attention(self, was_rounded).map(each)
+        node.widened()?.attention_in_tiles(self, was_rounded).map(each)
     }
 }
 
+/// The most queries whose scores the backward pass holds at once.
+const TILE: usize = 128;
+
 impl Backprop<'_, '_> {
-    /// `was_rounded` says that the forward op's result had a half type.
-    fn attention(&self, op: &ScaledDotProduct, was_rounded: bool) -> Result<Vec<Value>> {
+    /// The gradients, from one tile of the queries after another, so that memory is linear in the length.
+    fn attention_in_tiles(&self, op: &ScaledDotProduct, was_rounded: bool) -> Result<Vec<Value>> {
+        let (f, shape) = (self.f, self.f.shape(self.output())?);
+        let (axis, keys) = (shape.len() - 2, f.shape(self.inputs[1])?);
+        let (queries, keys) = (shape[axis], keys[keys.len() - 2]);
+        if queries.bound() <= TILE {
+            return self.attention(op, was_rounded, keys - queries);
+        }
+        let mut totals = Vec::new();
+        for start in (0..queries.bound()).step_by(TILE) {
+            let (first, end) = (queries.min(start), queries.min(start + TILE));
+            let rows = |&x: &Value| match f.shape(x)?[..] {
+                [.., own, _] if own == queries => f.slice(x, -2, first, end),
+                _ => Ok(x),
+            };
+            let inputs = self
+                .inputs
+                .iter()
+                .enumerate()
+                .map(|(i, x)| if matches!(i, 1 | 2) { Ok(*x) } else { rows(x) });
+            let (outputs, gradients) = (vec![rows(&self.output())?], vec![rows(&self.gradient())?]);
+            let tile =
+                Backprop { inputs: inputs.collect::<Result<_>>()?, outputs, gradients, ..*self };
+            // The gradients of the keys and the values are sums over the tiles, and the others have a row for each query.
+            for (i, part) in
+                tile.attention(op, was_rounded, keys - queries + first)?.into_iter().enumerate()
+            {
+                let total = match (i, totals.get(i)) {
+                    (1 | 2, Some(&sum)) => f.add(sum, part)?,
+                    (1 | 2, None) => part,
+                    (_, Some(&whole)) => f.write_slice(whole, axis, first, part)?,
+                    (_, None) => {
+                        let mut whole = f.shape(part)?;
+                        whole[axis] = queries;
+                        f.write_slice(f.full(whole, f.dtype(part)?, 0.0)?, axis, first, part)?
+                    }
+                };
+                if i < totals.len() { totals[i] = total } else { totals.push(total) }
+            }
+        }
+        Ok(totals)
+    }
+
+    /// `was_rounded` says that the forward op's result had a half type. With causality, the first query sees the keys up to
+    /// `reach`.
+    fn attention(
+        &self,
+        op: &ScaledDotProduct,
+        was_rounded: bool,
+        reach: Dim,
+    ) -> Result<Vec<Value>> {
         let &ScaledDotProduct { causal, scale, biased, .. } = op;
         let (f, q, g) = (self.f, self.inputs[0], self.gradient());
         let (k, v) = (self.for_each_head(self.inputs[1])?, self.for_each_head(self.inputs[2])?);
@@ -113,8 +165,7 @@ impl Backprop<'_, '_> {
         let mask = self.inputs.get(3 + usize::from(biased)).map(whole).transpose()?;
         // A bias of -inf counts as a mask, since it too can leave a query with no key.
         let weighed = bias.map(|bias| whole(&f.ne(bias, f64::NEG_INFINITY)?)).transpose()?;
-        let earlier =
-            || f.le(f.positions(0, keys)?, f.unsqueeze(f.positions(keys - queries, queries)?, 1)?);
+        let earlier = || f.le(f.positions(0, keys)?, f.unsqueeze(f.positions(reach, queries)?, 1)?);
         let both = |a: Option<Value>, b: Option<Value>| match a.zip(b) {
             Some((a, b)) => f.and(a, b).map(Some),
             None => Ok(a.or(b)),

@@ -53,6 +53,9 @@ impl Function<'_> {
         epsilon: f64,
         momentum: f64,
     ) -> Result<Value> {
+        if self.is_evaluating() {
+            return self.batch_norm(x, running[0], running[1], weight, bias, epsilon);
+        }
         let next = std::cell::Cell::new(running);
         let y = self.channel_norm(
             "batch_norm_training",

@@ -61,6 +61,20 @@ impl<'m> Function<'m> {
         Function { module: RefCell::new(module), index, in_call: Cell::new(false) }
     }
 
+    /// From now on, the builder adds a model as it is evaluated: `dropout` does nothing, `batch_norm_training` uses its running
+    /// statistics and leaves them alone, and [`state`](Function::state) gives the state that an earlier function has made
+    /// under that name. So one definition of a model builds both functions.
+    #[must_use]
+    pub fn evaluating(self) -> Self {
+        self.module.borrow_mut().functions[self.index].evaluates = true;
+        self
+    }
+
+    /// Whether the builder is [evaluating](Function::evaluating).
+    pub fn is_evaluating(&self) -> bool {
+        self.module.borrow().functions[self.index].evaluates
+    }
+
     /// [`Module::placeholder`].
     ///
     /// # Errors
@@ -84,8 +98,14 @@ impl<'m> Function<'m> {
     /// # Errors
     /// Fails as [`Module::state`] does.
     pub fn state<T: Element>(&self, name: &str, shape: impl AsRef<[usize]>) -> Result<Value> {
-        let shape = shape.as_ref();
-        self.module.borrow_mut().state::<T>(name, shape)
+        let (shape, evaluates, mut module) =
+            (shape.as_ref(), self.is_evaluating(), self.module.borrow_mut());
+        match module.leaves.get(name).map(|&index| &module.nodes[index]) {
+            Some(node) if evaluates && node.kind == Kind::State => {
+                node.check_type("state", 0, &Type::new(T::DTYPE, shape)).map(|()| node.origin)
+            }
+            _ => module.state::<T>(name, shape),
+        }
     }
 
     /// The size of each axis of `x`.

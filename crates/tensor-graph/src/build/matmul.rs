@@ -88,6 +88,13 @@ impl Gradient for Matmul {
             (node.f, [node.inputs[0], node.inputs[1]], node.gradient());
         let (a_shape, b_shape) = (f.shape(a)?, f.shape(b)?);
         let is_transpose = matches!(&f.module.borrow().nodes[b.edge.node].kind, Kind::View(View::Permute(axes)) if axes == &[1, 0]);
+        let weight = is_transpose
+            .then(|| f.module.borrow().value(f.module.borrow().nodes[b.edge.node].inputs[0]));
+        let is_encoded = |x: &Value| matches!(&f.module.borrow().nodes[x.edge.node].kind, Kind::Constant(own) if own.is_encoded());
+        // Gathering its rows dequantises a weight for this product alone, where a program would otherwise keep a plain copy.
+        if let Some(weight) = weight.filter(is_encoded) {
+            b = f.t(f.gather(weight, 0, f.positions(0, b_shape[1])?)?)?;
+        }
         if b_shape.len() == 1 {
             (b, g) = (f.unsqueeze(b, 1)?, f.unsqueeze(g, f.shape(g)?.len())?);
         }

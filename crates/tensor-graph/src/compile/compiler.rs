@@ -1,16 +1,17 @@
 //! The settings for compiling, and the order of its stages.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tensor_core::{Device, Result, bail};
 
 use super::lower::Lowering;
 use super::program::Program;
-use crate::ir::{Graph, Kind, Module, Store};
+use crate::ir::{Graph, Kind, Module, Store, Value};
 use crate::passes::fold::Folder;
 use crate::passes::preconditions::Preconditions;
 use crate::passes::{
-    Pass, aliasing, chains, common, dead, epilogues, narrow, patterns, recompute, views,
+    Pass, aliasing, chains, common, dead, epilogues, narrow, pack, patterns, recompute, views,
 };
 
 /// The settings for compiling. [`Module::compile`] uses the defaults.
@@ -18,7 +19,9 @@ use crate::passes::{
 #[must_use]
 pub struct Compiler {
     passes: Vec<Pass>,
-    budget: Option<usize>,
+    pub(crate) budget: Option<usize>,
+    /// Weights that never change, but that are states so that they can be offloaded.
+    pub(crate) frozen: HashSet<Value>,
 }
 
 impl Default for Compiler {
@@ -30,7 +33,7 @@ impl Default for Compiler {
 impl Compiler {
     /// Every pass, and no budget.
     pub fn new() -> Compiler {
-        Compiler { passes: Pass::ALL.into(), budget: None }
+        Compiler { passes: Pass::ALL.into(), budget: None, frozen: HashSet::new() }
     }
 
     /// Runs only these passes. Their order is fixed.
@@ -126,6 +129,9 @@ impl Compiler {
             self.optimise(&mut graph, &mut folder)?;
             let geometries =
                 views::run(&mut graph, self.runs(Pass::Views), self.runs(Pass::ChannelsLast));
+            if self.runs(Pass::PackWeights) {
+                pack::in_each_run(&mut graph, &self.frozen);
+            }
             lowering.packer.note(&graph, &geometries);
             optimised.push((graph, preconditions, geometries));
         }

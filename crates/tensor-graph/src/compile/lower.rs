@@ -6,11 +6,12 @@ use tensor_core::Result;
 use tensor_core::op::{Op, Results};
 use tensor_ops::__private::gather::Gather;
 use tensor_ops::__private::scatter::Scatter;
+use tensor_ops::Combine;
 
 use super::code::{Buffer, Code, Leaf, Memory, Place, Region, Routine, Step, Undo};
 use crate::ir::{
-    Edge, Geometry, Graph, Kind, Listing, Located, Module, Node, PackedRows, PerEdge, PutBack,
-    Slice, Type, WriteSlice,
+    Edge, Geometry, Graph, Kind, Listing, Located, Module, Node, PackedRows, PerEdge, Slice, Type,
+    Unchecked, WriteSlice,
 };
 use crate::passes::aliasing::Storage;
 use crate::passes::liveness::commit_point;
@@ -199,10 +200,10 @@ impl Draft<'_> {
         };
         let keep = step(Kind::of(scatter.gather), types, vec![state, indices], kept);
         let whole = write.node.results.clone();
-        self.add_undo(
-            keep,
-            step(Kind::of(PutBack(scatter.gather)), whole, vec![state, indices, kept], state),
-        );
+        // SAFETY: it runs only after the gather has checked the same indices. On a device with a command queue, a bad one is
+        // why it runs, and it must then go where the scatter that it undoes went.
+        let put_back = unsafe { Unchecked::new(Scatter { combine: Combine::Replace, ..*scatter }) };
+        self.add_undo(keep, step(Kind::of(put_back), whole, vec![state, indices, kept], state));
         Ok(())
     }
 

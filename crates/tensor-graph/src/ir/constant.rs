@@ -70,6 +70,20 @@ pub(super) fn is_quantised(tensor: &LazyTensor) -> bool {
     !matches!(tensor.encoding(), Encoding::Elements(_))
 }
 
+/// Some rows of a file's tensor that is taken as a matrix of this width, as plain elements on the host.
+#[cfg(feature = "train")]
+pub(crate) fn read_rows(
+    tensor: &LazyTensor,
+    width: usize,
+    rows: Range<usize>,
+) -> Result<AnyTensor> {
+    match tensor.with_width(width).and_then(|matrix| matrix.rows(rows.clone())) {
+        Some(part) if is_quantised(tensor) => quantised::load(&part, &Device::cpu())?.unpack(true),
+        Some(part) => part.load(&Device::cpu()),
+        None => bail!(Shape, "{tensor}: {tensor:?} has no rows {rows:?} of {width}"),
+    }
+}
+
 /// Reading a file's quantised matrix, which needs a feature.
 #[cfg(feature = "quant")]
 pub(super) mod quantised {

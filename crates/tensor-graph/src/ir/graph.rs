@@ -1,6 +1,6 @@
 //! One function, taken out of its module for the passes to change.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use super::edge::{Edge, PerEdge, Value};
 use super::module::{Definition, Module};
@@ -42,9 +42,12 @@ impl Graph {
             assignments: function.assignments.iter().map(assignment).collect(),
             idle: Vec::new(),
         };
+        let substituted = |edge: Edge| {
+            module.substitutes.get(&edge.node).map_or(edge, |nodes| Edge::first(nodes.end - 1))
+        };
         // The search looks at no other function's nodes, of which there may be far more.
         let gather = |needed: &mut BTreeSet<usize>, mut waiting: Vec<Edge>| {
-            while let Some(edge) = waiting.pop() {
+            while let Some(edge) = waiting.pop().map(substituted) {
                 if needed.insert(edge.node) {
                     waiting.extend(&module.nodes[edge.node].inputs);
                 }
@@ -52,12 +55,28 @@ impl Graph {
         };
         let mut needed = BTreeSet::new();
         gather(&mut needed, graph.roots().collect());
-        let idle = function.nodes.iter().copied().filter(|node| !needed.contains(node));
-        graph.idle = idle.map(Edge::first).collect();
+        let added = function.nodes.iter().map(|&node| substituted(Edge::first(node)));
+        graph.idle = added.filter(|edge| !needed.contains(&edge.node)).collect();
         gather(&mut needed, graph.idle.clone());
-        let needed = Vec::from_iter(needed);
+
+        // A substitute runs in the place of its node, and the leaves that it reads come before that.
+        let mut places = HashMap::new();
+        for (&old, nodes) in &module.substitutes {
+            let leaves = nodes
+                .clone()
+                .flat_map(|node| &module.nodes[node].inputs)
+                .filter(|x| module.nodes[x.node].is_leaf());
+            places.extend(leaves.filter(|leaf| leaf.node > old).map(|leaf| (leaf.node, 0)));
+            places.extend(nodes.clone().map(|node| (node, old)));
+        }
+        let key = |node: usize| (*places.get(&node).unwrap_or(&node), node);
+        let mut needed = Vec::from_iter(needed);
+        needed.sort_by_key(|&node| key(node));
         graph.nodes = needed.iter().map(|&node| module.nodes[node].clone()).collect();
-        let renumber = |edge: &mut Edge| edge.node = needed.partition_point(|&x| x < edge.node);
+        let renumber = |edge: &mut Edge| {
+            let old = substituted(*edge);
+            *edge = Edge { node: needed.partition_point(|&x| key(x) < key(old.node)), ..old };
+        };
         graph.nodes.iter_mut().flat_map(|node| &mut node.inputs).for_each(renumber);
         graph.roots_mut().for_each(renumber);
         graph
@@ -75,6 +94,14 @@ impl Graph {
     /// The value that `edge` is a reshape of, through any number of them, or else `edge`.
     pub fn unreshaped(&self, mut edge: Edge) -> Edge {
         while self.source(edge).kind == Kind::View(View::Reshape) {
+            edge = self.source(edge).inputs[0];
+        }
+        edge
+    }
+
+    /// The value that `edge` is a view of, through any number of them, or else `edge`.
+    pub fn base(&self, mut edge: Edge) -> Edge {
+        while self.source(edge).is_view() {
             edge = self.source(edge).inputs[0];
         }
         edge

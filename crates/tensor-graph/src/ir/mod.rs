@@ -16,9 +16,9 @@ mod ty;
 mod view;
 
 pub use constant::ConstantData;
-#[cfg(feature = "train")]
-pub(crate) use constant::Data;
 pub(crate) use constant::{Constant, scalars};
+#[cfg(feature = "train")]
+pub(crate) use constant::{Data, read_rows};
 pub use dim::{Dim, IntoShape};
 pub(crate) use dim::{Sizes, Symbol, with_distinct_names};
 pub use edge::Value;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::hash::Hash;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -28,6 +29,9 @@ pub struct Module {
     pub(crate) leaves: HashMap<Arc<str>, usize>,
     /// For the node of each state that does not start as zeros, what it starts as.
     pub(crate) first_values: BTreeMap<usize, Arc<Constant>>,
+    /// Nodes that a program computes in another way: by a range of later nodes, which run in their place, and the last of
+    /// which has the result. Training uses them to read a parameter from its tiles.
+    pub(crate) substitutes: BTreeMap<usize, Range<usize>>,
     pub(crate) store: Arc<Store>,
     /// The number of nodes that draw random numbers.
     #[cfg(feature = "train")]
@@ -43,6 +47,8 @@ pub(crate) struct Definition {
     pub outputs: Vec<(String, Edge)>,
     /// The node of each state that it assigns, with its value for the next run.
     pub assignments: Vec<(usize, Edge)>,
+    /// Whether its builder adds a model as it is evaluated, and not as it is trained.
+    pub evaluates: bool,
     output_places: HashMap<String, usize>,
     assignment_places: HashMap<usize, usize>,
 }
@@ -199,7 +205,6 @@ impl Module {
     }
 
     /// The value that an edge of its nodes stands for.
-    #[cfg(feature = "train")]
     pub(crate) fn value(&self, edge: Edge) -> Value {
         self.nodes[edge.node].origin.result(edge.result)
     }

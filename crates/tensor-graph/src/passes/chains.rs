@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use tensor_core::__private::Scalar;
 use tensor_core::Result;
+use tensor_core::op::InPlace;
 use tensor_ops::__private::map::Map;
 use tensor_ops::backend::Formula;
 
-use crate::ir::{Edge, Failure, Graph, Kind};
+use crate::ir::{Edge, Failure, Graph, Kind, Node};
 
 /// Elementwise nodes of one shape that become one node, in the place of the last.
 #[derive(Clone, Default)]
@@ -16,7 +17,7 @@ struct Chain {
     members: Vec<Edge>,
     /// What they read that is not among them, literals too.
     operands: Vec<Edge>,
-    /// The last member, and any that is a root. No other is used outside the chain.
+    /// The last member, and any that is a root or is edited later. No other is used outside the chain.
     outputs: Vec<Edge>,
 }
 
@@ -33,13 +34,21 @@ pub(crate) fn run(graph: &mut Graph) -> Result<()> {
             moved.extend(chain.outputs.into_iter().zip(last.edges(index)));
         }
     }
-    // Only roots refer to a chain's earlier outputs, so no node comes to read a later one.
+    // Only roots and edits that follow a chain refer to its earlier outputs, so no node comes to read a later one.
     graph.roots_mut().for_each(|root| *root = *moved.get(root).unwrap_or(root));
+    for node in graph.nodes.iter_mut().filter(|node| edits(node)) {
+        node.inputs[0] = *moved.get(&node.inputs[0]).unwrap_or(&node.inputs[0]);
+    }
     graph.prune();
     Ok(())
 }
 
-/// Who reads a value.
+/// Whether the node changes a part of its first operand, as the scatter does that follows an update of a table.
+fn edits(node: &Node) -> bool {
+    node.op().is_some_and(|op| op.in_place(0) == InPlace::Edits)
+}
+
+/// Who reads a value, but for the ops that edit it.
 #[derive(Clone, Copy, PartialEq)]
 enum Readers {
     None,
@@ -53,11 +62,14 @@ fn chains(graph: &Graph) -> Vec<Chain> {
     let mut is_root = graph.per_edge(false);
     graph.roots().for_each(|root| is_root[root] = true);
     let (mut chains, mut readers) = (Vec::<Chain>::new(), graph.per_edge(Readers::None));
+    let mut first_edits = graph.per_edge(usize::MAX);
     for (index, node) in graph.nodes.iter().enumerate().rev() {
         let (edge, mut mine) = (Edge::first(index), Readers::Various);
         // An integer divisor is checked before the kernel runs, so it must be in memory.
         if node.pointwise().is_some() && graph.failure(node) == Failure::Never {
+            is_root[edge] |= first_edits[edge] != usize::MAX;
             if let Readers::Chain(number) = readers[edge]
+                && chains[number].members[0].node < first_edits[edge]
                 && let Some(longer) = chains[number].with(graph, edge, is_root[edge])
             {
                 (chains[number], mine) = (longer, Readers::Chain(number));
@@ -66,7 +78,10 @@ fn chains(graph: &Graph) -> Vec<Chain> {
                 chains.push(started);
             }
         }
-        for &input in &node.inputs {
+        if edits(node) {
+            first_edits[node.inputs[0]] = index;
+        }
+        for &input in &node.inputs[usize::from(edits(node))..] {
             let is_mine = [Readers::None, mine].contains(&readers[input]);
             readers[input] = if is_mine { mine } else { Readers::Various };
         }

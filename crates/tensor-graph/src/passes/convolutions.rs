@@ -169,11 +169,8 @@ impl Fusion {
 }
 
 /// Whether `scale` is a constant, or a view of one, that is safe to move into filters.
-fn is_moderate(graph: &Graph, mut scale: Edge) -> bool {
-    while graph.source(scale).is_view() {
-        scale = graph.source(scale).inputs[0];
-    }
-    matches!(&graph.source(scale).kind, Kind::Constant(constant) if constant.is_within(LARGEST_SCALE))
+fn is_moderate(graph: &Graph, scale: Edge) -> bool {
+    matches!(&graph.source(graph.base(scale)).kind, Kind::Constant(constant) if constant.is_within(LARGEST_SCALE))
 }
 
 /// Whether `x` has one number for each channel of `images`, where it broadcasts to them.

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use tensor_core::{Device, Result};
 use tensor_ops::__private::gather::Gather;
 
-use crate::ir::{Constant, Geometry, Graph, Kind, Located, Node, PerEdge, Sizes, Store, View};
+use crate::ir::{
+    Constant, Geometry, Graph, Kind, Located, Matmul, Node, PerEdge, Sizes, Store, Value, View,
+};
 
 /// A constant that a program needs, and the matrix within it if that is to be packed.
 pub(crate) struct ConstantForm {
@@ -55,6 +57,19 @@ impl ConstantForm {
     }
 }
 
+/// Has each product whose right operand is a view of one of the `frozen` values pack that in every run.
+pub(crate) fn in_each_run(graph: &mut Graph, frozen: &HashSet<Value>) {
+    for index in 0..graph.nodes.len() {
+        let Some(&product) = graph.nodes[index].op_as::<Matmul>() else { continue };
+        let b = graph.nodes[index].inputs[1];
+        if graph.ty(b).fixed_shape().is_some()
+            && frozen.contains(&graph.source(graph.base(b)).origin)
+        {
+            graph.nodes[index].kind = Kind::of(Matmul { packs_first: true, ..product });
+        }
+    }
+}
+
 /// Decides which operands a module's steps take as packed weights.
 pub(crate) struct Packer {
     /// Whether plain constants are packed. Those that come packed or quantised stay so regardless.
@@ -87,10 +102,8 @@ impl Packer {
     ) -> Option<PackedOperand> {
         let gathers_rows = node.op_as() == Some(&Gather::along(0));
         let input = if gathers_rows { 0 } else { node.op()?.packs()? };
-        let (mut base, mut view) = (node.inputs[input], geometries[node.inputs[input]].clone());
-        while graph.source(base).is_view() {
-            base = graph.source(base).inputs[0];
-        }
+        let (base, mut view) =
+            (graph.base(node.inputs[input]), geometries[node.inputs[input]].clone());
         let (Kind::Constant(constant), &[rows, columns]) =
             (&graph.source(base).kind, &view.shape[..])
         else {

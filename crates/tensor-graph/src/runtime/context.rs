@@ -51,7 +51,7 @@ impl Program {
 }
 
 impl Context {
-    fn new(program: &Program, offload: Option<Offload>) -> Result<Context> {
+    pub(crate) fn new(program: &Program, offload: Option<Offload>) -> Result<Context> {
         let mut context = Context::unwritten(program, offload)?;
         context.reset().map(|()| context)
     }
@@ -209,6 +209,30 @@ impl Context {
     #[cfg(feature = "train")]
     pub fn generator_mut(&mut self) -> &mut tensor_rand::Generator {
         &mut self.generator
+    }
+
+    /// Copies the bindings and the sizes of a context whose program was compiled from the same module. The placeholders that
+    /// the two programs do not share stay unbound.
+    #[cfg(feature = "train")]
+    pub(crate) fn take_bindings(&mut self, other: &mut Context) -> Result<()> {
+        let program = other.program.clone();
+        for (leaf, layout) in program.0.code.leaves.iter().zip(&other.bound) {
+            let (Some(layout), Some(_)) = (layout, self.program.0.code.leaf(leaf.node.origin))
+            else {
+                continue;
+            };
+            let Some(buffer) = leaf.buffer else { continue };
+            let bytes = other.pool.read(program.0.arena.buffers[buffer])?;
+            with_element!(leaf.node.ty().dtype, T => {
+                // SAFETY: a bound placeholder's buffer starts with its packed elements.
+                let elements = unsafe { View::<T>::from_raw_parts(bytes.device(), bytes.as_ptr().cast(), layout.shape(), layout.strides()) }?;
+                self.bind(leaf.node.origin, elements)
+            })?;
+        }
+        self.set
+            .iter_mut()
+            .for_each(|(symbol, size)| *size = other.set.get(symbol).copied().flatten());
+        Ok(())
     }
 
     /// Gives a state a whole new value, without bringing in the old one. If that fails, it has none.

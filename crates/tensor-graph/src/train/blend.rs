@@ -5,8 +5,9 @@ use tensor_core::{AnyTensor, DType, Float, Result, Tensor, View, bail, with_floa
 use tensor_ops::__private::map::Map;
 use tensor_ops::backend::{Formula, Pointwise};
 
+use super::held::Held;
 use super::parameters::{Catalog, Parameters};
-use crate::ir::is_half;
+use crate::ir::{Type, is_half};
 
 impl Parameters {
     /// Takes the values and the [states](Parameters::states) of a store on any device.
@@ -34,10 +35,10 @@ impl Parameters {
     /// Fails if the device is out of memory.
     pub fn widened(&self) -> Result<Parameters> {
         let mut wide = self.map(&self.device, AnyTensor::try_clone)?;
-        for (entry, tensor) in wide.catalog.entries.iter_mut().zip(&mut wide.tensors) {
-            if is_half(entry.ty.dtype) {
-                *tensor = tensor.convert::<f32>()?.into();
-                entry.ty.dtype = DType::F32;
+        for index in 0..wide.values.len() {
+            if is_half(wide.catalog.entries[index].ty.dtype) {
+                wide.values[index] = Held::Memory(wide.in_memory(index)?.convert::<f32>()?.into());
+                wide.catalog.entries[index].ty.dtype = DType::F32;
             }
         }
         Ok(wide)
@@ -45,9 +46,13 @@ impl Parameters {
 
     fn take_from(&mut self, op: &str, other: &Parameters, weight: f64) -> Result<()> {
         let sources = self.check_blend(op, &other.catalog, weight)?;
-        for (ours, source) in self.tensors.iter_mut().zip(sources) {
-            let theirs = &other.tensors[source];
-            with_float!(theirs.dtype(), T => blend::<T>(ours, theirs.view()?, weight))?;
+        for (index, source) in sources.into_iter().enumerate() {
+            blend_held(
+                self.in_memory(index)?,
+                &other.values[source],
+                &other.catalog.entries[source].ty,
+                weight,
+            )?;
         }
         for (name, state) in &other.states {
             self.states.insert(name.clone(), state.to_device(&self.device)?);
@@ -80,6 +85,23 @@ impl Parameters {
             }
         }
         Ok(places)
+    }
+}
+
+/// As [`blend`], towards a value of the type `ty` that may be in a file.
+pub(super) fn blend_held(
+    ours: &mut AnyTensor,
+    theirs: &Held,
+    ty: &Type,
+    weight: f64,
+) -> Result<()> {
+    match theirs {
+        Held::Memory(theirs) => {
+            with_float!(ty.dtype, T => blend::<T>(ours, theirs.view()?, weight))
+        }
+        Held::File(_) => {
+            blend_held(ours, &Held::Memory(theirs.load(ty, ours.device())?), ty, weight)
+        }
     }
 }
 

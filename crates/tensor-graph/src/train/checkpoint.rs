@@ -1,28 +1,35 @@
 //! A trainer as a safetensors file.
 //!
 //! Each state is a tensor under its own name: the parameters, the optimiser's, which start with
-//! `optimizer.`, and any of the module's. The metadata has the rest.
+//! `optimizer.`, and any of the module's. The metadata has the rest, and what identifies the frozen parameters.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::str::FromStr;
 
-use tensor_core::{Element, Error, ErrorKind, Result, View, bail, with_element};
+use tensor_core::{Error, ErrorKind, Result, bail, with_element};
 use tensor_io::{Safetensors, SafetensorsWriter};
 use tensor_rand::Generator;
 use twox_hash::XxHash3_128;
 
+use super::held::{Held, Parts, digest, hash, joined};
 use super::optimizer::check_setting;
 use super::parameters::differences;
 use super::scale::LossScale;
-use super::trainer::Trainer;
-use super::training::MASTER;
-use crate::compile::Program;
-use crate::ir::Node;
+use super::schedule::Schedule;
+use super::tiles::Tiled;
+use super::trainer::{Progress, Trainer};
+use super::training::{CompiledTraining, Home, MASTER};
+use crate::ir::Type;
+use crate::runtime::Context;
 
 const VERSION: u64 = 2;
-/// The metadata that the checksum covers, in its order.
-const FIELDS: [&str; 12] = [
+/// What the keys start with for a frozen parameter, for one that was unfrozen late, and for the caller's own texts.
+const FROZEN: &str = "frozen.";
+const LATE: &str = "unfrozen_at.";
+const OWN: &str = "user.";
+/// The other metadata that the checksum covers.
+const FIELDS: [&str; 13] = [
     "beta1",
     "beta2",
     "checkpoint_version",
@@ -33,12 +40,48 @@ const FIELDS: [&str; 12] = [
     "loss_scale_steps",
     "momentum",
     "optimizer",
+    "schedule",
     "steps",
     "weight_decay",
 ];
 
-fn states(program: &Program) -> BTreeMap<&str, &Node> {
-    program.states().map(|node| (node.name.as_deref().unwrap_or_default(), node)).collect()
+/// A tensor that a checkpoint may have.
+enum Item {
+    /// The catalog's entry in this place.
+    Parameter(usize),
+    /// One of the optimiser's for the trained parameter in this place, or else one of the module's.
+    State(Tiled, Option<usize>),
+}
+
+impl CompiledTraining {
+    fn items(&self) -> BTreeMap<String, (Type, Item)> {
+        let mut all = BTreeMap::new();
+        for (index, entry) in self.catalog.entries.iter().enumerate() {
+            all.insert(entry.name.clone(), (entry.ty.clone(), Item::Parameter(index)));
+        }
+        let mut add = |name: String, tiled: Tiled, owner| {
+            all.insert(name, (tiled.ty.clone(), Item::State(tiled, owner)))
+        };
+        for (name, &state) in &self.states {
+            add(
+                name.clone(),
+                Tiled::whole(state, self.program.state(state).0.node.ty().clone()),
+                None,
+            );
+        }
+        for (place, own) in self.trained.iter().enumerate() {
+            let prefixes = own
+                .optimizer
+                .states()
+                .iter()
+                .map(|kind| format!("optimizer.{kind}."))
+                .chain([MASTER.into()]);
+            for (prefix, tiled) in prefixes.zip(own.states.iter().chain(&own.master)) {
+                add(prefix + &own.name, tiled.clone(), Some(place));
+            }
+        }
+        all
+    }
 }
 
 /// XXH3-128 of each field's key and value, and then of each tensor's name and bytes, in the order of the
@@ -48,7 +91,10 @@ struct Checksum(XxHash3_128);
 impl Checksum {
     fn new(metadata: &BTreeMap<String, String>) -> Checksum {
         let mut checksum = Checksum(XxHash3_128::new());
-        for (key, value) in FIELDS.iter().filter_map(|key| metadata.get_key_value(*key)) {
+        let is_covered = |key: &str| {
+            FIELDS.contains(&key) || [FROZEN, LATE, OWN].iter().any(|start| key.starts_with(start))
+        };
+        for (key, value) in metadata.iter().filter(|(key, _)| is_covered(key)) {
             checksum.text(key);
             checksum.text(value);
         }
@@ -60,118 +106,178 @@ impl Checksum {
         self.0.write(&[0]);
     }
 
-    /// They are packed. From another device, they come a piece at a time.
-    fn elements<T: Element>(&mut self, elements: View<'_, T>) -> Result<()> {
-        const PIECE: usize = 1 << 18;
-        let mut write = |elements: &[T]| {
-            // SAFETY: no element type has padding.
-            self.0.write(unsafe {
-                std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements))
-            })
-        };
-        if let Ok(all) = elements.as_slice() {
-            write(all);
-            return Ok(());
-        }
-        let (all, len) = (elements.reshape([elements.len()])?, elements.len());
-        for first in (0..len).step_by(PIECE) {
-            write(&all.slice(0, first..len.min(first + PIECE))?.to_vec()?);
-        }
-        Ok(())
-    }
-
     fn finish(self) -> String {
         format!("{:032x}", self.0.finish_128())
     }
 }
 
-/// What a checkpoint has besides its tensors.
-struct Progress {
-    steps: u64,
-    generator: Generator,
-    learning_rate: f64,
-    scale: LossScale,
-}
-
 impl Trainer {
-    /// Saves the parameters, the optimiser's and the module's states, the generator, the step count, the
-    /// learning rate and the loss scale, a tensor at a time, with the optimiser's settings and a checksum.
-    /// The file is replaced only once the new one is whole.
+    /// Saves the parameters, the optimiser's and the module's states, the generator, the step count, the learning rate, the
+    /// schedule, the loss scale and [your own texts](Trainer::metadata), piece by piece, with the optimiser's settings and a
+    /// checksum. Of a frozen parameter that is still as the store had it, it saves only what identifies it. The file is replaced
+    /// only once the new one is whole.
     ///
     /// # Errors
-    /// Fails, naming the path, if it cannot be written, or after a failure that tore the
-    /// parameters.
+    /// Fails, naming the path, if it cannot be written. It also fails after a failure that tore the parameters, and between
+    /// the micro-batches of a step.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        self.check_whole("save")?;
-        let (path, metadata) = (path.as_ref(), self.metadata());
+        self.check_between_steps("save")?;
+        let (path, program, mut metadata) = (path.as_ref(), self.program.clone(), self.fields());
+        let within = |name: &str, error: Error| {
+            error.within(format_args!("{}: tensor {name:?}", path.display()))
+        };
+        let mut items = program.0.items();
+        for (index, entry) in program.0.catalog.entries.iter().enumerate() {
+            if entry.frozen && !self.changed[index] {
+                items.remove(&entry.name);
+                metadata.insert(
+                    format!("{FROZEN}{}", entry.name),
+                    self.digest(index).map_err(|error| within(&entry.name, error))?,
+                );
+            }
+        }
         let (mut writer, mut checksum) = (SafetensorsWriter::new(), Checksum::new(&metadata));
-        let states = states(&self.program.0.program);
-        for (name, node) in &states {
-            writer.declare(name, node.ty().dtype, node.ty().largest()?.shape())?;
+        for (name, (ty, item)) in &items {
+            writer.declare(name, ty.dtype, ty.largest()?.shape())?;
             checksum.text(name);
-            with_element!(node.ty().dtype, T => self.context.state::<T>(node.origin).and_then(|x| checksum.elements(x)))
-                .map_err(|error| error.within(format_args!("{}: tensor {name:?}", path.display())))?;
+            self.read_item(item, &mut |tile| hash(&mut checksum.0, tile))
+                .map_err(|error| within(name, error))?;
         }
         metadata.iter().for_each(|(key, value)| _ = writer.metadata(key, value));
         writer.metadata("checksum", &checksum.finish());
         writer.save_with(path, |name, slot| {
-            with_element!(states[name].ty().dtype, T => slot.write(self.context.state::<T>(states[name].origin)?))
+            slot.write_parts(|visit| self.read_item(&items[name].1, visit))
         })
     }
 
-    fn metadata(&self) -> BTreeMap<String, String> {
-        let (optimizer, bytes) = (&self.program.0.optimizer, self.context.generator.to_bytes());
-        let texts = [
-            ("checkpoint_version", VERSION.to_string()),
-            ("steps", self.steps.to_string()),
-            ("generator", bytes.iter().map(|byte| format!("{byte:02x}")).collect()),
-            ("optimizer", optimizer.name().into()),
-            ("loss_scale_steps", self.scale.steps.to_string()),
-        ];
-        let numbers = [("learning_rate", self.learning_rate), ("loss_scale", self.scale.value())];
-        let numbers = numbers.into_iter().chain(optimizer.settings());
-        let all = texts.into_iter().chain(numbers.map(|(key, x)| (key, format!("{x:?}"))));
-        all.map(|(key, value)| (key.into(), value)).collect()
+    fn read_item(&mut self, item: &Item, visit: Parts<'_>) -> Result<()> {
+        match item {
+            Item::Parameter(index) => self.read(*index, visit),
+            Item::State(tiled, _) => tiled.read(&mut self.context, visit),
+        }
     }
 
-    /// Goes on from a checkpoint, with the same bits as if training had never stopped. The learning rate
-    /// becomes the checkpoint's. The epsilon, the weight decay and the clipping stay this trainer's.
+    /// What identifies the current value of the catalog's entry in this place.
+    fn digest(&mut self, index: usize) -> Result<String> {
+        match &self.program.0.homes[index] {
+            Home::Constant(digest) => Ok(digest.clone()),
+            Home::Arena(tiled) => digest(&tiled.ty, |visit| tiled.read(&mut self.context, visit)),
+        }
+    }
+
+    fn fields(&self) -> BTreeMap<String, String> {
+        let (optimizer, bytes, progress) =
+            (&self.program.0.training.optimizer, self.context.generator.to_bytes(), &self.progress);
+        let texts = [
+            ("checkpoint_version", VERSION.to_string()),
+            ("steps", progress.steps.to_string()),
+            ("generator", bytes.iter().map(|byte| format!("{byte:02x}")).collect()),
+            ("optimizer", optimizer.name().into()),
+            ("schedule", progress.schedule.to_string()),
+            ("loss_scale_steps", progress.scale.steps.to_string()),
+        ];
+        let numbers =
+            [("learning_rate", progress.learning_rate), ("loss_scale", progress.scale.value())];
+        let numbers =
+            numbers.into_iter().chain(optimizer.settings()).map(|(key, x)| (key, format!("{x:?}")));
+        let mut all = BTreeMap::from_iter(
+            texts.into_iter().chain(numbers).map(|(key, value)| (key.into(), value)),
+        );
+        let late =
+            self.program.0.trained.iter().zip(&progress.late).filter(|(_, steps)| **steps > 0);
+        all.extend(late.map(|(own, steps)| (format!("{LATE}{}", own.name), steps.to_string())));
+        all.extend(
+            progress.metadata.iter().map(|(key, value)| (format!("{OWN}{key}"), value.clone())),
+        );
+        all
+    }
+
+    /// Goes on from a checkpoint, with the same bits as if training had never stopped. The learning rate and the schedule
+    /// become the checkpoint's. The epsilon, the weight decay, the groups and the clipping stay this trainer's. A parameter
+    /// that was frozen then, and is not now, starts with a new optimiser's state.
     ///
     /// # Errors
-    /// Fails, changing nothing, if the file is truncated or damaged, is of a newer format, was
-    /// saved with other betas or another momentum, or has other names, types or shapes, which the
-    /// error lists. If reading fails after those checks, the error says that it has changed some
-    /// parameters.
+    /// Fails, changing nothing, if the file is truncated or damaged, is of a newer format, was saved with other betas, another
+    /// momentum or other frozen weights, or has other names, types or shapes, which the error lists. If reading fails after those
+    /// checks, the error says that it has changed some parameters.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let file = Safetensors::open(path)?;
-        let progress = self
-            .check(&file)
+        let checked =
+            self.check(&file).and_then(|checked| self.take_constants(&file).map(|()| checked));
+        let (progress, generator) = checked
             .map_err(|error| error.within(format_args!("load: {}", file.path().display())))?;
         self.context.torn = true;
-        for (name, node) in states(&self.program.0.program) {
-            let outcome = match file.entry(name) {
-                Ok(_) => {
-                    with_element!(node.ty().dtype, T => self.context.write_state::<T>(node.origin, |to| file.load_into(name, to)))
-                }
-                // A master copy, which the next step takes from its parameter.
-                Err(_) => self.context.restart_state(node.origin),
-            };
-            outcome.map_err(|error| {
+        let program = self.program.clone();
+        for (name, (_, item)) in program.0.items() {
+            self.restore(&file, &name, &item).map_err(|error| {
                 error.reworded(format!("load: {error}; some parameters may have changed already"))
             })?;
         }
-        Progress {
-            steps: self.steps,
-            generator: self.context.generator,
-            learning_rate: self.learning_rate,
-            scale: self.scale,
-        } = progress;
-        self.context.torn = false;
+        (self.progress, self.context.generator, self.pending, self.context.torn) =
+            (progress, generator, None, false);
+        Ok(())
+    }
+
+    fn restore(&mut self, file: &Safetensors, name: &str, item: &Item) -> Result<()> {
+        let (program, is_there) = (self.program.clone(), file.entry(name).is_ok());
+        let tiled = match item {
+            Item::State(tiled, _) if !is_there => return tiled.restart(&mut self.context),
+            Item::State(tiled, _) => tiled,
+            &Item::Parameter(index) => {
+                let (Home::Arena(tiled), true) = (&program.0.homes[index], is_there) else {
+                    return Ok(());
+                };
+                self.changed[index] = true;
+                tiled
+            }
+        };
+        match tiled.tiles[..] {
+            [(state, _)] => {
+                with_element!(tiled.ty.dtype, T => self.context.write_state::<T>(state, |to| file.load_into(name, to)))
+            }
+            _ => tiled.write(&mut self.context, &Held::File(file.lazy(name)?)),
+        }
+    }
+
+    /// If the file holds other values for constants, moves to a program that has those. A failure changes nothing.
+    fn take_constants(&mut self, file: &Safetensors) -> Result<()> {
+        let (old, mut new) = (self.program.clone(), BTreeMap::new());
+        let (device, entries) = (old.0.program.device(), &old.0.catalog.entries);
+        for (index, (entry, home)) in entries.iter().zip(&old.0.homes).enumerate() {
+            if let (Home::Constant(ours), Ok(_)) = (home, file.entry(&entry.name))
+                && let theirs = Held::File(file.lazy(&entry.name)?)
+                && theirs.digest(&entry.ty)? != *ours
+            {
+                // The next save may replace the file.
+                new.insert(index, Held::Memory(theirs.load(&entry.ty, device)?));
+            }
+        }
+        if new.is_empty() {
+            return Ok(());
+        }
+        let program = old.with_constants(|index| {
+            new.get(&index).or(self.constants[index].as_ref()).expect("a constant is held")
+        })?;
+        let mut context = Context::new(&program.0.program, self.offload.clone())?;
+        context.take_bindings(&mut self.context)?;
+        // The file gives every other value.
+        for (index, entry) in
+            entries.iter().enumerate().filter(|(_, entry)| file.entry(&entry.name).is_err())
+        {
+            if let Home::Arena(tiled) = &program.0.homes[index] {
+                let value = joined(&entry.ty, device, |visit| self.read(index, visit))?;
+                tiled.write(&mut context, &Held::Memory(value))?;
+            }
+        }
+        for (index, value) in new {
+            (self.constants[index], self.changed[index]) = (Some(value), true);
+        }
+        (self.program, self.context) = (program, context);
         Ok(())
     }
 
     /// Fails unless the file is a whole checkpoint of this program.
-    fn check(&self, file: &Safetensors) -> Result<Progress> {
+    fn check(&mut self, file: &Safetensors) -> Result<(Progress, Generator)> {
         let version: u64 = field(file, "checkpoint_version")?;
         if !(1..=VERSION).contains(&version) {
             bail!(
@@ -180,38 +286,106 @@ impl Trainer {
             );
         }
         // Format 1 has no master copies, no settings and no checksum.
-        let is_old = version == 1 && !file.metadata().contains_key("checksum");
-        let mut states = states(&self.program.0.program);
-        states.retain(|name, _| !(is_old && name.starts_with(MASTER)));
-        let expected = states.iter().map(|(&name, node)| (name.into(), node.ty().to_string()));
+        let (program, is_old) =
+            (self.program.clone(), version == 1 && !file.metadata().contains_key("checksum"));
+        let is_new = program.0.check_names(file, is_old)?;
+        let (steps, generator): (u64, _) = (field(file, "steps")?, generator(file)?);
+        let mut late = Vec::new();
+        for (own, is_new) in program.0.trained.iter().zip(is_new) {
+            let key = format!("{LATE}{}", own.name);
+            let stated = if file.metadata().contains_key(&key) { field(file, &key)? } else { 0 };
+            late.push(if is_new { steps } else { stated }.min(steps).min(u64::MAX - 1));
+        }
+        let own = file
+            .metadata()
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix(OWN)?.into(), value.clone())));
+        let (scale, metadata) = (LossScale::new(program.0.narrowest), own.collect());
+        let mut progress = Progress { steps, late, scale, metadata, ..self.progress };
+        if !is_old {
+            program.0.check_contents(file)?;
+            progress.learning_rate = field(file, "learning_rate")?;
+            check_setting("its metadata", "learning rate", progress.learning_rate, f64::INFINITY)?;
+            progress.schedule = Schedule::parse(&field::<String>(file, "schedule")?)
+                .ok_or_else(|| malformed("schedule"))?;
+            let scale =
+                scale.restored(field(file, "loss_scale")?, field(file, "loss_scale_steps")?);
+            progress.scale = scale.ok_or_else(|| malformed("loss_scale"))?;
+        }
+        for (index, entry) in program.0.catalog.entries.iter().enumerate() {
+            if let Some(theirs) = file.metadata().get(&format!("{FROZEN}{}", entry.name))
+                && *theirs != self.digest(index)?
+            {
+                bail!(
+                    InvalidArgument,
+                    "the checkpoint is for other frozen weights: it only identifies {:?}, which has another value here",
+                    entry.name
+                );
+            }
+        }
+        Ok((progress, generator))
+    }
+}
+
+impl CompiledTraining {
+    /// Fails unless the file has this program's names, types and shapes, but for what freezing and unfreezing change. Says
+    /// for each trained parameter whether the file lacks its optimiser's state.
+    fn check_names(&self, file: &Safetensors, is_old: bool) -> Result<Vec<bool>> {
         let describe = |entry: &tensor_io::Entry| {
             let dtype = entry.dtype().map_or(entry.dtype_name().into(), |dtype| dtype.to_string());
-            (entry.name().into(), format!("{dtype} {:?}", entry.shape()))
+            (entry.name().to_string(), format!("{dtype} {:?}", entry.shape()))
         };
-        let given = file.entries().map(describe).collect();
-        if let Some(differences) = differences(&expected.collect(), &given) {
-            bail!(Shape, "the checkpoint is for another model or optimiser: it {differences}");
+        let mut given = BTreeMap::from_iter(file.entries().map(describe));
+        for (key, digest) in file.metadata() {
+            given.extend(
+                key.strip_prefix(FROZEN).map(|name| {
+                    (name.into(), digest.rsplit_once(' ').unwrap_or_default().0.into())
+                }),
+            );
         }
-        let mut progress = Progress {
-            steps: field(file, "steps")?,
-            generator: generator(file)?,
-            learning_rate: self.learning_rate,
-            scale: LossScale::new(self.program.0.narrowest),
+        // Only a file of the same optimiser can lack a parameter's state for having had it frozen.
+        let kinds = Vec::from_iter(
+            self.training.optimizer.states().iter().map(|kind| format!("optimizer.{kind}.")),
+        );
+        let has_kinds = kinds.iter().all(|kind| given.keys().any(|name| name.starts_with(kind)));
+        let prefixes = || kinds.iter().map(String::as_str).chain([MASTER]);
+        let is_new = |name: &str| {
+            has_kinds && prefixes().all(|prefix| !given.contains_key(&format!("{prefix}{name}")))
         };
-        if is_old {
-            return Ok(progress);
+        let is_new = Vec::from_iter(self.trained.iter().map(|own| is_new(&own.name)));
+        for entry in self.catalog.entries.iter().filter(|entry| entry.frozen) {
+            prefixes().for_each(|prefix| _ = given.remove(&format!("{prefix}{}", entry.name)));
         }
+        let mut items = self.items();
+        items.retain(|name, (_, item)| {
+            !(is_old && name.starts_with(MASTER)
+                || matches!(item, Item::State(_, Some(place)) if is_new[*place]))
+        });
+        let expected = items.into_iter().map(|(name, (ty, _))| (name, ty.to_string()));
+        match differences(&expected.collect(), &given) {
+            Some(differences) => {
+                bail!(Shape, "the checkpoint is for another model or optimiser: it {differences}")
+            }
+            None => {
+                Ok(Vec::from_iter(is_new.into_iter().map(|is_new| is_new && !kinds.is_empty())))
+            }
+        }
+    }
 
+    /// Fails unless the file matches its checksum, and its optimiser's state means what this program's does.
+    fn check_contents(&self, file: &Safetensors) -> Result<()> {
         let (stated, mut checksum) =
             (field::<String>(file, "checksum")?, Checksum::new(file.metadata()));
-        for name in states.keys() {
+        let mut names = Vec::from_iter(file.entries().map(|entry| entry.name()));
+        names.sort_unstable();
+        for name in names {
             checksum.text(name);
             file.read_bytes(name, |bytes| checksum.0.write(bytes))?;
         }
         if checksum.finish() != stated {
             bail!(Format, "the checkpoint is damaged: its contents do not match its checksum");
         }
-        for (key, ours) in self.program.0.optimizer.settings() {
+        for (key, ours) in self.training.optimizer.settings() {
             let theirs: f64 = field(file, key)?;
             if theirs != ours && matches!(key, "beta1" | "beta2" | "momentum") {
                 bail!(
@@ -220,11 +394,7 @@ impl Trainer {
                 );
             }
         }
-        progress.learning_rate = field(file, "learning_rate")?;
-        check_setting("its metadata", "learning rate", progress.learning_rate, f64::INFINITY)?;
-        let scale =
-            progress.scale.restored(field(file, "loss_scale")?, field(file, "loss_scale_steps")?);
-        Ok(Progress { scale: scale.ok_or_else(|| malformed("loss_scale"))?, ..progress })
+        Ok(())
     }
 }
 

@@ -11,7 +11,8 @@ use crate::ir::{Dim, Launch, Operands, Operation, Type, Value, writable};
 
 impl Function<'_> {
     /// Zeroes each element with this `probability`, and scales up the rest to keep the mean. Each run
-    /// draws anew from the context's generator, with the same bits on every device.
+    /// draws anew from the context's generator, with the same bits on every device. In a function that is
+    /// [evaluating](Function::evaluating), it does nothing.
     ///
     /// # Errors
     /// Fails unless the probability is at least 0 and below 1.
@@ -22,7 +23,7 @@ impl Function<'_> {
                 "dropout: the probability for {x:?} is {probability}, and must be at least 0 and below 1"
             );
         }
-        if probability == 0.0 {
+        if probability == 0.0 || self.is_evaluating() {
             return self.copy(x);
         }
         let (keeps, number) = (Bernoulli::new(1.0 - probability)?, self.module.borrow().draws);

@@ -67,7 +67,7 @@ impl Gate {
         &self,
         (step, result): (&Step, RawView<'_>),
         readings: &mut [f64],
-        limits: Limits,
+        limits: Limits<'_>,
     ) -> Result<ControlFlow<()>> {
         if step.node.origin != self.node || step.node.op_as::<Custom>().is_none() {
             return Ok(ControlFlow::Continue(()));
@@ -80,7 +80,7 @@ impl Gate {
     }
 
     /// What is wrong with the readings, if anything is.
-    pub fn judge(&self, readings: &[f64], limits: Limits) -> Option<Fault> {
+    pub fn judge(&self, readings: &[f64], limits: Limits<'_>) -> Option<Fault> {
         let (loss, squares) = (readings[0], &readings[1..]);
         let first = squares.iter().position(|sum| !sum.is_finite());
         if !loss.is_finite() {
@@ -94,7 +94,10 @@ impl Gate {
         let norm = |squares: f64| squares.sqrt() / limits.scale;
         let clip = self.max_norm.map_or(1.0, |most| (most / (norm(total) + TINY)).min(1.0));
         let too_large = |(index, (&sum, (_, dtype))): (usize, (&f64, &(String, DType)))| {
-            let most = limits.largest[usize::from(*dtype == DType::F64)];
+            let most = (limits.largest)(
+                index,
+                if *dtype == DType::F64 { f64::MAX } else { f32::MAX.into() },
+            );
             // Also a NaN, from a norm that no f64 holds.
             let fits = clip * norm(sum) <= most;
             (!fits).then(|| Fault::TooLarge(index, norm(sum), most))
@@ -121,11 +124,11 @@ impl Gate {
 
 /// What one attempt at a step judges its readings by.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
-    /// The loss scale.
+pub(super) struct Limits<'a> {
+    /// What the gradients have been multiplied by.
     pub scale: f64,
-    /// The largest norm that an update in f32 can take, and one in f64.
-    pub largest: [f64; 2],
+    /// The largest norm that the update of the parameter in this place can take, in a type that holds up to the given number.
+    pub largest: &'a dyn Fn(usize, f64) -> f64,
 }
 
 /// Each `usize` is the place of a parameter.

@@ -121,6 +121,13 @@ impl Optimizer {
         })
     }
 
+    pub(super) fn with_weight_decay(self, weight_decay: f64) -> Optimizer {
+        match self.0 {
+            Rule::Sgd(sgd) => sgd.weight_decay(weight_decay).into(),
+            Rule::AdamW(adam) => adam.weight_decay(weight_decay).into(),
+        }
+    }
+
     pub(super) fn name(&self) -> &'static str {
         if let Rule::Sgd(_) = self.0 { "sgd" } else { "adamw" }
     }
@@ -160,27 +167,30 @@ impl Optimizer {
         }
     }
 
-    /// The factors of step `step`, which counts from 1.
-    pub(super) fn factors(&self, rate: f64, step: u64) -> [f64; FACTORS] {
+    /// The factors of step `step`, which counts from 1, for a parameter of this type.
+    pub(super) fn factors(&self, rate: f64, step: u64, dtype: DType) -> [f64; FACTORS] {
         match self.0 {
             Rule::Sgd(_) => [rate, 0.0, 0.0],
-            Rule::AdamW(AdamW { betas, weight_decay, .. }) => {
+            Rule::AdamW(AdamW { betas, epsilon, weight_decay, .. }) => {
+                // A smaller gradient's square underflows, and would be divided by nothing.
+                let least =
+                    if dtype == DType::F64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
+                let epsilon = epsilon.max(least.sqrt());
                 let [first, second] = betas.map(|beta| 1.0 - power(beta, step));
-                [rate / first * second.sqrt(), second.sqrt(), 1.0 - rate * weight_decay]
+                [rate / first * second.sqrt(), epsilon * second.sqrt(), 1.0 - rate * weight_decay]
             }
         }
     }
 
-    /// Assigns the next `states`, and returns the next value of the parameter, whose true gradient is
-    /// `gradient` times the scalar `times`. All have one element type.
+    /// Moves `states` on, and returns the next value of the parameter, whose true gradient is `gradient` times the scalar
+    /// `times`. All have one element type.
     pub(super) fn update(
         &self,
         f: &Function<'_>,
         [value, gradient, times]: [Value; 3],
-        states: &[Value],
+        states: &mut [Value],
         factors: [Value; FACTORS],
     ) -> Result<Value> {
-        let assigned = |state: Value, next: Value| f.assign(state, next).map(|()| next);
         match self.0 {
             Rule::Sgd(Sgd { momentum, weight_decay, .. }) => {
                 let gradient = f.mul(gradient, times)?;
@@ -189,25 +199,22 @@ impl Optimizer {
                 } else {
                     f.add(gradient, f.mul(value, weight_decay)?)?
                 };
-                if let &[velocity] = states {
-                    change = assigned(velocity, f.add(f.mul(velocity, momentum)?, change)?)?;
+                if let [velocity] = states {
+                    change = f.add(f.mul(*velocity, momentum)?, change)?;
+                    *velocity = change;
                 }
                 f.sub(value, f.mul(change, factors[0])?)
             }
-            Rule::AdamW(AdamW { betas, epsilon, weight_decay, .. }) => {
+            Rule::AdamW(AdamW { betas, weight_decay, .. }) => {
                 // The scalars are multiplied together first, which leaves the least for each element.
-                let average = |state: Value, beta: f64, share: Value| {
-                    assigned(state, f.add(f.mul(state, beta)?, share)?)
-                };
+                let average =
+                    |state: Value, beta: f64, share: Value| f.add(f.mul(state, beta)?, share);
                 let part = |factor: f64| f.mul(gradient, f.mul(times, factor)?);
                 let mean = average(states[0], betas[0], part(1.0 - betas[0])?)?;
                 let root = part((1.0 - betas[1]).sqrt())?;
                 let mean_square = average(states[1], betas[1], f.mul(root, root)?)?;
-                // A smaller gradient's square underflows, and would be divided by nothing.
-                let is_f64 = f.dtype(value)? == DType::F64;
-                let least = if is_f64 { f64::MIN_POSITIVE } else { f32::MIN_POSITIVE.into() };
-                let epsilon = epsilon.max(least.sqrt());
-                let spread = f.add(f.sqrt(mean_square)?, f.mul(factors[1], epsilon)?)?;
+                states.copy_from_slice(&[mean, mean_square]);
+                let spread = f.add(f.sqrt(mean_square)?, factors[1])?;
                 let decayed = if weight_decay == 0.0 { value } else { f.mul(value, factors[2])? };
                 f.sub(decayed, f.mul(f.div(mean, spread)?, factors[0])?)
             }

@@ -2,7 +2,7 @@
 
 use tensor_core::Result;
 
-use super::parameters::Parameters;
+use super::parameters::{Catalog, Entry, Parameters};
 use crate::build::Function;
 use crate::ir::{Data, Kind, Module, Node, Type, Value};
 
@@ -15,7 +15,7 @@ impl Function<'_> {
     /// Fails if the store has no such parameter, or if the module uses the name for something else.
     pub fn parameter(&self, store: &Parameters, name: &str) -> Result<Value> {
         let index = store.catalog.find("parameter", name)?;
-        self.module.borrow_mut().parameter(store, index)
+        self.module.borrow_mut().parameter(&store.catalog.entries[index])
     }
 }
 
@@ -29,9 +29,10 @@ impl Module {
     /// state.
     pub fn with_parameters(&self, store: &Parameters) -> Result<Module> {
         let mut module = self.clone();
-        for (node, index) in self.parameters_in(store, "with_parameters")? {
-            module.nodes[node].kind =
-                Kind::Constant(self.store.adopt(Data::Plain(store.tensors[index].try_clone()?)));
+        for (node, index) in self.parameters_in(&store.catalog, "with_parameters")? {
+            module.nodes[node].kind = Kind::Constant(
+                self.store.adopt(store.values[index].to_data(&store.catalog.entries[index].ty)?),
+            );
         }
         for (name, tensor) in store.states() {
             let node = self.leaves.get(name).map(|&index| &self.nodes[index]);
@@ -46,24 +47,19 @@ impl Module {
         Ok(module)
     }
 
-    /// Each parameter's node, and its place in `store`.
-    pub(super) fn parameters_in(
-        &self,
-        store: &Parameters,
-        op: &str,
-    ) -> Result<Vec<(usize, usize)>> {
+    /// Each parameter's node, and its place in the catalog.
+    pub(super) fn parameters_in(&self, catalog: &Catalog, op: &str) -> Result<Vec<(usize, usize)>> {
         let parameters = self.nodes.iter().filter(|node| matches!(node.kind, Kind::Parameter));
         let place = |node: &Node| {
-            let index = store.catalog.find(op, node.name.as_deref().unwrap_or_default())?;
-            node.check_type(op, 0, &store.catalog.entries[index].ty)
+            let index = catalog.find(op, node.name.as_deref().unwrap_or_default())?;
+            node.check_type(op, 0, &catalog.entries[index].ty)
                 .map(|()| (node.origin.edge.node, index))
         };
         parameters.map(place).collect()
     }
 
-    /// The node of the store's parameter `index`, which is added if there is none.
-    pub(super) fn parameter(&mut self, store: &Parameters, index: usize) -> Result<Value> {
-        let entry = &store.catalog.entries[index];
+    /// The node of a store's parameter, which is added if there is none.
+    pub(super) fn parameter(&mut self, entry: &Entry) -> Result<Value> {
         match self.find(&entry.name).map(|value| &self.nodes[value.edge.node]) {
             Ok(node) if matches!(node.kind, Kind::Parameter) => {
                 node.check_type("parameter", 0, &entry.ty).map(|()| node.origin)

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tensor_core::{AnyTensor, DType, Device, Float, Result, View, ViewMut, bail};
+use tensor_core::{AnyTensor, DType, Device, Float, LazyTensor, Result, View, ViewMut, bail};
 use tensor_rand::{Distribution, Generator};
 
-use crate::ir::Type;
+use super::held::Held;
+use crate::ir::{Data, Type};
 
 /// Named float tensors on one device. Names nest with dots, as in `encoder.layer0.weight`.
 ///
@@ -31,7 +32,7 @@ use crate::ir::Type;
 pub struct Parameters {
     pub(super) catalog: Catalog,
     /// One for each of the catalog's entries.
-    pub(super) tensors: Vec<AnyTensor>,
+    pub(super) values: Vec<Held>,
     pub(super) states: BTreeMap<String, AnyTensor>,
     pub(super) device: Device,
     pub(super) generator: Generator,
@@ -42,7 +43,7 @@ pub struct Parameters {
 pub(super) struct Catalog {
     pub entries: Vec<Entry>,
     /// Tied names share an entry.
-    names: BTreeMap<String, usize>,
+    pub names: BTreeMap<String, usize>,
 }
 
 #[derive(Clone)]
@@ -50,6 +51,15 @@ pub(super) struct Entry {
     pub name: String,
     pub ty: Type,
     pub frozen: bool,
+    pub adapter: Option<Adapter>,
+}
+
+/// What is added to a weight: `scale * up down`, where those two are the catalog's entries in these places.
+#[derive(Clone, Copy)]
+pub(super) struct Adapter {
+    pub down: usize,
+    pub up: usize,
+    pub scale: f64,
 }
 
 impl Catalog {
@@ -115,7 +125,7 @@ impl Parameters {
     pub fn new(device: &Device, seed: u64) -> Parameters {
         Parameters {
             catalog: Catalog::default(),
-            tensors: Vec::new(),
+            values: Vec::new(),
             states: BTreeMap::new(),
             device: device.clone(),
             generator: Generator::new(seed),
@@ -132,29 +142,50 @@ impl Parameters {
         &self.device
     }
 
-    /// The parameters, in the order that they were added. A tied one comes once, by its first name.
+    /// The parameters that are in memory, in the order that they were added. A tied one comes once, by its first name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor)> {
-        self.catalog.entries.iter().map(|entry| entry.name.as_str()).zip(&self.tensors)
+        let all = self.names().zip(&self.values);
+        Vec::from_iter(all.filter_map(|(name, held)| {
+            if let Held::Memory(x) = held { Some((name, x)) } else { None }
+        }))
+        .into_iter()
+    }
+
+    /// The first name of every parameter, in the same order. Some may be [in a file](Scope::lazy).
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.catalog.entries.iter().map(|entry| entry.name.as_str())
+    }
+
+    /// Whether a parameter has this name.
+    pub fn contains(&self, name: &str) -> bool {
+        self.catalog.names.contains_key(name)
     }
 
     /// A parameter's value.
     ///
     /// # Errors
-    /// Fails if there is none of this name, or if its elements are not `T`.
+    /// Fails if there is none of this name, if its elements are not `T`, or if it is still in a file.
     pub fn get<T: Float>(&self, name: &str) -> Result<View<'_, T>> {
-        self.tensors[self.catalog.find("get", name)?]
-            .view()
-            .map_err(|error| error.within(format_args!("{name:?}")))
+        lend(name, &self.values[self.catalog.find("get", name)?])
     }
 
-    /// As [`Parameters::get`], to change it.
+    /// As [`Parameters::get`], to change it. One that is still in a file is read first.
     ///
     /// # Errors
-    /// Fails as [`Parameters::get`] does.
+    /// Fails if there is none of this name, if its elements are not `T`, or if it cannot be read.
     pub fn get_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
-        self.tensors[self.catalog.find("get_mut", name)?]
-            .view_mut()
-            .map_err(|error| error.within(format_args!("{name:?}")))
+        let tensor = self.in_memory(self.catalog.find("get_mut", name)?);
+        tensor.and_then(AnyTensor::view_mut).map_err(|error| error.within(format_args!("{name:?}")))
+    }
+
+    /// The value of the entry in this place, which is read if it is still in a file.
+    pub(super) fn in_memory(&mut self, index: usize) -> Result<&mut AnyTensor> {
+        let held = &mut self.values[index];
+        if let Held::File(_) = held {
+            *held = Held::Memory(held.load(&self.catalog.entries[index].ty, &self.device)?);
+        }
+        let Held::Memory(tensor) = held else { unreachable!("it has just been read") };
+        Ok(tensor)
     }
 
     /// Makes `name` another name for the parameter `existing`. The two have one value, whose
@@ -243,11 +274,17 @@ impl Parameters {
         let state = |(name, tensor): (&String, _)| Ok((name.clone(), copy(tensor)?));
         Ok(Parameters {
             catalog: self.catalog.clone(),
-            tensors: self.tensors.iter().map(&copy).collect::<Result<_>>()?,
+            values: self.values.iter().map(|held| held.map(&copy)).collect::<Result<_>>()?,
             states: self.states.iter().map(state).collect::<Result<_>>()?,
             device: device.clone(),
             generator: self.generator.clone(),
         })
+    }
+
+    fn push(&mut self, name: String, ty: Type, value: Held) {
+        self.catalog.names.insert(name.clone(), self.values.len());
+        self.catalog.entries.push(Entry { name, ty, frozen: false, adapter: None });
+        self.values.push(value);
     }
 
     fn here(&self, tensor: AnyTensor) -> Result<AnyTensor> {
@@ -263,9 +300,32 @@ impl Parameters {
     }
 }
 
+/// The elements of the parameter of this name.
+pub(super) fn lend<'a, T: Float>(name: &str, held: &'a Held) -> Result<View<'a, T>> {
+    match held {
+        Held::Memory(tensor) => {
+            tensor.view().map_err(|error| error.within(format_args!("{name:?}")))
+        }
+        Held::File(tensor) => bail!(
+            Unwritten,
+            "{name:?} is still in its file, as {tensor}: a store's `get_mut` reads it"
+        ),
+    }
+}
+
 impl fmt::Debug for Parameters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map().entries(self.iter()).finish()
+        let mut map = f.debug_map();
+        for (name, held) in self.names().zip(&self.values) {
+            map.entry(
+                &name,
+                match held {
+                    Held::Memory(tensor) => tensor,
+                    Held::File(tensor) => tensor,
+                },
+            );
+        }
+        map.finish()
     }
 }
 
@@ -323,6 +383,25 @@ impl Scope<'_> {
         })
     }
 
+    /// Adds a parameter of the type `T` whose values stay in their file, which may have another float type or be quantised.
+    /// A trainer reads them piece by piece, so they are never in memory beside it.
+    ///
+    /// # Errors
+    /// Fails if the name is taken, or if the file's elements are not floats.
+    pub fn lazy<T: Float>(&mut self, name: &str, tensor: LazyTensor) -> Result<()> {
+        let (name, stored) = (self.path(name), Data::Lazy(tensor.clone()).ty()?);
+        self.store.check_free("parameter", &name)?;
+        if !stored.dtype.is_float() {
+            bail!(
+                DType,
+                "parameter {name:?}: {tensor}: the elements are {}, and must be floats",
+                stored.dtype
+            );
+        }
+        self.store.push(name, Type { dtype: T::DTYPE, ..stored }, Held::File(tensor));
+        Ok(())
+    }
+
     fn path(&self, name: &str) -> String {
         if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) }
     }
@@ -336,9 +415,7 @@ impl Scope<'_> {
         store.check_free("parameter", &name)?;
         let tensor =
             make(store).map_err(|error| error.within(format_args!("parameter {name:?}")))?.into();
-        store.catalog.names.insert(name.clone(), store.tensors.len());
-        store.catalog.entries.push(Entry { name, ty: Type::of(&tensor), frozen: false });
-        store.tensors.push(tensor);
+        store.push(name, Type::of(&tensor), Held::Memory(tensor));
         Ok(())
     }
 }

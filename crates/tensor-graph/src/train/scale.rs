@@ -50,6 +50,11 @@ impl LossScale {
         })
     }
 
+    /// That of the next micro-batch, after one has succeeded with this.
+    pub fn kept(self) -> LossScale {
+        if self.narrowest == DType::F16 { self } else { LossScale::new(self.narrowest) }
+    }
+
     /// That of the next step, after one has succeeded with this.
     pub fn next(self) -> LossScale {
         match self.narrowest {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use tensor_core::{AnyTensor, AsView, Element, Float, Result, View, ViewMut, bail};
+use tensor_pool::Offload;
 
-use super::gate::{Fault, Limits};
+use super::held::{Held, Parts};
 use super::optimizer::check_setting;
+use super::parameters::lend;
 use super::scale::LossScale;
-use super::training::TrainingProgram;
-use crate::inspect::{Profile, Timer};
+use super::schedule::Schedule;
+use super::training::{Home, TrainingProgram};
 use crate::ir::{Dim, Value};
 use crate::runtime::{Context, Outputs};
 
@@ -17,15 +19,40 @@ use crate::runtime::{Context, Outputs};
 pub struct Trainer {
     pub(super) program: TrainingProgram,
     pub(super) context: Context,
-    pub(super) steps: u64,
-    pub(super) learning_rate: f64,
-    pub(super) scale: LossScale,
-    /// Room for the gate's readings.
+    /// Where the context offloads, in case a checkpoint calls for another.
+    pub(super) offload: Option<Offload>,
+    pub(super) progress: Progress,
+    /// The micro-batches since the last update.
+    pub(super) pending: Option<Pending>,
+    /// Room for the numbers that a run is given, and for the gate's readings.
+    pub(super) factors: Vec<f64>,
     pub(super) readings: Vec<f64>,
+    /// For each of the catalog's entries that is a constant of the program, its value.
+    pub(super) constants: Vec<Option<Held>>,
+    /// For each entry, whether it may differ from what the store had. A checkpoint must then hold it even if it is frozen.
+    pub(super) changed: Vec<bool>,
     /// The module's states that go with the parameters.
     pub(super) carried: BTreeMap<String, Value>,
     /// The states of the store that the module lacks, which go back as they came.
     pub(super) spare: BTreeMap<String, AnyTensor>,
+}
+
+/// What a checkpoint has besides its tensors and the generator.
+pub(super) struct Progress {
+    pub steps: u64,
+    /// For each parameter that is trained, the steps that were taken while it was frozen.
+    pub late: Vec<u64>,
+    pub learning_rate: f64,
+    pub schedule: Schedule,
+    pub scale: LossScale,
+    pub metadata: BTreeMap<String, String>,
+}
+
+/// The sum of some micro-batches' weights, and that of their weighted losses.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Pending {
+    pub weight: f64,
+    pub loss: f64,
 }
 
 impl Trainer {
@@ -45,65 +72,13 @@ impl Trainer {
         self.context.set_size(symbol, size)
     }
 
-    /// Runs the forward pass, the backward pass and the update, with no allocation. The outputs are
-    /// those of the forward pass. If a gradient overflows, it lowers the [loss scale](Trainer::loss_scale)
-    /// and tries again. Off the CPU, each try uploads five numbers, and downloads one for each parameter.
-    ///
-    /// # Errors
-    /// Fails as [`Context::run`] does, or with [`NotFinite`](tensor_core::ErrorKind::NotFinite),
-    /// naming the parameter, if the loss or a gradient is not finite or would overflow the update.
-    /// Nothing has changed then, unless a device or a disk failed and the error says that states
-    /// may have. In that case it refuses to run, to save or to copy its parameters until a
-    /// checkpoint has been loaded, though it still lends them.
-    pub fn step(&mut self) -> Result<Outputs<'_>> {
-        let function = self.advance(None)?;
-        Ok(Outputs { context: &self.context, function })
-    }
-
-    /// As [`Trainer::step`], timed as by [`Context::profile`].
-    ///
-    /// # Errors
-    /// Fails as [`Trainer::step`] and [`Context::profile`] do.
-    pub fn profile_step(&mut self) -> Result<Profile> {
-        let mut timer = Timer::start(self.context.program.device())?;
-        self.advance(Some(&mut timer)).map(|_| timer.profile)
-    }
-
-    /// Takes a step, and returns the function's number.
-    fn advance(&mut self, mut timer: Option<&mut Timer>) -> Result<usize> {
-        self.check_whole("step")?;
-        let (compiled, steps) = (&*self.program.0, self.steps.saturating_add(1));
-        let (optimizer, gate, rate) = (&compiled.optimizer, &compiled.gate, self.learning_rate);
-        let [a, b, c] = optimizer.factors(rate, steps);
-        let largest = [f32::MAX.into(), f64::MAX].map(|x| optimizer.largest_gradient(rate, x));
-        let mut scale = self.scale;
-        loop {
-            let limits = Limits { scale: scale.value(), largest };
-            let factors = [a, b, c, limits.scale, 1.0 / limits.scale];
-            self.context.bind(compiled.factors, View::from_slice([factors.len()], &factors)?)?;
-            let outcome = self.context.execute(&compiled.function, &mut |step, result| {
-                timer.as_mut().map_or(Ok(()), |timer| timer.lap(step))?;
-                gate.watch((step, result), &mut self.readings, limits)
-            })?;
-            if let Some(function) = outcome {
-                (self.steps, self.scale) = (steps, scale.next());
-                return Ok(function);
-            }
-            let fault = gate.judge(&self.readings, limits).expect("the gate has stopped the run");
-            scale = match (fault, scale.lower()) {
-                (Fault::Overflow(_), Some(lower)) => lower,
-                _ => return Err(gate.error(fault)),
-            };
-        }
-    }
-
     /// Runs another function of the module, such as one that predicts, on the current parameters
     /// and with no copy of them.
     ///
     /// # Errors
     /// Fails as [`Context::run`] does, or for the function that is trained.
     pub fn run(&mut self, function: &str) -> Result<Outputs<'_>> {
-        if function == self.program.0.function {
+        if function == self.program.0.training.function || function.starts_with("optimizer.") {
             bail!(InvalidArgument, "run: {function:?} is the function that is trained: use `step`");
         }
         self.check_whole("run")?;
@@ -112,19 +87,19 @@ impl Trainer {
 
     /// The number of steps that have succeeded, those before a loaded checkpoint included.
     pub fn steps(&self) -> u64 {
-        self.steps
+        self.progress.steps
     }
 
-    /// The learning rate of the next step.
+    /// The learning rate of the next step, before the schedule scales it, for the parameters that have none of their own.
     pub fn learning_rate(&self) -> f64 {
-        self.learning_rate
+        self.progress.learning_rate
     }
 
     /// What the next step first multiplies its loss by, and later divides the gradients by. It is 1 unless
     /// they pass through f16. Then it starts at 65,536, halves at each overflow down to 1, and doubles after
     /// 2,000 steps without one.
     pub fn loss_scale(&self) -> f64 {
-        self.scale.value()
+        self.progress.scale.value()
     }
 
     /// Changes the learning rate, with no recompilation.
@@ -133,26 +108,62 @@ impl Trainer {
     /// Fails if it is negative or not finite.
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
         check_setting("set_learning_rate", "learning rate", rate, f64::INFINITY)
-            .map(|()| self.learning_rate = rate)
+            .map(|()| self.progress.learning_rate = rate)
+    }
+
+    /// What the learning rates are multiplied by in each step.
+    pub fn schedule(&self) -> Schedule {
+        self.progress.schedule
+    }
+
+    /// Follows another schedule from the next step on. It still counts the steps from the first.
+    pub fn set_schedule(&mut self, schedule: Schedule) {
+        self.progress.schedule = schedule;
+    }
+
+    /// Your own texts, which a checkpoint carries: `save` writes them, and `load` replaces them.
+    pub fn metadata(&mut self) -> &mut BTreeMap<String, String> {
+        &mut self.progress.metadata
     }
 
     /// Lends a parameter's current value.
     ///
     /// # Errors
-    /// Fails if there is none of this name, if its elements are not `T`, or if offloading fails.
+    /// Fails if there is none of this name, if its elements are not `T`, or if offloading fails. It also fails for one that a
+    /// budget has split into tiles, and for a frozen one that is still in its file.
     pub fn parameter<T: Float>(&mut self, name: &str) -> Result<View<'_, T>> {
-        self.context
-            .state(self.program.0.parameters[self.program.0.catalog.find("parameter", name)?])
+        let index = self.program.0.catalog.find("parameter", name)?;
+        match (&self.program.0.homes[index], &self.constants[index]) {
+            (Home::Arena(tiled), _) => self.context.state(tiled.state("parameter", name)?),
+            (_, held) => lend(name, held.as_ref().expect("a constant is held")),
+        }
     }
 
     /// As [`Trainer::parameter`], to change it. A master copy follows where it is changed.
     ///
     /// # Errors
-    /// Fails as [`Trainer::parameter`] does.
+    /// Fails as [`Trainer::parameter`] does, or for a frozen parameter that is a constant of the program.
     pub fn parameter_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
-        self.context.state_mut(
-            self.program.0.parameters[self.program.0.catalog.find("parameter_mut", name)?],
-        )
+        let index = self.program.0.catalog.find("parameter_mut", name)?;
+        let Home::Arena(tiled) = &self.program.0.homes[index] else {
+            bail!(
+                InvalidArgument,
+                "parameter_mut: {name:?} is frozen, and so is a constant: change it in the store, before `start`"
+            );
+        };
+        self.changed[index] = true;
+        self.context.state_mut(tiled.state("parameter_mut", name)?)
+    }
+
+    /// Gives `visit` the pieces of the catalog's entry in this place.
+    pub(super) fn read(&mut self, index: usize, visit: Parts<'_>) -> Result<()> {
+        match (&self.program.0.homes[index], &self.constants[index]) {
+            (Home::Arena(tiled), _) => tiled.read(&mut self.context, visit),
+            (_, held) => held
+                .as_ref()
+                .expect("a constant is held")
+                .read(&self.program.0.catalog.entries[index].ty, visit),
+        }
     }
 
     /// [`Context::state`], for a state of the module's own.
@@ -184,6 +195,6 @@ impl Trainer {
 
 impl fmt::Debug for Trainer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Trainer after {} steps: {:?}", self.steps, self.context)
+        write!(f, "Trainer after {} steps: {:?}", self.progress.steps, self.context)
     }
 }

@@ -1,18 +1,19 @@
 //! Turning a function with a loss into a step of training.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use tensor_core::{DType, Device, Result, bail, f16};
-use tensor_ops::backend::Pointwise;
+use tensor_core::{DType, Device, Result, bail};
 
-use super::backward::Backward;
 use super::gate::Gate;
+use super::group::{Group, settings_of};
+use super::held::{Held, TILE, all_rows};
 use super::optimizer::{FACTORS, Optimizer, check_setting};
 use super::parameters::{Catalog, Parameters};
-use super::squares::sum_of_squares;
-use crate::build::Function;
+use super::schedule::Schedule;
+use super::stages::{ACCUMULATE, APPLY, Gradients, SHARED, Stage, Trained};
+use super::tiles::Tiled;
 use crate::compile::{Compiler, Program};
 use crate::ir::{Edge, Kind, Module, Type, Value, is_half, reachable};
 
@@ -45,32 +46,45 @@ pub(super) const MASTER: &str = "optimizer.master.";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Training {
-    function: String,
+    pub(super) function: String,
     loss: Value,
-    optimizer: Optimizer,
+    pub(super) optimizer: Optimizer,
+    pub(super) schedule: Schedule,
+    groups: Vec<Group>,
     max_norm: Option<f64>,
+    accumulates: bool,
     compiler: Compiler,
 }
 
-/// A compiled step of training, with the module's other functions. It holds no parameter.
+/// A compiled step of training, with the module's other functions. Of the parameters, it holds only those that are frozen.
 #[derive(Clone)]
 pub struct TrainingProgram(pub(super) Arc<CompiledTraining>);
 
 pub(super) struct CompiledTraining {
     pub program: Program,
-    pub function: String,
-    pub optimizer: Optimizer,
-    /// The placeholder of the optimiser's factors, the loss scale and its inverse.
+    pub training: Training,
+    /// The placeholder of the numbers that the host gives each run.
     pub factors: Value,
-    pub gate: Gate,
+    pub factor_count: usize,
+    /// That of a whole step, and with accumulation those of a micro-batch and of the update.
+    pub gates: Vec<Gate>,
     /// The float type of least range that a gradient passes through.
     pub narrowest: DType,
     pub catalog: Catalog,
-    /// The state that holds each of the catalog's entries.
-    pub parameters: Vec<Value>,
+    /// Where each of the catalog's entries is.
+    pub homes: Vec<Home>,
+    pub trained: Vec<Trained>,
     /// The module's own states, and those of them that always go with the parameters.
     pub states: BTreeMap<String, Value>,
     pub carried: BTreeMap<String, Value>,
+    /// The module as it was given, if other frozen weights would call for compiling it again.
+    pub module: Option<Module>,
+}
+
+pub(super) enum Home {
+    Arena(Tiled),
+    /// It is among the program's constants, with the value that this identifies.
+    Constant(String),
 }
 
 impl Training {
@@ -81,7 +95,10 @@ impl Training {
             function: function.into(),
             loss,
             optimizer: optimizer.into(),
+            schedule: Schedule::constant(),
+            groups: Vec::new(),
             max_norm: None,
+            accumulates: false,
             compiler: Compiler::new(),
         }
     }
@@ -92,31 +109,147 @@ impl Training {
         Training { max_norm: Some(max_norm), ..self }
     }
 
+    /// Multiplies every learning rate by the schedule's factor in each step.
+    pub fn schedule(self, schedule: Schedule) -> Training {
+        Training { schedule, ..self }
+    }
+
+    /// Gives some parameters settings of their own.
+    pub fn group(mut self, group: Group) -> Training {
+        self.groups.push(group);
+        self
+    }
+
+    /// Lets a step be made of micro-batches, by [`accumulate`](crate::Trainer::accumulate) and
+    /// [`apply`](crate::Trainer::apply). The trainer then also holds a sum of each gradient.
+    pub fn accumulating(self) -> Training {
+        Training { accumulates: true, ..self }
+    }
+
     /// Compiles with these settings, such as a [budget](Compiler::budget).
     pub fn compiler(self, compiler: Compiler) -> Training {
         Training { compiler, ..self }
     }
 
-    /// Adds the backward pass and the updates to a clone of the module, and compiles that. Of the store,
-    /// it reads only the names, types and shapes, and which are frozen.
+    /// Adds the backward pass and the updates to a clone of the module, and compiles that. Of the store, it reads the names,
+    /// types and shapes. With no budget it also reads the frozen parameters, which become the program's constants.
     ///
     /// # Errors
     /// Fails if a setting is out of range, if the store does not fit the module, if a name in
     /// either is `__metadata__` or starts with `optimizer.`, if the loss depends on no parameter
     /// that can change, if the function has another value as its output `loss` or, with clipping,
-    /// an output `gradient_norm`, or as [`Function::gradients`] and [`Compiler::compile`] do.
+    /// an output `gradient_norm`, or as [`Function::gradients`](crate::Function::gradients) and [`Compiler::compile`] do.
     pub fn compile(
         &self,
         module: &Module,
         store: &Parameters,
         device: &Device,
     ) -> Result<TrainingProgram> {
+        // A budget must be able to offload them. Only a quantised weight has no form but a constant's.
+        let entries = store.catalog.entries.iter().zip(&store.values);
+        let constants = entries.map(|(entry, held)| {
+            (entry.frozen && (self.compiler.budget.is_none() || held.is_quantised()))
+                .then_some(held)
+        });
+        self.compile_with(module, &store.catalog, &Vec::from_iter(constants), device)
+    }
+
+    /// `constants` has the value of each of the catalog's entries that becomes one.
+    pub(super) fn compile_with(
+        &self,
+        given: &Module,
+        catalog: &Catalog,
+        constants: &[Option<&Held>],
+        device: &Device,
+    ) -> Result<TrainingProgram> {
+        let (mut module, mut compiler) = (given.clone(), self.compiler.clone());
+        let parameters = self.check(&mut module, catalog)?;
+        let (states, carried) =
+            (module.states_by_name(|_| true), module.carried_states(&self.function));
+        let mut homes = Vec::new();
+        for ((entry, constant), &parameter) in
+            catalog.entries.iter().zip(constants).zip(&parameters)
+        {
+            let (ty, node) = (entry.ty.clone(), parameter.edge.node);
+            homes.push(if let Some(held) = constant {
+                module.nodes[node].kind = Kind::Constant(module.store.adopt(held.to_data(&ty)?));
+                Home::Constant(held.digest(&ty)?)
+            } else if self.splits(&ty, entry.frozen)? {
+                Home::Arena(Tiled::new(&mut module, &entry.name, ty, true)?)
+            } else {
+                module.nodes[node].kind = Kind::State;
+                Home::Arena(Tiled::whole(parameter, ty))
+            });
+        }
+
+        let free =
+            Vec::from_iter((0..parameters.len()).filter(|&index| !catalog.entries[index].frozen));
+        let factors =
+            module.placeholder::<f64>("optimizer.factors", [SHARED + FACTORS * free.len()])?;
+        let f = module.edit_function(&self.function)?;
+        f.output("loss", self.loss)?;
+        let (loss, asked) =
+            (f.dtype(self.loss)?, Vec::from_iter(free.iter().map(|&index| parameters[index])));
+        let Gradients { all, narrowest } =
+            Stage { f: &f, factors, device }.gradients(self.loss, &asked)?;
+        for ((home, &parameter), entry) in homes.iter().zip(&parameters).zip(&catalog.entries) {
+            let Home::Arena(tiled) = home else { continue };
+            let whole =
+                if tiled.tiles.len() > 1 { tiled.substitute(&f, parameter)? } else { parameter };
+            compiler.frozen.extend(entry.frozen.then_some(whole));
+        }
+        let trained = all.iter().map(|&(place, ..)| {
+            self.keep(&mut module, &catalog.entries[free[place]].name, &homes[free[place]])
+        });
+        let trained = trained.collect::<Result<Vec<_>>>()?;
+        let gradients = Vec::from_iter(
+            trained.iter().zip(&all).map(|(own, (_, gradient, sum))| (own, gradient, *sum)),
+        );
+
+        let mut gates = Vec::new();
+        if self.accumulates {
+            gates.push(
+                Stage { f: &module.clone_function(&self.function, ACCUMULATE)?, factors, device }
+                    .accumulate(self.loss, &gradients)?,
+            );
+            gates.push(Stage { f: &module.function(APPLY)?, factors, device }.apply(
+                loss,
+                &trained,
+                self.max_norm,
+            )?);
+        }
+        let step = Stage { f: &module.edit_function(&self.function)?, factors, device }.update(
+            self.loss,
+            &gradients,
+            self.max_norm,
+        )?;
+        gates.insert(0, step);
+        Ok(TrainingProgram(Arc::new(CompiledTraining {
+            program: compiler.consume(module, device)?,
+            training: self.clone(),
+            factors,
+            factor_count: SHARED + FACTORS * free.len(),
+            gates,
+            narrowest,
+            catalog: catalog.clone(),
+            homes,
+            trained,
+            states,
+            carried,
+            module: constants.iter().any(Option::is_some).then(|| given.clone()),
+        })))
+    }
+
+    /// Fails unless the settings, the module and the store fit each other. Returns the node of each of the catalog's entries.
+    fn check(&self, module: &mut Module, catalog: &Catalog) -> Result<Vec<Value>> {
         self.optimizer.check()?;
         self.max_norm
             .map_or(Ok(()), |norm| check_setting("clip_norm", "norm", norm, f64::INFINITY))?;
-        let (mut module, catalog) = (module.clone(), store.catalog.clone());
+        for (number, group) in self.groups.iter().enumerate() {
+            group.check(number, catalog.entries.iter().map(|entry| &*entry.name))?;
+        }
         let title = module.node("training", self.loss)?.title();
-        for (node, index) in module.parameters_in(store, "training")? {
+        for (node, index) in module.parameters_in(catalog, "training")? {
             let (name, first) = (
                 module.nodes[node].name.as_deref().unwrap_or_default(),
                 &catalog.entries[index].name,
@@ -128,8 +261,10 @@ impl Training {
                 );
             }
         }
-        let parameters = (0..catalog.entries.len())
-            .map(|index| module.parameter(store, index))
+        let parameters = catalog
+            .entries
+            .iter()
+            .map(|entry| module.parameter(entry))
             .collect::<Result<Vec<_>>>()?;
         // Checkpoints need these, and later optimisers may need more of them.
         let is_reserved = |name: &&str| name.starts_with("optimizer.") || *name == "__metadata__";
@@ -139,107 +274,54 @@ impl Training {
                 "training: the name {name:?} is reserved, as are `__metadata__` and all that start with `optimizer.`"
             );
         }
-        let states = module.states_by_name(|_| true);
-        let carried = module.carried_states(&self.function);
-        parameters
-            .iter()
-            .for_each(|parameter| module.nodes[parameter.edge.node].kind = Kind::State);
-        let free = parameters.iter().zip(&catalog.entries).filter(|(_, entry)| !entry.frozen);
-        let (values, names): (Vec<Value>, Vec<&str>) =
-            free.map(|(&value, entry)| (value, entry.name.as_str())).unzip();
-
-        let f = module.edit_function(&self.function)?;
         // After a `replace`, a step would report the new loss and minimise the old one.
         let is_other = |(name, root): &(String, Edge)| name == "loss" && *root != self.loss.edge;
-        if f.module.borrow().functions[f.index].outputs.iter().any(is_other) {
+        if module.functions[module.place_of(&self.function)?].outputs.iter().any(is_other) {
             bail!(
                 InvalidArgument,
                 "training: the loss is {title}, but the output \"loss\" of {:?} is another value",
                 self.function
             );
         }
-        f.output("loss", self.loss)?;
-        let factors = f.placeholder::<f64>("optimizer.factors", [FACTORS + 2])?;
-        let factor = |index: usize, dtype: DType| f.select(f.cast(factors, dtype)?, 0, index);
-        let minimised = before_rounding(&f, self.loss);
-        let backward = Backward::new(&f, minimised, &values)?;
-        let narrowest = backward.narrowest();
-        let seed = f.broadcast_to(factor(FACTORS, f.dtype(minimised)?)?, f.shape(minimised)?)?;
-        // Each gradient is measured as soon as it is whole, while it is still in the cache.
-        let mut squares = HashMap::new();
-        let reached = backward.run(seed, &mut |value, gradient| {
-            sum_of_squares(&f, gradient, device).map(|sum| _ = squares.insert(value, sum))
-        })?;
-        let squares =
-            names.iter().zip(&values).filter_map(|(&name, x)| Some((name, *squares.get(x)?)));
-        let squares = Vec::from_iter(squares);
-        if squares.is_empty() {
-            bail!(
-                InvalidArgument,
-                "training: the loss, {title}, depends on no parameter that is not frozen"
-            );
-        }
-        let unscale = factor(FACTORS + 1, DType::F64)?;
-        let (gate, clip) = Gate::add(&f, self.loss, &squares, unscale, self.max_norm)?;
-        for ((value, gradient), name) in values.into_iter().zip(reached).zip(names) {
-            let Some(gradient) = gradient else { continue };
-            let gradient = f.widened(gradient)?;
-            let real = f.dtype(gradient)?;
-            let times = clip.map_or_else(|| factor(FACTORS + 1, real), |x| f.cast(x, real))?;
-            let factors = [factor(0, real)?, factor(1, real)?, factor(2, real)?];
-            self.update(&f, name, [value, gradient, times], factors)?;
-        }
-        let program = self.compiler.consume(module, device)?;
-        let (function, optimizer) = (self.function.clone(), self.optimizer);
-        Ok(TrainingProgram(Arc::new(CompiledTraining {
-            program,
-            function,
+        Ok(parameters)
+    }
+
+    /// Whether a parameter is kept in tiles, because a step that had it whole would not fit the budget. An update has its
+    /// gradient and the optimiser's states too, and a frozen weight is packed.
+    fn splits(&self, ty: &Type, is_frozen: bool) -> Result<bool> {
+        /// The scalars of an update.
+        const SLACK: usize = 4096;
+        let (len, own) = (ty.largest()?.len(), ty.dtype.size());
+        let others = if is_frozen {
+            own
+        } else {
+            own.max(4) * (1 + self.optimizer.states().len() + usize::from(is_half(ty.dtype)))
+        };
+        let is_over = |budget| len.saturating_mul(own + others).saturating_add(SLACK) > budget;
+        Ok(len > TILE && all_rows(ty).len() > 1 && self.compiler.budget.is_some_and(is_over))
+    }
+
+    /// Adds the states that a parameter is trained with.
+    fn keep(&self, module: &mut Module, name: &str, home: &Home) -> Result<Trained> {
+        let Home::Arena(value) = home else { unreachable!("a constant has no gradient") };
+        let (dtype, (optimizer, own_rate)) =
+            (value.ty.dtype, settings_of(name, &self.groups, self.optimizer));
+        let real = if is_half(dtype) { DType::F32 } else { dtype };
+        let mut state = |prefix: &str| value.beside(module, &format!("{prefix}{name}"), real);
+        Ok(Trained {
+            states: optimizer
+                .states()
+                .iter()
+                .map(|kind| state(&format!("optimizer.{kind}.")))
+                .collect::<Result<_>>()?,
+            master: is_half(dtype).then(|| state(MASTER)).transpose()?,
+            accumulator: self.accumulates.then(|| state("optimizer.sum.")).transpose()?,
+            name: name.into(),
+            value: value.clone(),
             optimizer,
-            factors,
-            gate,
-            narrowest,
-            catalog,
-            parameters,
-            states,
-            carried,
-        })))
+            own_rate,
+        })
     }
-
-    /// Adds the optimiser's states for a parameter, and assigns their next values and its own.
-    fn update(
-        &self,
-        f: &Function<'_>,
-        name: &str,
-        [value, gradient, times]: [Value; 3],
-        factors: [Value; FACTORS],
-    ) -> Result<()> {
-        let (dtype, ty) = (f.dtype(value)?, Type::new(f.dtype(gradient)?, f.shape(value)?));
-        let state = |name: String| f.module.borrow_mut().leaf(&name, Kind::State, ty.clone());
-        let states = self.optimizer.states().iter().map(|x| state(format!("optimizer.{x}.{name}")));
-        let states = states.collect::<Result<Vec<_>>>()?;
-        let master = is_half(dtype).then(|| state(format!("{MASTER}{name}"))).transpose()?;
-        // A master copy counts only where it rounds to the parameter. So it needs no first value, and it
-        // follows whatever else changes the parameter.
-        let exact = master.map_or(Ok(value), |master| {
-            f.if_else(f.eq(f.cast(master, dtype)?, value)?, master, f.widened(value)?)
-        })?;
-        let mut next = self.optimizer.update(f, [exact, gradient, times], &states, factors)?;
-        if dtype == DType::F16 {
-            // Ordinary updates can leave so short a range, and nothing comes back from infinity.
-            next = f.clamp(next, f16::MIN.to_f64(), f16::MAX.to_f64())?;
-        }
-        master.map_or(Ok(()), |master| f.assign(master, next))?;
-        f.assign(value, f.name(f.cast(next, dtype)?, &format!("update of {name}"))?)
-    }
-}
-
-/// The wider value that a loss of a half type was cast from, whose gradient has room for the loss scale.
-fn before_rounding(f: &Function<'_>, loss: Value) -> Value {
-    let module = f.module.borrow();
-    let node = &module.nodes[loss.edge.node];
-    let source = node.inputs.first().map(|&input| module.value(input));
-    let is_rounded = matches!(node.pointwise(), Some(Pointwise::Cast(to)) if is_half(to));
-    source.filter(|&x| is_rounded && matches!(f.dtype(x), Ok(DType::F32))).unwrap_or(loss)
 }
 
 impl Module {
@@ -271,8 +353,8 @@ impl Module {
 }
 
 impl TrainingProgram {
-    /// The program, for its listing and its memory. Its [context bytes](Program::context_bytes) are all
-    /// that a trainer holds: parameters, optimiser state, activations and gradients.
+    /// The program, for its listing and its memory. Its [context bytes](Program::context_bytes) hold
+    /// the parameters that are not constants, the optimiser's state, activations and gradients.
     pub fn program(&self) -> &Program {
         &self.0.program
     }
@@ -280,6 +362,6 @@ impl TrainingProgram {
 
 impl fmt::Debug for TrainingProgram {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Training of {:?} on {}", self.0.function, self.0.program.device())
+        write!(f, "Training of {:?} on {}", self.0.training.function, self.0.program.device())
     }
 }

@@ -82,7 +82,6 @@ fn a_checkpoint_has_the_documented_names() -> Result<()> {
     let types = BTreeMap::from_iter(file.entries().map(|x| (x.name(), x.dtype_name())));
     let want = [
         ("count", "I64"),
-        ("layer.frozen", "F64"),
         ("layer.weight", "F32"),
         ("optimizer.mean.layer.weight", "F32"),
         ("optimizer.mean_square.layer.weight", "F32"),
@@ -92,6 +91,7 @@ fn a_checkpoint_has_the_documented_names() -> Result<()> {
     let mut metadata = BTreeMap::from_iter(file.metadata().iter().map(|(k, v)| (&**k, &**v)));
     let lengths = ["checksum", "generator"].map(|key| metadata.remove(key).map(str::len));
     assert!(lengths[0] == Some(32) && lengths[1].is_some());
+    assert!(metadata.remove("frozen.layer.frozen").is_some_and(|x| x.starts_with("f64 [] ")));
     metadata.remove("format");
     let want = [
         ("beta1", "0.9"),
@@ -102,6 +102,7 @@ fn a_checkpoint_has_the_documented_names() -> Result<()> {
         ("loss_scale", "1.0"),
         ("loss_scale_steps", "0"),
         ("optimizer", "adamw"),
+        ("schedule", "constant 0 0"),
         ("steps", "3"),
         ("weight_decay", "0.01"),
     ];

@@ -351,3 +351,24 @@ fn an_image_that_is_smaller_than_a_filter_is_refused_when_it_comes() -> Result<(
     }
     Ok(())
 }
+
+#[test]
+fn one_definition_trains_and_evaluates() -> Result<()> {
+    let mut module = Module::new();
+    let x = module.placeholder::<f64>("x", [2, 1])?;
+    let model = |f: &Function<'_>| {
+        let running = [f.state::<f64>("mean", [1])?, f.state::<f64>("variance", [1])?];
+        let [weight, bias] = [f.full([1], DType::F64, 1.0)?, f.full([1], DType::F64, 0.0)?];
+        f.output("y", f.dropout(f.batch_norm_training(x, running, weight, bias, 0.0, 0.5)?, 0.5)?)
+    };
+    model(&module.function("train")?)?;
+    model(&module.function("predict")?.evaluating())?;
+    let mut context = module.compile(&cpu(1))?.context()?;
+    context.bind(x, View::from_slice([2, 1], &[2.0, 6.0])?)?;
+    context.run("train")?;
+    // The states are now half of the batch's mean of 4, and half of its variance of 8.
+    for _ in 0..2 {
+        assert_eq!(context.run("predict")?.get::<f64>("y")?.to_vec()?, [0.0, 2.0]);
+    }
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! Gradients and training, through the public API.
 
+mod accumulation;
 mod checkpoints;
 #[cfg(feature = "conv")]
 mod conv;
@@ -7,14 +8,18 @@ mod differences;
 mod errors;
 mod extremes;
 mod failures;
+mod frozen;
 mod halves;
 mod handover;
+mod losses;
 mod memory;
 #[cfg(target_os = "linux")]
 mod pages;
 mod pytorch;
+mod rates;
 mod rules;
 mod store;
+mod tiles;
 
 use tensor_core::{Cpu, DType, Device, Error, ErrorKind, Result};
 use tensor_fixtures::block::{Block, Sizes, elements};

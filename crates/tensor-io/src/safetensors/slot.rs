@@ -32,6 +32,35 @@ impl Slot<'_> {
         self.fill(Borrowed::of_any(tensor))
     }
 
+    /// Writes a tensor in parts, so that it need never be in memory whole. `parts` is given a function to call with each in
+    /// turn. Their elements, in row-major order, follow each other.
+    ///
+    /// # Errors
+    /// Fails as [`write`](Self::write) does, unless the parts add up to the tensor, or if `parts` fails.
+    pub fn write_parts(
+        self,
+        parts: impl FnOnce(&mut dyn FnMut(&AnyTensor) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let (Slot { file, dtype, layout, written }, mut count) = (self, 0);
+        parts(&mut |part| {
+            let part = Borrowed::of_any(part);
+            if part.dtype != dtype {
+                bail!(DType, "it was declared as {dtype}, and a part is {}", part.dtype);
+            }
+            count += part.layout.len();
+            part.write(file)
+        })?;
+        if count != layout.len() {
+            bail!(
+                Shape,
+                "it was declared as {:?}, and its parts have {count} elements",
+                layout.shape()
+            );
+        }
+        *written = true;
+        Ok(())
+    }
+
     pub(super) fn fill(self, tensor: Borrowed<'_>) -> Result<()> {
         let Slot { dtype, layout, .. } = self;
         if tensor.dtype != dtype || tensor.layout.shape() != layout.shape() {

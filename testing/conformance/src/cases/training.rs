@@ -101,7 +101,9 @@ fn a_step_allocates_nothing_and_uploads_only_the_optimisers_factors(target: Targ
         let (allocations, [uploads, bytes, ..]) = (device.stats().allocations, traffic(&device));
         trainer.step()?;
         assert_eq!(device.stats().allocations, allocations);
-        assert_eq!(traffic(&device)[..2], [uploads + 1, bytes + 40]);
+        // Three f64s are for the step, and three for each parameter.
+        let factors = 3 + 3 * block.store.names().count() as u64;
+        assert_eq!(traffic(&device)[..2], [uploads + 1, bytes + 8 * factors]);
     }
     device.synchronize()
 }

@@ -3,7 +3,7 @@
 use tensor_blas::Activation;
 use tensor_blas::raw::{Packing, Product, result_shape};
 use tensor_core::Result;
-use tensor_core::backend::RawView;
+use tensor_core::backend::{Layout, RawView};
 use tensor_core::op::{Queueing, Results, operands};
 
 use crate::ir::dim::Dim;
@@ -18,11 +18,14 @@ pub(crate) struct Matmul {
     pub bias: bool,
     pub activation: Option<Activation>,
     pub residual: bool,
+    /// Whether each run packs `b`, so that the result has the bits that it would have with a constant there.
+    pub packs_first: bool,
 }
 
 impl Matmul {
     /// The product alone.
-    pub const PLAIN: Matmul = Matmul { scale: 1.0, bias: false, activation: None, residual: false };
+    pub const PLAIN: Matmul =
+        Matmul { scale: 1.0, bias: false, activation: None, residual: false, packs_first: false };
 
     /// `a` and `b`, then the bias and the residual.
     fn operands<T: Copy>(&self, inputs: &[T]) -> ([T; 2], Option<T>, Option<T>) {
@@ -57,7 +60,13 @@ unsafe impl Operation for Matmul {
 
     fn work_bytes(&self, largest: &Operands<'_>) -> Result<usize> {
         let [out] = operands(largest.outputs)?;
-        self.product(largest.inputs, largest.packing).scratch_bound(out, largest.varying)
+        let product = self.product(largest.inputs, largest.packing);
+        let layout = Layout::contiguous(product.b.shape())?;
+        let (bytes, product) = product
+            .packing_first(&layout, out.device())
+            .filter(|_| self.packs_first)
+            .unwrap_or((0, product));
+        Ok(product.scratch_bound(out, largest.varying)?.saturating_add(bytes))
     }
 
     fn queueing(&self) -> Queueing {
@@ -66,8 +75,9 @@ unsafe impl Operation for Matmul {
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {
         let [out] = operands(launch.outputs)?;
+        let run = if self.packs_first { Product::run_packing } else { Product::run };
         // SAFETY: a launch's inputs are written, and the op never works in place, so `out` is apart.
-        unsafe { self.product(launch.inputs, launch.packing).run(out, launch.work) }
+        unsafe { run(&self.product(launch.inputs, launch.packing), out, launch.work) }
     }
 
     fn describe(&self, operands: &[String]) -> String {

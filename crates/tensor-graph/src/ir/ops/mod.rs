@@ -7,8 +7,8 @@ mod literal;
 mod matmul;
 mod packed_rows;
 mod positions;
-mod put_back;
 mod size_value;
+mod unchecked;
 mod write_slice;
 
 #[cfg(feature = "conv")]
@@ -18,6 +18,6 @@ pub(crate) use literal::Literal;
 pub(crate) use matmul::Matmul;
 pub(crate) use packed_rows::PackedRows;
 pub(crate) use positions::Positions;
-pub(crate) use put_back::PutBack;
 pub(crate) use size_value::SizeValue;
+pub(crate) use unchecked::Unchecked;
 pub(crate) use write_slice::WriteSlice;

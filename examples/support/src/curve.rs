@@ -3,9 +3,9 @@
 const WIDTH: usize = 60;
 const HEIGHT: usize = 10;
 
-/// The mean loss of each epoch from `first` on, on a logarithmic scale. A long run shares columns
-/// between epochs. `None` if there are not two to compare.
-pub fn draw(first: u64, losses: &[f64]) -> Option<String> {
+/// The mean loss of each `unit`, such as an epoch, from `first` on, on a logarithmic scale. A long run shares columns
+/// between them. `None` if there are not two to compare.
+pub fn draw(unit: &str, first: u64, losses: &[f64]) -> Option<String> {
     if losses.len() < 2 {
         return None;
     }
@@ -25,6 +25,6 @@ pub fn draw(first: u64, losses: &[f64]) -> Option<String> {
     }
     let (width, last) = ((logs.len() - 1) * pitch + 1, first + losses.len() as u64 - 1);
     lines.push(format!("{:>11}{}", '+', "-".repeat(width)));
-    lines.push(format!("{:>9}  {first:<20}{last:>1$}", "epoch", width - 20));
+    lines.push(format!("{:>9}  {first:<20}{last:>1$}", unit, width - 20));
     Some(lines.join("\n"))
 }

@@ -1,0 +1,224 @@
+//! The recipe, and the loop that follows it.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use embed::files::{ModelFiles, WEIGHTS};
+use embed::{Checkpoint, Config};
+use support::{cache, note, progress};
+use tensor_core::{Device, View};
+use tensor_graph::{AdamW, Compiler, Group, Offload, Parameters, Schedule, Trainer, Training};
+use tensor_io::save_npy;
+use tensor_rand::Generator;
+
+use crate::data::Example;
+use crate::model::{self, HEAD, Inputs, PREDICT, Source, TRAIN};
+
+const RATE: f64 = 1e-4;
+/// The rate of what starts untrained: the classifier and the adapters.
+const NEW_RATE: f64 = 1e-3;
+/// The rates then stay as they are, so that a run can go on past the length that it was first given.
+const WARM_UP: u64 = 30;
+
+/// All the options that decide a result.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Recipe {
+    /// Texts in a micro-batch
+    #[arg(long, value_name = "N", default_value = "16", value_parser = crate::count())]
+    pub batch: usize,
+    /// Micro-batches in a step
+    #[arg(long, value_name = "N", default_value = "1", value_parser = crate::count())]
+    accumulate: usize,
+    /// Freeze the encoder, and train adapters of this rank
+    #[arg(long, value_name = "RANK", value_parser = crate::count())]
+    lora: Option<usize>,
+    /// Fixes the new weights, the order of the rows and the dropout
+    #[arg(long, value_name = "N", default_value = "1")]
+    seed: u64,
+}
+
+pub struct Task {
+    pub classes: Vec<String>,
+    pub train: Vec<Example>,
+    pub test: Vec<Example>,
+}
+
+pub struct Learner<'a> {
+    pub trainer: Trainer,
+    inputs: Inputs,
+    recipe: Recipe,
+    task: &'a Task,
+}
+
+impl<'a> Learner<'a> {
+    /// The weights are read only once the budget is known to be enough.
+    pub fn new(
+        files: &ModelFiles,
+        config: Config,
+        task: &'a Task,
+        recipe: Recipe,
+        budget: Option<usize>,
+        device: &Device,
+    ) -> Result<Self> {
+        let store = RefCell::new(Parameters::new(device, recipe.seed));
+        let source = Source {
+            file: files.read(WEIGHTS, Checkpoint::open)?,
+            store,
+            config,
+            lora: recipe.lora,
+        };
+        let (module, inputs, loss) = model::build(
+            &source,
+            task.classes.len(),
+            recipe.batch,
+            task.train.iter().chain(&task.test),
+        )?;
+        let training = Training::new(TRAIN, loss, AdamW::new(RATE))
+            .group(
+                Group::new(|name| name.starts_with(HEAD) || name.contains(".lora_"))
+                    .learning_rate(NEW_RATE),
+            )
+            .group(
+                Group::new(|name| name.ends_with(".bias") || name.contains("LayerNorm"))
+                    .weight_decay(0.0),
+            )
+            .schedule(Schedule::constant().warm_up(WARM_UP))
+            .clip_norm(1.0);
+        let (training, store) = (
+            if recipe.accumulate > 1 { training.accumulating() } else { training },
+            source.store.into_inner(),
+        );
+        let within = |bytes| {
+            training
+                .clone()
+                .compiler(Compiler::new().budget(bytes))
+                .compile(&module, &store, device)
+        };
+        let compiled = match budget {
+            // The compiled program takes memory too, so the arena leaves it an eighth if it can.
+            Some(bytes) => within(bytes - bytes / 8).or_else(|_| within(bytes))?,
+            None => training.compile(&module, &store, device)?,
+        };
+        drop(module);
+
+        let (program, offloaded) =
+            (compiled.program(), compiled.program().memory_plan().offload_bytes());
+        note!(
+            "context_bytes={} constant_bytes={} offload_bytes={offloaded}",
+            program.context_bytes(),
+            program.constant_bytes()
+        );
+        let trainer = match offloaded {
+            0 => compiled.start(store)?,
+            _ => compiled.start_with_offload(store, Offload::Folder(cache::folder()?))?,
+        };
+        Ok(Learner { trainer, inputs, recipe, task })
+    }
+
+    /// Goes on from the checkpoint if there is one. It must be of a run with the same rows and options.
+    pub fn resume(&mut self, path: &Path) -> Result<()> {
+        let (Recipe { batch, accumulate, lora, seed }, Task { classes, train, .. }) =
+            (self.recipe, self.task);
+        let options = [
+            ("--batch", batch as u64),
+            ("--accumulate", accumulate as u64),
+            ("--lora", lora.unwrap_or(0) as u64),
+            ("--seed", seed),
+        ];
+        let ours = options
+            .map(|(key, value)| (key, value.to_string()))
+            .into_iter()
+            .chain([("--train", crate::data::fingerprint(train, classes))]);
+        let resumes = path.try_exists().with_context(|| path.display().to_string())?;
+        if resumes {
+            self.trainer.load(path)?;
+            note!("resuming after step {}", self.trainer.steps());
+        }
+        for (key, value) in ours {
+            let theirs =
+                self.trainer.metadata().insert(key.into(), value.clone()).unwrap_or_default();
+            ensure!(
+                !resumes || theirs == value,
+                "{}: the checkpoint has {key} {theirs}, and this run {value}",
+                path.display()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn steps_in_epoch(&self) -> u64 {
+        self.task.train.len().div_ceil(self.recipe.batch * self.recipe.accumulate) as u64
+    }
+
+    /// Trains until `total` steps have been taken. Returns the loss of each new step, and the time that those took.
+    pub fn train(&mut self, total: u64, checkpoint: Option<&Path>) -> Result<(Vec<f64>, Duration)> {
+        let (each, rows, mut losses, mut time) =
+            (self.steps_in_epoch(), &self.task.train, Vec::new(), Duration::ZERO);
+        while self.trainer.steps() < total {
+            let (epoch, done, first) =
+                (self.trainer.steps() / each, self.trainer.steps() % each, losses.len());
+            // The store's generator has stream 0.
+            let order = Generator::with_stream(self.recipe.seed, 1 + epoch)
+                .permutation(&Device::cpu(), rows.len())?;
+            let shuffled = Vec::from_iter(order.iter()?.map(|row| &rows[row as usize]));
+            let left = usize::try_from(total - self.trainer.steps()).unwrap_or(usize::MAX);
+            for examples in shuffled
+                .chunks(self.recipe.batch * self.recipe.accumulate)
+                .skip(done as usize)
+                .take(left)
+            {
+                let start = Instant::now();
+                losses.push(self.step(examples)?);
+                time += start.elapsed();
+                let (step, recent) =
+                    (self.trainer.steps(), &losses[first.max(losses.len().saturating_sub(20))..]);
+                let (is_last, loss) = (
+                    step % each == 0 || step == total,
+                    recent.iter().sum::<f64>() / recent.len() as f64,
+                );
+                if is_last || step % 10 == 0 {
+                    progress::update(
+                        format_args!("epoch {}, step {step} of {total}: loss {loss:.4}", epoch + 1),
+                        is_last,
+                    );
+                }
+            }
+            checkpoint.map_or(Ok(()), |path| self.trainer.save(path))?;
+        }
+        Ok((losses, time))
+    }
+
+    fn step(&mut self, examples: &[&Example]) -> Result<f64> {
+        let outputs = if self.recipe.accumulate == 1 {
+            self.inputs.bind(&mut self.trainer, examples)?;
+            self.trainer.step()?
+        } else {
+            for part in examples.chunks(self.recipe.batch) {
+                self.inputs.bind(&mut self.trainer, part)?;
+                self.trainer.accumulate(part.len() as f64)?;
+            }
+            self.trainer.apply()?
+        };
+        Ok(outputs.get::<f32>("loss")?.get([])?.into())
+    }
+
+    /// The share of the test texts that get their own label. It saves their logits if it is given a path.
+    pub fn test(&mut self, logits: Option<&Path>) -> Result<f64> {
+        let (all, mut right, mut kept) = (Vec::from_iter(&self.task.test), 0, Vec::new());
+        for examples in all.chunks(self.recipe.batch) {
+            self.inputs.bind(&mut self.trainer, examples)?;
+            let outputs = self.trainer.run(PREDICT)?;
+            let pairs = examples.iter().zip(outputs.get::<i64>("classes")?.to_vec()?);
+            right += pairs.filter(|(example, class)| i64::from(example.label) == *class).count();
+            if logits.is_some() {
+                kept.extend(outputs.get::<f32>("logits")?.to_vec()?);
+            }
+        }
+        if let Some(path) = logits {
+            save_npy(path, View::from_slice([all.len(), self.task.classes.len()], &kept)?)?;
+        }
+        Ok(right as f64 / all.len() as f64)
+    }
+}

@@ -1,0 +1,35 @@
+//! What is refused, and what the message names.
+
+use crate::{Folder, table, tiny};
+
+#[test]
+fn a_fault_in_a_table_names_its_line() {
+    let folder = Folder::new();
+    for (text, line, cause) in [
+        ("text,kind\ncat,is cat\n", 1, "no column named category or label"),
+        ("text,label\ncat,is cat\ndog,is bird\n", 3, "no label \"is bird\""),
+        ("text,label\ncat,is cat\n\n ,is dog\n", 4, "the text is empty"),
+        ("text,label\ncat, sat,is cat\n", 2, "3 cells"),
+    ] {
+        folder.write("b.csv", text);
+        let message = folder.refuses("", cause);
+        assert!(message.contains(&format!("b.csv: line {line}")), "{message}");
+    }
+}
+
+#[test]
+fn a_checkpoint_of_another_run_is_refused_and_left_whole() {
+    let folder = Folder::new();
+    folder.succeeds("--steps 1 --lora 2 --checkpoint old");
+    let (bytes, options) = (folder.read("old"), "--steps 2 --lora 2 --checkpoint old");
+    folder.refuses(&format!("{options} --seed 2"), "old");
+    folder.refuses(&format!("{options} --batch 2"), "--batch 16, and this run 2");
+    folder.refuses(&format!("{options} --out ."), "would replace the model");
+    folder.write("a.csv", table() + "cat,is cat\n");
+    folder.refuses(options, "--train 44 rows");
+    let mut other = tiny::Model::new();
+    other.tensors.get_mut("embeddings.LayerNorm.bias").unwrap().1[0] += 1.0;
+    other.files().into_iter().for_each(|(name, bytes)| folder.write(name, bytes));
+    folder.refuses(options, "other frozen weights");
+    assert!(folder.read("old") == bytes);
+}

@@ -18,11 +18,17 @@ pub struct RawFile(Span);
 
 impl RawFile {
     /// Opens the file, and reads nothing.
+    ///
+    /// # Errors
+    /// Fails unless it is a regular file that can be read.
     pub fn open(path: &Path) -> Result<RawFile> {
         Source::open(path).map(|source| RawFile(Span::whole(source)))
     }
 
     /// As `open`, for one of many files. It stays open only if the process has a descriptor to spare.
+    ///
+    /// # Errors
+    /// Fails as `open` does.
     pub fn open_part(path: &Path) -> Result<RawFile> {
         Source::open_shard(path, path).map(|source| RawFile(Span::whole(source)))
     }
@@ -32,13 +38,19 @@ impl RawFile {
         self.0.len()
     }
 
-    /// Fills `bytes`, from `offset` on. Fails if the file has changed.
+    /// Fills `bytes`, from `offset` on.
+    ///
+    /// # Errors
+    /// Fails if the file is too short, or has changed.
     pub fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
         let mut rest = self.0.part(offset..u64::MAX);
         self.0.source().while_unchanged(|| rest.read_exact(bytes).map_err(io_error))
     }
 
     /// The tensor whose little-endian, row-major elements fill `range`.
+    ///
+    /// # Errors
+    /// Fails if the range is past the file's end, or is not the size of the elements.
     pub fn tensor(
         &self,
         format: &'static str,

@@ -10,7 +10,6 @@ use crate::ir::{Dim, Node};
 
 /// One element of a value.
 #[derive(Clone, Copy)]
-#[expect(clippy::large_enum_variant, reason = "a `Dim` is kept inline so that it is `Copy`")]
 pub(super) enum Number {
     Plain(Scalar),
     /// A size that has a symbol, over a positive number. Only a float has a denominator other than 1. Unless that is a

@@ -24,7 +24,7 @@ impl Trainer {
     /// and tries again. Off the CPU, each try uploads three numbers for each parameter, and downloads one.
     ///
     /// # Errors
-    /// Fails as [`Context::run`] does, or with [`NotFinite`](tensor_core::ErrorKind::NotFinite),
+    /// Fails as [`Context::run`](crate::Context::run) does, or with [`NotFinite`](tensor_core::ErrorKind::NotFinite),
     /// naming the parameter, if the loss or a gradient is not finite or would overflow the update.
     /// Nothing has changed then, unless a device or a disk failed and the error says that states
     /// may have. In that case it refuses to run, to save or to copy its parameters until a
@@ -34,10 +34,10 @@ impl Trainer {
         Ok(Outputs { context: &self.context, function })
     }
 
-    /// As [`Trainer::step`], timed as by [`Context::profile`].
+    /// As [`Trainer::step`], timed as by [`Context::profile`](crate::Context::profile).
     ///
     /// # Errors
-    /// Fails as [`Trainer::step`] and [`Context::profile`] do.
+    /// Fails as [`Trainer::step`] and [`Context::profile`](crate::Context::profile) do.
     pub fn profile_step(&mut self) -> Result<Profile> {
         let mut timer = Timer::start(self.context.program.device())?;
         self.whole_step(Some(&mut timer)).map(|_| timer.profile)

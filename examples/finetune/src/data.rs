@@ -35,7 +35,7 @@ impl<'a> Texts<'a> {
         Ok(Texts { path, rows, columns })
     }
 
-    /// The different labels, in order.
+    /// The different labels, in order. Whole numbers go by their value.
     pub fn classes(&self) -> Result<Vec<String>> {
         let classes = BTreeSet::from_iter(self.rows.iter().map(|row| row.cell(self.columns[1])));
         ensure!(
@@ -43,15 +43,18 @@ impl<'a> Texts<'a> {
             "{}: every row has the label {classes:?}, and training needs two",
             self.path.display()
         );
-        Ok(classes.into_iter().map(String::from).collect())
+        let mut classes = Vec::from_iter(classes.into_iter().map(String::from));
+        classes.sort_by(|a, b| rank(a).cmp(&rank(b)));
+        Ok(classes)
     }
 
     /// The number of each row's class.
     pub fn labels(&self, classes: &[String]) -> Result<Vec<u32>> {
         let number = |row: &Row| {
             let (label, place) = (row.cell(self.columns[1]), row.place(self.columns[1]));
-            let found =
-                classes.binary_search_by_key(&label, String::as_str).map(|number| number as u32);
+            let found = classes
+                .binary_search_by_key(&rank(label), |class| rank(class))
+                .map(|number| number as u32);
             found.map_err(|_| {
                 anyhow!(
                     "{}: {place}: the training table has no label {label:?}",
@@ -80,6 +83,10 @@ impl<'a> Texts<'a> {
         }
         Ok(all)
     }
+}
+
+fn rank(label: &str) -> (Option<i64>, &str) {
+    (label.parse().ok(), label)
 }
 
 fn parse(bytes: Vec<u8>) -> Result<(Vec<Row>, [usize; 2])> {

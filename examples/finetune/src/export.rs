@@ -1,9 +1,9 @@
 //! The trained model as a folder that `transformers` loads.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use embed::files::{CONFIG, TOKENIZER, WEIGHTS};
 use serde_json::{Map, Value, json};
 use support::text;
@@ -13,15 +13,9 @@ use tensor_graph::Trainer;
 const TOKENIZER_FILES: [&str; 4] =
     [TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "vocab.txt"];
 
-/// Makes the folder, so that a bad path is found before the training and not after it.
-pub fn prepare(folder: &Path, source: &Path) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| format!("--out {}", folder.display()))?;
-    ensure!(
-        folder.canonicalize()? != source.canonicalize()?,
-        "--out {}: it would replace the model that is trained from",
-        folder.display()
-    );
-    Ok(())
+/// The files of a model in this folder.
+pub fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    [CONFIG, WEIGHTS].into_iter().chain(TOKENIZER_FILES).map(|name| folder.join(name))
 }
 
 pub fn write(

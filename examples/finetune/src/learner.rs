@@ -5,15 +5,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use embed::files::{ModelFiles, WEIGHTS};
+use embed::files::{CONFIG, ModelFiles, WEIGHTS};
 use embed::{Checkpoint, Config};
-use support::{cache, note, progress};
+use support::{cache, note, progress, text};
 use tensor_core::{Device, View};
 use tensor_graph::{AdamW, Compiler, Group, Offload, Parameters, Schedule, Trainer, Training};
-use tensor_io::save_npy;
+use tensor_io::{Safetensors, save_npy};
 use tensor_rand::Generator;
+use twox_hash::XxHash3_128;
 
-use crate::data::Example;
+use crate::data::{Example, fingerprint};
 use crate::model::{self, HEAD, Inputs, PREDICT, Source, TRAIN};
 
 const RATE: f64 = 1e-4;
@@ -69,6 +70,9 @@ impl<'a> Learner<'a> {
             config,
             lora: recipe.lora,
         };
+        if Safetensors::open(files.folder.join(WEIGHTS))?.entry("classifier.weight").is_ok() {
+            note!("the model's own classifier is left out, and a new one is trained");
+        }
         let (module, inputs, loss) = model::build(
             &source,
             task.classes.len(),
@@ -117,34 +121,38 @@ impl<'a> Learner<'a> {
         Ok(Learner { trainer, inputs, recipe, task })
     }
 
-    /// Goes on from the checkpoint if there is one. It must be of a run with the same rows and options.
-    pub fn resume(&mut self, path: &Path) -> Result<()> {
-        let (Recipe { batch, accumulate, lora, seed }, Task { classes, train, .. }) =
-            (self.recipe, self.task);
-        let options = [
-            ("--batch", batch as u64),
-            ("--accumulate", accumulate as u64),
-            ("--lora", lora.unwrap_or(0) as u64),
-            ("--seed", seed),
+    /// Goes on from the checkpoint if there is one. It must be of a run with the same rows and options, and the
+    /// same configuration of the model.
+    pub fn resume(&mut self, path: &Path, config: &Path) -> Result<()> {
+        let Recipe { batch, accumulate, lora, seed } = self.recipe;
+        let config: serde_json::Value = text::read(config, |json| Ok(serde_json::from_str(json)?))?;
+        let ours = [
+            ("--batch", batch.to_string()),
+            ("--accumulate", accumulate.to_string()),
+            ("--lora", lora.unwrap_or(0).to_string()),
+            ("--seed", seed.to_string()),
+            ("--train", fingerprint(&self.task.train, &self.task.classes)),
+            (CONFIG, format!("{:032x}", XxHash3_128::oneshot(config.to_string().as_bytes()))),
         ];
-        let ours = options
-            .map(|(key, value)| (key, value.to_string()))
-            .into_iter()
-            .chain([("--train", crate::data::fingerprint(train, classes))]);
-        let resumes = path.try_exists().with_context(|| path.display().to_string())?;
-        if resumes {
-            self.trainer.load(path)?;
-            note!("resuming after step {}", self.trainer.steps());
+        if !path.try_exists().with_context(|| path.display().to_string())? {
+            self.trainer.metadata().extend(ours.map(|(key, value)| (key.into(), value)));
+            return Ok(());
         }
+        // `load` would only list the tensors that differ.
+        let file = Safetensors::open(path)?;
         for (key, value) in ours {
-            let theirs =
-                self.trainer.metadata().insert(key.into(), value.clone()).unwrap_or_default();
+            let theirs = file.metadata().get(&format!("user.{key}"));
+            let theirs = theirs.with_context(|| {
+                format!("{}: it is not this program's checkpoint", path.display())
+            })?;
             ensure!(
-                !resumes || theirs == value,
+                *theirs == value,
                 "{}: the checkpoint has {key} {theirs}, and this run {value}",
                 path.display()
             );
         }
+        self.trainer.load(path)?;
+        note!("resuming after step {}", self.trainer.steps());
         Ok(())
     }
 
@@ -187,6 +195,8 @@ impl<'a> Learner<'a> {
             }
             checkpoint.map_or(Ok(()), |path| self.trainer.save(path))?;
         }
+        let unsaved = checkpoint.filter(|path| !path.exists());
+        unsaved.map_or(Ok(()), |path| self.trainer.save(path))?;
         Ok((losses, time))
     }
 

@@ -6,7 +6,9 @@ mod data;
 mod export;
 mod learner;
 mod model;
+mod paths;
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -73,16 +75,12 @@ fn main() -> ExitCode {
 
 fn run(arguments: &Arguments) -> Result<()> {
     let (device, checkpoint) = (arguments.device()?, arguments.checkpoint.as_deref());
-    if let Some(folder) =
-        checkpoint.and_then(Path::parent).filter(|folder| !folder.as_os_str().is_empty())
-    {
-        ensure!(folder.is_dir(), "--checkpoint: there is no folder {}", folder.display());
-    }
     let (train, test) = (Texts::read(&arguments.train)?, Texts::read(&arguments.test)?);
     let classes = train.classes()?;
     let labels = (train.labels(&classes)?, test.labels(&classes)?);
     let files = ModelFiles::find(arguments.model.as_deref())?;
     let config = files.read(CONFIG, Config::read)?;
+    arguments.check_paths(&files.folder)?;
     // The tokenizer is gone before the weights come, so that the two do not add up.
     let tokenizer = files.read(TOKENIZER, |path| Tokenizer::read(path, &config))?;
     let task = Task {
@@ -94,8 +92,7 @@ fn run(arguments: &Arguments) -> Result<()> {
 
     let mut learner =
         Learner::new(&files, config, &task, arguments.recipe, arguments.budget, &device)?;
-    arguments.out.iter().try_for_each(|folder| export::prepare(folder, &files.folder))?;
-    checkpoint.map_or(Ok(()), |path| learner.resume(path))?;
+    checkpoint.map_or(Ok(()), |path| learner.resume(path, &files.folder.join(CONFIG)))?;
     let (first, total) = (
         learner.trainer.steps(),
         arguments.steps.unwrap_or(arguments.epochs.saturating_mul(learner.steps_in_epoch())),
@@ -116,6 +113,19 @@ fn run(arguments: &Arguments) -> Result<()> {
 }
 
 impl Arguments {
+    fn check_paths(&self, model: &Path) -> Result<()> {
+        let mut inputs = vec![("--train", self.train.clone()), ("--test", self.test.clone())];
+        inputs.extend(export::files(model).map(|path| ("--model", path)));
+        let mut outputs = Vec::new();
+        if let Some(folder) = &self.out {
+            fs::create_dir_all(folder).with_context(|| format!("--out: {}", folder.display()))?;
+            outputs.extend(export::files(folder).map(|path| ("--out", path)));
+        }
+        outputs.extend(self.checkpoint.clone().map(|path| ("--checkpoint", path)));
+        outputs.extend(self.logits.clone().map(|path| ("--logits", path)));
+        paths::check(inputs, outputs)
+    }
+
     fn device(&self) -> Result<Device> {
         match (self.device, self.threads) {
             (DeviceName::Cpu, None) => Ok(Device::cpu()),

@@ -14,9 +14,15 @@ impl Parameters {
     /// [`Function::linear_layer`] then acts as if the weight were `weight + alpha / rank * lora_b lora_a`.
     ///
     /// # Errors
-    /// Fails unless the store has such a matrix with no adapter, and the rank is from 1 to its shorter side.
+    /// Fails unless the store has such a matrix with no adapter and no tie, and the rank is from 1 to its shorter side.
     pub fn add_adapter(&mut self, weight: &str, rank: usize, alpha: f64) -> Result<()> {
         let index = self.catalog.find("add_adapter", weight)?;
+        if self.catalog.names.values().filter(|&&place| place == index).count() > 1 {
+            bail!(
+                InvalidArgument,
+                "add_adapter: {weight:?} is tied, so merging an adapter would change its other uses"
+            );
+        }
         let ty = self.catalog.entries[index].ty.clone();
         let [outputs, inputs] = match ty.largest()?.shape() {
             &[outputs, inputs]

@@ -24,9 +24,10 @@ use crate::ir::Type;
 use crate::runtime::Context;
 
 const VERSION: u64 = 2;
-/// What the keys start with for a frozen parameter, for one that was unfrozen late, and for the caller's own texts.
+/// What the keys start with for a frozen parameter, for one that was unfrozen late, for one with an adapter, and for the caller's own texts.
 const FROZEN: &str = "frozen.";
 const LATE: &str = "unfrozen_at.";
+const ADAPTED: &str = "adapter_scale.";
 const OWN: &str = "user.";
 /// The other metadata that the checksum covers.
 const FIELDS: [&str; 13] = [
@@ -54,6 +55,13 @@ enum Item {
 }
 
 impl CompiledTraining {
+    fn adapter_scales(&self) -> impl Iterator<Item = (String, String)> {
+        let entries = self.catalog.entries.iter();
+        entries.filter_map(|x| {
+            Some((format!("{ADAPTED}{}", x.name), format!("{:?}", x.adapter?.scale)))
+        })
+    }
+
     fn items(&self) -> BTreeMap<String, (Type, Item)> {
         let mut all = BTreeMap::new();
         for (index, entry) in self.catalog.entries.iter().enumerate() {
@@ -92,7 +100,8 @@ impl Checksum {
     fn new(metadata: &BTreeMap<String, String>) -> Checksum {
         let mut checksum = Checksum(XxHash3_128::new());
         let is_covered = |key: &str| {
-            FIELDS.contains(&key) || [FROZEN, LATE, OWN].iter().any(|start| key.starts_with(start))
+            FIELDS.contains(&key)
+                || [FROZEN, LATE, ADAPTED, OWN].iter().any(|start| key.starts_with(start))
         };
         for (key, value) in metadata.iter().filter(|(key, _)| is_covered(key)) {
             checksum.text(key);
@@ -173,7 +182,6 @@ impl Trainer {
             ("steps", progress.steps.to_string()),
             ("generator", bytes.iter().map(|byte| format!("{byte:02x}")).collect()),
             ("optimizer", optimizer.name().into()),
-            ("schedule", progress.schedule.to_string()),
             ("loss_scale_steps", progress.scale.steps.to_string()),
         ];
         let numbers =
@@ -183,6 +191,10 @@ impl Trainer {
         let mut all = BTreeMap::from_iter(
             texts.into_iter().chain(numbers).map(|(key, value)| (key.into(), value)),
         );
+        if progress.schedule != Schedule::constant() {
+            all.insert("schedule".into(), progress.schedule.to_string());
+        }
+        all.extend(self.program.0.adapter_scales());
         let late =
             self.program.0.trained.iter().zip(&progress.late).filter(|(_, steps)| **steps > 0);
         all.extend(late.map(|(own, steps)| (format!("{LATE}{}", own.name), steps.to_string())));
@@ -227,7 +239,10 @@ impl Trainer {
                 let (Home::Arena(tiled), true) = (&program.0.homes[index], is_there) else {
                     return Ok(());
                 };
-                self.changed[index] = true;
+                // As for a constant, the value that it already has is no change.
+                let is_kept = program.0.catalog.entries[index].frozen && !self.changed[index];
+                self.changed[index] = !is_kept
+                    || self.digest(index)? != Held::File(file.lazy(name)?).digest(&tiled.ty)?;
                 tiled
             }
         };
@@ -306,11 +321,21 @@ impl Trainer {
             program.0.check_contents(file)?;
             progress.learning_rate = field(file, "learning_rate")?;
             check_setting("its metadata", "learning rate", progress.learning_rate, f64::INFINITY)?;
-            progress.schedule = Schedule::parse(&field::<String>(file, "schedule")?)
+            let schedule = file.metadata().get("schedule").map(|text| Schedule::parse(text));
+            progress.schedule = schedule
+                .unwrap_or(Some(Schedule::constant()))
                 .ok_or_else(|| malformed("schedule"))?;
             let scale =
                 scale.restored(field(file, "loss_scale")?, field(file, "loss_scale_steps")?);
             progress.scale = scale.ok_or_else(|| malformed("loss_scale"))?;
+        }
+        for (key, ours) in program.0.adapter_scales() {
+            if let Some(theirs) = file.metadata().get(&key).filter(|theirs| **theirs != ours) {
+                bail!(
+                    InvalidArgument,
+                    "its {key:?}, which is alpha over the rank, is {theirs} and not {ours}"
+                );
+            }
         }
         for (index, entry) in program.0.catalog.entries.iter().enumerate() {
             if let Some(theirs) = file.metadata().get(&format!("{FROZEN}{}", entry.name))
@@ -318,7 +343,7 @@ impl Trainer {
             {
                 bail!(
                     InvalidArgument,
-                    "the checkpoint is for other frozen weights: it only identifies {:?}, which has another value here",
+                    "the checkpoint is for other frozen weights: it only identifies {:?}, which has another value here or has been trained since",
                     entry.name
                 );
             }

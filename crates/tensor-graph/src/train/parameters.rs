@@ -192,10 +192,16 @@ impl Parameters {
     /// gradient is the sum over both uses.
     ///
     /// # Errors
-    /// Fails if `name` is taken or `existing` is not.
+    /// Fails if `name` is taken, if `existing` is not, or if it has an adapter.
     pub fn tie(&mut self, name: &str, existing: &str) -> Result<()> {
         let index = self.catalog.find("tie", existing)?;
         self.check_free("tie", name)?;
+        if self.catalog.entries[index].adapter.is_some() {
+            bail!(
+                InvalidArgument,
+                "tie: {existing:?} has an adapter, and merging that would change {name:?} too"
+            );
+        }
         self.catalog.names.insert(name.into(), index);
         Ok(())
     }

@@ -102,7 +102,6 @@ fn a_checkpoint_has_the_documented_names() -> Result<()> {
         ("loss_scale", "1.0"),
         ("loss_scale_steps", "0"),
         ("optimizer", "adamw"),
-        ("schedule", "constant 0 0"),
         ("steps", "3"),
         ("weight_decay", "0.01"),
     ];

@@ -122,6 +122,32 @@ fn an_export_has_the_adapters_merged() -> Result<()> {
 }
 
 #[test]
+fn an_adapter_is_refused_for_a_tied_weight_and_its_checkpoint_for_another_alpha() -> Result<()> {
+    let [mut first, mut second] = [layers(1)?, layers(1)?];
+    first.add_adapter("base.weight", 4, 8.0)?;
+    second.add_adapter("base.weight", 4, 4.0)?;
+    fails(first.tie("other", "base.weight"), InvalidArgument, "*has an adapter*");
+    let bytes = saved(&mut trained(first, 1)?)?;
+    fails(load(&mut trained(second, 0)?, &bytes), InvalidArgument, "*is 2.0 and not 1.0");
+    let mut tied = layers(1)?;
+    tied.tie("other", "base.weight")?;
+    fails(tied.add_adapter("base.weight", 4, 8.0), InvalidArgument, "*is tied*");
+    Ok(())
+}
+
+#[test]
+fn restoring_a_frozen_weights_own_value_does_not_add_it_to_later_checkpoints() -> Result<()> {
+    let (whole, want) =
+        (saved(&mut trained(layers(1)?, 0)?)?, saved(&mut trained(frozen(1)?, 0)?)?);
+    for compiler in [Compiler::new(), Compiler::new().budget(1 << 30)] {
+        let mut trainer = start_from(&frozen(1)?, frozen(1)?, compiler)?;
+        load(&mut trainer, &whole)?;
+        assert!(saved(&mut trainer)? == want);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_store_loads_by_name_and_reports_the_rest() -> Result<()> {
     let (mut source, file) = (layers(1)?, tempfile::NamedTempFile::new().unwrap());
     source.set_state("mean", Tensor::from_slice(&cpu(1), [1], &[4.0f32])?)?;

@@ -24,12 +24,34 @@ fn a_checkpoint_of_another_run_is_refused_and_left_whole() {
     let (bytes, options) = (folder.read("old"), "--steps 2 --lora 2 --checkpoint old");
     folder.refuses(&format!("{options} --seed 2"), "old");
     folder.refuses(&format!("{options} --batch 2"), "--batch 16, and this run 2");
-    folder.refuses(&format!("{options} --out ."), "would replace the model");
+    folder.refuses("--lora 3 --checkpoint old", "--lora 2, and this run 3");
     folder.write("a.csv", table() + "cat,is cat\n");
     folder.refuses(options, "--train 44 rows");
+    folder.write("a.csv", table());
     let mut other = tiny::Model::new();
+    let mut config = other.config.clone();
+    config["num_attention_heads"] = 2.into();
+    folder.write("config.json", config.to_string());
+    folder.refuses(options, "has config.json");
     other.tensors.get_mut("embeddings.LayerNorm.bias").unwrap().1[0] += 1.0;
     other.files().into_iter().for_each(|(name, bytes)| folder.write(name, bytes));
     folder.refuses(options, "other frozen weights");
     assert!(folder.read("old") == bytes);
+}
+
+#[test]
+fn a_path_that_cannot_be_written_or_would_replace_another_file_is_refused_before_training() {
+    let folder = Folder::new();
+    for (options, cause) in [
+        ("--out .", "would replace the file of --model"),
+        ("--logits ./b.csv", "would replace the file of --test"),
+        ("--checkpoint x --logits x", "would replace the file of --checkpoint"),
+        ("--out out --checkpoint out/model.safetensors", "would replace the file of --out"),
+        ("--logits nowhere/x", "its folder does not exist"),
+        ("--checkpoint new/", "it is a folder"),
+    ] {
+        assert!(!folder.refuses(options, cause).contains("loss"));
+    }
+    folder.succeeds("--steps 0 --out new --checkpoint new/run");
+    assert!(!folder.read("new/run").is_empty());
 }

@@ -59,3 +59,14 @@ fn a_table_as_a_spreadsheet_saves_it_trains_as_a_clean_one_does() {
     );
     assert!(folder.checkpoint("--steps 2") == want);
 }
+
+#[test]
+fn labels_that_are_numbers_go_by_their_value() {
+    let folder = Folder::new();
+    for name in ["a.csv", "b.csv"] {
+        folder.write(name, "text,label\ncat,10\ndog,9\n");
+    }
+    folder.succeeds("--steps 1 --out out");
+    let config: Value = serde_json::from_slice(&folder.read("out/config.json")).unwrap();
+    assert_eq!(config["label2id"], json!({ "9": 0, "10": 1 }));
+}

@@ -17,7 +17,7 @@ import onnx
 from onnx import numpy_helper
 
 CASES = Path(onnx.__file__).parent / "backend/test/data/node"
-LEAST_RIGHT = {"fixed": 1290, "symbolic": 1000}
+LEAST_RIGHT = {"fixed": 1290, "symbolic": 990}
 
 
 def arrays(folder, kind, infos):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-RATE, NEW_RATE, WARM_UP = 1e-4, 1e-3, 30
+RATE, ADAPTER_RATE, HEAD_RATE, WARM_UP = 1e-4, 1e-3, 1e-2, 30
 
 
 class Adapted(nn.Module):
@@ -45,7 +45,8 @@ def add_adapters(encoder: nn.Module, rank: int) -> None:
 def optimiser(model: nn.Module) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[Tensor]] = {}
     for name, parameter in model.named_parameters():
-        rate = NEW_RATE if name.startswith("classifier") or "lora_" in name else RATE
+        own_rate = ADAPTER_RATE if "lora_" in name else RATE
+        rate = HEAD_RATE if name.startswith("classifier") else own_rate
         decay = 0.0 if name.endswith(".bias") or "LayerNorm" in name else 0.01
         if parameter.requires_grad:
             groups.setdefault((rate, decay), []).append(parameter)
@@ -54,6 +55,13 @@ def optimiser(model: nn.Module) -> torch.optim.Optimizer:
         for (rate, decay), own in groups.items()
     ]
     return torch.optim.AdamW(settings, fused=True)
+
+
+def factor(taken: int, each: int) -> float:
+    """It falls to 0 in each epoch of `each` steps, in the first after a warm-up."""
+    peak = min(WARM_UP, each // 4) if taken < each else 0
+    step = taken % each
+    return (step + 1) / peak if step < peak else 1 - (step - peak) / (each - peak)
 
 
 def train(options: argparse.Namespace) -> None:
@@ -69,9 +77,8 @@ def train(options: argparse.Namespace) -> None:
     if options.lora:
         add_adapters(model.bert, options.lora)
     adam = optimiser(model)
-    warming = torch.optim.lr_scheduler.LambdaLR(
-        adam, lambda n: min(1, (n + 1) / WARM_UP)
-    )
+    each = -(-len(texts) // options.batch)
+    schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda n: factor(n, each))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
     orders = [torch.randperm(len(texts)) for _ in range(options.epochs)]
@@ -84,7 +91,7 @@ def train(options: argparse.Namespace) -> None:
         nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         adam.step()
         adam.zero_grad()
-        warming.step()
+        schedule.step()
         seconds += time.perf_counter() - start
 
     guesses = logits(model, tokenizer, tests).argmax(1)

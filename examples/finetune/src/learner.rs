@@ -18,9 +18,9 @@ use crate::data::{Example, fingerprint};
 use crate::model::{self, HEAD, Inputs, PREDICT, Source, TRAIN};
 
 const RATE: f64 = 1e-4;
-/// The rate of what starts untrained: the classifier and the adapters.
-const NEW_RATE: f64 = 1e-3;
-/// The rates then stay as they are, so that a run can go on past the length that it was first given.
+const ADAPTER_RATE: f64 = 1e-3;
+const HEAD_RATE: f64 = 1e-2;
+/// The most steps of warm-up, which takes the first quarter of a short epoch.
 const WARM_UP: u64 = 30;
 
 /// All the options that decide a result.
@@ -79,17 +79,14 @@ impl<'a> Learner<'a> {
             recipe.batch,
             task.train.iter().chain(&task.test),
         )?;
-        let training = Training::new(TRAIN, loss, AdamW::new(RATE))
-            .group(
-                Group::new(|name| name.starts_with(HEAD) || name.contains(".lora_"))
-                    .learning_rate(NEW_RATE),
-            )
-            .group(
-                Group::new(|name| name.ends_with(".bias") || name.contains("LayerNorm"))
-                    .weight_decay(0.0),
-            )
-            .schedule(Schedule::constant().warm_up(WARM_UP))
-            .clip_norm(1.0);
+        let training =
+            Training::new(TRAIN, loss, AdamW::new(recipe.lora.map_or(RATE, |_| ADAPTER_RATE)))
+                .group(Group::new(|name| name.starts_with(HEAD)).learning_rate(HEAD_RATE))
+                .group(
+                    Group::new(|name| name.ends_with(".bias") || name.contains("LayerNorm"))
+                        .weight_decay(0.0),
+                )
+                .clip_norm(1.0);
         let (training, store) = (
             if recipe.accumulate > 1 { training.accumulating() } else { training },
             source.store.into_inner(),
@@ -167,6 +164,9 @@ impl<'a> Learner<'a> {
         while self.trainer.steps() < total {
             let (epoch, done, first) =
                 (self.trainer.steps() / each, self.trainer.steps() % each, losses.len());
+            // The rates fall to 0 in each epoch, so that any epoch is a good place to stop, and the total changes no step.
+            let peak = if epoch == 0 { WARM_UP.min(each / 4) } else { epoch * each };
+            self.trainer.set_schedule(Schedule::linear((epoch + 1) * each).warm_up(peak));
             // The store's generator has stream 0.
             let order = Generator::with_stream(self.recipe.seed, 1 + epoch)
                 .permutation(&Device::cpu(), rows.len())?;

@@ -1,6 +1,7 @@
 //! Labelled texts, from a table.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::fs;
 use std::path::Path;
 
@@ -128,7 +129,25 @@ fn parse(bytes: Vec<u8>) -> Result<(Vec<Row>, [usize; 2])> {
     Ok((rows, columns))
 }
 
-/// What tells one training set from another.
+/// Splits a step's texts into the fewest micro-batches of up to `batch`, with about as many tokens in each, so that no rank
+/// waits long for another.
+pub fn micro_batches<'a>(examples: &[&'a Example], batch: usize) -> Vec<Vec<&'a Example>> {
+    let mut parts = vec![Vec::new(); examples.len().div_ceil(batch)];
+    let mut lightest = BinaryHeap::from_iter((0..parts.len()).map(|part| Reverse((0, part))));
+    let mut longest_first = Vec::from_iter(0..examples.len());
+    longest_first.sort_by_key(|&place| Reverse(examples[place].ids.len()));
+    for place in longest_first {
+        let Reverse((tokens, part)) = lightest.pop().expect("the parts have room for every text");
+        parts[part].push(place);
+        if parts[part].len() < batch {
+            lightest.push(Reverse((tokens + examples[place].ids.len(), part)));
+        }
+    }
+    parts.iter_mut().for_each(|places| places.sort_unstable());
+    parts.iter().map(|places| places.iter().map(|&place| examples[place]).collect()).collect()
+}
+
+/// What tells one set of texts from another.
 pub fn fingerprint(examples: &[Example], classes: &[String]) -> String {
     let mut hasher = XxHash3_128::new();
     hasher.write(classes.join("\0").as_bytes());

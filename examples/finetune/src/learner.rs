@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use embed::files::{CONFIG, ModelFiles, WEIGHTS};
 use embed::{Checkpoint, Config};
 use support::{cache, note, progress, text};
-use tensor_core::{Device, View};
+use tensor_core::{Device, View, ViewMut};
+use tensor_dist::World;
 use tensor_graph::{AdamW, Compiler, Group, Offload, Parameters, Schedule, Trainer, Training};
 use tensor_io::{Safetensors, save_npy};
 use tensor_rand::Generator;
 use twox_hash::XxHash3_128;
 
-use crate::data::{Example, fingerprint};
+use crate::data::{Example, fingerprint, micro_batches};
 use crate::model::{self, HEAD, Inputs, PREDICT, Source, TRAIN};
 
 const RATE: f64 = 1e-4;
@@ -29,7 +30,7 @@ pub struct Recipe {
     /// Texts in a micro-batch
     #[arg(long, value_name = "N", default_value = "16", value_parser = crate::count())]
     pub batch: usize,
-    /// Micro-batches in a step
+    /// Micro-batches in a step, on all ranks together
     #[arg(long, value_name = "N", default_value = "1", value_parser = crate::count())]
     accumulate: usize,
     /// Freeze the encoder, and train adapters of this rank
@@ -38,6 +39,23 @@ pub struct Recipe {
     /// Fixes the new weights, the order of the rows and the dropout
     #[arg(long, value_name = "N", default_value = "1")]
     seed: u64,
+}
+
+/// What decides a run's results, by name. Its ranks and its checkpoint must all have the same.
+pub type Identity = [(&'static str, String); 6];
+
+impl Recipe {
+    pub fn identity(self, task: &Task, config: &Path) -> Result<Identity> {
+        let config: serde_json::Value = text::read(config, |json| Ok(serde_json::from_str(json)?))?;
+        Ok([
+            ("--batch", self.batch.to_string()),
+            ("--accumulate", self.accumulate.to_string()),
+            ("--lora", self.lora.unwrap_or(0).to_string()),
+            ("--seed", self.seed.to_string()),
+            ("--train", fingerprint(&task.train, &task.classes)),
+            (CONFIG, format!("{:032x}", XxHash3_128::oneshot(config.to_string().as_bytes()))),
+        ])
+    }
 }
 
 pub struct Task {
@@ -51,6 +69,8 @@ pub struct Learner<'a> {
     inputs: Inputs,
     recipe: Recipe,
     task: &'a Task,
+    world: &'a World,
+    has_resumed: bool,
 }
 
 impl<'a> Learner<'a> {
@@ -61,7 +81,7 @@ impl<'a> Learner<'a> {
         task: &'a Task,
         recipe: Recipe,
         budget: Option<usize>,
-        device: &Device,
+        (device, world): (&Device, &'a World),
     ) -> Result<Self> {
         let store = RefCell::new(Parameters::new(device, recipe.seed));
         let source = Source {
@@ -86,7 +106,14 @@ impl<'a> Learner<'a> {
                     Group::new(|name| name.ends_with(".bias") || name.contains("LayerNorm"))
                         .weight_decay(0.0),
                 )
-                .clip_norm(1.0);
+                .clip_norm(1.0)
+                .ranks(world);
+        if !recipe.accumulate.is_multiple_of(world.size()) {
+            let (count, ranks) = (recipe.accumulate, world.size());
+            note!(
+                "with --accumulate {count}, some of the {ranks} ranks will wait: make it a multiple of {ranks}"
+            );
+        }
         let (training, store) = (
             if recipe.accumulate > 1 { training.accumulating() } else { training },
             source.store.into_inner(),
@@ -115,22 +142,11 @@ impl<'a> Learner<'a> {
             0 => compiled.start(store)?,
             _ => compiled.start_with_offload(store, Offload::Folder(cache::folder()?))?,
         };
-        Ok(Learner { trainer, inputs, recipe, task })
+        Ok(Learner { trainer, inputs, recipe, task, world, has_resumed: false })
     }
 
-    /// Goes on from the checkpoint if there is one. It must be of a run with the same rows and options, and the
-    /// same configuration of the model.
-    pub fn resume(&mut self, path: &Path, config: &Path) -> Result<()> {
-        let Recipe { batch, accumulate, lora, seed } = self.recipe;
-        let config: serde_json::Value = text::read(config, |json| Ok(serde_json::from_str(json)?))?;
-        let ours = [
-            ("--batch", batch.to_string()),
-            ("--accumulate", accumulate.to_string()),
-            ("--lora", lora.unwrap_or(0).to_string()),
-            ("--seed", seed.to_string()),
-            ("--train", fingerprint(&self.task.train, &self.task.classes)),
-            (CONFIG, format!("{:032x}", XxHash3_128::oneshot(config.to_string().as_bytes()))),
-        ];
+    /// Goes on from the checkpoint if there is one.
+    pub fn resume(&mut self, path: &Path, ours: Identity) -> Result<()> {
         if !path.try_exists().with_context(|| path.display().to_string())? {
             self.trainer.metadata().extend(ours.map(|(key, value)| (key.into(), value)));
             return Ok(());
@@ -149,6 +165,7 @@ impl<'a> Learner<'a> {
             );
         }
         self.trainer.load(path)?;
+        self.has_resumed = true;
         note!("resuming after step {}", self.trainer.steps());
         Ok(())
     }
@@ -195,40 +212,38 @@ impl<'a> Learner<'a> {
             }
             checkpoint.map_or(Ok(()), |path| self.trainer.save(path))?;
         }
-        let unsaved = checkpoint.filter(|path| !path.exists());
+        let unsaved = checkpoint.filter(|_| losses.is_empty() && !self.has_resumed);
         unsaved.map_or(Ok(()), |path| self.trainer.save(path))?;
         Ok((losses, time))
     }
 
     fn step(&mut self, examples: &[&Example]) -> Result<f64> {
-        let outputs = if self.recipe.accumulate == 1 {
-            self.inputs.bind(&mut self.trainer, examples)?;
-            self.trainer.step()?
-        } else {
-            for part in examples.chunks(self.recipe.batch) {
-                self.inputs.bind(&mut self.trainer, part)?;
-                self.trainer.accumulate(part.len() as f64)?;
-            }
-            self.trainer.apply()?
-        };
+        let parts = micro_batches(examples, self.recipe.batch);
+        let outputs = self.trainer.step_over(parts.len(), |trainer, number| {
+            self.inputs.bind(trainer, &parts[number]).map(|()| parts[number].len() as f64)
+        })?;
         Ok(outputs.get::<f32>("loss")?.get([])?.into())
     }
 
     /// The share of the test texts that get their own label. It saves their logits if it is given a path.
     pub fn test(&mut self, logits: Option<&Path>) -> Result<f64> {
-        let (all, mut right, mut kept) = (Vec::from_iter(&self.task.test), 0, Vec::new());
-        for examples in all.chunks(self.recipe.batch) {
+        let (all, mut right, mut kept) = (Vec::from_iter(&self.task.test), [0], Vec::new());
+        let batches = Vec::from_iter(all.chunks(self.recipe.batch));
+        for examples in &batches[self.world.share(batches.len())] {
             self.inputs.bind(&mut self.trainer, examples)?;
             let outputs = self.trainer.run(PREDICT)?;
-            let pairs = examples.iter().zip(outputs.get::<i64>("classes")?.to_vec()?);
-            right += pairs.filter(|(example, class)| i64::from(example.label) == *class).count();
+            for (example, class) in examples.iter().zip(outputs.get::<i64>("classes")?.to_vec()?) {
+                right[0] += i64::from(i64::from(example.label) == class);
+            }
             if logits.is_some() {
                 kept.extend(outputs.get::<f32>("logits")?.to_vec()?);
             }
         }
-        if let Some(path) = logits {
-            save_npy(path, View::from_slice([all.len(), self.task.classes.len()], &kept)?)?;
+        self.world.all_reduce(ViewMut::from_slice([1], &mut right)?)?;
+        let kept = self.world.all_gather(View::from_slice([kept.len()], &kept)?)?;
+        if let Some(path) = logits.filter(|_| self.world.rank() == 0) {
+            save_npy(path, kept.reshape([all.len(), self.task.classes.len()])?)?;
         }
-        Ok(right as f64 / all.len() as f64)
+        Ok(right[0] as f64 / all.len() as f64)
     }
 }

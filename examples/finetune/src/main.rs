@@ -19,7 +19,8 @@ use embed::Config;
 use embed::files::{CONFIG, ModelFiles, TOKENIZER};
 use embed::tokens::Tokenizer;
 use support::{DeviceName, curve, memory, note, number, progress};
-use tensor_core::{Cpu, Device};
+use tensor_core::{Cpu, Device, Error, ErrorKind, View};
+use tensor_dist::World;
 
 use data::Texts;
 use learner::{Learner, Recipe, Task};
@@ -57,7 +58,7 @@ struct Arguments {
     /// Save the logits of the test table's rows, for NumPy
     #[arg(long, value_name = "FILE.npy")]
     logits: Option<PathBuf>,
-    /// Threads on the CPU [default: one for each core]
+    /// Threads on the CPU for each rank [default: the cores, shared among the ranks]
     #[arg(long, value_name = "N", value_parser = count())]
     threads: Option<usize>,
     /// Where it trains
@@ -70,17 +71,41 @@ fn count() -> RangedU64ValueParser<usize> {
 }
 
 fn main() -> ExitCode {
-    progress::finish(run(&Arguments::parse()))
+    let world = match World::init() {
+        Ok(world) => world,
+        Err(error) => return progress::finish(Err(error)),
+    };
+    if world.rank() > 0 {
+        progress::silence();
+    }
+    let parsed = Arguments::try_parse();
+    let usage = parsed.as_ref().err().map(|error| ("the usage message", error.to_string()));
+    let outcome = match (world.check_same(usage), parsed) {
+        (Err(error), _) => Err(error),
+        (_, Err(usage)) => {
+            _ = (world.rank() == 0).then(|| usage.print());
+            return ExitCode::from(usage.exit_code() as u8);
+        }
+        (_, Ok(arguments)) => world.together(|| {
+            run(&arguments, &world)
+                .map_err(|error| Error::new(ErrorKind::InvalidArgument, format!("{error:#}")))
+        }),
+    };
+    // The other ranks wait for this in dropping the world. The launcher would end the job as soon as one of them had failed.
+    progress::finish(outcome)
 }
 
-fn run(arguments: &Arguments) -> Result<()> {
-    let (device, checkpoint) = (arguments.device()?, arguments.checkpoint.as_deref());
+fn run(arguments: &Arguments, world: &World) -> Result<()> {
+    let (is_first, checkpoint) = (world.rank() == 0, arguments.checkpoint.as_deref());
+    let device = arguments.device(world.cpu()?)?;
     let (train, test) = (Texts::read(&arguments.train)?, Texts::read(&arguments.test)?);
     let classes = train.classes()?;
     let labels = (train.labels(&classes)?, test.labels(&classes)?);
     let files = ModelFiles::find(arguments.model.as_deref())?;
     let config = files.read(CONFIG, Config::read)?;
-    arguments.check_paths(&files.folder)?;
+    if is_first {
+        arguments.check_paths(&files.folder)?;
+    }
     // The tokenizer is gone before the weights come, so that the two do not add up.
     let tokenizer = files.read(TOKENIZER, |path| Tokenizer::read(path, &config))?;
     let task = Task {
@@ -89,17 +114,19 @@ fn run(arguments: &Arguments) -> Result<()> {
         classes,
     };
     drop(tokenizer);
+    let identity = arguments.recipe.identity(&task, &files.folder.join(CONFIG))?;
+    world.check_same(identity.iter().cloned().chain(arguments.facts(&task)))?;
 
     let mut learner =
-        Learner::new(&files, config, &task, arguments.recipe, arguments.budget, &device)?;
-    checkpoint.map_or(Ok(()), |path| learner.resume(path, &files.folder.join(CONFIG)))?;
+        Learner::new(&files, config, &task, arguments.recipe, arguments.budget, (&device, world))?;
+    checkpoint.map_or(Ok(()), |path| learner.resume(path, identity))?;
     let (first, total) = (
         learner.trainer.steps(),
         arguments.steps.unwrap_or(arguments.epochs.saturating_mul(learner.steps_in_epoch())),
     );
     let (losses, time) = learner.train(total, checkpoint)?;
     curve::draw("step", first + 1, &losses).inspect(|picture| note!("{picture}"));
-    if let Some(folder) = &arguments.out {
+    if let Some(folder) = arguments.out.as_ref().filter(|_| is_first) {
         export::write(&mut learner.trainer, &task.classes, &files.folder, folder)?;
     }
 
@@ -107,9 +134,16 @@ fn run(arguments: &Arguments) -> Result<()> {
         learner.test(arguments.logits.as_deref())?,
         if losses.is_empty() { 0.0 } else { losses.len() as f64 / time.as_secs_f64() },
     );
-    let peak = memory::peak_rss().map_or(f64::NAN, |bytes| bytes as f64 / f64::from(1 << 20));
-    writeln!(io::stdout(), "accuracy={accuracy:.3} steps_per_s={rate:.3} peak_rss_mib={peak:.1}")
-        .context("standard output")
+    let own = memory::peak_rss().map_or(f64::NAN, |bytes| bytes as f64 / f64::from(1 << 20));
+    let peak = world.all_gather(View::from_slice([1], &[own])?)?.iter()?.fold(own, f64::max);
+    if is_first {
+        writeln!(
+            io::stdout(),
+            "accuracy={accuracy:.3} steps_per_s={rate:.3} peak_rss_mib={peak:.1}"
+        )
+        .context("standard output")?;
+    }
+    Ok(())
 }
 
 impl Arguments {
@@ -126,9 +160,27 @@ impl Arguments {
         paths::check(inputs, outputs)
     }
 
-    fn device(&self) -> Result<Device> {
+    /// What the ranks must agree on, besides what a checkpoint must. Their paths and their threads may differ.
+    fn facts(&self, task: &Task) -> [(&'static str, String); 6] {
+        let number = |number: Option<u64>| number.map_or("not given".into(), |x| x.to_string());
+        let checkpoint = match &self.checkpoint {
+            None => "not given",
+            Some(path) if path.exists() => "a file",
+            Some(_) => "no file yet",
+        };
+        [
+            ("--test", data::fingerprint(&task.test, &task.classes)),
+            ("--epochs", self.epochs.to_string()),
+            ("--steps", number(self.steps)),
+            ("--budget", number(self.budget.map(|bytes| bytes as u64))),
+            ("--checkpoint", checkpoint.into()),
+            ("--logits", if self.logits.is_some() { "given" } else { "not given" }.into()),
+        ]
+    }
+
+    fn device(&self, default: Device) -> Result<Device> {
         match (self.device, self.threads) {
-            (DeviceName::Cpu, None) => Ok(Device::cpu()),
+            (DeviceName::Cpu, None) => Ok(default),
             (DeviceName::Cpu, Some(threads)) => Ok(Cpu::builder().threads(threads).build()?),
             (DeviceName::Cuda(ordinal), threads) => {
                 ensure!(

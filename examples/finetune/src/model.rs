@@ -132,7 +132,7 @@ pub fn build<'a>(
 }
 
 impl Inputs {
-    pub fn bind(&self, trainer: &mut Trainer, examples: &[&Example]) -> Result<()> {
+    pub fn bind(&self, trainer: &mut Trainer, examples: &[&Example]) -> tensor_core::Result<()> {
         let length = examples.iter().map(|example| example.ids.len()).max().unwrap_or(0);
         let (mut ids, mut positions, mut padded_places) = (Vec::new(), Vec::new(), Vec::new());
         let (mut places, mut mask) =
@@ -156,6 +156,6 @@ impl Inputs {
             trainer.bind(input, View::from_slice([list.len()], &list)?)?;
         }
         trainer.bind(batch.places, View::from_slice([examples.len(), length], &places)?)?;
-        Ok(trainer.bind(batch.mask, View::from_slice([examples.len(), length], &mask)?)?)
+        trainer.bind(batch.mask, View::from_slice([examples.len(), length], &mask)?)
     }
 }

@@ -18,7 +18,7 @@ use crate::passes::{
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Compiler {
-    passes: Vec<Pass>,
+    pub(crate) passes: Vec<Pass>,
     pub(crate) budget: Option<usize>,
     /// Weights that never change, but that are states so that they can be offloaded.
     pub(crate) frozen: HashSet<Value>,

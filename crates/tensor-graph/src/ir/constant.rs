@@ -123,6 +123,11 @@ impl Constant {
         self.key
     }
 
+    #[cfg(feature = "train")]
+    pub fn data(&self) -> &Data {
+        &self.data
+    }
+
     /// Where its elements are. No constant of a program is still in its file.
     #[inline]
     pub fn raw(&self) -> RawView<'_> {

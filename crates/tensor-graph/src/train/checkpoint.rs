@@ -50,8 +50,31 @@ const FIELDS: [&str; 13] = [
 enum Item {
     /// The catalog's entry in this place.
     Parameter(usize),
-    /// One of the optimiser's for the trained parameter in this place, or else one of the module's.
-    State(Tiled, Option<usize>),
+    /// One of the module's.
+    State(Tiled),
+    /// One of those that are [saved](super::stages::Trained::saved) for a trained parameter.
+    Optimizer(Slot),
+}
+
+/// The place of a trained parameter, and that of one of the tensors that are saved for it.
+#[derive(Clone, Copy)]
+struct Slot {
+    parameter: usize,
+    kind: usize,
+}
+
+/// What rank 0 tells the others while it saves: the slot that it reads next, or that it has finished.
+const SAVING: &str = "a save";
+const SAVED: u64 = u64::MAX;
+
+impl Slot {
+    fn to_word(self) -> u64 {
+        (self.parameter as u64) << 8 | self.kind as u64
+    }
+
+    fn from_word(word: u64) -> Slot {
+        Slot { parameter: (word >> 8) as usize, kind: word as u8 as usize }
+    }
 }
 
 impl CompiledTraining {
@@ -67,28 +90,27 @@ impl CompiledTraining {
         for (index, entry) in self.catalog.entries.iter().enumerate() {
             all.insert(entry.name.clone(), (entry.ty.clone(), Item::Parameter(index)));
         }
-        let mut add = |name: String, tiled: Tiled, owner| {
-            all.insert(name, (tiled.ty.clone(), Item::State(tiled, owner)))
-        };
         for (name, &state) in &self.states {
-            add(
-                name.clone(),
-                Tiled::whole(state, self.program.state(state).0.node.ty().clone()),
-                None,
-            );
+            let ty = self.program.state(state).0.node.ty();
+            all.insert(name.clone(), (ty.clone(), Item::State(Tiled::whole(state, ty.clone()))));
         }
-        for (place, own) in self.trained.iter().enumerate() {
+        for (parameter, own) in self.trained.iter().enumerate() {
             let prefixes = own
                 .optimizer
                 .states()
                 .iter()
                 .map(|kind| format!("optimizer.{kind}."))
                 .chain([MASTER.into()]);
-            for (prefix, tiled) in prefixes.zip(own.states.iter().chain(&own.master)) {
-                add(prefix + &own.name, tiled.clone(), Some(place));
+            for (kind, (prefix, tiled)) in prefixes.zip(own.saved()).enumerate() {
+                let item = Item::Optimizer(Slot { parameter, kind });
+                all.insert(prefix + &own.name, (tiled.ty.clone(), item));
             }
         }
         all
+    }
+
+    fn saved(&self, Slot { parameter, kind }: Slot) -> &Tiled {
+        self.trained[parameter].saved().nth(kind).expect("every slot is one of this program's")
     }
 }
 
@@ -126,12 +148,30 @@ impl Trainer {
     /// checksum. Of a frozen parameter that is still as the store had it, it saves only what identifies it. The file is replaced
     /// only once the new one is whole.
     ///
+    /// On several ranks, all call it, and rank 0 writes the file that one process would.
+    ///
     /// # Errors
     /// Fails, naming the path, if it cannot be written. It also fails after a failure that tore the parameters, and between
     /// the micro-batches of a step.
     pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        self.check_between_steps("save")?;
-        let (path, program, mut metadata) = (path.as_ref(), self.program.clone(), self.fields());
+        let world = self.world().clone();
+        world.together(|| {
+            self.check_between_steps("save")?;
+            if world.rank() == 0 {
+                self.write(path.as_ref())?;
+                return world.poll(SAVING, SAVED).map(drop);
+            }
+            loop {
+                match world.poll(SAVING, 0)?[0] {
+                    SAVED => return Ok(()),
+                    word => self.gather(Slot::from_word(word), &mut |_| Ok(()))?,
+                }
+            }
+        })
+    }
+
+    fn write(&mut self, path: &Path) -> Result<()> {
+        let (program, mut metadata) = (self.program.clone(), self.fields());
         let within = |name: &str, error: Error| {
             error.within(format_args!("{}: tensor {name:?}", path.display()))
         };
@@ -162,8 +202,22 @@ impl Trainer {
     fn read_item(&mut self, item: &Item, visit: Parts<'_>) -> Result<()> {
         match item {
             Item::Parameter(index) => self.read(*index, visit),
-            Item::State(tiled, _) => tiled.read(&mut self.context, visit),
+            Item::State(tiled) => tiled.read(&mut self.context, visit),
+            &Item::Optimizer(slot) if self.world().size() == 1 => {
+                self.program.0.saved(slot).read(&mut self.context, visit)
+            }
+            &Item::Optimizer(slot) => {
+                self.world().poll(SAVING, slot.to_word())?;
+                self.gather(slot, visit)
+            }
         }
+    }
+
+    fn gather(&mut self, slot: Slot, visit: Parts<'_>) -> Result<()> {
+        let compiled = &*self.program.0;
+        let (parameter, world) =
+            (&compiled.trained[slot.parameter].value, &compiled.training.world);
+        compiled.saved(slot).gather_pieces(parameter, (&mut self.context, world), visit)
     }
 
     /// What identifies the current value of the catalog's entry in this place.
@@ -208,23 +262,42 @@ impl Trainer {
     /// become the checkpoint's. The epsilon, the weight decay, the groups and the clipping stay this trainer's. A parameter
     /// that was frozen then, and is not now, starts with a new optimiser's state.
     ///
+    /// On several ranks, each reads the file, which any number of ranks may have saved.
+    ///
     /// # Errors
     /// Fails, changing nothing, if the file is truncated or damaged, is of a newer format, was saved with other betas, another
-    /// momentum or other frozen weights, or has other names, types or shapes, which the error lists. If reading fails after those
+    /// momentum or other frozen weights, or has other names, types or shapes, which the error lists. It also fails if the ranks
+    /// have different files. If reading fails after those
     /// checks, the error says that it has changed some parameters.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let file = Safetensors::open(path)?;
-        let checked =
-            self.check(&file).and_then(|checked| self.take_constants(&file).map(|()| checked));
-        let (progress, generator) = checked
-            .map_err(|error| error.within(format_args!("load: {}", file.path().display())))?;
-        self.context.torn = true;
-        let program = self.program.clone();
-        for (name, (_, item)) in program.0.items() {
-            self.restore(&file, &name, &item).map_err(|error| {
-                error.reworded(format!("load: {error}; some parameters may have changed already"))
+        let (path, world) = (path.as_ref(), self.world().clone());
+        let in_file = |error: Error| error.within(format_args!("load: {}", path.display()));
+        let (file, (progress, generator)) = world.together(|| {
+            let file = Safetensors::open(path)?;
+            let checked = self.check(&file).map_err(in_file)?;
+            self.program.0.training.check_same("load", || {
+                Ok(file
+                    .metadata()
+                    .iter()
+                    .map(|(key, x)| (format!("the file's {key}"), x.clone()))
+                    .collect())
             })?;
-        }
+            Ok((file, checked))
+        })?;
+        // From here on, another rank may change even if this one cannot.
+        self.context.torn |= world.size() > 1;
+        world.together(|| {
+            self.take_constants(&file).map_err(in_file)?;
+            self.context.torn = true;
+            let program = self.program.clone();
+            program.0.items().into_iter().try_for_each(|(name, (_, item))| {
+                self.restore(&file, &name, &item).map_err(|error| {
+                    error.reworded(format!(
+                        "load: {error}; some parameters may have changed already"
+                    ))
+                })
+            })
+        })?;
         (self.progress, self.context.generator, self.pending, self.context.torn) =
             (progress, generator, None, false);
         Ok(())
@@ -233,8 +306,8 @@ impl Trainer {
     fn restore(&mut self, file: &Safetensors, name: &str, item: &Item) -> Result<()> {
         let (program, is_there) = (self.program.clone(), file.entry(name).is_ok());
         let tiled = match item {
-            Item::State(tiled, _) if !is_there => return tiled.restart(&mut self.context),
-            Item::State(tiled, _) => tiled,
+            Item::State(tiled) => tiled,
+            &Item::Optimizer(slot) => program.0.saved(slot),
             &Item::Parameter(index) => {
                 let (Home::Arena(tiled), true) = (&program.0.homes[index], is_there) else {
                     return Ok(());
@@ -246,8 +319,10 @@ impl Trainer {
                 tiled
             }
         };
+        let is_share = matches!(item, Item::Optimizer(_)) && self.world().size() > 1;
         match tiled.tiles[..] {
-            [(state, _)] => {
+            _ if !is_there => tiled.restart(&mut self.context),
+            [(state, _)] if !is_share => {
                 with_element!(tiled.ty.dtype, T => self.context.write_state::<T>(state, |to| file.load_into(name, to)))
             }
             _ => tiled.write(&mut self.context, &Held::File(file.lazy(name)?)),
@@ -384,7 +459,7 @@ impl CompiledTraining {
         let mut items = self.items();
         items.retain(|name, (_, item)| {
             !(is_old && name.starts_with(MASTER)
-                || matches!(item, Item::State(_, Some(place)) if is_new[*place]))
+                || matches!(item, Item::Optimizer(slot) if is_new[slot.parameter]))
         });
         let expected = items.into_iter().map(|(name, (ty, _))| (name, ty.to_string()));
         match differences(&expected.collect(), &given) {

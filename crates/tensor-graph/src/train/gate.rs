@@ -58,16 +58,13 @@ impl Gate {
         Ok((gate, Some(f.mul(clip, unscale)?)))
     }
 
-    pub fn readings(&self) -> Vec<f64> {
-        vec![0.0; 1 + self.parameters.len()]
-    }
-
-    /// If `step` is the gate, takes its `result` as the `readings`, and stops the run unless they pass.
+    /// If `step` is the gate, takes its `result` as the `readings`, and stops the run unless they pass and `others` then agrees.
     pub fn watch(
         &self,
         (step, result): (&Step, RawView<'_>),
         readings: &mut [f64],
         limits: Limits<'_>,
+        others: &mut dyn FnMut() -> Result<bool>,
     ) -> Result<ControlFlow<()>> {
         if step.node.origin != self.node || step.node.op_as::<Custom>().is_none() {
             return Ok(ControlFlow::Continue(()));
@@ -75,7 +72,7 @@ impl Gate {
         // SAFETY: the step has just written these f64s, and still has them on loan.
         let result = unsafe { readable::<f64>(result) }?;
         result.transfer_into(ViewMut::from_slice([readings.len()], readings)?)?;
-        let passes = self.judge(readings, limits).is_none();
+        let passes = self.judge(readings, limits).is_none() && others()?;
         Ok(if passes { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     }
 

@@ -26,8 +26,8 @@ impl TrainingProgram {
     ///
     /// # Errors
     /// Fails if the program offloads, if a file cannot be read, if the store has other names, types or shapes than the one
-    /// that was compiled with, or if the device is out of memory or fails. The error gives the
-    /// store back.
+    /// that was compiled with, if the device is out of memory or fails, or if the [ranks](crate::Training::ranks) have
+    /// different values. The error gives the store back.
     pub fn start(&self, store: Parameters) -> Result<Trainer, Returned<Parameters>> {
         self.take(store, None)
     }
@@ -50,11 +50,12 @@ impl TrainingProgram {
         store: Parameters,
         offload: Option<Offload>,
     ) -> Result<Trainer, Returned<Parameters>> {
-        let begun =
-            self.0.catalog.matching("start", &store.catalog, |_, _| false).and_then(|places| {
-                let program = self.with_constants(|index| &store.values[places[index]])?;
-                Ok((program.copy_in(&store, &places, offload.clone())?, program, places))
-            });
+        let begun = self.0.training.world.together(|| {
+            let places = self.0.catalog.matching("start", &store.catalog, |_, _| false)?;
+            self.0.training.check_same_values(&store)?;
+            let program = self.with_constants(|index| &store.values[places[index]])?;
+            Ok((program.copy_in(&store, &places, offload.clone())?, program, places))
+        });
         let ((mut context, moves), program, places) = match begun {
             Ok(begun) => begun,
             Err(error) => return Err(Returned::new(error, store)),
@@ -98,7 +99,8 @@ impl TrainingProgram {
             metadata: BTreeMap::new(),
         };
         let factors = vec![0.0; compiled.factor_count];
-        let (readings, changed) = (compiled.gates[0].readings(), vec![false; constants.len()]);
+        let (readings, changed) =
+            (vec![0.0; 1 + compiled.trained.len()], vec![false; constants.len()]);
         Ok(Trainer {
             program,
             context,
@@ -166,10 +168,7 @@ impl TrainingProgram {
                 sources.insert(state.edge, place);
             }
         }
-        let values = store
-            .values
-            .iter()
-            .map(|held| if let Held::Memory(tensor) = held { Some(tensor) } else { None });
+        let values = store.values.iter().map(Held::in_memory);
         let tensors = Vec::from_iter(values.chain(store.states.values().map(Some)));
         // Compiling has left many small blocks free, which the arena cannot use.
         tensor_core::__private::release_free_pages();

@@ -61,16 +61,18 @@ pub(super) enum Held {
 impl Held {
     /// A copy on the host of some rows, as a matrix.
     pub fn rows(&self, ty: &Type, rows: Range<usize>) -> Result<AnyTensor> {
-        with_element!(ty.dtype, T => Ok(match self {
-            Held::Memory(tensor) => {
-                let matrix = tensor.view::<T>()?.reshape([all_rows(ty).len(), width(ty)])?;
-                passing(matrix.slice(0, rows)?.to_device(&Device::cpu())?)
-            }
+        match self {
+            Held::Memory(tensor) => copy_rows(tensor, ty, rows),
             Held::File(tensor) => match passing(read_rows(tensor, width(ty), rows)?) {
-                own if own.dtype() == ty.dtype => own,
-                other => passing(other.convert::<T>()?),
+                own if own.dtype() == ty.dtype => Ok(own),
+                other => with_element!(ty.dtype, T => other.convert::<T>().map(passing)),
             },
-        }))
+        }
+    }
+
+    /// The tensor, unless it is still in its file.
+    pub fn in_memory(&self) -> Option<&AnyTensor> {
+        if let Held::Memory(tensor) = self { Some(tensor) } else { None }
     }
 
     pub fn read(&self, ty: &Type, visit: Parts<'_>) -> Result<()> {
@@ -110,6 +112,18 @@ impl Held {
     pub fn digest(&self, ty: &Type) -> Result<String> {
         digest(ty, |visit| self.read(ty, visit))
     }
+}
+
+fn copy_rows(tensor: &AnyTensor, ty: &Type, rows: Range<usize>) -> Result<AnyTensor> {
+    with_element!(ty.dtype, T => {
+        let matrix = tensor.view::<T>()?.reshape([all_rows(ty).len(), width(ty)])?;
+        matrix.slice(0, rows)?.to_device(&Device::cpu()).map(passing)
+    })
+}
+
+/// [`Held::read`] for a tensor that is borrowed.
+pub(super) fn read_tensor(tensor: &AnyTensor, ty: &Type, visit: Parts<'_>) -> Result<()> {
+    pieces(ty, all_rows(ty)).try_for_each(|rows| visit(&copy_rows(tensor, ty, rows)?))
 }
 
 /// The tensor whose pieces `read` gives.

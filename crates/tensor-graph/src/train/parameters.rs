@@ -145,10 +145,7 @@ impl Parameters {
     /// The parameters that are in memory, in the order that they were added. A tied one comes once, by its first name.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &AnyTensor)> {
         let all = self.names().zip(&self.values);
-        Vec::from_iter(all.filter_map(|(name, held)| {
-            if let Held::Memory(x) = held { Some((name, x)) } else { None }
-        }))
-        .into_iter()
+        Vec::from_iter(all.filter_map(|(name, held)| Some((name, held.in_memory()?)))).into_iter()
     }
 
     /// The first name of every parameter, in the same order. Some may be [in a file](Scope::lazy).

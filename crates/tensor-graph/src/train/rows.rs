@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use tensor_core::{DType, Result};
+use tensor_core::{DType, Device, Result};
 use tensor_ops::__private::gather::Gather;
 use tensor_ops::__private::scatter::Scatter;
 use tensor_ops::Combine;
 
 use super::held::TILE;
+use super::squares::of_rows;
 use super::tiles::{checked_rows, gathers, nearest_in};
 use crate::build::Function;
 use crate::ir::{AnyOp, Dim, Module, Operation, Type, Unchecked, Value};
@@ -42,7 +43,7 @@ pub(super) struct Rows {
     /// For each row of the table, its place in `sums`.
     slots: Value,
     /// `n + 1` rows. A row of the table that was used has its sum at its last use, and all the others are zeros.
-    pub sums: Value,
+    sums: Value,
 }
 
 impl Rows {
@@ -65,6 +66,28 @@ impl Rows {
         let sums = f.scatter_add(zeros, 0, f.gather(slots, 0, places)?, terms)?;
         // As a dense gradient does, it has the table's type.
         Ok(Rows { places, slots, sums: f.widened(f.cast(sums, table.dtype)?)? })
+    }
+
+    /// That of the dense gradient.
+    pub fn sum_of_squares(&self, f: &Function<'_>, device: &Device) -> Result<Value> {
+        f.sum(f.gather(of_rows(f, self.matrix(f)?, device)?, 0, self.slots)?, ..)
+    }
+
+    /// The sums as a matrix, and the slots of a tile's rows.
+    pub fn with_slots(&self, f: &Function<'_>, tile: &Range<usize>) -> Result<[Value; 2]> {
+        Ok([self.matrix(f)?, f.slice(self.slots, 0, tile.start, tile.end)?])
+    }
+
+    /// A tile of the dense gradient, as a matrix.
+    pub fn dense(&self, f: &Function<'_>, tile: &Range<usize>) -> Result<Value> {
+        let ([sums, slots], last) = (self.with_slots(f, tile)?, f.shape(self.places)?[0]);
+        // SAFETY: the slots have just been clamped to the rows of the sums.
+        unsafe { unchecked(f, Gather::along(0), &[sums, f.clamp(slots, 0, last)?]) }
+    }
+
+    fn matrix(&self, f: &Function<'_>) -> Result<Value> {
+        let shape = f.shape(self.sums)?;
+        f.reshape(self.sums, [shape[0], Dim::product(&shape[1..])])
     }
 
     /// A row of the tile for each use: that of the use itself, or any other for a use of another tile. Several may be the same.

@@ -3,20 +3,25 @@
 use std::collections::HashMap;
 
 use tensor_core::{DType, Device, Result, bail, f16};
+use tensor_dist::World;
 use tensor_ops::backend::Pointwise;
 
 use super::backward::Backward;
+use super::collectives::Exchange;
 use super::gate::Gate;
+use super::held::width;
 use super::optimizer::{FACTORS, Optimizer};
 use super::rows::{Rows, lookups};
 use super::squares::{sum_of_squares, sum_over_tiles};
 use super::tiles::Tiled;
 use crate::build::Function;
-use crate::ir::{Value, is_half, reachable};
+use crate::ir::{Dim, Value, is_half, reachable};
 
 /// The names of the two functions that accumulation adds.
 pub(super) const ACCUMULATE: &str = "optimizer.accumulate";
 pub(super) const APPLY: &str = "optimizer.apply";
+/// What a rank with no micro-batch runs in place of the first.
+pub(super) const RECEIVE: &str = "optimizer.receive";
 
 /// The numbers that the host gives each run: what the loss is multiplied by, what the gradients then are, and the mean loss of
 /// the micro-batches. The optimiser's factors for each parameter follow those.
@@ -25,7 +30,7 @@ pub(super) const TIMES: usize = 1;
 pub(super) const MEAN_LOSS: usize = 2;
 pub(super) const SHARED: usize = 3;
 
-/// A parameter that a gradient reaches, and all that is kept for it.
+/// A parameter that a gradient reaches, and all that is kept for it. Each rank has the whole value, and a share of the rest.
 pub(super) struct Trained {
     pub name: String,
     pub value: Tiled,
@@ -59,6 +64,7 @@ pub(super) struct Stage<'a, 'm> {
     /// The placeholder of the host's numbers.
     pub factors: Value,
     pub device: &'a Device,
+    pub world: &'a World,
 }
 
 impl Stage<'_, '_> {
@@ -109,7 +115,7 @@ impl Stage<'_, '_> {
             } else if !uses.is_empty() {
                 let ty = f.ty("training", *parameter)?.clone();
                 let rows = Rows::new(f, &ty, &uses)?;
-                let sum = sum_of_squares(f, rows.sums, self.device)?;
+                let sum = rows.sum_of_squares(f, self.device)?;
                 all.push((place, Gradient::Rows(rows), sum));
             }
         }
@@ -143,9 +149,11 @@ impl Stage<'_, '_> {
             ];
             let kept =
                 Vec::from_iter([&own.value].into_iter().chain(&own.master).chain(&own.states));
-            self.change(own, &kept, gradient, &|old, gradient| {
-                own.next(f, old, [gradient, times], factors)
-            })?;
+            let next: Next<'_> = &|old, gradient| own.next(f, old, [gradient, times], factors);
+            match self.world.size() {
+                1 => self.change(own, &kept, gradient, next)?,
+                _ => self.change_shares(own, &kept, next)?,
+            }
         }
         Ok(gate)
     }
@@ -162,23 +170,64 @@ impl Stage<'_, '_> {
         for &(own, gradient, sum) in gradients {
             let (times, kept) =
                 (self.factor(TIMES, f.dtype(sum)?)?, Vec::from_iter(&own.accumulator));
-            self.change(own, &kept, gradient, &|old, gradient| {
-                Ok(vec![f.add(old[0], f.mul(gradient, times)?)?])
-            })?;
+            let next: Next<'_> = &|old, gradient| Ok(vec![f.add(old[0], f.mul(gradient, times)?)?]);
+            match self.world.size() {
+                1 => self.change(own, &kept, gradient, next)?,
+                _ => self.add_to_shares(own, gradient, Some(times))?,
+            }
         }
         Ok(gate)
     }
 
+    /// Adds the sums of the other ranks' gradients.
+    pub fn receive(&self, gradients: &[(&Trained, &Gradient, Value)]) -> Result<()> {
+        gradients.iter().try_for_each(|&(own, gradient, _)| self.add_to_shares(own, gradient, None))
+    }
+
+    /// Adds every rank's gradient to this rank's shares of the sum. A rank with no `times` has no gradient of its own.
+    fn add_to_shares(
+        &self,
+        own: &Trained,
+        gradient: &Gradient,
+        times: Option<Value>,
+    ) -> Result<()> {
+        let (f, ty) = (self.f, &own.value.ty);
+        let sends_used_rows =
+            matches!(gradient, Gradient::Rows(_)) && self.device.as_cpu().is_some();
+        let vector = |x: Value| f.reshape(x, [Dim::product(&f.shape(x)?)]);
+        for ((_, rows), &(share, _)) in own.value.tiles.iter().zip(&own.sums().tiles) {
+            let mut inputs = Vec::from_iter([share].into_iter().chain(times));
+            match times.map(|_| gradient) {
+                None | Some(Gradient::Accumulated) => {}
+                Some(Gradient::Rows(all)) if sends_used_rows => {
+                    inputs.extend(all.with_slots(f, rows)?)
+                }
+                Some(Gradient::Rows(all)) => inputs.push(vector(all.dense(f, rows)?)?),
+                Some(&Gradient::Whole(all)) => {
+                    let [start, end] = [rows.start, rows.end].map(|row| row * width(ty));
+                    inputs.push(f.widened(f.slice(vector(all)?, 0, start, end)?)?);
+                }
+            }
+            let exchange =
+                if sends_used_rows { Exchange::AddUsedRows } else { Exchange::AddGradients };
+            f.assign(share, exchange(rows.len()).add(f, self.world, &inputs)?)?;
+        }
+        Ok(())
+    }
+
     /// Adds the update from the accumulators.
-    pub fn apply(&self, loss: DType, all: &[Trained], max_norm: Option<f64>) -> Result<Gate> {
+    pub fn apply<'t>(
+        &self,
+        loss: DType,
+        all: impl Iterator<Item = &'t Trained>,
+        max_norm: Option<f64>,
+    ) -> Result<Gate> {
         let loss = self.factor(MEAN_LOSS, loss)?;
         self.f.output("loss", loss)?;
-        let sums = all
-            .iter()
-            .flat_map(|own| &own.accumulator)
-            .map(|sum| sum_over_tiles(self.f, sum, self.device));
-        let gradients =
-            all.iter().zip(sums).map(|(own, sum)| Ok((own, &Gradient::Accumulated, sum?)));
+        let gradients = all.map(|own| {
+            let sum = sum_over_tiles(self.f, [&own.value, own.sums()], self.device, self.world)?;
+            Ok((own, &Gradient::Accumulated, sum))
+        });
         self.update(loss, &gradients.collect::<Result<Vec<_>>>()?, max_norm)
     }
 
@@ -194,17 +243,13 @@ impl Stage<'_, '_> {
         let f = self.f;
         for (tile, (_, rows)) in own.value.tiles.iter().enumerate() {
             let old = Vec::from_iter(kept.iter().map(|tiled| tiled.tiles[tile].0));
-            let new = match (gradient, &own.accumulator) {
-                (&Gradient::Whole(all), _) if own.value.tiles.len() == 1 => {
-                    next(&old, f.widened(all)?)?
-                }
-                (&Gradient::Whole(all), _) => {
+            let new = match gradient {
+                &Gradient::Whole(all) if own.value.tiles.len() == 1 => next(&old, f.widened(all)?)?,
+                &Gradient::Whole(all) => {
                     next(&old, f.widened(f.slice(all, 0, rows.start, rows.end)?)?)?
                 }
-                (Gradient::Accumulated, sums) => {
-                    next(&old, sums.as_ref().expect("it accumulates").tiles[tile].0)?
-                }
-                (Gradient::Rows(all), _) => {
+                Gradient::Accumulated => next(&old, own.sums().tiles[tile].0)?,
+                Gradient::Rows(all) => {
                     let touched = all.within(f, rows)?;
                     let used = next(
                         &old.iter().map(|&x| touched.take(x)).collect::<Result<Vec<_>>>()?,
@@ -227,11 +272,38 @@ impl Stage<'_, '_> {
         }
         Ok(())
     }
+
+    /// The same from the accumulator, for this rank's share of each tile. The parameter, which is the first that is `kept`, then
+    /// gets the other ranks' shares.
+    fn change_shares(&self, own: &Trained, kept: &[&Tiled], next: Next<'_>) -> Result<()> {
+        let (f, ty) = (self.f, &own.value.ty);
+        for (tile, (value, rows)) in own.value.tiles.iter().enumerate() {
+            let (matrix, share) =
+                (f.reshape(*value, [rows.len(), width(ty)])?, self.world.share(rows.len()));
+            let states = Vec::from_iter(kept.iter().map(|tiled| tiled.tiles[tile].0));
+            let old = [&[f.slice(matrix, 0, share.start, share.end)?], &states[1..]].concat();
+            let mut new = next(&old, own.sums().tiles[tile].0)?;
+            let changed = f.write_slice(matrix, 0, share.start, new[0])?;
+            let all = Exchange::GatherShares.add(f, self.world, &[changed])?;
+            new[0] = f.reshape(all, f.shape(*value)?)?;
+            states.into_iter().zip(new).try_for_each(|(state, value)| f.assign(state, value))?;
+        }
+        Ok(())
+    }
 }
 
 type Next<'a> = &'a dyn Fn(&[Value], Value) -> Result<Vec<Value>>;
 
 impl Trained {
+    fn sums(&self) -> &Tiled {
+        self.accumulator.as_ref().expect("the training accumulates")
+    }
+
+    /// The optimiser's states, and then any master copy. A checkpoint has these.
+    pub fn saved(&self) -> impl Iterator<Item = &Tiled> {
+        self.states.iter().chain(&self.master)
+    }
+
     /// The next values of the parameter, of any master copy and of the optimiser's states, from those before.
     fn next(
         &self,

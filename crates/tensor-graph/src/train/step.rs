@@ -4,6 +4,7 @@ use tensor_core::{ErrorKind, Result, View, bail};
 
 use super::gate::{Fault, Limits};
 use super::optimizer::{FACTORS, check_setting};
+use super::scale::LossScale;
 use super::stages::{ACCUMULATE, APPLY, MEAN_LOSS, SCALE, SHARED, TIMES};
 use super::trainer::{Pending, Trainer};
 use crate::inspect::{Profile, Timer};
@@ -11,11 +12,27 @@ use crate::runtime::Outputs;
 
 /// Which of a training's functions runs.
 #[derive(Clone, Copy)]
-enum Run {
+pub(super) enum Run {
     Step,
     /// A micro-batch of this weight.
     Accumulate(f64),
     Apply(Pending),
+}
+
+/// How one run of a function has ended, if it has not failed.
+pub(super) enum Attempt {
+    /// With the function's number.
+    Done(usize),
+    /// A gradient has overflowed, and this scale may do.
+    Overflow(LossScale),
+    /// Another rank has stopped it.
+    Stopped,
+}
+
+impl Pending {
+    pub fn add(&mut self, weight: f64, loss: f64) {
+        *self = Pending { weight: self.weight + weight, loss: self.loss + weight * loss };
+    }
 }
 
 impl Trainer {
@@ -28,7 +45,7 @@ impl Trainer {
     /// naming the parameter, if the loss or a gradient is not finite or would overflow the update.
     /// Nothing has changed then, unless a device or a disk failed and the error says that states
     /// may have. In that case it refuses to run, to save or to copy its parameters until a
-    /// checkpoint has been loaded, though it still lends them.
+    /// checkpoint has been loaded, though it still lends them. On several ranks, use [`Trainer::step_over`].
     pub fn step(&mut self) -> Result<Outputs<'_>> {
         let function = self.whole_step(None)?;
         Ok(Outputs { context: &self.context, function })
@@ -48,26 +65,17 @@ impl Trainer {
     ///
     /// # Errors
     /// Fails as [`Trainer::step`] does, and the micro-batches so far then still count. It also fails unless the training is
-    /// [accumulating](crate::Training::accumulating), or for a weight that is negative or not finite.
+    /// [accumulating](crate::Training::accumulating), for a weight that is negative or not finite, or on several ranks.
     pub fn accumulate(&mut self, weight: f64) -> Result<Outputs<'_>> {
         self.check_whole("accumulate")?;
         check_setting("accumulate", "weight", weight, f64::INFINITY)?;
-        if self.program.0.gates.len() == 1 {
-            bail!(
-                InvalidArgument,
-                "accumulate: the training must be compiled with `accumulating()`"
-            );
-        }
+        self.check_alone("accumulate")?;
+        self.check_accumulates("accumulate")?;
         if self.pending.is_none() {
-            let mut sums = self.program.0.trained.iter().flat_map(|own| &own.accumulator);
-            sums.try_for_each(|sum| sum.restart(&mut self.context))?;
+            self.clear_sums()?;
         }
         let function = self.advance(Run::Accumulate(weight), None)?;
-        let pending = self.pending.get_or_insert_default();
-        *pending = Pending {
-            weight: pending.weight + weight,
-            loss: pending.loss + weight * self.readings[0],
-        };
+        self.pending.get_or_insert_default().add(weight, self.readings[0]);
         Ok(Outputs { context: &self.context, function })
     }
 
@@ -79,6 +87,7 @@ impl Trainer {
     /// large, the micro-batches are discarded.
     pub fn apply(&mut self) -> Result<Outputs<'_>> {
         self.check_whole("apply")?;
+        self.check_alone("apply")?;
         let Some(pending) = self.pending else {
             bail!(InvalidArgument, "apply: no micro-batch has been accumulated")
         };
@@ -105,18 +114,63 @@ impl Trainer {
         Ok(())
     }
 
+    pub(super) fn check_accumulates(&self, op: &str) -> Result<()> {
+        if !self.program.0.training.accumulates {
+            bail!(InvalidArgument, "{op}: the training must be compiled with `accumulating()`");
+        }
+        Ok(())
+    }
+
+    fn check_alone(&self, op: &str) -> Result<()> {
+        if let ranks @ 2.. = self.world().size() {
+            bail!(InvalidArgument, "{op}: the training is on {ranks} ranks: use `step_over`");
+        }
+        Ok(())
+    }
+
+    pub(super) fn clear_sums(&mut self) -> Result<()> {
+        let mut sums = self.program.0.trained.iter().flat_map(|own| &own.accumulator);
+        sums.try_for_each(|sum| sum.restart(&mut self.context))
+    }
+
     fn whole_step(&mut self, timer: Option<&mut Timer>) -> Result<usize> {
         self.check_between_steps("step")?;
+        self.check_alone("step")?;
         self.advance(Run::Step, timer)
     }
 
     /// Runs a function until its gate lets it through, and returns the function's number.
-    fn advance(&mut self, run: Run, mut timer: Option<&mut Timer>) -> Result<usize> {
-        let (compiled, progress) = (&*self.program.0, &mut self.progress);
+    pub(super) fn advance(&mut self, run: Run, mut timer: Option<&mut Timer>) -> Result<usize> {
+        let mut scale = self.progress.scale;
+        let function = loop {
+            match self.attempt(run, scale, timer.as_deref_mut(), &mut || Ok(true))? {
+                Attempt::Done(function) => break function,
+                Attempt::Overflow(lower) => scale = lower,
+                Attempt::Stopped => unreachable!("no other rank is asked"),
+            }
+        };
+        let progress = &mut self.progress;
+        (progress.steps, progress.scale) = match run {
+            Run::Accumulate(_) => (progress.steps, scale.kept()),
+            _ => (progress.steps.saturating_add(1), scale.next()),
+        };
+        Ok(function)
+    }
+
+    /// Runs a function once. If its own readings pass the gate, it asks `others` whether to go on.
+    pub(super) fn attempt(
+        &mut self,
+        run: Run,
+        scale: LossScale,
+        mut timer: Option<&mut Timer>,
+        others: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<Attempt> {
+        let (compiled, progress) = (&*self.program.0, &self.progress);
         let (steps, share) =
             (progress.steps.saturating_add(1), progress.schedule.factor(progress.steps));
-        let (rate, mut scale) = (progress.learning_rate, progress.scale);
-        let rate_of = |place: usize| compiled.trained[place].own_rate.unwrap_or(rate) * share;
+        let rate_of = |place: usize| {
+            compiled.trained[place].own_rate.unwrap_or(progress.learning_rate) * share
+        };
         for (place, own) in compiled.trained.iter().enumerate() {
             let factors = own.optimizer.factors(
                 rate_of(place),
@@ -130,38 +184,35 @@ impl Trainer {
             _ => compiled.trained[place].optimizer.largest_gradient(rate_of(place), most),
         };
         let (name, gate) = match run {
-            Run::Step => (&*compiled.training.function, &compiled.gates[0]),
-            Run::Accumulate(_) => (ACCUMULATE, &compiled.gates[1]),
-            Run::Apply(_) => (APPLY, &compiled.gates[2]),
+            Run::Step => (&*compiled.training.function, &compiled.gates.step),
+            Run::Accumulate(_) => (ACCUMULATE, &compiled.gates.accumulate),
+            Run::Apply(_) => (APPLY, &compiled.gates.apply),
         };
-        loop {
-            let (times, loss) = match run {
-                Run::Step => (1.0 / scale.value(), 0.0),
-                Run::Accumulate(weight) => (weight / scale.value(), 0.0),
-                Run::Apply(Pending { weight: 0.0, .. }) => (0.0, 0.0),
-                Run::Apply(Pending { weight, loss }) => (1.0 / weight, loss / weight),
-            };
-            (self.factors[SCALE], self.factors[TIMES], self.factors[MEAN_LOSS]) =
-                (scale.value(), times, loss);
-            self.context
-                .bind(compiled.factors, View::from_slice([self.factors.len()], &self.factors)?)?;
-            let limits = Limits { scale: 1.0 / times, largest: &largest };
-            let outcome = self.context.execute(name, &mut |step, result| {
-                timer.as_mut().map_or(Ok(()), |timer| timer.lap(step))?;
-                gate.watch((step, result), &mut self.readings, limits)
-            })?;
-            if let Some(function) = outcome {
-                (progress.steps, progress.scale) = match run {
-                    Run::Accumulate(_) => (progress.steps, scale.kept()),
-                    _ => (steps, scale.next()),
-                };
-                return Ok(function);
+        let gate = gate.as_ref().expect("the caller has checked that it was compiled");
+        let (times, loss) = match run {
+            Run::Step => (1.0 / scale.value(), 0.0),
+            Run::Accumulate(weight) => (weight / scale.value(), 0.0),
+            Run::Apply(Pending { weight: 0.0, .. }) => (0.0, 0.0),
+            Run::Apply(Pending { weight, loss }) => (1.0 / weight, loss / weight),
+        };
+        (self.factors[SCALE], self.factors[TIMES], self.factors[MEAN_LOSS]) =
+            (scale.value(), times, loss);
+        self.context
+            .bind(compiled.factors, View::from_slice([self.factors.len()], &self.factors)?)?;
+        let limits = Limits { scale: 1.0 / times, largest: &largest };
+        let outcome = self.context.execute(name, &mut |step, result| {
+            timer.as_mut().map_or(Ok(()), |timer| timer.lap(step))?;
+            gate.watch((step, result), &mut self.readings, limits, others)
+        })?;
+        if let Some(function) = outcome {
+            return Ok(Attempt::Done(function));
+        }
+        let Some(fault) = gate.judge(&self.readings, limits) else { return Ok(Attempt::Stopped) };
+        match (fault, scale.lower(), run) {
+            (Fault::Overflow(_), Some(lower), Run::Step | Run::Accumulate(_)) => {
+                Ok(Attempt::Overflow(lower))
             }
-            let fault = gate.judge(&self.readings, limits).expect("the gate has stopped the run");
-            scale = match (fault, scale.lower(), run) {
-                (Fault::Overflow(_), Some(lower), Run::Step | Run::Accumulate(_)) => lower,
-                _ => return Err(gate.error(fault)),
-            };
+            _ => Err(gate.error(fault)),
         }
     }
 }

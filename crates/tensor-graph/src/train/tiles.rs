@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use tensor_core::{AnyTensor, DType, Device, Result, bail, with_element};
+use tensor_core::{DType, Device, Result, Tensor, bail, with_element};
+use tensor_dist::World;
 use tensor_ops::__private::gather::Gather;
 
-use super::held::{Held, all_rows, passing, pieces, ranges, width};
+use super::held::{Held, Parts, all_rows, passing, pieces, ranges, width};
 use crate::build::Function;
 use crate::ir::{Dim, Kind, Module, Type, Value};
 use crate::runtime::Context;
 
-/// A tensor that lasts from step to step: one state, or a state for each of its tiles.
+/// A tensor that lasts from step to step: one state, or a state for each of its tiles. Of one that the ranks share out, each state
+/// is a matrix with this rank's rows of a tile.
 #[derive(Clone)]
 pub(super) struct Tiled {
     pub ty: Type,
@@ -37,9 +39,26 @@ impl Tiled {
         Ok(Tiled { tiles: ranges(&ty, all_rows(&ty)).map(tile).collect::<Result<_>>()?, ty })
     }
 
-    /// New states in the same tiles.
-    pub fn beside(&self, module: &mut Module, name: &str, dtype: DType) -> Result<Tiled> {
-        Tiled::new(module, name, Type { dtype, ..self.ty.clone() }, self.tiles.len() > 1)
+    /// New states in the same tiles, or for this rank's share of each.
+    pub fn beside(
+        &self,
+        module: &mut Module,
+        name: &str,
+        dtype: DType,
+        world: &World,
+    ) -> Result<Tiled> {
+        let ty = Type { dtype, ..self.ty.clone() };
+        if world.size() == 1 {
+            return Tiled::new(module, name, ty, self.tiles.len() > 1);
+        }
+        let share = |(_, tile): &(Value, Range<usize>)| {
+            let (own, name) =
+                (world.share(tile.len()), format!("optimizer.rows.{}.{name}", tile.start));
+            let state =
+                module.leaf(&name, Kind::State, Type::new(dtype, [own.len(), width(&ty)]))?;
+            Ok((state, tile.start + own.start..tile.start + own.end))
+        };
+        Ok(Tiled { tiles: self.tiles.iter().map(share).collect::<Result<_>>()?, ty })
     }
 
     /// Its one state. The error for a tensor in tiles names `op`.
@@ -88,11 +107,7 @@ impl Tiled {
     }
 
     /// Calls `visit` with a copy on the host of each piece, as a matrix.
-    pub fn read(
-        &self,
-        context: &mut Context,
-        visit: &mut dyn FnMut(&AnyTensor) -> Result<()>,
-    ) -> Result<()> {
+    pub fn read(&self, context: &mut Context, visit: Parts<'_>) -> Result<()> {
         for (state, own) in &self.tiles {
             with_element!(self.ty.dtype, T => {
                 let all = context.state::<T>(*state)?.reshape([own.len(), width(&self.ty)])?;
@@ -100,6 +115,31 @@ impl Tiled {
                     visit(&passing(all.slice(0, rows)?.to_device(&Device::cpu())?))?;
                 }
             });
+        }
+        Ok(())
+    }
+
+    /// The same for what the ranks keep [beside](Tiled::beside) the `parameter`. Every rank calls it, and only rank 0 gets whole pieces.
+    pub fn gather_pieces(
+        &self,
+        parameter: &Tiled,
+        (context, world): (&mut Context, &World),
+        visit: Parts<'_>,
+    ) -> Result<()> {
+        for ((state, _), (_, tile)) in self.tiles.iter().zip(&parameter.tiles) {
+            let share = world.share(tile.len());
+            for rows in pieces(&self.ty, 0..tile.len()) {
+                with_element!(self.ty.dtype, T => {
+                    let mut piece: Tensor<T> = tensor_fill::zeros(&Device::cpu(), [rows.len(), width(&self.ty)])?;
+                    let (start, end) = (rows.start.max(share.start), rows.end.min(share.end));
+                    if start < end {
+                        let own = context.state::<T>(*state)?.slice(0, start - share.start..end - share.start)?;
+                        own.transfer_into(piece.view_mut().slice(0, start - rows.start..end - rows.start)?)?;
+                    }
+                    world.gather_piece(piece.view_mut(), rows, tile.len())?;
+                    visit(&passing(piece))?;
+                });
+            }
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use tensor_core::{AnyTensor, AsView, Element, Float, Result, View, ViewMut, bail};
+use tensor_dist::World;
 use tensor_pool::Offload;
 
 use super::held::{Held, Parts};
@@ -180,6 +181,10 @@ impl Trainer {
     /// Fails as [`Context::state_mut`] does.
     pub fn state_mut<T: Element>(&mut self, state: Value) -> Result<ViewMut<'_, T>> {
         self.context.state_mut(state)
+    }
+
+    pub(super) fn world(&self) -> &World {
+        &self.program.0.training.world
     }
 
     pub(super) fn check_whole(&self, op: &str) -> Result<()> {

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tensor_core::{DType, Device, Result, bail};
+use tensor_dist::World;
 
 use super::gate::Gate;
 use super::group::{Group, settings_of};
@@ -12,7 +13,7 @@ use super::held::{Held, TILE, all_rows};
 use super::optimizer::{FACTORS, Optimizer, check_setting};
 use super::parameters::{Catalog, Parameters};
 use super::schedule::Schedule;
-use super::stages::{ACCUMULATE, APPLY, Gradients, SHARED, Stage, Trained};
+use super::stages::{ACCUMULATE, APPLY, Gradient, Gradients, RECEIVE, SHARED, Stage, Trained};
 use super::tiles::Tiled;
 use crate::compile::{Compiler, Program};
 use crate::ir::{Edge, Kind, Module, Type, Value, is_half, reachable};
@@ -47,13 +48,14 @@ pub(super) const MASTER: &str = "optimizer.master.";
 #[must_use]
 pub struct Training {
     pub(super) function: String,
-    loss: Value,
+    pub(super) loss: Value,
     pub(super) optimizer: Optimizer,
     pub(super) schedule: Schedule,
-    groups: Vec<Group>,
-    max_norm: Option<f64>,
-    accumulates: bool,
-    compiler: Compiler,
+    pub(super) groups: Vec<Group>,
+    pub(super) max_norm: Option<f64>,
+    pub(super) accumulates: bool,
+    pub(super) compiler: Compiler,
+    pub(super) world: World,
 }
 
 /// A compiled step of training, with the module's other functions. Of the parameters, it holds only those that are frozen.
@@ -66,8 +68,7 @@ pub(super) struct CompiledTraining {
     /// The placeholder of the numbers that the host gives each run.
     pub factors: Value,
     pub factor_count: usize,
-    /// That of a whole step, and with accumulation those of a micro-batch and of the update.
-    pub gates: Vec<Gate>,
+    pub gates: Gates,
     /// The float type of least range that a gradient passes through.
     pub narrowest: DType,
     pub catalog: Catalog,
@@ -77,8 +78,18 @@ pub(super) struct CompiledTraining {
     /// The module's own states, and those of them that always go with the parameters.
     pub states: BTreeMap<String, Value>,
     pub carried: BTreeMap<String, Value>,
+    /// With accumulation, the states that each micro-batch assigns.
+    pub statistics: Vec<Value>,
     /// The module as it was given, if other frozen weights would call for compiling it again.
     pub module: Option<Module>,
+}
+
+/// The gate of each function that has been compiled. Several ranks take no whole step.
+#[derive(Default)]
+pub(super) struct Gates {
+    pub step: Option<Gate>,
+    pub accumulate: Option<Gate>,
+    pub apply: Option<Gate>,
 }
 
 pub(super) enum Home {
@@ -100,6 +111,7 @@ impl Training {
             max_norm: None,
             accumulates: false,
             compiler: Compiler::new(),
+            world: World::alone(),
         }
     }
 
@@ -120,10 +132,17 @@ impl Training {
         self
     }
 
-    /// Lets a step be made of micro-batches, by [`accumulate`](crate::Trainer::accumulate) and
-    /// [`apply`](crate::Trainer::apply). The trainer then also holds a sum of each gradient.
+    /// Lets a step be made of micro-batches, by [`step_over`](crate::Trainer::step_over), or by
+    /// [`accumulate`](crate::Trainer::accumulate) and [`apply`](crate::Trainer::apply). The trainer then also holds a sum of each gradient.
     pub fn accumulating(self) -> Training {
         Training { accumulates: true, ..self }
+    }
+
+    /// Trains on all the ranks of a world, with the same bits as on one. [`Trainer::step_over`](crate::Trainer::step_over)
+    /// deals a step's micro-batches among them, and each keeps only its share of the optimiser's state. Every rank must call
+    /// `compile`, `start`, `step_over`, `save` and `load`, and each of those succeeds or fails on all of them.
+    pub fn ranks(self, world: &World) -> Training {
+        Training { world: world.clone(), ..self }
     }
 
     /// Compiles with these settings, such as a [budget](Compiler::budget).
@@ -139,6 +158,8 @@ impl Training {
     /// either is `__metadata__` or starts with `optimizer.`, if the loss depends on no parameter
     /// that can change, if the function has another value as its output `loss` or, with clipping,
     /// an output `gradient_norm`, or as [`Function::gradients`](crate::Function::gradients) and [`Compiler::compile`] do.
+    /// On several ranks it also fails, saying what differs, unless they have the same module, settings and kind of device, and
+    /// if the loss depends on a state that the function assigns.
     pub fn compile(
         &self,
         module: &Module,
@@ -151,7 +172,9 @@ impl Training {
             (entry.frozen && (self.compiler.budget.is_none() || held.is_quantised()))
                 .then_some(held)
         });
-        self.compile_with(module, &store.catalog, &Vec::from_iter(constants), device)
+        self.check_same_model(module, store, device)?;
+        let constants = Vec::from_iter(constants);
+        self.world.together(|| self.compile_with(module, &store.catalog, &constants, device))
     }
 
     /// `constants` has the value of each of the catalog's entries that becomes one.
@@ -188,10 +211,9 @@ impl Training {
             module.placeholder::<f64>("optimizer.factors", [SHARED + FACTORS * free.len()])?;
         let f = module.edit_function(&self.function)?;
         f.output("loss", self.loss)?;
-        let (loss, asked) =
-            (f.dtype(self.loss)?, Vec::from_iter(free.iter().map(|&index| parameters[index])));
+        let asked = Vec::from_iter(free.iter().map(|&index| parameters[index]));
         let Gradients { all, narrowest } =
-            Stage { f: &f, factors, device }.gradients(self.loss, &asked)?;
+            Stage { f: &f, factors, device, world: &self.world }.gradients(self.loss, &asked)?;
         for ((home, &parameter), entry) in homes.iter().zip(&parameters).zip(&catalog.entries) {
             let Home::Arena(tiled) = home else { continue };
             let whole =
@@ -206,24 +228,7 @@ impl Training {
             trained.iter().zip(&all).map(|(own, (_, gradient, sum))| (own, gradient, *sum)),
         );
 
-        let mut gates = Vec::new();
-        if self.accumulates {
-            gates.push(
-                Stage { f: &module.clone_function(&self.function, ACCUMULATE)?, factors, device }
-                    .accumulate(self.loss, &gradients)?,
-            );
-            gates.push(Stage { f: &module.function(APPLY)?, factors, device }.apply(
-                loss,
-                &trained,
-                self.max_norm,
-            )?);
-        }
-        let step = Stage { f: &module.edit_function(&self.function)?, factors, device }.update(
-            self.loss,
-            &gradients,
-            self.max_norm,
-        )?;
-        gates.insert(0, step);
+        let (gates, statistics) = self.add_stages(&mut module, (factors, device), &gradients)?;
         Ok(TrainingProgram(Arc::new(CompiledTraining {
             program: compiler.consume(module, device)?,
             training: self.clone(),
@@ -236,8 +241,45 @@ impl Training {
             trained,
             states,
             carried,
+            statistics,
             module: constants.iter().any(Option::is_some).then(|| given.clone()),
         })))
+    }
+
+    /// Whether the gradients are summed in states, which is how several ranks share even one micro-batch.
+    fn has_sums(&self) -> bool {
+        self.accumulates || self.world.size() > 1
+    }
+
+    /// Turns the function with its backward pass into those that a trainer runs. Also returns the states that a micro-batch assigns.
+    fn add_stages(
+        &self,
+        module: &mut Module,
+        (factors, device): (Value, &Device),
+        gradients: &[(&Trained, &Gradient, Value)],
+    ) -> Result<(Gates, Vec<Value>)> {
+        let (world, mut gates, mut statistics) = (&self.world, Gates::default(), Vec::new());
+        if self.has_sums() {
+            statistics = module.add_backups(&self.function)?;
+            let loss = module.clone_function(&self.function, ACCUMULATE)?.dtype(self.loss)?;
+            if world.size() > 1 {
+                module.defer_assignments(ACCUMULATE, self.loss)?;
+            }
+            let f = &module.edit_function(ACCUMULATE)?;
+            gates.accumulate =
+                Some(Stage { f, factors, device, world }.accumulate(self.loss, gradients)?);
+            let (f, trained) = (&module.function(APPLY)?, gradients.iter().map(|&(own, ..)| own));
+            gates.apply =
+                Some(Stage { f, factors, device, world }.apply(loss, trained, self.max_norm)?);
+        }
+        if world.size() > 1 {
+            Stage { f: &module.function(RECEIVE)?, factors, device, world }.receive(gradients)?;
+            module.remove_function(&self.function)?;
+        } else {
+            let stage = Stage { f: &module.edit_function(&self.function)?, factors, device, world };
+            gates.step = Some(stage.update(self.loss, gradients, self.max_norm)?);
+        }
+        Ok((gates, statistics))
     }
 
     /// Fails unless the settings, the module and the store fit each other. Returns the node of each of the catalog's entries.
@@ -307,7 +349,8 @@ impl Training {
         let (dtype, (optimizer, own_rate)) =
             (value.ty.dtype, settings_of(name, &self.groups, self.optimizer));
         let real = if is_half(dtype) { DType::F32 } else { dtype };
-        let mut state = |prefix: &str| value.beside(module, &format!("{prefix}{name}"), real);
+        let mut state =
+            |prefix: &str| value.beside(module, &format!("{prefix}{name}"), real, &self.world);
         Ok(Trained {
             states: optimizer
                 .states()
@@ -315,7 +358,7 @@ impl Training {
                 .map(|kind| state(&format!("optimizer.{kind}.")))
                 .collect::<Result<_>>()?,
             master: is_half(dtype).then(|| state(MASTER)).transpose()?,
-            accumulator: self.accumulates.then(|| state("optimizer.sum.")).transpose()?,
+            accumulator: self.has_sums().then(|| state("optimizer.sum.")).transpose()?,
             name: name.into(),
             value: value.clone(),
             optimizer,

@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        command: [lint, test, test --peers, test --cblas, test --python, test --cuda-sim, package, sanitize, cross]
+        command: [lint, test, test --peers, test --cblas, test --python, test --cuda-sim, test --mpi, package, sanitize, cross]
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal

@@ -2,12 +2,15 @@
 
 import argparse
 import csv
+import os
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -64,6 +67,14 @@ def factor(taken: int, each: int) -> float:
     return (step + 1) / peak if step < peak else 1 - (step - peak) / (each - peak)
 
 
+def join(store: Path) -> tuple[int, int]:
+    """Joins the other processes of Open MPI's launcher, on gloo. Returns rank and size."""
+    rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{x}"]) for x in ("RANK", "SIZE"))
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    distributed.init_process_group("gloo", store.as_uri(), world_size=size, rank=rank)
+    return rank, size
+
+
 def train(options: argparse.Namespace) -> None:
     (texts, names), (tests, test_names) = read(options.train), read(options.test)
     classes = sorted(set(names))
@@ -77,23 +88,41 @@ def train(options: argparse.Namespace) -> None:
     if options.lora:
         add_adapters(model.bert, options.lora)
     adam = optimiser(model)
-    each = -(-len(texts) // options.batch)
+    step_size = options.batch * options.accumulate
+    each = -(-len(texts) // step_size)
     schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda n: factor(n, each))
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    rank, size = join(options.store) if options.store else (0, 1)
+    runner = model
+    if size > 1:
+        runner = DistributedDataParallel(
+            model, gradient_as_bucket_view=True, broadcast_buffers=False
+        )
 
     orders = [torch.randperm(len(texts)) for _ in range(options.epochs)]
-    batches = [rows for order in orders for rows in order.split(options.batch)]
+    batches = [rows for order in orders for rows in order.split(step_size)]
     seconds, batches = 0.0, batches[: options.steps]
     for rows in batches:
-        inputs = tokenizer([texts[i] for i in rows], padding=True, return_tensors="pt")
+        parts = rows.tensor_split(options.accumulate)[rank::size]
+        own = ([texts[i] for i in part] for part in parts)
+        inputs = [tokenizer(part, padding=True, return_tensors="pt") for part in own]
         start = time.perf_counter()
-        model(**inputs, labels=labels[rows]).loss.backward()
+        for number, part in enumerate(parts):
+            # DDP exchanges the gradients only during the last backward pass.
+            is_early = size > 1 and number + 1 < len(parts)
+            with runner.no_sync() if is_early else nullcontext():
+                loss = runner(**inputs[number], labels=labels[part]).loss
+                (loss / len(parts)).backward()
         nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         adam.step()
         adam.zero_grad()
         schedule.step()
         seconds += time.perf_counter() - start
 
+    if size > 1:
+        distributed.destroy_process_group()
+    if rank > 0:
+        return
     guesses = logits(model, tokenizer, tests).argmax(1)
     accuracy = np.mean([classes[i] == name for i, name in zip(guesses, test_names)])
     words = Path("/proc/self/status").read_text().split()
@@ -126,6 +155,8 @@ def main() -> None:
     parser.add_argument("--compare", type=Path, help="an export, with logits.npy")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--lora", type=int)
+    parser.add_argument("--accumulate", type=int, default=1)
+    parser.add_argument("--store", type=Path, help="a new file, to run on DDP")
     for name, default in [("epochs", 3), ("batch", 16), ("seed", 1), ("threads", 1)]:
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()

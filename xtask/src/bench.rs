@@ -8,7 +8,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::install::Source::{self, CondaForge, Prefix, Target};
-use crate::workspace::Workspace;
+use crate::mpi;
+use crate::workspace::{MPI, Workspace};
 use crate::{install, process};
 
 /// The peers that are not crates: the folder where the benchmark looks, and what goes there.
@@ -130,7 +131,15 @@ fn train(workspace: &Workspace, args: &[OsString]) -> Result<()> {
 /// The part of `benches/train` that runs `finetune`.
 fn finetune(workspace: &Workspace, args: &[OsString]) -> Result<()> {
     let packages = "build --release --package finetune --package train-bench";
-    build(process::cargo(&workspace.root, packages))?;
+    let mut cargo = process::cargo(&workspace.root, packages);
+    if args.iter().any(|arg| arg.to_string_lossy().starts_with("--ranks")) {
+        mpi::OPEN_MPI.select(
+            workspace,
+            "release",
+            cargo.arg(format!("--features=finetune/{MPI}")),
+        )?;
+    }
+    build(cargo)?;
     let mut command = Command::new(release_program(workspace, "train-bench"));
     command.arg("finetune").args(args.iter().filter(|arg| *arg != "--finetune"));
     if !names_python_or_help(args) {

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use crate::steps::Steps;
 use crate::suite::{Build, Suite, Tool};
 use crate::toolchain::{Part, Toolchain};
-use crate::workspace::{Package, Workspace};
+use crate::workspace::{Package, Workspace, all_features};
 use crate::{install, sanitize};
 
 const PARTS: [&str; 3] = ["aarch64", "x86-64", "check"];
@@ -93,7 +93,7 @@ fn without_avx<'a>(workspace: &'a Workspace, kernels: &[&'a Package]) -> Result<
 }
 
 fn type_check(steps: &mut Steps<'_>, workspace: &Workspace, toolchain: &Toolchain, target: &str) {
-    let args = format!("check --all-features --target {target}");
+    let args = format!("check {} --target {target}", all_features(workspace.libraries()));
     let mut check = toolchain.cargo(&workspace.root, &args);
     for package in workspace.libraries() {
         check.args(["--package", &package.name]);

@@ -18,22 +18,9 @@ const COMPILER: [&str; 2] = ["nvidia-cuda-nvrtc==13.0.88", "nvidia-cuda-nvdisasm
 const SIMULATED: [&str; 3] = ["libcuda.so", "libnvrtc.so", "libcublasLt.so"];
 
 pub fn simulator(workspace: &Workspace) -> Result<()> {
-    ensure!(cfg!(target_os = "linux"), "the simulator runs only on Linux");
-    ensure!(works(Command::new("g++").arg("--version")), "the simulator needs g++ on PATH");
-    let folder = workspace.target.join("cuda");
-    let built = build(workspace)?;
-    let links = folder.join("simulator");
-    for name in SIMULATED {
-        link(&built.join("libcuda_sim.so"), &links.join(name))?;
-    }
-    let links = library_path(links)?;
-
+    let (simulate, built) = (simulated(workspace)?, workspace.tests_folder());
     let mut steps = Steps::new(&workspace.root);
     steps.run(&mut compile_kernels(workspace, &built)?);
-
-    let simulate = |command: &mut Command| {
-        command.env("LD_LIBRARY_PATH", &links).env("CUDA_SIM_CACHE", folder.join("kernels"));
-    };
     run_programs(&mut steps, workspace, &built, &[], &simulate);
     let mut counting = workspace.cargo_on_tests("test", "--test cli -- --ignored simulator::");
     simulate(&mut counting);
@@ -47,6 +34,21 @@ pub fn simulator(workspace: &Workspace) -> Result<()> {
     // The whole suite has just run, and one test shows that the script starts it.
     steps.run(script.args(["--small", "first_use"]));
     steps.finish()
+}
+
+/// Builds the simulator. Returns what makes a command find it in place of NVIDIA's libraries.
+pub fn simulated(workspace: &Workspace) -> Result<impl Fn(&mut Command) + Sync + use<>> {
+    ensure!(cfg!(target_os = "linux"), "the simulator runs only on Linux");
+    ensure!(works(Command::new("g++").arg("--version")), "the simulator needs g++ on PATH");
+    let (folder, built) = (workspace.target.join("cuda"), build(workspace)?);
+    let links = folder.join("simulator");
+    for name in SIMULATED {
+        link(&built.join("libcuda_sim.so"), &links.join(name))?;
+    }
+    let links = library_path(links)?;
+    Ok(move |command: &mut Command| {
+        command.env("LD_LIBRARY_PATH", &links).env("CUDA_SIM_CACHE", folder.join("kernels"));
+    })
 }
 
 /// `cargo xtask kernels`. A `filter` keeps the sources whose name contains it.

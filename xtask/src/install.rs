@@ -99,6 +99,14 @@ pub fn file(path: &str, package: &str) -> Result<()> {
     from_apt(path, package, || Path::new(path).exists())
 }
 
+/// Installs Debian's `package` unless it is installed.
+pub fn package(package: &str) -> Result<()> {
+    from_apt(package, package, || {
+        let status = capture(Command::new("dpkg-query").args(["--status", package]));
+        status.is_ok_and(|text| String::from_utf8_lossy(&text).contains("ok installed"))
+    })
+}
+
 fn from_apt(what: &str, package: &str, is_there: impl Fn() -> bool) -> Result<()> {
     if is_there() {
         return Ok(());

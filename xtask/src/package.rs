@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::{self, capture, cargo};
-use crate::workspace::Workspace;
+use crate::workspace::{Workspace, all_features};
 
 const PROGRAM: &str = "testing/conformance/tests/first_use.rs";
 const ITS_CRATES: [&str; 4] = ["tensor-core", "tensor-fill", "tensor-rand", "tensor-blas"];
@@ -50,8 +50,11 @@ fn package_and_unpack(workspace: &Workspace, folder: &Path) -> Result<String> {
     // Cargo would verify against its unpacked copy of an earlier package with the same version, were
     // the target folder the same.
     let target = folder.join("target");
-    let mut package = cargo(&workspace.root, "package --allow-dirty --all-features --target-dir");
-    package.arg(&target).env("CARGO_PROFILE_DEV_DEBUG", "false");
+    let mut package = cargo(&workspace.root, "package --allow-dirty --target-dir");
+    package
+        .arg(&target)
+        .arg(all_features(workspace.libraries()))
+        .env("CARGO_PROFILE_DEV_DEBUG", "false");
     process::run(package.args(workspace.libraries().flat_map(|p| ["--package", &p.name])))?;
     let mut patch = String::from("\n[patch.crates-io]\n");
     for library in workspace.libraries() {

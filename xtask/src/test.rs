@@ -36,6 +36,15 @@ pub fn peers(workspace: &Workspace) -> Result<()> {
     steps.finish()
 }
 
+/// `cargo xtask test --model`: the tests that run the real models which `embed` and `generate` download.
+pub fn model(workspace: &Workspace) -> Result<()> {
+    let mut steps = Steps::new(&workspace.root);
+    steps.run_some_tests(
+        &mut workspace.cargo_on_tests("test", "--test cli -- --ignored real_model::"),
+    );
+    steps.finish()
+}
+
 /// `cargo xtask test --cblas`: the tests of the system BLAS, against OpenBLAS.
 pub fn cblas(workspace: &Workspace) -> Result<()> {
     let library = crate::bench::openblas(workspace)?;

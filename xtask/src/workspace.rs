@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use crate::process::{capture, cargo};
 
-/// The workspace's manifest defines this profile.
-const TESTS_PROFILE: &str = "suite";
+/// The one feature that needs more than Rust. Only `cargo xtask test --mpi` and a benchmark turn it on.
+pub const MPI: &str = "mpi";
 
 pub struct Workspace {
     pub root: PathBuf,
@@ -20,13 +20,16 @@ pub struct Workspace {
 pub struct Package {
     pub name: String,
     pub folder: PathBuf,
-    /// All but `default`.
+    /// All but `default` and [`MPI`].
     pub features: Vec<String>,
     /// Whether it is a library that is published.
     pub is_library: bool,
 }
 
 impl Workspace {
+    /// The workspace's manifest defines this profile.
+    pub const TESTS_PROFILE: &str = "suite";
+
     pub fn load() -> Result<Workspace> {
         let directory = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(".".into());
         let json =
@@ -51,21 +54,22 @@ impl Workspace {
         self.packages.iter().filter(|package| package.is_library)
     }
 
-    /// A cargo command on every package with every feature. Cargo merges the features of all that a
+    /// A cargo command on every package with all its [`Package::features`]. Cargo merges the features of all that a
     /// command selects, so commands share one build only if they select the same.
     pub fn cargo_on_all(&self, subcommand: &str, args: &str) -> Command {
-        cargo(&self.root, &format!("{subcommand} --workspace --all-features {args}"))
+        let features = all_features(&self.packages);
+        cargo(&self.root, &format!("{subcommand} --workspace {features} {args}"))
     }
 
     /// [`Workspace::cargo_on_all`] with the tests' profile. Features only add, so this one build has
     /// every test.
     pub fn cargo_on_tests(&self, subcommand: &str, args: &str) -> Command {
-        self.cargo_on_all(subcommand, &format!("--profile {TESTS_PROFILE} {args}"))
+        self.cargo_on_all(subcommand, &format!("--profile {} {args}", Self::TESTS_PROFILE))
     }
 
     /// Where [`Workspace::cargo_on_tests`] builds.
     pub fn tests_folder(&self) -> PathBuf {
-        self.target.join(TESTS_PROFILE)
+        self.target.join(Self::TESTS_PROFILE)
     }
 
     /// The benchmark's folder, which is a workspace of its own.
@@ -81,13 +85,22 @@ impl Workspace {
     }
 }
 
+/// Cargo's option for all the [`Package::features`] of these packages.
+pub fn all_features<'a>(packages: impl IntoIterator<Item = &'a Package>) -> String {
+    let each = |x: &'a Package| x.features.iter().map(|feature| format!("{}/{feature}", x.name));
+    format!("--features={}", Vec::from_iter(packages.into_iter().flat_map(each)).join(","))
+}
+
 impl Package {
     fn parse(package: &Value) -> Option<Package> {
         let features = package["features"].as_object()?.keys();
         Some(Package {
             name: package["name"].as_str()?.into(),
             folder: Path::new(package["manifest_path"].as_str().unwrap_or("")).with_file_name(""),
-            features: features.filter(|name| *name != "default").cloned().collect(),
+            features: features
+                .filter(|name| !["default", MPI].contains(&name.as_str()))
+                .cloned()
+                .collect(),
             is_library: package["publish"].is_null()
                 && package["targets"].as_array()?.iter().any(|target| target["kind"][0] == "lib"),
         })
@@ -109,7 +122,7 @@ mod tests {
 
     #[test]
     fn the_combinations_are_none_each_and_all_of_the_declared_features() {
-        let features = json!({"a": [], "b": ["dep:x"], "c": [], "default": ["a"]});
+        let features = json!({"a": [], "b": ["dep:x"], "c": [], "default": ["a"], "mpi": []});
         let package = Package::parse(&json!({"name": "x", "features": features, "targets": []}));
         let want = ["", "a", "b", "c", "a,b,c"];
         assert_eq!(package.unwrap().feature_combinations(), want);

@@ -22,6 +22,9 @@ pub struct Finetune {
     /// Compare the accuracy after this many epochs, in place of timing
     #[arg(long, value_name = "N")]
     epochs: Option<u32>,
+    /// Time this many ranks of one thread beside one rank, and beside PyTorch's DDP on gloo
+    #[arg(long, value_name = "N", conflicts_with = "epochs", value_parser = clap::value_parser!(u16).range(2..))]
+    ranks: Option<u16>,
     /// A Python that has PyTorch on MKL, and transformers
     #[arg(long, value_name = "PATH")]
     python: PathBuf,
@@ -33,9 +36,10 @@ pub struct Finetune {
 impl Finetune {
     pub fn run(&self) -> Result<()> {
         let mut bench = Bench { python: None, rounds: self.rounds.into(), faults: Vec::new() };
-        match self.epochs {
-            Some(epochs) => self.accuracy(epochs, &mut bench)?,
-            None => self.speed(&bench).and_then(|()| self.budget(&mut bench))?,
+        match (self.epochs, self.ranks) {
+            (Some(epochs), _) => self.accuracy(epochs, &mut bench)?,
+            (_, Some(ranks)) => self.scaling(ranks.into(), &bench)?,
+            _ => self.speed(&bench).and_then(|()| self.budget(&mut bench))?,
         }
         bench.finish()
     }
@@ -60,6 +64,33 @@ impl Finetune {
             print_race(&ours, &peer, 2, 1.25)?;
             let [our_peak, peak] = [&ours, &peer].map(|runs| median(runs, "peak_rss_mib", 0));
             print_line("peak RSS, MiB", format!("{}, PyTorch {}", our_peak?, peak?));
+        }
+        Ok(())
+    }
+
+    /// Each rank has one micro-batch in a step, and then four.
+    fn scaling(&self, ranks: usize, bench: &Bench) -> Result<()> {
+        let folder = tempfile::tempdir()?;
+        for (mode, each) in MODES.into_iter().flat_map(|mode| [(mode, 1), (mode, 4)]) {
+            let sizes =
+                [format!("--accumulate={}", each * ranks), format!("--steps={}", 40 / each)];
+            let options = [mode, &[&sizes[0], &sizes[1]]].concat();
+            println!("\nfinetune {} on {ranks} ranks", options.join(" "));
+            let [ours, mut peer] = self.commands(1, &options)?;
+            peer.arg("--store").arg(folder.path().join("store"));
+            let jobs = [mpirun(ranks, &ours), mpirun(ranks, &peer), mpirun(1, &ours)];
+            let [ours, peer, alone] = race(jobs.map(Some), bench.rounds)?;
+            print_race(&ours, &peer, 2, 1.0)?;
+            print_line("steps/s on one rank", median(&alone, "steps_per_s", 2)?);
+            if let Some(ratio) = ours.ratio_to(&alone, "steps_per_s")? {
+                print_line("times as fast as one rank (range)", ratio.to_string());
+            }
+            let [peak, their_peak, one] =
+                [&ours, &peer, &alone].map(|runs| median(runs, "peak_rss_mib", 0));
+            print_line(
+                "a rank's peak RSS, MiB",
+                format!("{}, PyTorch {}, one rank {}", peak?, their_peak?, one?),
+            );
         }
         Ok(())
     }
@@ -124,4 +155,14 @@ impl Finetune {
         }
         Ok(())
     }
+}
+
+/// The command on this many ranks of this machine, under Open MPI.
+fn mpirun(ranks: usize, each: &Command) -> Command {
+    let options = "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca oob_tcp_if_include lo";
+    let mut job = Command::new("mpirun.openmpi");
+    job.args(options.split(' ')).args(["-n", &ranks.to_string()]);
+    job.arg(each.get_program()).args(each.get_args());
+    job.envs(each.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    job
 }

@@ -20,6 +20,9 @@ const HEADER: usize = 16;
 /// The most bytes of a text that cross at once.
 const PIECE: usize = 1 << 20;
 
+/// From this many failures on, a rank's error is one that all the ranks have been given.
+const PASSED_ON: u64 = 2;
+
 /// The kinds that an error keeps when it crosses.
 const KINDS: [ErrorKind; 13] = {
     use ErrorKind::*;
@@ -79,7 +82,14 @@ impl Agreement {
 
     /// Waits for all the ranks, and fails unless each has come to the same `call`. Each then has the others' `word`.
     pub fn meet(&mut self, call: fmt::Arguments<'_>, word: u64) -> Result<()> {
-        self.round(Header { depth: self.depth, is_end: false, failures: 0, word }, call, None)
+        let own = Header { depth: self.depth, is_end: false, failures: 0, word };
+        let Err(mut error) = self.round(own, call, None) else { return Ok(()) };
+        // The ends of scopes that only the others are in must not meet this rank's next call.
+        while self.next_depth() > own.depth {
+            let again = self.round(Header { failures: PASSED_ON, ..own }, call, Some(&error));
+            error = again.expect_err("this rank has failed");
+        }
+        Err(error)
     }
 
     /// What each rank gave to the last `meet`.
@@ -102,7 +112,7 @@ impl Agreement {
             failures = if error.is_some() { failures + 1 } else { 0 };
             let own = Header { depth, is_end: true, failures, word: hasher.finish() };
             let outcome = self.round(own, format_args!("{place}"), error.as_ref());
-            if self.all().all(|other| other.depth < depth || other.depth == depth && other.is_end) {
+            if self.ends(own) {
                 return outcome;
             }
             // The others have this error now, and what they make of it must not take its place.
@@ -116,6 +126,17 @@ impl Agreement {
         self.transport.broadcast(&mut len, root);
         bytes.resize(u64::from_le_bytes(len) as usize, 0);
         bytes.chunks_mut(PIECE).for_each(|piece| self.transport.broadcast(piece, root));
+    }
+
+    /// The most scopes that any rank is in after the last round.
+    fn next_depth(&self) -> u64 {
+        let deepest = self.all().max_by_key(|header| header.depth).expect("there is a rank");
+        deepest.depth.saturating_sub(self.ends(deepest).into())
+    }
+
+    /// Whether the last round has ended the scope of a rank with this header: no other had more to do in it.
+    fn ends(&self, own: Header) -> bool {
+        self.all().all(|other| other.depth < own.depth || other.depth == own.depth && other.is_end)
     }
 
     fn all(&self) -> impl Iterator<Item = Header> {
@@ -146,7 +167,7 @@ impl Agreement {
             let mut bytes = error.map_or(Vec::new(), encode);
             self.spread(&mut bytes, rank);
             let is_everyones = self.all().all(|x| x.failures > 0 && x.word == first.word);
-            let (error, is_named) = (decode(&bytes), is_everyones || first.failures > 1);
+            let (error, is_named) = (decode(&bytes), is_everyones || first.failures >= PASSED_ON);
             return Err(if is_named { error } else { error.within(format_args!("rank {rank}")) });
         }
         let first = self.headers[0];

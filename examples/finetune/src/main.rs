@@ -162,9 +162,9 @@ impl Arguments {
 
     /// What the ranks must agree on, besides what a checkpoint must. Their paths and their threads may differ.
     fn facts(&self, task: &Task) -> [(&'static str, String); 6] {
-        let number = |number: Option<u64>| number.map_or("not given".into(), |x| x.to_string());
+        let number = |number: Option<u64>| number.map_or("unset".into(), |x| x.to_string());
         let checkpoint = match &self.checkpoint {
-            None => "not given",
+            None => "unset",
             Some(path) if path.exists() => "a file",
             Some(_) => "no file yet",
         };
@@ -174,7 +174,7 @@ impl Arguments {
             ("--steps", number(self.steps)),
             ("--budget", number(self.budget.map(|bytes| bytes as u64))),
             ("--checkpoint", checkpoint.into()),
-            ("--logits", if self.logits.is_some() { "given" } else { "not given" }.into()),
+            ("--logits", if self.logits.is_some() { "set" } else { "unset" }.into()),
         ]
     }
 

@@ -40,6 +40,7 @@ mod heap;
 mod host;
 mod kernels;
 mod memory;
+pub mod mpi;
 mod mutants;
 pub mod onnx;
 mod probe;

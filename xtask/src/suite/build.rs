@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::{CANARY, skips};
 use crate::toolchain::Toolchain;
-use crate::workspace::{Package, Workspace};
+use crate::workspace::{Package, Workspace, all_features};
 
 /// `cargo xtask test` has the assertions. Without them, the programs build and run far sooner, and
 /// a tool sees the accesses that a release build makes. One unit is the least work in all.
@@ -25,6 +25,7 @@ pub struct Build<'a> {
     packages: Vec<&'a Package>,
     /// The name of its own target folder.
     folder: &'static str,
+    has_features: bool,
     options: Vec<&'static str>,
     flags: Vec<String>,
     variables: Vec<(&'static str, &'static str)>,
@@ -44,7 +45,8 @@ impl<'a> Build<'a> {
             toolchain,
             packages: packages.to_vec(),
             folder: "plain",
-            options: vec!["--all-features"],
+            has_features: true,
+            options: Vec::new(),
             flags: Vec::new(),
             variables: vec![("TENSOR_TEST_UNGUARDED", "1")],
         })
@@ -64,6 +66,7 @@ impl<'a> Build<'a> {
             target: target.into(),
             packages: packages.to_vec(),
             folder: target,
+            has_features: false,
             options: Vec::new(),
             flags: vec![format!("-Clinker={linker}")],
             variables: Vec::new(),
@@ -90,8 +93,9 @@ impl<'a> Build<'a> {
         let args = format!("test --no-run --tests --target {}", self.target);
         let mut cargo = self.toolchain.cargo(&self.workspace.root, &args);
         cargo.args(&self.options);
-        let names = self.packages.iter().map(|package| package.name.as_str());
-        for name in names.filter(|name| skips::package(name).is_none()).chain([CANARY]) {
+        let built = || self.packages.iter().copied().filter(|x| skips::package(&x.name).is_none());
+        cargo.args(self.has_features.then(|| all_features(built())));
+        for name in built().map(|package| package.name.as_str()).chain([CANARY]) {
             cargo.args(["-p", name]);
         }
         cargo.envs(PROFILE).envs(self.variables.iter().copied());

@@ -3,7 +3,7 @@
 use crate::{program, stderr};
 
 #[test]
-#[ignore = "downloads the model; .ci/model runs it"]
+#[ignore = "downloads the model; `cargo xtask test --model` runs it"]
 fn the_default_model_knows_a_capital() {
     let output = program()
         .args(["--temperature=0", "--tokens=12", "What is the capital of France?"])

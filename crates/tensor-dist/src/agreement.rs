@@ -16,7 +16,7 @@ use crate::transport::Transport;
 
 /// A header has these numbers, and then the text of its call.
 const NUMBERS: usize = 4;
-const HEADER: usize = 16;
+const HEADER: usize = 20;
 /// The most bytes of a text that cross at once.
 const PIECE: usize = 1 << 20;
 

@@ -1,6 +1,7 @@
 //! The collectives of training, on matrices whose rows are [shared out](World::share) among the ranks.
 //!
-//! The trainer calls them inside [`World::together`], and only with more than one rank.
+//! The trainer calls them inside [`World::together`], and only with more than one rank. A `subject` tells one
+//! matrix from another of its shape.
 
 use std::ops::Range;
 
@@ -33,13 +34,14 @@ impl World {
     /// the ranks. The gradients are packed matrices of `rows` rows, in f32 or f64.
     pub fn add_gradients<T: Element>(
         &self,
+        subject: &str,
         mut share: ViewMut<'_, T>,
         rows: usize,
         own: Option<(View<'_, T>, f64)>,
     ) -> Result<()> {
-        let (op, width, mut link) = ("a sum of gradients", share.shape()[1], self.others());
+        let (op, width, mut link) = ("a sum", share.shape()[1], self.others());
         let (parts, mut share) = (self.parts(rows, width), flat_mut(op, &mut share)?);
-        let call = format_args!("{op} of {} [{rows}, {width}]", T::DTYPE);
+        let call = format_args!("{op} of {} [{rows}, {width}] at {subject}", T::DTYPE);
         for window in parts.windows(link.window::<T>()) {
             match own {
                 Some((x, weight)) => {
@@ -61,13 +63,14 @@ impl World {
     /// The same, sending only the rows that were used. A row of zeros would change no bit of a sum that started at 0.
     pub fn add_used_rows<T: Element>(
         &self,
+        subject: &str,
         mut share: ViewMut<'_, T>,
         rows: usize,
         own: Option<(UsedRows<'_, T>, f64)>,
     ) -> Result<()> {
-        let (op, width, mut link) = ("a sum of used rows", share.shape()[1], self.others());
+        let (op, width, mut link) = ("a sparse sum", share.shape()[1], self.others());
         let (parts, mut share) = (self.parts(rows, width), flat_mut(op, &mut share)?);
-        let call = format_args!("{op} of {} [{rows}, {width}]", T::DTYPE);
+        let call = format_args!("{op} of {} [{rows}, {width}] at {subject}", T::DTYPE);
         // A slot has room even if every row is used, and a row is cut at each end of the window.
         let most = (link.buffers.slot - 3 * RUN) / (size_of::<T>() + RUN.div_ceil(width));
         for window in parts.windows(most) {
@@ -93,9 +96,9 @@ impl World {
     }
 
     /// Each rank has its share of the rows of a packed matrix, and gets the others.
-    pub fn gather_shares<T: Element>(&self, mut x: ViewMut<'_, T>) -> Result<()> {
-        let (op, rows, width) = ("a gathering of shares", x.shape()[0], x.shape()[1]);
-        let call = format_args!("{op} of {} [{rows}, {width}]", T::DTYPE);
+    pub fn gather_shares<T: Element>(&self, subject: &str, mut x: ViewMut<'_, T>) -> Result<()> {
+        let (op, rows, width) = ("a gathering", x.shape()[0], x.shape()[1]);
+        let call = format_args!("{op} of {} [{rows}, {width}] at {subject}", T::DTYPE);
         self.others().gather(call, flat_mut(op, &mut x)?, &self.parts(rows, width), None)
     }
 

@@ -111,7 +111,7 @@ fn the_buffers_are_counted_and_do_not_grow_and_another_device_passes_through_the
 }
 
 #[test]
-#[ignore = "needs MPI and 5 GiB; `cargo xtask test --mpi` runs it"]
+#[ignore = "needs MPI and 7 GiB; `cargo xtask test --mpi` runs it"]
 fn a_tensor_past_2_to_the_31_elements_works() -> Result<()> {
     on_ranks(&[2], |world| {
         // Its length divides no window's, so an element in the wrong window would show.
@@ -124,12 +124,16 @@ fn a_tensor_past_2_to_the_31_elements_works() -> Result<()> {
             x.as_slice().is_ok_and(|x| x.chunks(row.len()).all(|x| x == row))
         };
         assert!(x.len() > 1 << 31);
+        let share = world.reduce_scatter(&x)?;
         world.all_reduce(&mut x)?;
         let sum = Vec::from_iter(pattern(0).into_iter().zip(pattern(1)).map(|(a, b)| a + b));
         assert!(has(&x, &sum));
         x.as_mut_slice()?.chunks_mut(own.len()).for_each(|row| row.copy_from_slice(&own));
         world.broadcast(&mut x, 1)?;
         assert!(has(&x, &pattern(1)));
+        drop(x);
+        let all = world.all_gather(&share)?;
+        assert!(all.shape()[0] == rows && has(&all, &sum));
         Ok(())
     })
 }

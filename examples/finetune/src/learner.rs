@@ -45,6 +45,11 @@ pub struct Recipe {
 pub type Identity = [(&'static str, String); 6];
 
 impl Recipe {
+    /// A whole step needs no sums of the gradients. With this recipe, it has the bits of one micro-batch of weight 1.
+    fn takes_whole_steps(self, world: &World) -> bool {
+        self.accumulate == 1 && world.size() == 1
+    }
+
     pub fn identity(self, task: &Task, config: &Path) -> Result<Identity> {
         let config: serde_json::Value = text::read(config, |json| Ok(serde_json::from_str(json)?))?;
         Ok([
@@ -106,8 +111,7 @@ impl<'a> Learner<'a> {
                     Group::new(|name| name.ends_with(".bias") || name.contains("LayerNorm"))
                         .weight_decay(0.0),
                 )
-                .clip_norm(1.0)
-                .ranks(world);
+                .clip_norm(1.0);
         if !recipe.accumulate.is_multiple_of(world.size()) {
             let (count, ranks) = (recipe.accumulate, world.size());
             note!(
@@ -115,7 +119,7 @@ impl<'a> Learner<'a> {
             );
         }
         let (training, store) = (
-            if recipe.accumulate > 1 { training.accumulating() } else { training },
+            if recipe.takes_whole_steps(world) { training } else { training.ranks(world) },
             source.store.into_inner(),
         );
         let within = |bytes| {
@@ -218,10 +222,16 @@ impl<'a> Learner<'a> {
     }
 
     fn step(&mut self, examples: &[&Example]) -> Result<f64> {
-        let parts = micro_batches(examples, self.recipe.batch);
-        let outputs = self.trainer.step_over(parts.len(), |trainer, number| {
-            self.inputs.bind(trainer, &parts[number]).map(|()| parts[number].len() as f64)
-        })?;
+        let outputs = if self.recipe.takes_whole_steps(self.world) {
+            self.inputs.bind(&mut self.trainer, examples)?;
+            self.trainer.step()?
+        } else {
+            let parts = micro_batches(examples, self.recipe.batch);
+            self.trainer.step_over(parts.len(), |trainer, number| {
+                self.inputs.bind(trainer, &parts[number])?;
+                Ok(parts[number].len() as f64 / examples.len() as f64)
+            })?
+        };
         Ok(outputs.get::<f32>("loss")?.get([])?.into())
     }
 

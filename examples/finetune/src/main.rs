@@ -161,7 +161,8 @@ impl Arguments {
     }
 
     /// What the ranks must agree on, besides what a checkpoint must. Their paths and their threads may differ.
-    fn facts(&self, task: &Task) -> [(&'static str, String); 6] {
+    fn facts(&self, task: &Task) -> [(&'static str, String); 7] {
+        let is_set = |path: &Option<PathBuf>| if path.is_some() { "set" } else { "unset" }.into();
         let number = |number: Option<u64>| number.map_or("unset".into(), |x| x.to_string());
         let checkpoint = match &self.checkpoint {
             None => "unset",
@@ -174,7 +175,8 @@ impl Arguments {
             ("--steps", number(self.steps)),
             ("--budget", number(self.budget.map(|bytes| bytes as u64))),
             ("--checkpoint", checkpoint.into()),
-            ("--logits", if self.logits.is_some() { "set" } else { "unset" }.into()),
+            ("--out", is_set(&self.out)),
+            ("--logits", is_set(&self.logits)),
         ]
     }
 

@@ -83,6 +83,21 @@ impl Program {
         &self.0.arena.plan
     }
 
+    /// Whether it has a function of this name that draws random numbers.
+    #[cfg(feature = "train")]
+    pub(crate) fn draws(&self, name: &str) -> bool {
+        self.0.code.functions.iter().any(|function| function.name == name && function.draws)
+    }
+
+    /// Whether it has a function of this name that writes to a state.
+    #[cfg(feature = "train")]
+    pub(crate) fn assigns(&self, name: &str) -> bool {
+        let mut all = self.0.code.functions.iter().zip(&self.0.arena.functions);
+        all.find(|(function, _)| function.name == name).is_some_and(|(function, schedule)| {
+            !function.undo.is_empty() || schedule.loans.iter().any(|loans| loans.tears)
+        })
+    }
+
     pub(crate) fn states(&self) -> impl Iterator<Item = &Node> {
         let leaves = self.0.code.leaves.iter().map(|leaf| &leaf.node);
         leaves.filter(|node| matches!(node.kind, Kind::State))

@@ -198,11 +198,16 @@ impl Context {
     /// # Errors
     /// Fails if the device or offloading does, and can then be called again.
     pub fn reset(&mut self) -> Result<()> {
-        self.bound.fill(None);
-        self.set.values_mut().for_each(|size| *size = None);
+        self.unbind();
         #[cfg(feature = "train")]
         self.generator.clone_from(&tensor_rand::Generator::new(0));
         self.program.clone().states().try_for_each(|node| self.restart_state(node.origin))
+    }
+
+    /// Leaves no placeholder bound and no size set.
+    pub(crate) fn unbind(&mut self) {
+        self.bound.fill(None);
+        self.set.values_mut().for_each(|size| *size = None);
     }
 
     /// The generator that dropout draws from. It starts with the seed 0.

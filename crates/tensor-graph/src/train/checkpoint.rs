@@ -267,20 +267,17 @@ impl Trainer {
     /// # Errors
     /// Fails, changing nothing, if the file is truncated or damaged, is of a newer format, was saved with other betas, another
     /// momentum or other frozen weights, or has other names, types or shapes, which the error lists. It also fails if the ranks
-    /// have different files. If reading fails after those
-    /// checks, the error says that it has changed some parameters.
+    /// have different files. If reading fails after those checks, the error says that it has changed some parameters.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.check_not_binding("load")?;
         let (path, world) = (path.as_ref(), self.world().clone());
         let in_file = |error: Error| error.within(format_args!("load: {}", path.display()));
         let (file, (progress, generator)) = world.together(|| {
             let file = Safetensors::open(path)?;
             let checked = self.check(&file).map_err(in_file)?;
             self.program.0.training.check_same("load", || {
-                Ok(file
-                    .metadata()
-                    .iter()
-                    .map(|(key, x)| (format!("the file's {key}"), x.clone()))
-                    .collect())
+                let fields = file.metadata().iter();
+                Ok(fields.map(|(key, x)| (format!("the file's {key}"), x.clone())).collect())
             })?;
             Ok((file, checked))
         })?;

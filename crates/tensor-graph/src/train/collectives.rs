@@ -9,8 +9,7 @@ use tensor_core::{Element, Result, ViewMut, bail, with_element};
 use tensor_dist::__private::UsedRows;
 use tensor_dist::World;
 
-use crate::build::Function;
-use crate::ir::{AnyOp, Dim, Launch, Operation, Type, Value, readable, writable};
+use crate::ir::{Dim, Launch, Operation, Type, readable, writable};
 
 /// What a collective does to its first operand, which is a matrix.
 #[derive(Clone, Copy, Debug)]
@@ -24,16 +23,12 @@ pub(super) enum Exchange {
     GatherShares,
 }
 
-impl Exchange {
-    pub fn add(self, f: &Function<'_>, world: &World, inputs: &[Value]) -> Result<Value> {
-        Ok(f.add_op(AnyOp::new(Collective { exchange: self, world: world.clone() }), inputs)?[0])
-    }
-}
-
 #[derive(Debug)]
-struct Collective {
-    exchange: Exchange,
-    world: World,
+pub(super) struct Collective {
+    pub exchange: Exchange,
+    pub world: World,
+    /// The parameter and the tile, which the ranks compare.
+    pub subject: String,
 }
 
 /// Each equals only itself, so that no rank drops one as a repeat.
@@ -54,18 +49,19 @@ impl Collective {
         // SAFETY: the weight and the gradient hold `T`s.
         let operand = |place: usize| unsafe { readable::<T>(others[place]) };
         let weight = || Result::<f64>::Ok(operand(0)?.get([])?.cast());
+        let Collective { world, subject, .. } = self;
         match (self.exchange, others.is_empty()) {
-            (Exchange::GatherShares, _) => self.world.gather_shares(out),
-            (Exchange::AddGradients(rows), true) => self.world.add_gradients(out, rows, None),
-            (Exchange::AddUsedRows(rows), true) => self.world.add_used_rows(out, rows, None),
+            (Exchange::GatherShares, _) => world.gather_shares(subject, out),
+            (Exchange::AddGradients(rows), true) => world.add_gradients(subject, out, rows, None),
+            (Exchange::AddUsedRows(rows), true) => world.add_used_rows(subject, out, rows, None),
             (Exchange::AddGradients(rows), false) => {
-                self.world.add_gradients(out, rows, Some((operand(1)?, weight()?)))
+                world.add_gradients(subject, out, rows, Some((operand(1)?, weight()?)))
             }
             (Exchange::AddUsedRows(rows), false) => {
                 // SAFETY: the slots are i64s.
                 let slots = unsafe { readable::<i64>(others[2]) }?.as_slice()?;
                 let used = UsedRows { slots, rows: operand(1)?.as_slice()? };
-                self.world.add_used_rows(out, rows, Some((used, weight()?)))
+                world.add_used_rows(subject, out, rows, Some((used, weight()?)))
             }
         }
     }

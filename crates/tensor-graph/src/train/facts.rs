@@ -33,7 +33,6 @@ impl Training {
                 ("the learning rate", self.optimizer.learning_rate().to_string()),
                 ("the schedule", self.schedule.to_string()),
                 ("the clipping", or_none(self.max_norm)),
-                ("accumulating", self.accumulates.to_string()),
                 ("the budget", or_none(self.compiler.budget)),
                 ("the passes", format!("{:?}", self.compiler.passes)),
             ]);

@@ -107,6 +107,7 @@ impl TrainingProgram {
             offload,
             progress,
             pending: None,
+            is_binding: false,
             factors,
             readings,
             constants,

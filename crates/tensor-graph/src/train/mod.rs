@@ -20,6 +20,7 @@ mod rounds;
 mod rows;
 mod scale;
 mod schedule;
+mod shares;
 mod squares;
 mod stages;
 mod statistics;

@@ -5,7 +5,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use tensor_core::{Result, bail, with_element};
+use tensor_core::{Error, ErrorKind, Result, bail, with_element};
 use tensor_rand::Generator;
 
 use super::optimizer::check_setting;
@@ -27,10 +27,12 @@ struct Before {
 }
 
 impl Trainer {
-    /// Takes one step from `count` micro-batches. `bind` is given the number of one, binds it, and returns its weight, which is
-    /// what its loss is a mean over. The result and the outputs are those of [`Trainer::accumulate`] for each in turn and then
-    /// [`Trainer::apply`]. A lone micro-batch counts as having a weight of 1, and needs no
-    /// [accumulating](crate::Training::accumulating).
+    /// Takes one step from `count` micro-batches. `bind` is given the number of one, binds all that it needs, and returns its
+    /// weight, which is what its loss is a mean over. The result and the outputs are those of [`Trainer::accumulate`] for each
+    /// in turn and then [`Trainer::apply`].
+    ///
+    /// So that no micro-batch depends on another, each starts with no placeholder bound and no size set, and none is left afterwards.
+    /// `bind` may run a function that neither draws nor assigns, and may not change the trainer in any other way.
     ///
     /// On several [ranks](crate::Training::ranks), each binds only every so many of the micro-batches, from the one of its own
     /// number on, and perhaps none. The result has the same bits on any number of ranks.
@@ -46,19 +48,12 @@ impl Trainer {
     ) -> Result<Outputs<'_>> {
         let world = self.world().clone();
         world.together(|| self.prepare(count))?;
-        let bind: Bind<'_> = &mut |trainer, number| {
-            let weight = bind(trainer, number)?;
-            check_setting("step_over", "weight", weight, f64::INFINITY)?;
-            Ok(if count == 1 { 1.0 } else { weight })
-        };
-        if self.program.0.gates.accumulate.is_none() {
-            bind(self, 0)?;
-            return self.step();
-        }
         let (steps, scale) = (self.progress.steps, self.progress.scale);
         let before = Before { steps, generator: self.context.generator.clone(), scale };
-        let outcome = catch_unwind(AssertUnwindSafe(|| world.together(|| self.deal(count, bind))));
-        self.discard();
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| world.together(|| self.deal(count, &mut bind))));
+        (self.pending, self.is_binding) = (None, false);
+        self.context.unbind();
         if !matches!(outcome, Ok(Ok(_))) {
             self.take_back(before);
         }
@@ -69,10 +64,9 @@ impl Trainer {
     fn prepare(&mut self, count: usize) -> Result<()> {
         self.check_between_steps("step_over")?;
         self.check_same_step(count)?;
-        match count {
-            0 => bail!(InvalidArgument, "step_over: a step needs at least one micro-batch"),
-            1 => {}
-            _ => self.check_accumulates("step_over")?,
+        self.check_accumulates("step_over")?;
+        if count == 0 {
+            bail!(InvalidArgument, "step_over: a step needs at least one micro-batch");
         }
         self.run_for_statistics(KEEP)
     }
@@ -99,7 +93,7 @@ impl Trainer {
         self.pending = Some(Pending::default());
         for first in (0..count).step_by(ranks) {
             let (own, busy) = (first + rank, ranks.min(count - first));
-            let weight = (rank < busy).then(|| bind(self, own)).transpose();
+            let weight = (rank < busy).then(|| self.bind_one(own, bind)).transpose();
             let outcome = weight.and_then(|weight| match weight {
                 Some(weight) if ranks == 1 => self.accumulate(weight).map(drop),
                 _ => self.round(weight, busy),
@@ -109,12 +103,33 @@ impl Trainer {
         self.advance(Run::Apply(self.pending.unwrap_or_default()), None)
     }
 
+    /// Returns the micro-batch's weight.
+    fn bind_one(&mut self, number: usize, bind: Bind<'_>) -> Result<f64> {
+        let (pending, schedule) = (self.pending, self.progress.schedule);
+        self.context.unbind();
+        self.is_binding = true;
+        let weight = bind(self, number);
+        self.is_binding = false;
+        // These two changes come from methods that cannot refuse.
+        if (self.pending.is_some(), self.progress.schedule) != (pending.is_some(), schedule) {
+            self.progress.schedule = schedule;
+            return Err(while_binding("`discard` or `set_schedule`"));
+        }
+        weight.and_then(|weight| {
+            check_setting("step_over", "weight", weight, f64::INFINITY).map(|()| weight)
+        })
+    }
+
+    /// Fails inside the closure of [`Trainer::step_over`].
+    pub(super) fn check_not_binding(&self, op: &str) -> Result<()> {
+        if self.is_binding { Err(while_binding(op)) } else { Ok(()) }
+    }
+
     /// Accumulates the micro-batches that the first `busy` ranks have bound. This rank has one if it has a `weight`.
     fn round(&mut self, weight: Option<f64>, busy: usize) -> Result<()> {
         let (world, mut generator) = (self.world().clone(), self.context.generator.clone());
         // Each run that draws splits the generator once.
-        let functions = &self.context.program.0.code.functions;
-        if functions.iter().any(|function| function.name == ACCUMULATE && function.draws) {
+        if self.context.program.draws(ACCUMULATE) {
             (0..world.rank()).for_each(|_| _ = self.context.generator.split());
             (0..busy).for_each(|_| _ = generator.split());
         }
@@ -171,4 +186,10 @@ impl Trainer {
             };
         }
     }
+}
+
+fn while_binding(op: &str) -> Error {
+    let why =
+        "it would change the trainer inside `step_over`, where each rank binds other micro-batches";
+    Error::new(ErrorKind::InvalidArgument, format!("{op}: {why}"))
 }

@@ -70,7 +70,7 @@ impl Rows {
 
     /// That of the dense gradient.
     pub fn sum_of_squares(&self, f: &Function<'_>, device: &Device) -> Result<Value> {
-        f.sum(f.gather(of_rows(f, self.matrix(f)?, device)?, 0, self.slots)?, ..)
+        f.sum(f.gather(of_rows(f, self.matrix(f)?, None, device)?, 0, self.slots)?, ..)
     }
 
     /// The sums as a matrix, and the slots of a tile's rows.

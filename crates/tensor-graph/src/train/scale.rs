@@ -50,6 +50,11 @@ impl LossScale {
         })
     }
 
+    /// What the sums of the gradients are first multiplied by to be measured. They are never of a half type.
+    pub fn for_sums(self) -> LossScale {
+        LossScale::new(if self.narrowest == DType::F16 { DType::F32 } else { self.narrowest })
+    }
+
     /// That of the next micro-batch, after one has succeeded with this.
     pub fn kept(self) -> LossScale {
         if self.narrowest == DType::F16 { self } else { LossScale::new(self.narrowest) }

@@ -6,13 +6,9 @@
 use std::ops::{Add, Mul, RangeInclusive};
 
 use tensor_core::__private::SendPtr;
-use tensor_core::op::{Results, operands};
+use tensor_core::op::Results;
 use tensor_core::{DType, Device, Element, Result, View, bail};
-use tensor_dist::World;
 
-use super::collectives::Exchange;
-use super::held::width;
-use super::tiles::Tiled;
 use crate::build::Function;
 use crate::ir::{AnyOp, Dim, Launch, Operation, Type, Value, readable};
 
@@ -42,49 +38,26 @@ pub(super) fn sum_of_squares(f: &Function<'_>, gradient: Value, device: &Device)
             None => return f.sum(f.mul(all, all)?, ..),
         }
     };
-    f.sum(of_rows(f, f.reshape(all, [rows, len])?, device)?, ..)
+    f.sum(of_rows(f, f.reshape(all, [rows, len])?, None, device)?, ..)
 }
 
-/// The same for the `sums` of a parameter's gradients, of whose tiles each rank has a share.
-pub(super) fn sum_over_tiles(
+/// The sum of the squares in each row of a matrix of f32 or f64, which is first multiplied by any `scale`.
+pub(super) fn of_rows(
     f: &Function<'_>,
-    [parameter, sums]: [&Tiled; 2],
+    matrix: Value,
+    scale: Option<Value>,
     device: &Device,
-    world: &World,
 ) -> Result<Value> {
-    let mut parts = Vec::new();
-    for ((_, tile), (state, share)) in parameter.tiles.iter().zip(&sums.tiles) {
-        let matrix = f.reshape(*state, [share.len(), width(&sums.ty)])?;
-        if world.size() == 1 {
-            parts.push(of_rows(f, matrix, device)?);
-            continue;
-        }
-        let in_tile = |own: Value| {
-            let shape = [&[tile.len().into()], &f.shape(own)?[1..]].concat();
-            f.write_slice(f.full(shape, sums.ty.dtype, 0.0)?, 0, share.start - tile.start, own)
-        };
-        // Another device's order of summation may depend on the number of rows.
-        let own = match device.as_cpu() {
-            Some(_) => in_tile(of_rows(f, matrix, device)?)?,
-            None => of_rows(f, in_tile(matrix)?, device)?,
-        };
-        let all = Exchange::GatherShares.add(f, world, &[f.reshape(own, [tile.len(), 1])?])?;
-        parts.push(f.reshape(all, [tile.len()])?);
-    }
-    f.sum(if let [only] = parts[..] { only } else { f.concat(&parts, 0)? }, ..)
-}
-
-/// The sum of the squares in each row of a matrix of f32 or f64.
-pub(super) fn of_rows(f: &Function<'_>, matrix: Value, device: &Device) -> Result<Value> {
-    let shape = f.shape(matrix)?;
     if device.as_cpu().is_some() {
-        Ok(f.add_op(AnyOp::new(RowSquares), &[matrix])?[0])
-    } else if ROW.contains(&shape[1].bound()) {
-        let rows = f.reshape(matrix, (shape[0], 1, shape[1]))?;
-        f.reshape(f.matmul(rows, f.t(rows)?)?, [shape[0]])
-    } else {
-        f.sum(f.mul(matrix, matrix)?, 1)
+        let inputs = Vec::from_iter([matrix].into_iter().chain(scale));
+        return Ok(f.add_op(AnyOp::new(RowSquares), &inputs)?[0]);
     }
+    let (shape, matrix) = (f.shape(matrix)?, scale.map_or(Ok(matrix), |x| f.mul(matrix, x))?);
+    if !ROW.contains(&shape[1].bound()) {
+        return f.sum(f.mul(matrix, matrix)?, 1);
+    }
+    let rows = f.reshape(matrix, (shape[0], 1, shape[1]))?;
+    f.reshape(f.matmul(rows, f.t(rows)?)?, [shape[0]])
 }
 
 /// [`of_rows`] on the CPU. A row's result depends on its elements alone.
@@ -98,7 +71,10 @@ unsafe impl Operation for RowSquares {
     }
 
     fn results(&self, inputs: &[&Type], results: &mut Results<Dim>) -> Result<()> {
-        let [x] = operands(inputs)?;
+        let x = inputs[0];
+        if inputs.iter().any(|input| input.dtype != x.dtype) {
+            bail!(DType, "the element types differ");
+        }
         let (DType::F32 | DType::F64, [rows, _]) = (x.dtype, &x.shape[..]) else {
             bail!(DType, "it takes a matrix of f32 or f64");
         };
@@ -106,12 +82,12 @@ unsafe impl Operation for RowSquares {
     }
 
     unsafe fn run(&self, launch: &Launch<'_>) -> Result<()> {
-        let ([x], [out]) = (operands(launch.inputs)?, operands(launch.outputs)?);
-        // SAFETY: the input is written. The output is packed, has its type, and has an element for each of its rows.
+        // SAFETY: the launch is this op's, whose operands all have the output's type.
         unsafe {
-            match x.dtype() {
-                DType::F32 => each_row::<f32>(readable(x)?, SendPtr::new(out.ptr().cast())),
-                _ => each_row::<f64>(readable(x)?, SendPtr::new(out.ptr().cast())),
+            if launch.outputs[0].dtype() == DType::F32 {
+                each_row::<f32>(launch)
+            } else {
+                each_row::<f64>(launch)
             }
         }
     }
@@ -122,8 +98,12 @@ impl Real for f32 {}
 impl Real for f64 {}
 
 /// # Safety
-/// `out` has room for an element for each row, on the device of `x`, and nothing else uses it.
-unsafe fn each_row<T: Real>(x: View<'_, T>, out: SendPtr<T>) -> Result<()> {
+/// As for [`Operation::run`] of a [`RowSquares`] on `T`s.
+unsafe fn each_row<T: Real>(launch: &Launch<'_>) -> Result<()> {
+    // SAFETY: the inputs are written `T`s.
+    let input = |&raw| unsafe { readable::<T>(raw) };
+    let scale = launch.inputs.get(1).map_or(Ok(1.0f32.cast()), |raw| input(raw)?.get([]))?;
+    let (x, out) = (input(&launch.inputs[0])?, SendPtr::new(launch.outputs[0].ptr().cast::<T>()));
     let Some(cpu) = x.device().as_cpu() else {
         bail!(Unsupported, "it runs only on the CPU");
     };
@@ -131,34 +111,37 @@ unsafe fn each_row<T: Real>(x: View<'_, T>, out: SendPtr<T>) -> Result<()> {
     cpu.parallel_ranges(rows, GRAIN / width.max(1), &|rows| {
         for row in rows {
             let total: f64 = match packed {
-                Some(all) => all[row * width..][..width].chunks(BLOCK).map(of_block).sum(),
-                None => of_strided(x.select(0, row).expect("it has this row")),
+                Some(all) => {
+                    all[row * width..][..width].chunks(BLOCK).map(|x| of_block(x, scale)).sum()
+                }
+                None => of_strided(x.select(0, row).expect("it has this row"), scale),
             };
-            // SAFETY: each row is in one range alone.
+            // SAFETY: the output is packed, with an element for each row, and each row is in one range alone.
             unsafe { out.get().add(row).write(total.cast()) };
         }
     });
     Ok(())
 }
 
-fn of_strided<T: Real>(row: View<'_, T>) -> f64 {
+fn of_strided<T: Real>(row: View<'_, T>, scale: T) -> f64 {
     let (mut elements, mut block) = (row.iter().expect("it is on the host"), [T::default(); BLOCK]);
     let next = |_| {
         let len = block.iter_mut().zip(&mut elements).map(|(to, x)| *to = x).count();
-        of_block(&block[..len])
+        of_block(&block[..len], scale)
     };
     (0..row.len().div_ceil(BLOCK)).map(next).sum()
 }
 
 #[inline]
-fn of_block<T: Real>(block: &[T]) -> f64 {
+fn of_block<T: Real>(block: &[T], scale: T) -> f64 {
     let ((groups, rest), mut lanes) = (block.as_chunks::<LANES>(), [T::default(); LANES]);
-    let rest = rest.iter().fold(T::default(), |sum, &x| sum + x * x);
+    let add_square = |sum: T, &x: &T| sum + (x * scale) * (x * scale);
+    let rest = rest.iter().fold(T::default(), add_square);
     if groups.is_empty() {
         return rest.into();
     }
     for group in groups {
-        lanes.iter_mut().zip(group).for_each(|(lane, &x)| *lane = *lane + x * x);
+        lanes.iter_mut().zip(group).for_each(|(lane, x)| *lane = add_square(*lane, x));
     }
     lanes.into_iter().fold(rest, T::add).into()
 }

@@ -7,15 +7,14 @@ use tensor_dist::World;
 use tensor_ops::backend::Pointwise;
 
 use super::backward::Backward;
-use super::collectives::Exchange;
 use super::gate::Gate;
 use super::held::width;
 use super::optimizer::{FACTORS, Optimizer};
 use super::rows::{Rows, lookups};
-use super::squares::{sum_of_squares, sum_over_tiles};
+use super::squares::{of_rows, sum_of_squares};
 use super::tiles::Tiled;
 use crate::build::Function;
-use crate::ir::{Dim, Value, is_half, reachable};
+use crate::ir::{Value, is_half, reachable};
 
 /// The names of the two functions that accumulation adds.
 pub(super) const ACCUMULATE: &str = "optimizer.accumulate";
@@ -23,8 +22,8 @@ pub(super) const APPLY: &str = "optimizer.apply";
 /// What a rank with no micro-batch runs in place of the first.
 pub(super) const RECEIVE: &str = "optimizer.receive";
 
-/// The numbers that the host gives each run: what the loss is multiplied by, what the gradients then are, and the mean loss of
-/// the micro-batches. The optimiser's factors for each parameter follow those.
+/// The numbers that the host gives each run: what the loss is multiplied by, or the accumulators when they are measured; what the
+/// gradients then are; and the mean loss of the micro-batches. The optimiser's factors for each parameter follow those.
 pub(super) const SCALE: usize = 0;
 pub(super) const TIMES: usize = 1;
 pub(super) const MEAN_LOSS: usize = 2;
@@ -141,7 +140,15 @@ impl Stage<'_, '_> {
         let (gate, clip) = Gate::add(f, loss, &squares, self.factor(TIMES, DType::F64)?, max_norm)?;
         for (place, &(own, gradient, sum)) in gradients.iter().enumerate() {
             let (real, first) = (f.dtype(sum)?, SHARED + FACTORS * place);
-            let times = clip.map_or_else(|| self.factor(TIMES, real), |x| f.cast(x, real))?;
+            let times = match (gradient, clip) {
+                // The scale is in its sum of squares alone.
+                (Gradient::Accumulated, _) => {
+                    let times = clip.map_or_else(|| self.factor(TIMES, DType::F64), Ok)?;
+                    f.cast(f.mul(times, self.factor(SCALE, DType::F64)?)?, real)?
+                }
+                (_, Some(clip)) => f.cast(clip, real)?,
+                (_, None) => self.factor(TIMES, real)?,
+            };
             let factors = [
                 self.factor(first, real)?,
                 self.factor(first + 1, real)?,
@@ -179,42 +186,6 @@ impl Stage<'_, '_> {
         Ok(gate)
     }
 
-    /// Adds the sums of the other ranks' gradients.
-    pub fn receive(&self, gradients: &[(&Trained, &Gradient, Value)]) -> Result<()> {
-        gradients.iter().try_for_each(|&(own, gradient, _)| self.add_to_shares(own, gradient, None))
-    }
-
-    /// Adds every rank's gradient to this rank's shares of the sum. A rank with no `times` has no gradient of its own.
-    fn add_to_shares(
-        &self,
-        own: &Trained,
-        gradient: &Gradient,
-        times: Option<Value>,
-    ) -> Result<()> {
-        let (f, ty) = (self.f, &own.value.ty);
-        let sends_used_rows =
-            matches!(gradient, Gradient::Rows(_)) && self.device.as_cpu().is_some();
-        let vector = |x: Value| f.reshape(x, [Dim::product(&f.shape(x)?)]);
-        for ((_, rows), &(share, _)) in own.value.tiles.iter().zip(&own.sums().tiles) {
-            let mut inputs = Vec::from_iter([share].into_iter().chain(times));
-            match times.map(|_| gradient) {
-                None | Some(Gradient::Accumulated) => {}
-                Some(Gradient::Rows(all)) if sends_used_rows => {
-                    inputs.extend(all.with_slots(f, rows)?)
-                }
-                Some(Gradient::Rows(all)) => inputs.push(vector(all.dense(f, rows)?)?),
-                Some(&Gradient::Whole(all)) => {
-                    let [start, end] = [rows.start, rows.end].map(|row| row * width(ty));
-                    inputs.push(f.widened(f.slice(vector(all)?, 0, start, end)?)?);
-                }
-            }
-            let exchange =
-                if sends_used_rows { Exchange::AddUsedRows } else { Exchange::AddGradients };
-            f.assign(share, exchange(rows.len()).add(f, self.world, &inputs)?)?;
-        }
-        Ok(())
-    }
-
     /// Adds the update from the accumulators.
     pub fn apply<'t>(
         &self,
@@ -225,10 +196,23 @@ impl Stage<'_, '_> {
         let loss = self.factor(MEAN_LOSS, loss)?;
         self.f.output("loss", loss)?;
         let gradients = all.map(|own| {
-            let sum = sum_over_tiles(self.f, [&own.value, own.sums()], self.device, self.world)?;
-            Ok((own, &Gradient::Accumulated, sum))
+            let scale = self.factor(SCALE, own.sums().ty.dtype)?;
+            Ok((own, &Gradient::Accumulated, self.sum_over_tiles(own, scale)?))
         });
         self.update(loss, &gradients.collect::<Result<Vec<_>>>()?, max_norm)
+    }
+
+    /// The sum of the squares of a parameter's accumulator times `scale`.
+    fn sum_over_tiles(&self, own: &Trained, scale: Value) -> Result<Value> {
+        let (f, mut parts) = (self.f, Vec::new());
+        for ((_, tile), (state, rows)) in own.value.tiles.iter().zip(&own.sums().tiles) {
+            let matrix = f.reshape(*state, [rows.len(), width(&own.value.ty)])?;
+            parts.push(match self.world.size() {
+                1 => of_rows(f, matrix, Some(scale), self.device)?,
+                _ => self.of_all_rows(own, tile, matrix, scale)?,
+            });
+        }
+        f.sum(if let [only] = parts[..] { only } else { f.concat(&parts, 0)? }, ..)
     }
 
     /// Assigns to each tile of the `kept` tensors what `next` makes of their values and of the gradient there. `next` is
@@ -272,30 +256,13 @@ impl Stage<'_, '_> {
         }
         Ok(())
     }
-
-    /// The same from the accumulator, for this rank's share of each tile. The parameter, which is the first that is `kept`, then
-    /// gets the other ranks' shares.
-    fn change_shares(&self, own: &Trained, kept: &[&Tiled], next: Next<'_>) -> Result<()> {
-        let (f, ty) = (self.f, &own.value.ty);
-        for (tile, (value, rows)) in own.value.tiles.iter().enumerate() {
-            let (matrix, share) =
-                (f.reshape(*value, [rows.len(), width(ty)])?, self.world.share(rows.len()));
-            let states = Vec::from_iter(kept.iter().map(|tiled| tiled.tiles[tile].0));
-            let old = [&[f.slice(matrix, 0, share.start, share.end)?], &states[1..]].concat();
-            let mut new = next(&old, own.sums().tiles[tile].0)?;
-            let changed = f.write_slice(matrix, 0, share.start, new[0])?;
-            let all = Exchange::GatherShares.add(f, self.world, &[changed])?;
-            new[0] = f.reshape(all, f.shape(*value)?)?;
-            states.into_iter().zip(new).try_for_each(|(state, value)| f.assign(state, value))?;
-        }
-        Ok(())
-    }
 }
 
-type Next<'a> = &'a dyn Fn(&[Value], Value) -> Result<Vec<Value>>;
+/// Makes the next values of some tensors from their values and a gradient.
+pub(super) type Next<'a> = &'a dyn Fn(&[Value], Value) -> Result<Vec<Value>>;
 
 impl Trained {
-    fn sums(&self) -> &Tiled {
+    pub fn sums(&self) -> &Tiled {
         self.accumulator.as_ref().expect("the training accumulates")
     }
 

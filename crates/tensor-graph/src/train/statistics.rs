@@ -76,6 +76,12 @@ impl Module {
             }
         }
         let track = self.function(TRACK)?.index;
+        // They are still bound, and give the symbolic sizes.
+        let roots = self.functions[place].clone().roots_mut().map(|root| *root).collect::<Vec<_>>();
+        let used = reachable(&self.nodes, roots);
+        let placeholders =
+            (0..used.len()).filter(|&x| used[x] && self.nodes[x].kind == Kind::Placeholder);
+        self.functions[track].nodes = placeholders.collect();
         for (state, root) in assignments {
             let root = later(self, &mut moved, root)?;
             self.functions[track].assign(state, root);

@@ -69,7 +69,7 @@ impl Trainer {
     pub fn accumulate(&mut self, weight: f64) -> Result<Outputs<'_>> {
         self.check_whole("accumulate")?;
         check_setting("accumulate", "weight", weight, f64::INFINITY)?;
-        self.check_alone("accumulate")?;
+        self.check_by_hand("accumulate")?;
         self.check_accumulates("accumulate")?;
         if self.pending.is_none() {
             self.clear_sums()?;
@@ -87,7 +87,7 @@ impl Trainer {
     /// large, the micro-batches are discarded.
     pub fn apply(&mut self) -> Result<Outputs<'_>> {
         self.check_whole("apply")?;
-        self.check_alone("apply")?;
+        self.check_by_hand("apply")?;
         let Some(pending) = self.pending else {
             bail!(InvalidArgument, "apply: no micro-batch has been accumulated")
         };
@@ -121,7 +121,9 @@ impl Trainer {
         Ok(())
     }
 
-    fn check_alone(&self, op: &str) -> Result<()> {
+    /// Fails where only `step_over` may move the training on.
+    fn check_by_hand(&self, op: &str) -> Result<()> {
+        self.check_not_binding(op)?;
         if let ranks @ 2.. = self.world().size() {
             bail!(InvalidArgument, "{op}: the training is on {ranks} ranks: use `step_over`");
         }
@@ -135,13 +137,16 @@ impl Trainer {
 
     fn whole_step(&mut self, timer: Option<&mut Timer>) -> Result<usize> {
         self.check_between_steps("step")?;
-        self.check_alone("step")?;
+        self.check_by_hand("step")?;
         self.advance(Run::Step, timer)
     }
 
     /// Runs a function until its gate lets it through, and returns the function's number.
     pub(super) fn advance(&mut self, run: Run, mut timer: Option<&mut Timer>) -> Result<usize> {
-        let mut scale = self.progress.scale;
+        let mut scale = match run {
+            Run::Apply(_) => self.progress.scale.for_sums(),
+            _ => self.progress.scale,
+        };
         let function = loop {
             match self.attempt(run, scale, timer.as_deref_mut(), &mut || Ok(true))? {
                 Attempt::Done(function) => break function,
@@ -152,7 +157,8 @@ impl Trainer {
         let progress = &mut self.progress;
         (progress.steps, progress.scale) = match run {
             Run::Accumulate(_) => (progress.steps, scale.kept()),
-            _ => (progress.steps.saturating_add(1), scale.next()),
+            Run::Step => (progress.steps.saturating_add(1), scale.next()),
+            Run::Apply(_) => (progress.steps.saturating_add(1), progress.scale.next()),
         };
         Ok(function)
     }
@@ -193,7 +199,7 @@ impl Trainer {
             Run::Step => (1.0 / scale.value(), 0.0),
             Run::Accumulate(weight) => (weight / scale.value(), 0.0),
             Run::Apply(Pending { weight: 0.0, .. }) => (0.0, 0.0),
-            Run::Apply(Pending { weight, loss }) => (1.0 / weight, loss / weight),
+            Run::Apply(Pending { weight, loss }) => (1.0 / weight / scale.value(), loss / weight),
         };
         (self.factors[SCALE], self.factors[TIMES], self.factors[MEAN_LOSS]) =
             (scale.value(), times, loss);
@@ -208,10 +214,8 @@ impl Trainer {
             return Ok(Attempt::Done(function));
         }
         let Some(fault) = gate.judge(&self.readings, limits) else { return Ok(Attempt::Stopped) };
-        match (fault, scale.lower(), run) {
-            (Fault::Overflow(_), Some(lower), Run::Step | Run::Accumulate(_)) => {
-                Ok(Attempt::Overflow(lower))
-            }
+        match (fault, scale.lower()) {
+            (Fault::Overflow(_), Some(lower)) => Ok(Attempt::Overflow(lower)),
             _ => Err(gate.error(fault)),
         }
     }

@@ -25,6 +25,8 @@ pub struct Trainer {
     pub(super) progress: Progress,
     /// The micro-batches since the last update.
     pub(super) pending: Option<Pending>,
+    /// Whether the closure of `step_over` is running.
+    pub(super) is_binding: bool,
     /// Room for the numbers that a run is given, and for the gate's readings.
     pub(super) factors: Vec<f64>,
     pub(super) readings: Vec<f64>,
@@ -83,6 +85,11 @@ impl Trainer {
             bail!(InvalidArgument, "run: {function:?} is the function that is trained: use `step`");
         }
         self.check_whole("run")?;
+        if self.is_binding
+            && (self.context.program.draws(function) || self.context.program.assigns(function))
+        {
+            self.check_not_binding(&format!("run {function:?}"))?;
+        }
         self.context.run(function)
     }
 
@@ -108,6 +115,7 @@ impl Trainer {
     /// # Errors
     /// Fails if it is negative or not finite.
     pub fn set_learning_rate(&mut self, rate: f64) -> Result<()> {
+        self.check_not_binding("set_learning_rate")?;
         check_setting("set_learning_rate", "learning rate", rate, f64::INFINITY)
             .map(|()| self.progress.learning_rate = rate)
     }
@@ -145,6 +153,7 @@ impl Trainer {
     /// # Errors
     /// Fails as [`Trainer::parameter`] does, or for a frozen parameter that is a constant of the program.
     pub fn parameter_mut<T: Float>(&mut self, name: &str) -> Result<ViewMut<'_, T>> {
+        self.check_not_binding("parameter_mut")?;
         let index = self.program.0.catalog.find("parameter_mut", name)?;
         let Home::Arena(tiled) = &self.program.0.homes[index] else {
             bail!(
@@ -180,6 +189,7 @@ impl Trainer {
     /// # Errors
     /// Fails as [`Context::state_mut`] does.
     pub fn state_mut<T: Element>(&mut self, state: Value) -> Result<ViewMut<'_, T>> {
+        self.check_not_binding("state_mut")?;
         self.context.state_mut(state)
     }
 

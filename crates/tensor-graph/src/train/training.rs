@@ -133,16 +133,18 @@ impl Training {
     }
 
     /// Lets a step be made of micro-batches, by [`step_over`](crate::Trainer::step_over), or by
-    /// [`accumulate`](crate::Trainer::accumulate) and [`apply`](crate::Trainer::apply). The trainer then also holds a sum of each gradient.
+    /// [`accumulate`](crate::Trainer::accumulate) and [`apply`](crate::Trainer::apply).
+    /// The trainer then also holds a sum of each gradient.
     pub fn accumulating(self) -> Training {
         Training { accumulates: true, ..self }
     }
 
     /// Trains on all the ranks of a world, with the same bits as on one. [`Trainer::step_over`](crate::Trainer::step_over)
     /// deals a step's micro-batches among them, and each keeps only its share of the optimiser's state. Every rank must call
-    /// `compile`, `start`, `step_over`, `save` and `load`, and each of those succeeds or fails on all of them.
+    /// `compile`, `start`, `step_over`, `save` and `load`, and each of those succeeds or fails on all of them. It implies
+    /// [`Training::accumulating`].
     pub fn ranks(self, world: &World) -> Training {
-        Training { world: world.clone(), ..self }
+        Training { world: world.clone(), ..self.accumulating() }
     }
 
     /// Compiles with these settings, such as a [budget](Compiler::budget).
@@ -246,11 +248,6 @@ impl Training {
         })))
     }
 
-    /// Whether the gradients are summed in states, which is how several ranks share even one micro-batch.
-    fn has_sums(&self) -> bool {
-        self.accumulates || self.world.size() > 1
-    }
-
     /// Turns the function with its backward pass into those that a trainer runs. Also returns the states that a micro-batch assigns.
     fn add_stages(
         &self,
@@ -259,7 +256,7 @@ impl Training {
         gradients: &[(&Trained, &Gradient, Value)],
     ) -> Result<(Gates, Vec<Value>)> {
         let (world, mut gates, mut statistics) = (&self.world, Gates::default(), Vec::new());
-        if self.has_sums() {
+        if self.accumulates {
             statistics = module.add_backups(&self.function)?;
             let loss = module.clone_function(&self.function, ACCUMULATE)?.dtype(self.loss)?;
             if world.size() > 1 {
@@ -358,7 +355,7 @@ impl Training {
                 .map(|kind| state(&format!("optimizer.{kind}.")))
                 .collect::<Result<_>>()?,
             master: is_half(dtype).then(|| state(MASTER)).transpose()?,
-            accumulator: self.has_sums().then(|| state("optimizer.sum.")).transpose()?,
+            accumulator: self.accumulates.then(|| state("optimizer.sum.")).transpose()?,
             name: name.into(),
             value: value.clone(),
             optimizer,

@@ -7,7 +7,7 @@ use tensor_core::ErrorKind::{
 };
 use tensor_core::{Cpu, DType, Device, Error, Isa, Result, Tensor, View};
 use tensor_dist::World;
-use tensor_graph::{Compiler, Dim, Module, Parameters, Sgd, Trainer, Training};
+use tensor_graph::{Compiler, Dim, Module, Parameters, Schedule, Sgd, Trainer, Training};
 use tensor_testkit::mpi::on_ranks;
 use tensor_testkit::{Call, TestDevice};
 
@@ -56,8 +56,25 @@ fn bad_steps_leave_no_trace(world: &World) -> Result<()> {
         all_fail(world, nan, NotFinite, &[place, "the loss is NaN"]);
         all_fail(world, spoilt(&|_, _| Ok(-1.0)), InvalidArgument, &[place, "the weight is -1"]);
         all_fail(world, spoilt(&|_, _| Err(Error::new(Io, "no data"))), Io, &[place, "no data"]);
+        for change in [
+            &|x: &mut Trainer| x.run("noise").map(drop),
+            &|x: &mut Trainer| x.run("forget").map(drop),
+            &|x: &mut Trainer| x.set_learning_rate(1.0),
+            &|x: &mut Trainer| x.parameter_mut::<f32>("table").map(drop),
+            &|x: &mut Trainer| x.apply().map(drop),
+            &|x: &mut Trainer| {
+                x.run("peek").map(drop).map(|()| x.set_schedule(Schedule::constant()))
+            },
+        ] as [&dyn Fn(&mut Trainer) -> Result<()>; _]
+        {
+            let changed = spoilt(&|trainer, _| change(trainer).map(|()| 1.0));
+            all_fail(world, changed, InvalidArgument, &[place, "inside `step_over`"]);
+        }
         // Only the sum overflows.
-        all_fail(world, spoilt(&|_, _| Ok(1e30)), NotFinite, &["is not finite"]);
+        all_fail(world, spoilt(&|_, _| Ok(1e300)), NotFinite, &["is not finite"]);
+        let stale =
+            trainer.step_over(7, |x, number| if number == bad { Ok(1.0) } else { good(x, number) });
+        all_fail(world, stale, Unwritten, &[place, "is not bound"]);
         trainer.step_over(3, good)?;
         clean.step_over(3, good)?;
     }

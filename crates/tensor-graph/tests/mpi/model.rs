@@ -38,6 +38,12 @@ impl Model {
         }
         store.freeze("frozen")?;
         let average = module.state::<f32>("average", [WIDTH])?;
+        let f = module.function("noise")?;
+        f.output("y", f.dropout(average, 0.5)?)?;
+        let f = module.function("forget")?;
+        f.assign(average, f.mul(average, 0.5)?)?;
+        module.function("peek")?.output("y", average)?;
+        let count = module.state::<f32>("count", [])?;
         let (f, rows) = (module.function("train")?, Dim::symbol("rows", 6)?);
         let (ids, labels) =
             (f.placeholder::<i64>("ids", [rows])?, f.placeholder::<i64>("labels", [rows])?);
@@ -47,6 +53,7 @@ impl Model {
         let seen = f.cast(f.mean(hidden, 0)?, DType::F32)?;
         let share = f.div(f.full((), DType::F32, rows)?, 7.0)?;
         f.assign(average, f.add(average, f.mul(f.sub(seen, average)?, share)?)?)?;
+        f.assign(count, f.add(f.mean(f.broadcast_to(count, [rows])?, ..)?, 1.0)?)?;
         let logits = f.mul(f.linear_layer(&store, "head", hidden)?, p("temperature")?)?;
         // The gradient of a sum is one number, broadcast.
         let others = f.add(f.sum(p("summed")?, ..)?, f.sum(p("empty")?, ..)?)?;

@@ -99,20 +99,17 @@ fn a_budget_holds_and_changes_no_byte_and_neither_do_the_passes_or_another_devic
 fn a_micro_batch_that_overflows_lowers_the_scale_as_in_one_process() -> Result<()> {
     on_ranks(&[3], |world| {
         let cpu = Device::cpu();
-        for (dtype, gain) in [(DType::F16, 40.0f32), (DType::F32, 1e19)] {
-            let mut model = Model::new(&cpu, dtype, 1)?;
-            // In f32, only the micro-batch's own sum of squares overflows.
-            let weight = |gain: f32| if dtype == DType::F16 { 1.0 } else { 1.0 / f64::from(gain) };
-            model.training = model.training.clip_norm(0.05);
+        for (dtype, gain) in [(DType::F16, 40.0f32), (DType::F32, 1e24)] {
+            let model = Model::new(&cpu, dtype, 1)?;
             let bind: Bind<'_> = &|trainer, number| {
                 let gain = [1.0, gain, 8.0 * gain][(number + trainer.steps() as usize) % 3];
                 let rows = model.bind(trainer, number)?;
-                trainer
-                    .bind(model.gain, View::from_slice([], &[gain])?)
-                    .map(|()| rows * weight(gain))
+                trainer.bind(model.gain, View::from_slice([], &[gain])?).map(|()| rows)
             };
-            let trainer = compare(&world, &model, [&model.training; 2], &cpu, bind)?;
-            assert!(trainer.loss_scale() <= 1024.0);
+            let mut trainer = compare(&world, &model, [&model.training; 2], &cpu, bind)?;
+            // In f32, it is the sums of squares that overflow.
+            let (_, norm) = figures(trainer.step_over(3, bind)?)?;
+            assert!(if dtype == DType::F16 { trainer.loss_scale() <= 1024.0 } else { norm > 1e20 });
         }
         Ok(())
     })
@@ -127,7 +124,7 @@ fn the_mean_is_over_the_examples_and_a_rank_may_have_none() -> Result<()> {
         let f = module.function("f")?;
         let x = f.placeholder::<f64>("x", [Dim::symbol("examples", 2)?])?;
         let loss = f.mean(f.mul(x, f.parameter(&store, "w")?)?, ..)?;
-        let training = Training::new("f", loss, Sgd::new(1.0)).accumulating().ranks(&world);
+        let training = Training::new("f", loss, Sgd::new(1.0)).ranks(&world);
         let mut trainer = training.compile(&module, &store, &Device::cpu())?.start(store)?;
         let mut bound = Vec::new();
         let outputs = trainer.step_over(2, |trainer, number| {
@@ -208,7 +205,7 @@ fn batch_norms_statistics_move_as_in_one_process() -> Result<()> {
 }
 
 #[test]
-fn one_micro_batch_gives_the_bits_of_a_whole_step() -> Result<()> {
+fn one_micro_batch_of_weight_1_gives_the_bits_of_a_whole_step() -> Result<()> {
     let (cpu, one) = (Device::cpu(), World::alone());
     for dtype in [DType::F32, DType::F16] {
         let model = Model::new(&cpu, dtype, 1)?;
@@ -217,7 +214,7 @@ fn one_micro_batch_gives_the_bits_of_a_whole_step() -> Result<()> {
         for _ in 0..6 {
             model.bind(&mut whole, 0)?;
             assert_eq!(
-                figures(dealt.step_over(1, |x, number| model.bind(x, number))?)?,
+                figures(dealt.step_over(1, |x, number| model.bind(x, number).map(|_| 1.0))?)?,
                 figures(whole.step()?)?
             );
         }

@@ -4,6 +4,7 @@ use tensor_core::ErrorKind::{InvalidArgument, NotFinite};
 use tensor_core::{Result, View};
 use tensor_graph::{AdamW, Dim, Module, Optimizer, Parameters, Sgd, Trainer, Training, Value};
 use tensor_rand::{Generator, Normal};
+use tensor_testkit::TestDevice;
 
 use crate::{assert_close, cpu, fails, minimise, saved, values};
 
@@ -69,6 +70,26 @@ fn a_micro_batch_that_fails_or_is_discarded_leaves_no_trace() -> Result<()> {
     store.scope("").full("w", [], 0.0f32)?;
     let mut plain = minimise(store, Sgd::new(1.0), &|f, get| f.exp(get("w")?))?;
     fails(plain.accumulate(1.0), InvalidArgument, "*`accumulating()`");
+    Ok(())
+}
+
+#[test]
+fn clipping_brings_a_sum_whose_squares_overflow_into_range() -> Result<()> {
+    let (mut module, mut store) = (Module::new(), Parameters::new(&cpu(1), 0));
+    store.scope("").full("w", [2], 0.0f32)?;
+    let f = module.function("f")?;
+    let x = f.placeholder::<f32>("x", [2])?;
+    let loss = f.sum(f.mul(x, f.parameter(&store, "w")?)?, ..)?;
+    let training = Training::new("f", loss, Sgd::new(1.0)).clip_norm(1.0).accumulating();
+    for device in [&cpu(1), &TestDevice::new()] {
+        let mut trainer = training.compile(&module, &store, device)?.start(store.clone())?;
+        let bind = |trainer: &mut Trainer, _| {
+            trainer.bind(x, View::from_slice([2], &[3e24f32, 4e24])?).map(|()| 100.0)
+        };
+        let norm = trainer.step_over(2, bind)?.get::<f64>("gradient_norm")?.get([])?;
+        let got = [&[norm / 1e24], &values(&mut trainer)?[..]].concat();
+        assert_close(&got, &[5.0, -0.6, -0.8], 1e-6, "the norm and the parameters");
+    }
     Ok(())
 }
 

@@ -86,6 +86,7 @@ fn ranks_with_other_data_or_settings_are_refused_at_the_start() {
     for (options, words) in [
         ("--seed 2", "rank 1: it differs from rank 0: --seed is 2 and not 1"),
         ("--steps 3", "--steps is 3 and not unset"),
+        ("--out out", "--out is set and not unset"),
         ("--train other.csv", "--train is 44 rows, "),
         ("--test bad.csv", "rank 1: bad.csv: line 3"),
         ("--model none", "rank 1: "),

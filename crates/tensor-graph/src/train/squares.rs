@@ -3,6 +3,7 @@
 //! It is the sum of each row's own. So on the CPU it has the same bits whether the rows are in one tensor, in tiles, on
 //! several ranks, or without those that are zeros.
 
+use std::array;
 use std::ops::{Add, Mul, RangeInclusive};
 
 use tensor_core::__private::SendPtr;
@@ -134,14 +135,28 @@ fn of_strided<T: Real>(row: View<'_, T>, scale: T) -> f64 {
 
 #[inline]
 fn of_block<T: Real>(block: &[T], scale: T) -> f64 {
-    let ((groups, rest), mut lanes) = (block.as_chunks::<LANES>(), [T::default(); LANES]);
-    let add_square = |sum: T, &x: &T| sum + (x * scale) * (x * scale);
-    let rest = rest.iter().fold(T::default(), add_square);
+    let (groups, rest) = block.as_chunks::<LANES>();
+    let rest = rest.iter().fold(T::default(), |sum, &x| add_square(sum, x * scale));
     if groups.is_empty() {
         return rest.into();
     }
+    let lanes = of_lanes(groups, scale);
+    // By quarters, so that few additions wait for another.
+    let [a, b, c, d] =
+        array::from_fn(|i| (lanes[i] + lanes[i + 4]) + (lanes[i + 8] + lanes[i + 12]));
+    ((a + c) + (b + d) + rest).into()
+}
+
+/// Inlined beside the sum of its lanes, the loop gets vectors of half the width.
+#[inline(never)]
+fn of_lanes<T: Real>(groups: &[[T; LANES]], scale: T) -> [T; LANES] {
+    let mut lanes = [T::default(); LANES];
     for group in groups {
-        lanes.iter_mut().zip(group).for_each(|(lane, x)| *lane = add_square(*lane, x));
+        lanes.iter_mut().zip(group).for_each(|(lane, &x)| *lane = add_square(*lane, x * scale));
     }
-    lanes.into_iter().fold(rest, T::add).into()
+    lanes
+}
+
+fn add_square<T: Real>(sum: T, x: T) -> T {
+    sum + x * x
 }

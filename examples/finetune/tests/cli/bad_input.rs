@@ -1,5 +1,8 @@
 //! What is refused, and what the message names.
 
+use std::process::Command;
+
+use crate::folder::PROGRAM;
 use crate::{Folder, table, tiny};
 
 #[test]
@@ -54,4 +57,16 @@ fn a_path_that_cannot_be_written_or_would_replace_another_file_is_refused_before
     }
     folder.succeeds("--steps 0 --out new --checkpoint new/run");
     assert!(!folder.read("new/run").is_empty());
+}
+
+#[test]
+fn a_launcher_whose_other_processes_cannot_be_joined_is_refused() {
+    for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"] {
+        let output = Command::new(PROGRAM).env(variable, "2").arg("--help").output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert!(
+            !output.status.success() && message.contains("2 processes were launched"),
+            "{message}"
+        );
+    }
 }

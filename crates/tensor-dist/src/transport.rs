@@ -11,6 +11,8 @@ use tensor_core::{Result, bail};
 /// A rank that has waited this long for the others to reach a call sleeps between looks.
 const PATIENCE: Duration = Duration::from_millis(50);
 const NAP: Duration = Duration::from_micros(200);
+/// How long a rank leaves the others to finish their last call, before it ends MPI.
+const LAST_CALL: Duration = Duration::from_millis(250);
 
 /// MPI, from its start to its end. Callers keep every message far below MPI's 2^31 bytes.
 pub(crate) struct Transport(Universe);
@@ -80,6 +82,16 @@ impl Transport {
             requests.extend(others.map(|rank| peer(rank).immediate_send(scope, messages[rank])));
             requests.into_iter().for_each(|request| wait(request, thread::yield_now));
         });
+    }
+}
+
+impl Drop for Transport {
+    /// MPICH 4.0 on TCP can hang in `MPI_Finalize` if one rank enters it while another is still in a call. No further call can rule
+    /// that out, so each rank waits for a moment instead. MPICH's pull request 6596 removes the cause.
+    fn drop(&mut self) {
+        if self.size() > 1 {
+            thread::sleep(LAST_CALL);
+        }
     }
 }
 

@@ -28,69 +28,62 @@ pub struct UsedRows<'a, T> {
     pub rows: &'a [T],
 }
 
+/// The form in which all the ranks send a gradient. A rank that has a micro-batch gives its own, with its weight.
+#[derive(Clone, Copy, Debug)]
+pub enum Term<'a, T: Element> {
+    /// A packed matrix.
+    Dense(Option<(View<'a, T>, f64)>),
+    /// Only the rows that were used. A row of zeros would change no bit of a sum that started at 0.
+    Sparse(Option<(UsedRows<'a, T>, f64)>),
+}
+
 #[doc(hidden)]
 impl World {
     /// Adds to `share`, which is this rank's rows of a sum, those rows of each rank's gradient times its weight, in the order of
-    /// the ranks. The gradients are packed matrices of `rows` rows, in f32 or f64.
+    /// the ranks. The gradients have `rows` rows, in f32 or f64.
     pub fn add_gradients<T: Element>(
         &self,
         subject: &str,
         mut share: ViewMut<'_, T>,
         rows: usize,
-        own: Option<(View<'_, T>, f64)>,
+        own: Term<'_, T>,
     ) -> Result<()> {
-        let (op, width, mut link) = ("a sum", share.shape()[1], self.others());
+        let (width, mut link) = (share.shape()[1], self.others());
+        let (op, most) = match own {
+            Term::Dense(_) => ("a sum", link.window::<T>()),
+            // A slot has room even if every row is used, and a row is cut at each end of the window.
+            Term::Sparse(_) => (
+                "a sparse sum",
+                (link.buffers.slot - 3 * RUN) / (size_of::<T>() + RUN.div_ceil(width)),
+            ),
+        };
+        let add = |sum: &mut [u8], all: &[Message<'_>]| {
+            for (message, weight) in weighted(all) {
+                let mut add_at =
+                    |(place, run)| add_weighted(T::DTYPE, &mut sum[place..], run, weight);
+                match own {
+                    Term::Dense(_) => add_at((0, message)),
+                    Term::Sparse(_) => runs(message).for_each(add_at),
+                }
+            }
+        };
         let (parts, mut share) = (self.parts(rows, width), flat_mut(op, &mut share)?);
         let call = format_args!("{op} of {} [{rows}, {width}] at {subject}", T::DTYPE);
-        for window in parts.windows(link.window::<T>()) {
+        for window in parts.windows(most) {
             match own {
-                Some((x, weight)) => {
+                Term::Dense(Some((x, weight))) => {
                     link.scatter_window(call, weight.to_bits(), flat(op, x)?, &window)
                 }
-                None => link.scatter(call, IDLE, &mut |_, _| Ok(&[])),
+                Term::Sparse(Some((used, weight))) => {
+                    link.scatter(call, weight.to_bits(), &mut |rank, slot| {
+                        Ok(used.pack(width, window.0[rank].clone(), slot))
+                    })
+                }
+                Term::Dense(None) | Term::Sparse(None) => {
+                    link.scatter(call, IDLE, &mut |_, _| Ok(&[]))
+                }
             }?;
-            link.combine(
-                share.view_mut().slice(0, window.within(&parts, self.rank()))?,
-                |sum, all| {
-                    weighted(all)
-                        .for_each(|(term, weight)| add_weighted(T::DTYPE, sum, term, weight));
-                },
-            )?;
-        }
-        Ok(())
-    }
-
-    /// The same, sending only the rows that were used. A row of zeros would change no bit of a sum that started at 0.
-    pub fn add_used_rows<T: Element>(
-        &self,
-        subject: &str,
-        mut share: ViewMut<'_, T>,
-        rows: usize,
-        own: Option<(UsedRows<'_, T>, f64)>,
-    ) -> Result<()> {
-        let (op, width, mut link) = ("a sparse sum", share.shape()[1], self.others());
-        let (parts, mut share) = (self.parts(rows, width), flat_mut(op, &mut share)?);
-        let call = format_args!("{op} of {} [{rows}, {width}] at {subject}", T::DTYPE);
-        // A slot has room even if every row is used, and a row is cut at each end of the window.
-        let most = (link.buffers.slot - 3 * RUN) / (size_of::<T>() + RUN.div_ceil(width));
-        for window in parts.windows(most) {
-            link.scatter(
-                call,
-                own.map_or(IDLE, |(_, weight)| weight.to_bits()),
-                &mut |rank, slot| {
-                    Ok(own.map_or(&[], |(used, _)| used.pack(width, window.0[rank].clone(), slot)))
-                },
-            )?;
-            link.combine(
-                share.view_mut().slice(0, window.within(&parts, self.rank()))?,
-                |sum, all| {
-                    for (message, weight) in weighted(all) {
-                        for (place, term) in runs(message) {
-                            add_weighted(T::DTYPE, &mut sum[place..], term, weight);
-                        }
-                    }
-                },
-            )?;
+            link.combine(share.view_mut().slice(0, window.within(&parts, self.rank()))?, add)?;
         }
         Ok(())
     }

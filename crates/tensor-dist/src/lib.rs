@@ -36,5 +36,5 @@ pub use world::World;
 /// What `tensor-graph` needs. It pins this crate's exact version; this may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::gradients::UsedRows;
+    pub use crate::gradients::{Term, UsedRows};
 }

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{env, fmt, fs, thread};
+use std::{env, fmt, fs};
 
 use tensor_core::{Cpu, Device, Error, ErrorKind, Result, bail};
 
@@ -95,7 +95,7 @@ impl World {
         if sharing == 1 || env::var_os("OMP_NUM_THREADS").is_some() {
             return Ok(Device::cpu());
         }
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let cores = Device::cpu().as_cpu().map_or(1, Cpu::threads);
         Cpu::builder().threads((cores / sharing).max(1)).build()
     }
 

@@ -6,7 +6,7 @@
 use tensor_core::backend::RawView;
 use tensor_core::op::{InPlace, Results};
 use tensor_core::{Element, Result, ViewMut, bail, with_element};
-use tensor_dist::__private::UsedRows;
+use tensor_dist::__private::{Term, UsedRows};
 use tensor_dist::World;
 
 use crate::ir::{Dim, Launch, Operation, Type, readable, writable};
@@ -50,20 +50,21 @@ impl Collective {
         let operand = |place: usize| unsafe { readable::<T>(others[place]) };
         let weight = || Result::<f64>::Ok(operand(0)?.get([])?.cast());
         let Collective { world, subject, .. } = self;
-        match (self.exchange, others.is_empty()) {
-            (Exchange::GatherShares, _) => world.gather_shares(subject, out),
-            (Exchange::AddGradients(rows), true) => world.add_gradients(subject, out, rows, None),
-            (Exchange::AddUsedRows(rows), true) => world.add_used_rows(subject, out, rows, None),
+        let (rows, term) = match (self.exchange, others.is_empty()) {
+            (Exchange::GatherShares, _) => return world.gather_shares(subject, out),
+            (Exchange::AddGradients(rows), true) => (rows, Term::Dense(None)),
+            (Exchange::AddUsedRows(rows), true) => (rows, Term::Sparse(None)),
             (Exchange::AddGradients(rows), false) => {
-                world.add_gradients(subject, out, rows, Some((operand(1)?, weight()?)))
+                (rows, Term::Dense(Some((operand(1)?, weight()?))))
             }
             (Exchange::AddUsedRows(rows), false) => {
                 // SAFETY: the slots are i64s.
                 let slots = unsafe { readable::<i64>(others[2]) }?.as_slice()?;
                 let used = UsedRows { slots, rows: operand(1)?.as_slice()? };
-                world.add_used_rows(subject, out, rows, Some((used, weight()?)))
+                (rows, Term::Sparse(Some((used, weight()?))))
             }
-        }
+        };
+        world.add_gradients(subject, out, rows, term)
     }
 }
 
